@@ -1,0 +1,75 @@
+"""Tells parameters that were declared constant and unfrozen by accident from ones meant to train."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .modules import outermost
+from .operations import Operation, Watcher
+from .places import Place, caller, is_program, stack
+
+
+@dataclass
+class History:
+    made_in: CodeType | None = None  # None when torch made it: a layer's weight, a copy, a loaded model
+    declared_constant: bool = False
+    unfrozen_at: set[Place] = field(default_factory=set)
+
+
+class Constants(Watcher):
+    def __init__(self) -> None:
+        self.histories: Any = WeakIdKeyDictionary()
+
+    def attach(self) -> None:
+        deepcopy: Any = nn.Parameter.__deepcopy__
+
+        @functools.wraps(deepcopy)
+        def inheriting(parameter: Any, memo: Any) -> Any:
+            copy = deepcopy(parameter, memo)
+            original = self._history(parameter)
+            self.histories[copy] = History(None, original.declared_constant, set(original.unfrozen_at))
+            return copy
+
+        nn.Parameter.__deepcopy__ = inheriting  # type: ignore[method-assign]
+
+    def _history(self, parameter: torch.Tensor) -> History:
+        history: History = self.histories.setdefault(parameter, History())
+        return history
+
+    def created(self, parameter: torch.Tensor) -> None:
+        code = caller().f_code
+        if is_program(code.co_filename):
+            self.histories[parameter] = History(code, not parameter.requires_grad)
+
+    def after(self, operation: Operation) -> None:
+        if operation.name not in ("requires_grad_", "set requires_grad"):
+            return
+        parameter = operation.args[0]
+        if isinstance(parameter, nn.Parameter):
+            history = self._history(parameter)
+            if parameter.requires_grad:
+                history.unfrozen_at.update(stack()[:1])
+            elif caller().f_code is history.made_in:
+                history.declared_constant = True
+
+    def unfrozen_wholesale(self, parameter: torch.Tensor, modules: list[nn.Module]) -> bool:
+        """Whether it was declared constant, and each line that unfroze it unfroze a whole network."""
+        history = self._history(parameter)
+        if not history.declared_constant or not history.unfrozen_at:
+            return False
+        owners = [module for module in modules if any(own is parameter for own in module.parameters())]
+        # Unfreezing one layer that holds nothing but constants is aimed at those constants.
+        networks = outermost(owners) + [
+            owner for owner in owners if not all(self._history(p).declared_constant for p in owner.parameters())
+        ]
+        return all(
+            any(all(place in self._history(p).unfrozen_at for p in net.parameters()) for net in networks)
+            for place in history.unfrozen_at
+        )

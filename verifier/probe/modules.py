@@ -1,0 +1,38 @@
+"""Finds the program's networks and calls them what the program calls them."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from .places import frames
+
+
+def live_modules() -> list[nn.Module]:
+    return [item for item in gc.get_objects() if issubclass(type(item), nn.Module) and "_modules" in vars(item)]
+
+
+def outermost(modules: list[nn.Module]) -> list[nn.Module]:
+    children = {id(child) for module in modules for child in module.children()}
+    return [module for module in modules if id(module) not in children]
+
+
+def _variables() -> Iterator[tuple[str, Any]]:
+    scopes = [scope for frame in frames() for scope in (frame.f_locals, frame.f_globals)]
+    variables = [item for scope in reversed(scopes) for item in list(scope.items())]
+    yield from variables
+    for name, owner in variables:
+        if type(owner).__module__ != "builtins" and type(owner).__dictoffset__:
+            for attribute, value in list(vars(owner).items()):
+                yield f"{name}.{attribute}", value
+
+
+def variable_names() -> dict[int, str]:
+    """By object id, the name of each variable on the stack and of each attribute of one."""
+    names: dict[int, str] = {}
+    for name, value in _variables():
+        names.setdefault(id(value), name)
+    return names

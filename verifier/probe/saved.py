@@ -1,0 +1,98 @@
+"""Finds the writes that hit saved tensors, and lets backward go on with the values as they were saved.
+
+So one run both locates the fault and gives the reference for the replay check. A saved tensor is copied
+only when a write is about to hit it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+
+from .failures import describe_write
+from .log import Log
+from .operations import Backward, Operation, Watcher
+from .places import stack
+from .tensors import storage_key, unobserved
+
+
+class Saved:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor.detach()  # shares memory and version, but makes no cycle with the graph
+        self.version = self.seen_version = tensor._version
+        self.stack = stack()
+        self.copy: torch.Tensor | None = None
+        self.writes: list[dict[str, Any]] = []
+
+
+class SavedTensors(Watcher):
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.by_storage: dict[int | None, weakref.WeakSet[Saved]] = {}
+        self.writing: dict[int | None, dict[str, Any]] = {}
+        self.write_count = self.backward_index = 0
+
+    def attach(self) -> None:
+        torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack).__enter__()
+
+    def _pack(self, tensor: torch.Tensor) -> Saved:
+        with unobserved():
+            saved, key = Saved(tensor), storage_key(tensor)
+            self.by_storage.setdefault(key, weakref.WeakSet()).add(saved)
+            if key in self.writing:  # `x *= x` saves the tensor that it is about to overwrite
+                saved.copy = saved.tensor.clone()
+        return saved
+
+    def before(self, operation: Operation) -> None:
+        self.writing = {}
+        for tensor in operation.written:
+            key = storage_key(tensor)
+            if not torch.is_grad_enabled() and not self.by_storage.get(key):
+                continue
+            self.write_count += 1
+            write = self.writing[key] = {**describe_write(operation, tensor), "order": self.write_count}
+            # Going on with weights from before an update would not be a reference for anything.
+            for saved in () if write["weights"] else self.by_storage.get(key, ()):
+                if saved.copy is None:
+                    saved.copy = saved.tensor.clone()
+
+    def after(self, operation: Operation) -> None:
+        for key, write in self.writing.items():
+            for saved in self.by_storage.get(key, ()):
+                if saved.tensor._version != saved.seen_version:
+                    saved.seen_version = saved.tensor._version
+                    saved.writes.append(write)
+                elif not saved.writes:  # a write through `.data`, which backward is meant to see
+                    saved.copy = None
+        self.writing = {}
+
+    def before_backward(self, backward: Backward) -> None:
+        self.backward_index = backward.index
+        self.by_storage = {key: saved for key, saved in self.by_storage.items() if saved}
+
+    def _unpack(self, saved: Saved) -> torch.Tensor:
+        with unobserved():
+            if saved.tensor._version == saved.version:
+                return saved.tensor
+        self.log.write("overwrite", backward=self.backward_index, saved=saved.stack, writes=saved.writes)
+        if saved.copy is None:
+            # Hooks switch torch's own check off, so raise what it would have.
+            raise RuntimeError("a variable needed for a gradient has been modified by an inplace operation")
+        return saved.copy
+
+
+class WritableViews(Watcher):
+    """Makes `chunk` and its relatives return views that autograd lets the program write to."""
+
+    def after(self, operation: Operation) -> None:
+        if operation.name not in ("chunk", "split", "split_with_sizes", "unbind") or not operation.args:
+            return
+        whole, unbinds = operation.args[0], operation.name == "unbind"
+        dim = (*operation.args[1 if unbinds else 2 :], operation.kwargs.get("dim", 0))[0]
+        parts, start = [], 0
+        for part in operation.result:
+            parts.append(whole.select(dim, start) if unbinds else whole.narrow(dim, start, part.shape[dim]))
+            start += 1 if unbinds else part.shape[dim]
+        operation.result = tuple(parts)

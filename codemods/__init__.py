@@ -1,0 +1,1 @@
+"""Turns source into findings, and a located fault into candidate edits. Internal: not a public API."""

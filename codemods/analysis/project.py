@@ -1,0 +1,180 @@
+"""The files under study, and what a name in one of them refers to."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from codemods.source import Function, Place, Scope, Source, last_name, walk_scope
+
+
+@dataclass(frozen=True)
+class Class:
+    source: Source
+    node: ast.ClassDef
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function, a method, or the top level of a file."""
+
+    source: Source
+    node: Scope
+
+    @property
+    def owner(self) -> Class | None:
+        node = self.source.class_of(self.node)
+        return Class(self.source, node) if node else None
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "")
+
+    @property
+    def decorators(self) -> set[str]:
+        return set(map(last_name, getattr(self.node, "decorator_list", ())))
+
+    @property
+    def parameters(self) -> list[str]:
+        """Without `self`."""
+        if isinstance(self.node, ast.Module):
+            return []
+        arguments = self.node.args
+        names = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
+        is_method = isinstance(self.source.parents[self.node], ast.ClassDef)
+        return names[1:] if is_method and "staticmethod" not in self.decorators else names
+
+    def bind(self, call: ast.Call) -> dict[str, ast.expr]:
+        """The call's argument for each parameter."""
+        bound = {given.arg: given.value for given in call.keywords if given.arg}
+        for name, argument in zip(self.parameters, call.args, strict=False):
+            if isinstance(argument, ast.Starred):
+                break
+            bound[name] = argument
+        return bound
+
+
+@dataclass(frozen=True)
+class Site:
+    """The statement that a frame of a run's stack was in."""
+
+    routine: Routine
+    statement: ast.stmt
+
+    @property
+    def source(self) -> Source:
+        return self.routine.source
+
+
+def attribute_of_self(node: ast.AST) -> str:
+    match node:
+        case ast.Attribute(value=ast.Name(id="self"), attr=name):
+            return name
+    return ""
+
+
+class Project:
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.sources = {source.path: source for source in sources}
+        self.memo: dict[Any, Any] = {}  # results of the analyses
+
+    def with_file(self, path: Path, data: bytes) -> "Project":
+        return Project({**self.sources, path: Source(path, data)}.values())
+
+    def routines(self) -> Iterator[Routine]:
+        return (Routine(source, scope) for source in self.sources.values() for scope in source.scopes)
+
+    def sites(self, stack: Iterable[Place]) -> list[Site]:
+        """The frames that lie in the project."""
+        return [
+            Site(Routine(source, source.scope_of(statement)), statement)
+            for place in stack
+            if (source := self.sources.get(place.path)) and (statement := source.statement_at(place))
+        ]
+
+    @cached_property
+    def _definitions(self) -> dict[str, list[Class | Routine]]:
+        found: dict[str, list[Class | Routine]] = {}
+        for source in self.sources.values():
+            for node in source.parents:
+                if isinstance(node, ast.ClassDef):
+                    found.setdefault(node.name, []).append(Class(source, node))
+                elif isinstance(node, Function):
+                    found.setdefault(node.name, []).append(Routine(source, node))
+        return found
+
+    def named(self, name: str) -> list[Class | Routine]:
+        return self._definitions.get(name, [])
+
+    def resolve(self, source: Source, node: ast.expr) -> Class | Routine | None:
+        """The class or plain function that a name, or `module.name`, stands for."""
+        *modules, name = (source.imported_name(node) or (node.id if isinstance(node, ast.Name) else "")).split(".")
+        if modules[:1] == ["torch"]:
+            return None
+        free = [d for d in self.named(name) if not isinstance(d.source.parents[d.node], ast.ClassDef)]
+        if not modules:
+            return next((d for d in free if d.source is source), None)
+        # A package may hand on what one of its modules defines, so any folder on the way may match.
+        matching = [d for d in free if modules[-1] in d.source.path.with_suffix("").parts]
+        return max(matching, key=lambda d: len(set(d.source.path.parents) & set(source.path.parents)), default=None)
+
+    def lineage(self, cls: Class) -> list[Class]:
+        classes = [cls]
+        for known in classes:
+            bases = (self.resolve(known.source, base) for base in known.node.bases)
+            classes += [base for base in bases if isinstance(base, Class) and base not in classes]
+        return classes
+
+    def methods(self, cls: Class) -> list[Routine]:
+        return [Routine(c.source, n) for c in self.lineage(cls) for n in c.node.body if isinstance(n, Function)]
+
+    def method(self, cls: Class | None, name: str) -> Routine | None:
+        return next((method for method in self.methods(cls) if method.name == name), None) if cls else None
+
+    def is_network(self, cls: Class | None) -> bool:
+        if cls is None:
+            return False
+        bases = (last_name(base) for known in self.lineage(cls) for base in known.node.bases)
+        return any(base.endswith("Module") for base in bases) or self.method(cls, "forward") is not None
+
+    def callee(self, routine: Routine, call: ast.Call) -> Routine | None:
+        """The function that is called, where the source leaves no doubt."""
+        if name := attribute_of_self(call.func):
+            return self.method(routine.owner, name)
+        found = self.resolve(routine.source, call.func)
+        return found if isinstance(found, Routine) else None
+
+    def possible_callees(self, routine: Routine, call: ast.Call) -> list[Routine]:
+        """As `callee`, or else every method of that name."""
+        if certain := self.callee(routine, call):
+            return [certain]
+        if not isinstance(call.func, ast.Attribute) or routine.source.imported_name(call.func):
+            return []
+        return [found for found in self.named(call.func.attr) if isinstance(found, Routine) and found.owner]
+
+    def attributes(self, cls: Class) -> dict[str, list[tuple[Routine, ast.expr]]]:
+        """What the class's methods assign or append to each attribute of `self`."""
+        if (key := ("attributes", cls)) not in self.memo:
+            self.memo[key] = {}
+            for method in self.methods(cls):
+                for node in walk_scope(method.node):
+                    for name, value in _assigned_attributes(node):
+                        self.memo[key].setdefault(name, []).append((method, value))
+        found: dict[str, list[tuple[Routine, ast.expr]]] = self.memo[key]
+        return found
+
+
+def _assigned_attributes(node: ast.AST) -> list[tuple[str, ast.expr]]:
+    match node:
+        case ast.Assign(targets=targets, value=value):
+            return [(name, value) for name in map(attribute_of_self, targets) if name]
+        case ast.AnnAssign(target=target, value=ast.expr() as value) if name := attribute_of_self(target):
+            return [(name, value)]
+        case ast.Call(func=ast.Attribute(value=holder, attr="append"), args=[value]) if attribute_of_self(holder):
+            return [(attribute_of_self(holder), value)]
+        case ast.Call(func=func, args=[ast.Constant(value=str(name)), value, *_]):
+            if attribute_of_self(func) in ("register_buffer", "register_parameter", "add_module"):
+                return [(name, value)]
+    return []

@@ -1,0 +1,83 @@
+"""Finds the entry files that train: their top level reaches a backward or a trainer."""
+
+import ast
+
+from codemods.analysis.passes import backward_call
+from codemods.analysis.project import Class, Project
+from codemods.source import Function, Source, is_constant, keyword, last_name, walk_scope
+
+TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", "pytorch_lightning", "skorch",
+    "stable_baselines3", "transformers", "trl"}  # fmt: skip
+
+
+def training_scripts(project: Project) -> list[Source]:
+    found = [source for source in project.sources.values() if _trains(project, source)]
+    # A file that another one imports only counts if it sets its own start apart.
+    return [s for s in found if _has_main_guard(s) or not any(s in _imported(project, o) for o in found)]
+
+
+def _has_main_guard(source: Source) -> bool:
+    return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
+
+
+def _imported(project: Project, source: Source) -> list[Source]:
+    """The project's files that the source imports, directly or not."""
+    found = [source]
+    for known in found:
+        parts = {part for dotted in known.imports.values() for part in dotted.split(".")}
+        parts |= {p for n in known.parents if isinstance(n, ast.Import) for a in n.names for p in a.name.split(".")}
+        found += [
+            other
+            for path, other in project.sources.items()
+            if other not in found and (path.parent.name if path.stem == "__init__" else path.stem) in parts
+        ]
+    return found[1:]
+
+
+def _trains(project: Project, source: Source) -> bool:
+    if source.path.name == "__init__.py":
+        return False
+    pending: list[tuple[Source, ast.AST]] = [(source, source.tree)]
+    visible: list[Source] = []
+    seen: set[str] = set()
+    for holder, scope in pending:
+        for node in walk_scope(scope):
+            if isinstance(node, ast.Call) and _starts_training(holder, node):
+                return True
+            if not isinstance(node, ast.Name | ast.Attribute):
+                continue
+            name = (holder.imported_name(node) or last_name(node)).split(".")[-1]
+            if name not in seen and _is_used(holder, node):
+                seen.add(name)
+                visible = visible or [source, *_imported(project, source)]
+                for found in (found for found in project.named(name) if found.source in visible):
+                    special = found.node.body if isinstance(found, Class) else ()
+                    implicit = [m for m in special if isinstance(m, Function) and m.name.startswith("__")]
+                    pending += [(found.source, called) for called in (found.node, *implicit)]
+    return False
+
+
+def _is_used(source: Source, node: ast.Name | ast.Attribute) -> bool:
+    """Called, or handed to a call such as `spawn(main)`; not just listed or renamed."""
+    return any(isinstance(outer, ast.Call) for outer in source.ancestors(node))
+
+
+def _starts_training(source: Source, call: ast.Call) -> bool:
+    if backward_call(call) or source.imported_name(call.func) == "torch.autograd.grad":
+        return True
+    uses_trainer = any(dotted.split(".")[0] in TRAINER_LIBRARIES for dotted in source.imports.values())
+    return uses_trainer and isinstance(call.func, ast.Attribute) and call.func.attr in ("fit", "learn", "train")
+
+
+def required_arguments(source: Source) -> list[str]:
+    """The command-line arguments that the script declares with argparse and gives no default."""
+    required = []
+    for call in source.parents:
+        match call:
+            case ast.Call(func=ast.Attribute(attr="add_argument"), args=[ast.Constant(value=str(name)), *_]):
+                optional_count = getattr(keyword(call, "nargs"), "value", None) in ("?", "*")
+                if not name.startswith("-") and not optional_count:
+                    required.append(name.upper())
+                elif is_constant(keyword(call, "required"), True):
+                    required.append(f"{name} {name.strip('-').upper()}")
+    return required

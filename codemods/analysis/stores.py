@@ -1,0 +1,154 @@
+"""Finds where a value is put somewhere that outlives the function, directly or through a helper."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from codemods.analysis import torch_facts as facts
+from codemods.analysis.definitions import CUTS_GRAPH, reaching
+from codemods.analysis.project import Project, Routine
+from codemods.source import keyword, last_name, walk_scope
+
+HELPER_DEPTH = 3
+MEMOIZERS = {"cache", "lru_cache", "cached_property"}
+# With the depth at which each puts its last argument.
+STORING_METHODS = {
+    "append": 1,
+    "appendleft": 1,
+    "insert": 1,
+    "setdefault": 1,
+    "update": 0,
+    "copy_": 0,
+    "index_copy_": 0,
+}
+
+
+@dataclass(frozen=True)
+class Store:
+    routine: Routine
+    statement: ast.stmt
+    slot: ast.expr  # the attribute or container, or a string that names one
+    value: ast.expr
+    depth: int = 0  # how many keys or indexes lead from the slot to the value
+    unpacks: bool = False  # the value is a tuple that goes into several slots
+
+    @property
+    def name(self) -> str:
+        return str(self.slot.value) if isinstance(self.slot, ast.Constant) else last_name(self.slot)
+
+    @property
+    def may_hold_graph(self) -> bool:
+        match self.value:
+            case ast.Constant() | ast.List(elts=[]) | ast.Dict(keys=[]):
+                return False
+            case ast.Call() | ast.Attribute():
+                name = last_name(self.value)
+                return name not in CUTS_GRAPH | {"dict", "list"} and not name[:1].isupper()
+        return True
+
+
+Stored = tuple[ast.expr, ast.expr, int, bool]  # the fields of a store, from `slot` on
+
+
+def stores_in(project: Project, routine: Routine, helpers: int = HELPER_DEPTH) -> list[Store]:
+    if (key := ("stores", routine, helpers)) not in project.memo:
+        nodes = list(walk_scope(routine.node))
+        shared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+        project.memo[key] = [
+            Store(routine, routine.source.statement_of(node), *stored)
+            for node in nodes
+            for stored in _stored(project, routine, node, shared, helpers)
+        ]
+    stores: list[Store] = project.memo[key]
+    return stores
+
+
+def _stored(project: Project, routine: Routine, node: ast.AST, shared: set[str], helpers: int) -> Iterator[Stored]:
+    match node:
+        case ast.Assign(targets=targets, value=value):
+            for target in targets:
+                yield from _assigned(target, value, shared)
+        case ast.AnnAssign(target=target, value=ast.expr() as value):
+            yield from _assigned(target, value, shared)
+        case ast.Return(value=ast.expr() as value) if routine.decorators & MEMOIZERS:
+            yield ast.Constant(routine.name), value, 0, False
+        case ast.Call(func=ast.Name(id="setattr"), args=[_, slot, value]):
+            yield slot, value, 0, False
+        case ast.Call(func=ast.Attribute(attr="register_buffer")):
+            name, tensor = keyword(node, "name", 0), keyword(node, "tensor", 1)
+            if name and tensor:
+                yield name, tensor, 0, False
+        case ast.Call() if helpers and (helped := list(_through_helper(project, routine, node, helpers))):
+            yield from helped
+        case ast.Call(func=ast.Attribute(value=slot, attr=method), args=[*_, value]) if method in STORING_METHODS:
+            yield slot, value, _subscripts(slot) + STORING_METHODS[method], False
+
+
+def _subscripts(node: ast.expr) -> int:
+    return 1 + _subscripts(node.value) if isinstance(node, ast.Subscript) else 0
+
+
+def _assigned(target: ast.expr, value: ast.expr, shared: set[str], unpacks: bool = False) -> Iterator[Stored]:
+    match target, value:
+        case ast.Tuple(elts=targets), ast.Tuple(elts=values) if len(targets) == len(values):
+            for part, its_value in zip(targets, values, strict=True):
+                yield from _assigned(part, its_value, shared)
+        case ast.Tuple(elts=targets), _:
+            for part in targets:
+                yield from _assigned(part, value, shared, unpacks=True)
+        case ast.Attribute() | ast.Subscript(), _:
+            yield target, value, _subscripts(target), unpacks
+        case ast.Name(id=name), _ if name in shared:
+            yield target, value, 0, unpacks
+
+
+def _through_helper(project: Project, routine: Routine, call: ast.Call, helpers: int) -> Iterator[Stored]:
+    for helper in project.possible_callees(routine, call):
+        arguments = helper.bind(call)
+        for store in stores_in(project, helper, helpers - 1):
+            slot = arguments.get(store.slot.id, store.slot) if isinstance(store.slot, ast.Name) else store.slot
+            parts = store.value.elts if isinstance(store.value, ast.Tuple) else [store.value]
+            for value in filter(None, (arguments.get(_handed_on(part)) for part in parts)):
+                yield slot, value, store.depth + isinstance(store.value, ast.Tuple), store.unpacks
+
+
+def _handed_on(value: ast.expr) -> str:
+    """The variable whose tensor, or a copy of it, the expression is."""
+    match value:
+        case ast.Call(func=ast.Attribute(value=inner, attr=method)) if method in facts.VIEWS | {"clone"}:
+            return _handed_on(inner)
+    return value.id if isinstance(value, ast.Name) else ""
+
+
+def is_read_back(store: Store) -> bool:
+    """Whether the storing function first tests the slot, as a cache does."""
+    tests = (
+        n.test for n in walk_scope(store.routine.node) if isinstance(n, ast.If) and n.lineno < store.statement.lineno
+    )
+    return any(store.name in (last_name(n), getattr(n, "value", None)) for test in tests for n in ast.walk(test))
+
+
+def conditions_of(store: Store) -> set[str]:
+    """The names that the `if`s around the store test, and `not name` for each that they need to be false."""
+    source = store.routine.source
+    found: set[str] = set()
+    tests: list[tuple[ast.stmt, ast.expr, bool]] = [
+        (outer, outer.test, inner in outer.body)
+        for inner, outer in pairwise([store.statement, *source.ancestors(store.statement)])
+        if isinstance(outer, ast.If)
+    ]
+    for statement, test, holds in tests:
+        found.update(map(last_name, ast.walk(test)))
+        match test:
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                tests.append((statement, operand, not holds))
+            case ast.BoolOp(op=operator, values=values) if isinstance(operator, ast.And) == holds:
+                tests += [(statement, value, holds) for value in values]
+            case ast.Name(id=name):
+                match reaching(source, statement, name):
+                    case [ast.Assign(value=value) as definition]:
+                        tests.append((definition, value, holds))
+            case ast.Attribute(attr=name) if not holds:
+                found.add(f"not {name}")
+    return found

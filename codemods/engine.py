@@ -1,0 +1,48 @@
+"""Asks the rules: about the source alone, or about a fault that a run has shown."""
+
+import re
+from dataclasses import replace
+
+from codemods.analysis.project import Project
+from codemods.findings import Confidence, Finding
+from codemods.observations import Observation
+from codemods.rules import all_rules
+from codemods.source import Place
+
+IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\[([^\]]*)\]")
+
+
+def ignore_comment(finding: Finding) -> str:
+    return f"# fixgraph: ignore[{finding.rule}]"
+
+
+def _is_ignored(project: Project, finding: Finding) -> bool:
+    place = finding.at.place
+    source = project.sources.get(place.path)
+    lines = source.lines[place.line - 1 : place.end_line or place.line] if source else []
+    listed = {name.strip() for match in IGNORE.findall("\n".join(lines)) for name in match.split(",")}
+    return bool(listed & {finding.rule, all_rules()[finding.rule].NAME})
+
+
+def scan(project: Project) -> list[Finding]:
+    found: dict[tuple[Place, str], Finding] = {}
+    for routine in project.routines():
+        for rule in all_rules().values():
+            for finding in rule.scan(project, routine):
+                key = finding.at.place, finding.rule
+                if key not in found or (found[key].confidence, finding.confidence) == (
+                    Confidence.POSSIBLE,
+                    Confidence.LIKELY,
+                ):
+                    found[key] = finding
+    kept = (finding for finding in found.values() if not _is_ignored(project, finding))
+    return sorted(kept, key=lambda finding: (finding.at.place.path, finding.at.place.line))
+
+
+def diagnose(project: Project, seen: Observation) -> list[Finding]:
+    """The findings that have fixes, best first; or else the one that best explains the fault."""
+    found = [finding for rule in all_rules().values() if (finding := rule.diagnose(project, seen))]
+    for finding in found:
+        if _is_ignored(project, finding):
+            return [replace(finding, fixes=(), declined=f"the line is marked `{ignore_comment(finding)}`")]
+    return [finding for finding in found if finding.fixes] or found[:1]

@@ -1,0 +1,28 @@
+"""One file a rule. A rule is found by being here, and rules are asked in the order of their codes."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from typing import Protocol, cast
+
+from codemods.analysis.project import Project, Routine
+from codemods.findings import Finding
+from codemods.observations import Observation
+
+
+class Rule(Protocol):
+    CODE: str
+    NAME: str
+
+    def scan(self, project: Project, routine: Routine) -> Iterator[Finding]:
+        """The findings that the source alone shows."""
+
+    def diagnose(self, project: Project, seen: Observation) -> Finding | None:
+        """The finding for a fault that a run has shown, if it is of this rule's kind."""
+
+
+@functools.cache
+def all_rules() -> dict[str, Rule]:
+    modules = (importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
+    return {rule.CODE: rule for rule in sorted((cast(Rule, m) for m in modules), key=lambda rule: rule.CODE)}

@@ -1,0 +1,123 @@
+"""A cached tensor brings the graph of an earlier step along. It is detached where it is stored."""
+
+import ast
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from codemods.analysis.detaching import detach_notes, detaching, require_untrained
+from codemods.analysis.flow import flow_of
+from codemods.analysis.layers import parameter_declaration
+from codemods.analysis.project import Class, Project, Routine
+from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
+from codemods.analysis.values import FROM_ARGUMENT, Attribute
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason
+from codemods.observations import Carrier, Observation, SecondBackward, label
+from codemods.source import is_constant, keyword, last_name
+
+CODE, NAME = "FG101", "cache-keeps-graph"
+
+
+def _finding(
+    store: Store, confidence: Confidence, labels: tuple[Label, ...], propose: Callable[[], list[Fix]]
+) -> Finding:
+    at = Label(store.routine.source.place(store.statement), "kept here")
+    message = f"`{store.name}` keeps the graph of the step that stored it"
+    return Finding(CODE, message, confidence, at, labels, *fixes_or_reason(propose))
+
+
+def scan(project: Project, routine: Routine) -> Iterator[Finding]:
+    owner = routine.owner
+    if owner is None or routine.name == "__init__" or not project.is_network(owner):
+        return
+    for store in stores_in(project, routine):
+        value = flow_of(project, routine).values.get(store.value)
+        if not value or not value.learned or not is_read_back(store):
+            continue
+        if any(isinstance(part, Attribute) for part in value.memory):  # the parameter itself has no graph
+            continue
+        parameters = sorted(value.graph - {FROM_ARGUMENT})
+        constant = all(_is_constant(project, owner, name, store) for name in parameters)
+        # A cache of learned values is right if something empties it after each step, or if it serves inference.
+        emptied = len({method for method, _ in project.attributes(owner).get(store.name, ())} - {routine}) > 1
+        for_training = FROM_ARGUMENT not in value.graph and not emptied and "training" not in conditions_of(store)
+        confidence = Confidence.LIKELY if constant or for_training else Confidence.POSSIBLE
+        safe = constant and FROM_ARGUMENT not in value.graph and value.is_tensor
+        yield _finding(store, confidence, (), partial(_static_fixes, store, parameters, constant, safe))
+
+
+def _is_constant(project: Project, owner: Class, name: str, store: Store) -> bool:
+    """Whether the parameter is declared constant, outright or by a flag that also guards the store."""
+    declaration = parameter_declaration(project, owner, name)
+    flag = declaration and keyword(declaration, "requires_grad", 1)
+    if flag is None:
+        return False
+    for source in project.sources.values():
+        for node in source.parents:
+            if (
+                isinstance(node, ast.Attribute)
+                and node.attr.startswith("requires_grad")
+                and last_name(node.value) == name
+            ):
+                return False
+    attributes = project.attributes(owner).items()
+    copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
+    return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})
+
+
+def _static_fixes(store: Store, parameters: list[str], constant: bool, safe: bool) -> list[Fix]:
+    if not constant:
+        raise Decline("a parameter that may be trained is behind the value, and a detach would stop it learning")
+    note = f"`{parameters[0]}` is declared constant; if it is unfrozen, the cache gives it no gradient"
+    parts = store.value.elts if isinstance(store.value, ast.Tuple) else [store.value]
+    return [Fix(store.routine.source.path, detaching(parts), safe, notes=(note,))]
+
+
+def diagnose(project: Project, seen: Observation) -> Finding | None:
+    if not isinstance(seen, SecondBackward):
+        return None
+    for carrier in sorted(seen.carriers, key=lambda carrier: bool(carrier.trained)):
+        if stores := _stores_of(project, carrier):
+            labels = (*carrier.freed, *label(carrier.used[0] if carrier.used else (), "used again here"), *seen.needed)
+            return _finding(stores[0], Confidence.OBSERVED, labels, partial(_fixes, project, carrier, stores))
+    return None
+
+
+def _stores_of(project: Project, carrier: Carrier) -> list[Store]:
+    """The stores that can have put the tensor where the run found it, the likeliest first."""
+    made = project.sites(carrier.made)
+    held_in = {name for trail in carrier.holders for name in trail}
+    ranked = []
+    for routine in project.routines():
+        here = [site for site in made if site.routine == routine]
+        for store in stores_in(project, routine):
+            on_line = any(site.statement is store.statement for site in here)
+            after = any(site.statement.lineno < store.statement.lineno for site in here)
+            writes_it = on_line and (store.statement is made[0].statement or routine.decorators)
+            named = store.name in held_in or (isinstance(store.slot, ast.Name) and not store.name.isupper() and after)
+            if (writes_it or named) and store.may_hold_graph:
+                ranked.append(((not (on_line or after), store.name not in held_in, not on_line), store))
+    return [store for _, store in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _fixes(project: Project, carrier: Carrier, stores: list[Store]) -> list[Fix]:
+    require_untrained(project, carrier, "Compute the value again in each step, or cut it between batches")
+    return [_detach(store, carrier) for store in stores if store.name == stores[0].name]
+
+
+def _detach(store: Store, carrier: Carrier) -> Fix:
+    """Detaches the stored value, or the tensors in it, as the run found them."""
+    path, value, notes = store.routine.source.path, store.value, detach_notes(carrier)
+    inside = [trail[: trail.index(store.name)] for trail in carrier.holders if store.name in trail]
+    # What the target's own subscripts account for is not part of the value.
+    keys = {trail[0] for trail in inside if len(trail) > store.depth}
+    if isinstance(value, ast.Tuple | ast.List):
+        parts = [part for index, part in enumerate(value.elts) if index in keys or None in keys]
+        return Fix(path, detaching(parts or value.elts), notes=notes)
+    if isinstance(value, ast.Dict):
+        entries = zip(value.keys, value.values, strict=True)
+        parts = [part for key, part in entries if getattr(key, "value", None) in keys]
+        return Fix(path, detaching(parts or value.values), notes=notes)
+    if keys or store.unpacks:
+        kind = "tuple" if store.unpacks else {int: "tuple", str: "dict"}.get(type(next(iter(keys))), "list")
+        return Fix(path, lambda editor: editor.detach_each(value, kind), notes=notes)
+    return Fix(path, detaching([value]), notes=notes)

@@ -1,0 +1,165 @@
+"""An augmented assignment writes to a tensor that backward needs. It goes out of place."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from codemods.analysis.definitions import later_read
+from codemods.analysis.flow import flow_of
+from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.values import Argument, Write
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, Rebinding, fixes_or_reason
+from codemods.observations import HarmfulWrite, Observation, label
+from codemods.source import Function, Source, last_line, walk_scope
+
+CODE, NAME = "FG301", "saved-tensor-overwritten"
+
+# The operator, and the names under which torch reports it.
+OPERATORS: dict[type[ast.operator], tuple[str, str]] = {
+    ast.Add: ("+=", "add"),
+    ast.Sub: ("-=", "sub"),
+    ast.Mult: ("*=", "mul"),
+    ast.Div: ("/=", "div truediv"),
+    ast.FloorDiv: ("//=", "floordiv floor_divide"),
+    ast.Mod: ("%=", "mod remainder"),
+    ast.Pow: ("**=", "pow"),
+    ast.BitAnd: ("&=", "and"),
+    ast.BitOr: ("|=", "or"),
+    ast.BitXor: ("^=", "xor"),
+    ast.LShift: ("<<=", "lshift"),
+    ast.RShift: (">>=", "rshift"),
+}
+
+
+def scan(project: Project, routine: Routine) -> Iterator[Finding]:
+    if not any(isinstance(node, ast.AugAssign | ast.Call) for node in walk_scope(routine.node)):
+        return
+    for write in flow_of(project, routine).writes:
+        site, save = Site(write.routine, write.statement), write.save
+        if save:
+            # Nearly every layer saves its input, so `x += layer(x)` is likely even with the layer out of sight.
+            likely = save.certain or bool(save.result & write.operand.memory)
+            likely |= not save.result and write.target.is_tensor and project.is_network(routine.owner)
+            confidence = Confidence.LIKELY if likely else Confidence.POSSIBLE
+            yield _finding(project, site, confidence, (Label(save.place, "saved here"),))
+        elif write.target.guarded_by:
+            confidence = Confidence.LIKELY if write.target.learned else Confidence.POSSIBLE
+            yield _finding(project, site, confidence, (Label(write.target.guarded_by, "view made here"),), True)
+
+
+def diagnose(project: Project, seen: Observation) -> Finding | None:
+    if not isinstance(seen, HarmfulWrite) or seen.to_weights:
+        return None
+    sites = project.sites(seen.written)
+    if not project.sites(seen.written[:1]) or not _is_the_write(sites[0].statement, seen.operation):
+        return None
+    labels = (*label(seen.saved, "saved here"), *(seen.needed if seen.failed != seen.written else ()))
+    return _finding(project, sites[0], Confidence.OBSERVED, labels, not seen.saved, sites[1:], seen.untracked)
+
+
+def _is_the_write(statement: ast.stmt, operation: str) -> bool:
+    if not isinstance(statement, ast.AugAssign) or type(statement.op) not in OPERATORS:
+        return False
+    name = operation.removeprefix("__i").strip("_")
+    return name in OPERATORS[type(statement.op)][1].split() or operation == "__setitem__"
+
+
+def _finding(
+    project: Project,
+    site: Site,
+    confidence: Confidence,
+    labels: tuple[Label, ...],
+    guarded: bool = False,
+    callers: Sequence[Site] = (),
+    untracked: bool = False,
+) -> Finding:
+    statement = site.statement
+    assert isinstance(statement, ast.AugAssign)
+
+    def propose() -> list[Fix]:
+        if untracked:
+            raise Decline("the write is under `no_grad`, where going out of place would cut the graph")
+        writes = [write for write in flow_of(project, site.routine).writes if write.statement is statement]
+        for write in writes:
+            _require_unshared(project, write, callers)
+        return _fixes(site.source, statement, safe=bool(writes) and all(map(_is_safe, writes)))
+
+    harm = "writes to a view that autograd guards" if guarded else "overwrites a tensor that backward still needs"
+    at = Label(site.source.place(statement), "overwritten here")
+    return Finding(
+        CODE, f"`{OPERATORS[type(statement.op)][0]}` {harm}", confidence, at, labels, *fixes_or_reason(propose)
+    )
+
+
+def _require_unshared(project: Project, write: Write, callers: Sequence[Site]) -> None:
+    """A run shows the reads that it reaches. These guards also cover the branches that it does not."""
+    source, target = write.routine.source, write.statement.target
+    holder = target.value if isinstance(target, ast.Subscript) else target
+    for alias in (name for name in write.aliases if name != ast.unparse(holder)):
+        if use := later_read(source, write.statement, alias):
+            raise Decline(f"line {use.lineno} reads the same tensor as `{alias}`, and needs the write")
+    for argument in (part.name for part in write.target.memory if isinstance(part, Argument)):
+        if isinstance(holder, ast.Name) and not later_read(source, write.statement, holder.id):
+            raise Decline(f"the write to `{argument}` is only there for the caller, who would not see it")
+        for caller in callers[:1]:
+            _require_caller_done(caller, write.routine, argument)
+
+
+def _require_caller_done(caller: Site, callee: Routine, argument: str) -> None:
+    statement = caller.statement
+    if not isinstance(statement, ast.Assign | ast.Expr) or not isinstance(statement.value, ast.Call):
+        return
+    passed = callee.bind(statement.value).get(argument)
+    rebound = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    if isinstance(passed, ast.Name) and passed.id not in rebound:
+        use = later_read(caller.source, statement, passed.id)
+        if use:
+            place = f"{caller.source.path.name}:{use.lineno}"
+            raise Decline(f"the caller reads `{passed.id}` again at {place}, and needs the write")
+
+
+def _is_safe(write: Write) -> bool:
+    """Only a plain number is sure to leave the dtype alone, and only a private tensor has no other readers."""
+    private = write.target.is_own and not write.aliases and not write.target.guarded_by
+    statement, source = write.statement, write.routine.source
+    if not (private and write.target.is_tensor and write.operand.is_number and isinstance(statement.target, ast.Name)):
+        return False
+    earlier = (n for n in walk_scope(write.routine.node) if isinstance(n, ast.Name) and n.id == statement.target.id)
+    escapes = any(isinstance(n.ctx, ast.Load) and n.lineno < statement.lineno for n in earlier)
+    assignment = next((s for s in source.block_of(statement)[::-1] if s.lineno < statement.lineno), None)
+    return not escapes and isinstance(assignment, ast.Assign) and len(assignment.targets) == 1
+
+
+def _fixes(source: Source, statement: ast.AugAssign, safe: bool) -> list[Fix]:
+    target = statement.target
+    if any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(target)):
+        raise Decline("out of place, the target would be evaluated twice, and it holds a call")
+    text, line, merged = ast.unparse(target), statement.lineno, _return_below(source, statement)
+    rebinding = Rebinding(line, text, returns=merged is not None)
+    rebind = Fix(source.path, lambda editor: editor.out_of_place(statement, merged), safe, rebinding=rebinding)
+    if not isinstance(target, ast.Subscript):
+        return [rebind]
+    # `x[i] = x[i] + y` mends a list or a dict. It would still write into a tensor, which has to be copied.
+    parts = target.slice.elts if isinstance(target.slice, ast.Tuple) else [target.slice]
+    fixes = [] if len(parts) > 1 or isinstance(parts[0], ast.Slice) else [rebind]
+    if isinstance(target.value, ast.Name):
+        name = target.value.id
+        copy = Rebinding(line, name)
+        fixes.append(Fix(source.path, lambda editor: editor.clone_before(statement, name), rebinding=copy))
+    if not fixes:
+        raise Decline(f"the write goes into a part of `{ast.unparse(target.value)}`, which others may rely on")
+    return fixes
+
+
+def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None:
+    """The `return x` right below, if merging the two loses nothing. No linter turns that form back."""
+    block, scope = source.block_of(statement), source.scope_of(statement)
+    match block[block.index(statement) + 1 :], statement.target:
+        case [ast.Return(value=ast.Name(id=returned)) as below, *_], ast.Name(id=name) if returned == name:
+            adjacent = below.lineno == last_line(statement) + 1 and source.lines[below.lineno - 1].split() == [
+                "return",
+                name,
+            ]
+            outlives = (ast.Global, ast.Nonlocal, ast.Try, ast.Lambda, Function)
+            if adjacent and not any(isinstance(node, outlives) for node in walk_scope(scope)):
+                return below
+    return None

@@ -1,0 +1,3 @@
+from fixgraph.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""Compares two versions of a file, line by line."""
+
+import difflib
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from codemods.analysis.project import Project
+
+
+def _lines(data: bytes) -> list[bytes]:
+    return io.BytesIO(data).readlines()  # splits at "\n" only, as git does
+
+
+def unified_diff(original: Project, patched: Mapping[Path, bytes], folder: Path) -> bytes:
+    """A patch that `git apply` takes in `folder`.
+
+    It has no `diff --git` line, which would make git count the paths from the top of the repository.
+    """
+    parts = []
+    for path, data in sorted(patched.items()):
+        name = os.fsencode(path.relative_to(folder).as_posix()) + (
+            b"\t" if " " in str(path.relative_to(folder)) else b""
+        )
+        old = _lines(original.sources[path].data)
+        for line in difflib.diff_bytes(difflib.unified_diff, old, _lines(data), b"a/" + name, b"b/" + name):
+            parts.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
+    return b"".join(parts)
+
+
+class LineMap:
+    """Follows line numbers from one version of a file to another."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        self.blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+
+    def follow(self, line: int) -> tuple[int, bool]:
+        """The line in the new version, and whether its text is the same."""
+        for tag, old_start, old_end, new_start, new_end in self.blocks:
+            if old_start < line <= old_end:
+                return max(1, min(new_start + line - old_start, max(new_end, new_start + 1))), tag == "equal"
+        return line, False
+
+    @property
+    def changed(self) -> list[int]:
+        """The new version's lines that the old one does not have."""
+        return [line + 1 for tag, _, _, start, end in self.blocks if tag != "equal" for line in range(start, end)]

@@ -1,0 +1,63 @@
+"""What a command found and did. The text and the JSON are both made from this."""
+
+import linecache
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from codemods.analysis.project import Project
+from codemods.findings import Finding
+from codemods.source import Place, characters
+from verifier.trace import Trace
+from verifier.verdict import Check
+
+
+class Status(StrEnum):
+    FOUND = "found"  # by `check`
+    VERIFIED = "verified"
+    UNVERIFIED = "unverified"  # written by --no-verify
+    DECLINED = "declined"
+    HELD_BACK = "held-back"  # an edit exists, but lacks the evidence to be written
+    CLEARED = "cleared"  # its line ran, and did no harm
+
+
+@dataclass(frozen=True)
+class Result:
+    finding: Finding
+    status: Status
+    detail: str = ""  # the evidence in one line, or the reason
+    edit: tuple[str, ...] = ()  # the new lines
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def remains(self) -> bool:
+        return self.status in (Status.FOUND, Status.DECLINED, Status.HELD_BACK)
+
+
+@dataclass
+class Report:
+    project: Project
+    results: list[Result] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    command: tuple[str, ...] = ()
+    trace: Trace | None = None  # of the run that the outcome rests on
+    files: dict[Path, bytes] = field(default_factory=dict)  # to be written
+    diff: bytes = b""
+    partial_diff: bytes = b""  # of edits that are held back
+    written: bool = False
+
+    def lines(self, path: Path) -> list[str]:
+        """The file as it was read. A run may also point into files that were not given."""
+        source = self.project.sources.get(path)
+        return source.lines if source else [line.rstrip("\n") for line in linecache.getlines(str(path))]
+
+    def column(self, place: Place) -> int:
+        """In characters, from 1."""
+        text = "".join(self.lines(place.path)[place.line - 1 : place.line])
+        return 1 + (len(text) - len(text.lstrip()) if place.column is None else characters(text, place.column))
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if self.errors else int(any(result.remains for result in self.results))

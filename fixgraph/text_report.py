@@ -1,0 +1,97 @@
+"""Tells a report in the user's own lines."""
+
+import contextlib
+import re
+import textwrap
+from collections.abc import Iterator
+from itertools import groupby
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from codemods.findings import Confidence, Label
+from codemods.rules import all_rules
+from codemods.source import characters
+from fixgraph.files import shown
+from fixgraph.report import Report, Result, Status
+from verifier.evidence import Outcome, counted
+
+# Text from the user's code and output must not drive the terminal.
+CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+HEADINGS = {
+    Status.FOUND: ("no fix from the source alone: ", "yellow"),
+    Status.VERIFIED: ("verified ", "green"),
+    Status.UNVERIFIED: ("unverified: ", "yellow"),
+    Status.DECLINED: ("not fixed: ", "red"),
+    Status.HELD_BACK: ("not written: ", "yellow"),
+    Status.CLEARED: ("cleared: ", "green"),
+}
+
+
+def line(text: str, heading: str = "", style: str = "") -> Text:
+    return Text.assemble((CONTROL.sub("", heading), f"bold {style}"), CONTROL.sub("", text))
+
+
+def render(report: Report) -> Iterator[Text]:
+    for result in report.results:
+        yield from _diagnostic(report, result)
+        yield Text()
+    if report.partial_diff:
+        yield line("\n" + report.partial_diff.decode(errors="replace"), "partial diff, not written:")
+    yield from (line(note, "note: ") for note in report.notes)
+    if report.results or not report.errors:
+        yield line(_summary(report))
+
+
+def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
+    finding = result.finding
+    doubt = "" if finding.confidence is Confidence.OBSERVED else f" ({finding.confidence})"
+    name = f"{finding.rule} {all_rules()[finding.rule].NAME}: "
+    yield line(finding.message + doubt, name, "red" if result.remains else "cyan")
+    labels = list({label.place: label for label in (*finding.labels[::-1], finding.at)}.values())
+    width = max(len(str(label.place.line)) for label in labels)
+    labels.sort(key=lambda label: (label.place.path != finding.at.place.path, label.place.path, label.place.line))
+    for path, group in groupby(labels, key=lambda label: label.place.path):
+        in_file = list(group)
+        first = (finding.at if finding.at in in_file else in_file[0]).place
+        yield line(f"{shown(path)}:{first.line}:{report.column(first)}", f"{' ' * width}--> ", "blue")
+        for label in in_file:
+            with contextlib.suppress(IndexError):  # code that has no file, such as a string given to `exec`
+                yield from _snippet(report, label, width, label is finding.at)
+    if result.edit:
+        yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
+    if result.detail:
+        yield line(result.detail, *HEADINGS[result.status])
+    for check in result.checks:
+        if check.outcome is Outcome.HELD:
+            yield line(f"  {check.name}: {check.evidence}")
+    yield from (line(note, "note: ") for note in result.notes)
+
+
+def _snippet(report: Report, label: Label, width: int, primary: bool) -> Iterator[Text]:
+    place = label.place
+    text = report.lines(place.path)[place.line - 1]
+    start, end = report.column(place) - 1, len(text.rstrip())
+    if place.end_line == place.line and place.end_column is not None:
+        end = characters(text, place.end_column)
+    indent, length = (cell_len(text[:stop].expandtabs(4)) for stop in (start, end))
+    yield line(text.expandtabs(4), f"{place.line:>{width}} | ", "blue")
+    marks = ("^" if primary else "-") * max(1, length - indent)
+    yield Text.assemble(
+        (f"{' ' * width} | ", "bold blue"), (f"{' ' * indent}{marks} {label.text}", "red" if primary else "blue")
+    )
+
+
+def _summary(report: Report) -> str:
+    fixed = sum(result.status in (Status.VERIFIED, Status.UNVERIFIED) for result in report.results)
+    remaining = sum(result.remains for result in report.results)
+    parts = []
+    if fixed:
+        where = ", ".join(map(shown, sorted(report.files)))
+        parts.append(f"{counted(fixed, 'fix', 'fixes')} {'written to' if report.written else 'proposed for'} {where}.")
+    if remaining:
+        checked_only = all(result.status is Status.FOUND for result in report.results)
+        ending = ". `fixgraph apply` runs the program to confirm and fix them." if checked_only else " left."
+        parts.append(counted(remaining, "finding") + ending)
+    return " ".join(parts) or "Nothing to fix."

@@ -79,6 +79,7 @@ def is_constant(node: ast.AST | None, value: object) -> bool:
 class Source:
     def __init__(self, path: Path, data: bytes) -> None:
         self.path, self.data = path, data
+        self._nodes: dict[Scope, list[ast.AST]] = {}
         try:
             with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
                 self.tree = ast.parse(data)
@@ -118,6 +119,11 @@ class Source:
             case ast.Attribute(value=value, attr=attribute) if base := self.imported_name(value):
                 return f"{base}.{attribute}"
         return ""
+
+    def nodes_in(self, scope: Scope) -> list[ast.AST]:
+        if scope not in self._nodes:
+            self._nodes[scope] = list(walk_scope(scope))
+        return self._nodes[scope]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:

@@ -1,6 +1,5 @@
 """Tells a report in the user's own lines."""
 
-import contextlib
 import re
 import textwrap
 from collections.abc import Iterator
@@ -9,9 +8,9 @@ from itertools import groupby
 from rich.cells import cell_len
 from rich.text import Text
 
-from codemods.findings import Confidence, Label
+from codemods.findings import Confidence, Finding, Label
 from codemods.rules import all_rules
-from codemods.source import characters
+from codemods.source import Place, characters
 from fixgraph.files import shown
 from fixgraph.report import Report, Result, Status
 from verifier.evidence import Outcome, counted
@@ -49,16 +48,7 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
     doubt = "" if finding.confidence is Confidence.OBSERVED else f" ({finding.confidence})"
     name = f"{finding.rule} {all_rules()[finding.rule].NAME}: "
     yield line(finding.message + doubt, name, "red" if result.remains else "cyan")
-    labels = list({label.place: label for label in (*finding.labels[::-1], finding.at)}.values())
-    width = max(len(str(label.place.line)) for label in labels)
-    labels.sort(key=lambda label: (label.place.path != finding.at.place.path, label.place.path, label.place.line))
-    for path, group in groupby(labels, key=lambda label: label.place.path):
-        in_file = list(group)
-        first = (finding.at if finding.at in in_file else in_file[0]).place
-        yield line(f"{shown(path)}:{first.line}:{report.column(first)}", f"{' ' * width}--> ", "blue")
-        for label in in_file:
-            with contextlib.suppress(IndexError):  # code that has no file, such as a string given to `exec`
-                yield from _snippet(report, label, width, label is finding.at)
+    yield from _places(report, finding)
     if result.edit:
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
     if result.detail:
@@ -67,6 +57,22 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
         if check.outcome is Outcome.HELD:
             yield line(f"  {check.name}: {check.evidence}")
     yield from (line(note, "note: ") for note in result.notes)
+
+
+def _places(report: Report, finding: Finding) -> Iterator[Text]:
+    at = finding.at.place
+    texts: dict[Place, list[str]] = {}
+    for label in (finding.at, *finding.labels):
+        texts.setdefault(label.place, []).append(label.text)
+    width = max(len(str(place.line)) for place in texts)
+    ordered = sorted(texts, key=lambda place: (place.path != at.path, place.path, place.line))
+    for path, group in groupby(ordered, key=lambda place: place.path):
+        places = list(group)
+        first = at if at in places else places[0]
+        yield line(f"{shown(path)}:{first.line}:{report.column(first)}", f"{' ' * width}--> ", "blue")
+        for place in places:
+            if place.line <= len(report.lines(path)):  # code given to `exec` has no file
+                yield from _snippet(report, Label(place, "; ".join(texts[place])), width, place == at)
 
 
 def _snippet(report: Report, label: Label, width: int, primary: bool) -> Iterator[Text]:

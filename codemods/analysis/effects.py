@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.project import Project, Routine
-from codemods.source import last_name, root_name, walk_scope
+from codemods.source import last_name, root_name
 
 HELPER_DEPTH = 3
 CONSUMES = {"next", "pop", "popleft"}
@@ -36,6 +36,6 @@ def _of_call(project: Project, routine: Routine, call: ast.Call, local: set[str]
     if (name in RECORDS or facts.is_in_place(name) or text == "self.log") and root_name(call.func) not in local:
         return f"`{text}` would take effect twice"
     for helper in project.possible_callees(routine, call) if depth and name != "forward" else ():
-        if effect := side_effect(project, helper, walk_scope(helper.node), depth - 1):
+        if effect := side_effect(project, helper, helper.nodes, depth - 1):
             return f"in `{helper.name}`, {effect}"
     return ""

@@ -125,7 +125,7 @@ class Evaluator:
 
     def _note(self, value: Value, save: Save) -> None:
         for part in value.memory if self.grad_enabled else ():
-            if part not in self.state.saved or save.certain > self.state.saved[part].certain:
+            if part not in self.state.saved or save.certain >= self.state.saved[part].certain:
                 self.state.saved[part] = save
 
     def _operation(
@@ -197,7 +197,7 @@ class Evaluator:
                 bound = dict(zip(forward.parameters, arguments, strict=False)) if position else named
                 result = self._enter(forward, bound, [*arguments, weights])
             else:
-                result = new_tensor(weights.graph if self.grad_enabled else frozenset())
+                result = new_tensor(graph_of([*arguments, weights]) if self.grad_enabled else frozenset())
                 for argument in arguments[:1]:
                     self._note(argument, Save(self.routine.source.place(call), False, result.memory))
             arguments = [result]

@@ -48,7 +48,7 @@ def _constructed(project: Project, source: Source, call: ast.Call) -> Layers:
     if name == "Sequential":
         return tuple(layer for part in call.args for layer in layers_of(project, source, part) or UNKNOWN)
     if name == "ModuleList":
-        return layers_of(project, source, call.args[0]) if call.args else ()
+        return (layers_of(project, source, call.args[0]) if call.args else ()) or UNKNOWN
     if not name[0].isupper() or name.startswith(("Parameter", "Buffer", "ModuleDict")):
         return ()
     in_place = is_constant(keyword(call, "inplace", 0 if name == "ReLU" else None), True)
@@ -57,7 +57,7 @@ def _constructed(project: Project, source: Source, call: ast.Call) -> Layers:
 
 def attribute_layers(project: Project, cls: Class, name: str) -> Layers:
     found = (layers_of(project, method.source, value) for method, value in project.attributes(cls).get(name, ()))
-    return next(filter(None, found), ())
+    return min(filter(None, found), key=lambda layers: layers == UNKNOWN, default=())
 
 
 def parameter_declaration(project: Project, cls: Class, name: str) -> ast.Call | None:

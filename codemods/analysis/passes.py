@@ -9,7 +9,7 @@ from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import reaching, value_uses
 from codemods.analysis.layers import attribute_layers, layers_of
 from codemods.analysis.project import Project, Routine, attribute_of_self
-from codemods.source import is_constant, keyword, last_name, root_name, walk_scope
+from codemods.source import is_constant, keyword, last_name, root_name
 
 
 def backward_call(node: ast.AST) -> ast.Call | None:
@@ -26,7 +26,7 @@ def _moves_weights(project: Project, routine: Routine, call: ast.Call) -> bool:
     callees = project.possible_callees(routine, call)
     if not callees:
         return last_name(call) in facts.MOVE_WEIGHTS
-    nodes = [node for callee in callees for node in walk_scope(callee.node)]
+    nodes = [node for callee in callees for node in callee.nodes]
     # Weights are moved in a loop over them: a write to the loop's variable, or to its `.data`.
     looped = {
         name.id for n in nodes if isinstance(n, ast.For) for name in ast.walk(n.target) if isinstance(name, ast.Name)
@@ -79,7 +79,7 @@ class SharedForward:
 
 def shared_forwards(project: Project, routine: Routine) -> Iterator[SharedForward]:
     source = routine.source
-    calls = [node for node in walk_scope(routine.node) if isinstance(node, ast.Call)]
+    calls = [node for node in routine.nodes if isinstance(node, ast.Call)]
     for earlier, later in pairwise(filter(backward_call, calls)):
         first, second = source.statement_of(earlier), source.statement_of(later)
         between = [call for call in calls if first.lineno < call.lineno < second.lineno]

@@ -1,13 +1,19 @@
 """The files under study, and what a name in one of them refers to."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from codemods.source import Function, Place, Scope, Source, last_name, walk_scope
+from codemods.source import Function, Place, Scope, Source, last_name
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# With more methods of one name than this, the name says nothing about which is called.
+MOST_NAMESAKES = 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class Routine:
     def owner(self) -> Class | None:
         node = self.source.class_of(self.node)
         return Class(self.source, node) if node else None
+
+    @property
+    def nodes(self) -> list[ast.AST]:
+        return self.source.nodes_in(self.node)
 
     @property
     def name(self) -> str:
@@ -75,6 +85,19 @@ def attribute_of_self(node: ast.AST) -> str:
     return ""
 
 
+def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
+    """Keeps the results of an analysis with the project, so that they go when it does."""
+
+    @wraps(analysis)
+    def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        key = (analysis, *arguments, *keywords.items())
+        if key not in project.memo:
+            project.memo[key] = analysis(project, *arguments, **keywords)
+        return cast(T, project.memo[key])
+
+    return lookup
+
+
 class Project:
     def __init__(self, sources: Iterable[Source]) -> None:
         self.sources = {source.path: source for source in sources}
@@ -110,7 +133,11 @@ class Project:
 
     def resolve(self, source: Source, node: ast.expr) -> Class | Routine | None:
         """The class or plain function that a name, or `module.name`, stands for."""
-        *modules, name = (source.imported_name(node) or (node.id if isinstance(node, ast.Name) else "")).split(".")
+        return self._resolve(source, source.imported_name(node) or (node.id if isinstance(node, ast.Name) else ""))
+
+    @remembered
+    def _resolve(self, source: Source, dotted: str) -> Class | Routine | None:
+        *modules, name = dotted.split(".")
         if modules[:1] == ["torch"]:
             return None
         free = [d for d in self.named(name) if not isinstance(d.source.parents[d.node], ast.ClassDef)]
@@ -127,12 +154,14 @@ class Project:
             classes += [base for base in bases if isinstance(base, Class) and base not in classes]
         return classes
 
+    @remembered
     def methods(self, cls: Class) -> list[Routine]:
         return [Routine(c.source, n) for c in self.lineage(cls) for n in c.node.body if isinstance(n, Function)]
 
     def method(self, cls: Class | None, name: str) -> Routine | None:
         return next((method for method in self.methods(cls) if method.name == name), None) if cls else None
 
+    @remembered
     def is_network(self, cls: Class | None) -> bool:
         if cls is None:
             return False
@@ -152,17 +181,17 @@ class Project:
             return [certain]
         if not isinstance(call.func, ast.Attribute) or routine.source.imported_name(call.func):
             return []
-        return [found for found in self.named(call.func.attr) if isinstance(found, Routine) and found.owner]
+        namesakes = self.named(call.func.attr)
+        return [m for m in namesakes if isinstance(m, Routine) and m.owner] if len(namesakes) <= MOST_NAMESAKES else []
 
+    @remembered
     def attributes(self, cls: Class) -> dict[str, list[tuple[Routine, ast.expr]]]:
         """What the class's methods assign or append to each attribute of `self`."""
-        if (key := ("attributes", cls)) not in self.memo:
-            self.memo[key] = {}
-            for method in self.methods(cls):
-                for node in walk_scope(method.node):
-                    for name, value in _assigned_attributes(node):
-                        self.memo[key].setdefault(name, []).append((method, value))
-        found: dict[str, list[tuple[Routine, ast.expr]]] = self.memo[key]
+        found: dict[str, list[tuple[Routine, ast.expr]]] = {}
+        for method in self.methods(cls):
+            for node in method.nodes:
+                for name, value in _assigned_attributes(node):
+                    found.setdefault(name, []).append((method, value))
         return found
 
 

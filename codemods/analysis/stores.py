@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import CUTS_GRAPH, reaching
-from codemods.analysis.project import Project, Routine
-from codemods.source import keyword, last_name, walk_scope
+from codemods.analysis.project import Project, Routine, remembered
+from codemods.source import keyword, last_name, root_name
 
 HELPER_DEPTH = 3
 MEMOIZERS = {"cache", "lru_cache", "cached_property"}
@@ -38,6 +38,10 @@ class Store:
         return str(self.slot.value) if isinstance(self.slot, ast.Constant) else last_name(self.slot)
 
     @property
+    def is_on_self(self) -> bool:
+        return root_name(self.slot) == "self" or isinstance(self.slot, ast.Constant)
+
+    @property
     def may_hold_graph(self) -> bool:
         match self.value:
             case ast.Constant() | ast.List(elts=[]) | ast.Dict(keys=[]):
@@ -47,21 +51,28 @@ class Store:
                 return name not in CUTS_GRAPH | {"dict", "list"} and not name[:1].isupper()
         return True
 
+    def takes_result_of(self, statement: ast.stmt) -> bool:
+        """Whether it stores the very value that the statement computes, in something that outlives the call."""
+        source, holder = self.routine.source, root_name(self.slot)
+        if any(isinstance(d, ast.Assign) for d in reaching(source, self.statement, holder)) and self.depth:
+            return False
+        parts = self.value.elts if isinstance(self.value, ast.Tuple | ast.List) else [self.value]
+        definitions = (d for part in parts for d in reaching(source, self.statement, _handed_on(part)))
+        return statement is self.statement or statement in definitions
+
 
 Stored = tuple[ast.expr, ast.expr, int, bool]  # the fields of a store, from `slot` on
 
 
+@remembered
 def stores_in(project: Project, routine: Routine, helpers: int = HELPER_DEPTH) -> list[Store]:
-    if (key := ("stores", routine, helpers)) not in project.memo:
-        nodes = list(walk_scope(routine.node))
-        shared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
-        project.memo[key] = [
-            Store(routine, routine.source.statement_of(node), *stored)
-            for node in nodes
-            for stored in _stored(project, routine, node, shared, helpers)
-        ]
-    stores: list[Store] = project.memo[key]
-    return stores
+    shared = {name for node in routine.nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    return [
+        Store(routine, routine.source.statement_of(node), *stored)
+        for node in routine.nodes
+        if isinstance(node, ast.stmt | ast.Call)
+        for stored in _stored(project, routine, node, shared, helpers)
+    ]
 
 
 def _stored(project: Project, routine: Routine, node: ast.AST, shared: set[str], helpers: int) -> Iterator[Stored]:
@@ -123,9 +134,7 @@ def _handed_on(value: ast.expr) -> str:
 
 def is_read_back(store: Store) -> bool:
     """Whether the storing function first tests the slot, as a cache does."""
-    tests = (
-        n.test for n in walk_scope(store.routine.node) if isinstance(n, ast.If) and n.lineno < store.statement.lineno
-    )
+    tests = (n.test for n in store.routine.nodes if isinstance(n, ast.If) and n.lineno < store.statement.lineno)
     return any(store.name in (last_name(n), getattr(n, "value", None)) for test in tests for n in ast.walk(test))
 
 

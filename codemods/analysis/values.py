@@ -71,6 +71,7 @@ class Save:
     place: Place
     certain: bool  # otherwise it takes an argument that has a graph, or a layer that saves its input
     result: frozenset[object] = frozenset()  # what a layer whose source is out of sight returned
+    on_every_path: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,11 @@ class State:
 
     def save_of(self, value: Value) -> Save | None:
         saves = [self.saved[part] for part in value.memory if part in self.saved]
-        return max(saves, key=lambda save: (save.certain, -save.place.line), default=None)
+        if not saves:
+            return None
+        save = max(saves, key=lambda save: (save.certain, save.place.line))
+        on_every_path = all(part in self.saved or isinstance(part, Attribute) for part in value.memory)
+        return replace(save, on_every_path=save.on_every_path and on_every_path)
 
 
 @dataclass

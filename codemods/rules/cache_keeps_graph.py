@@ -30,8 +30,10 @@ def scan(project: Project, routine: Routine) -> Iterator[Finding]:
     if owner is None or routine.name == "__init__" or not project.is_network(owner):
         return
     for store in stores_in(project, routine):
+        if not store.is_on_self or not is_read_back(store):
+            continue
         value = flow_of(project, routine).values.get(store.value)
-        if not value or not value.learned or not is_read_back(store):
+        if not value or not value.learned:
             continue
         if any(isinstance(part, Attribute) for part in value.memory):  # the parameter itself has no graph
             continue
@@ -88,15 +90,13 @@ def _stores_of(project: Project, carrier: Carrier) -> list[Store]:
     held_in = {name for trail in carrier.holders for name in trail}
     ranked = []
     for routine in project.routines():
-        here = [site for site in made if site.routine == routine]
+        here = [site.statement for site in made if site.routine == routine]
         for store in stores_in(project, routine):
-            on_line = any(site.statement is store.statement for site in here)
-            after = any(site.statement.lineno < store.statement.lineno for site in here)
-            writes_it = on_line and (store.statement is made[0].statement or routine.decorators)
-            named = store.name in held_in or (isinstance(store.slot, ast.Name) and not store.name.isupper() and after)
-            if (writes_it or named) and store.may_hold_graph:
-                ranked.append(((not (on_line or after), store.name not in held_in, not on_line), store))
-    return [store for _, store in sorted(ranked, key=lambda pair: pair[0])]
+            # The slot may have been overwritten before the backward failed, and then no name leads to it.
+            signs = store.name in held_in, any(map(store.takes_result_of, here))
+            if any(signs) and store.may_hold_graph:
+                ranked.append(((*signs, bool(here)), store))
+    return [store for _, store in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
 def _fixes(project: Project, carrier: Carrier, stores: list[Store]) -> list[Fix]:

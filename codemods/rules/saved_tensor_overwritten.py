@@ -31,15 +31,13 @@ OPERATORS: dict[type[ast.operator], tuple[str, str]] = {
 
 
 def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    if not any(isinstance(node, ast.AugAssign | ast.Call) for node in walk_scope(routine.node)):
-        return
     for write in flow_of(project, routine).writes:
         site, save = Site(write.routine, write.statement), write.save
         if save:
             # Nearly every layer saves its input, so `x += layer(x)` is likely even with the layer out of sight.
             likely = save.certain or bool(save.result & write.operand.memory)
             likely |= not save.result and write.target.is_tensor and project.is_network(routine.owner)
-            confidence = Confidence.LIKELY if likely else Confidence.POSSIBLE
+            confidence = Confidence.LIKELY if likely and save.on_every_path else Confidence.POSSIBLE
             yield _finding(project, site, confidence, (Label(save.place, "saved here"),))
         elif write.target.guarded_by:
             confidence = Confidence.LIKELY if write.target.learned else Confidence.POSSIBLE
@@ -123,7 +121,7 @@ def _is_safe(write: Write) -> bool:
     statement, source = write.statement, write.routine.source
     if not (private and write.target.is_tensor and write.operand.is_number and isinstance(statement.target, ast.Name)):
         return False
-    earlier = (n for n in walk_scope(write.routine.node) if isinstance(n, ast.Name) and n.id == statement.target.id)
+    earlier = (n for n in write.routine.nodes if isinstance(n, ast.Name) and n.id == statement.target.id)
     escapes = any(isinstance(n.ctx, ast.Load) and n.lineno < statement.lineno for n in earlier)
     assignment = next((s for s in source.block_of(statement)[::-1] if s.lineno < statement.lineno), None)
     return not escapes and isinstance(assignment, ast.Assign) and len(assignment.targets) == 1

@@ -5,20 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from codemods.engine import ignore_comment, scan
+from codemods.engine import scan
 from codemods.findings import Confidence, Decline, Finding
+from fixgraph import results
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
 from fixgraph.files import load, replace_files, shown
-from fixgraph.job import Device, Options, make_job, project_root
+from fixgraph.job import Options, make_job, project_root
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
 from verifier.errors import CannotRun
-from verifier.evidence import counted
-from verifier.plan import Job
-from verifier.trace import Trace
-from verifier.workspace import can_overlay
 
 Tell = Callable[[str], None]
 
@@ -48,7 +45,7 @@ def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:
             Result(patch.in_original(finding), Status.UNVERIFIED, detail, edited.summary, notes=notes)
         )
         patch, findings = edited, _likely(scan(edited.project))
-    report.results += [_unproven(patch, f, "only a run can show that this edit is right") for f in findings]
+    report.results += [results.unproven(patch, f, "the source alone shows no safe fix") for f in findings]
     _conclude(report, patch, paths, dry_run)
     return report
 
@@ -57,90 +54,28 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
     project, errors = load(options.paths)
     report, findings = Report(project, errors=errors), _likely(scan(project))
     try:
-        if job := make_job(project, options):
-            announce(f"running in {job.cwd}: {shlex.join(job.command)}")
-            report.command = job.command
-            repair = Repair(project, job, options.steps, [finding.at.place for finding in findings], progress)
-            repair.run()
-            _report_repair(report, repair, findings, options)
-            _conclude(report, repair.patch, options.paths, dry_run, held_back=repair.stuck is not None)
-        else:
-            report.results = [_unproven(Patch(project, project), f, "nothing was run") for f in findings]
+        job = make_job(project, options)
+        if job is None:
+            report.results = [results.unproven(Patch(project, project), f, "nothing was run") for f in findings]
             how = f"fixgraph apply {shlex.join(map(str, options.paths))} -- python train.py"
-            (report.notes if findings else report.errors).append(f"found no training script. Say what to run: {how}")
+            if project.sources:
+                (report.notes if findings else errors).append(f"found no training script. Say what to run: {how}")
+            return report
+        announce(f"running in {job.cwd}: {shlex.join(job.command)}")
+        repair = Repair(project, job, options.steps, [finding.at.place for finding in findings], progress)
+        repair.run()
+        report.command, report.trace = job.command, repair.trace
+        results.require_evidence(repair.trace, options.device)
     except (FixgraphError, CannotRun) as error:
-        report.errors.append(str(error))
+        errors.append(str(error))
+        return report
+    report.results += results.observed(repair)
+    errors += repair.errors
+    if not repair.stuck:
+        report.results += results.suspected(repair, findings)
+        report.notes += results.not_shown(repair)
+    _conclude(report, repair.patch, options.paths, dry_run, held_back=repair.stuck is not None)
     return report
-
-
-def _unproven(patch: Patch, finding: Finding, why: str) -> Result:
-    """A finding from the source, with the edit that is not written."""
-    try:
-        if not finding.fixes:
-            raise Decline(finding.declined)
-        return Result(patch.in_original(finding), Status.HELD_BACK, why, patch.with_fix(finding.fixes[0]).summary)
-    except Decline as reason:
-        return Result(patch.in_original(finding), Status.DECLINED, str(reason))
-
-
-def _report_repair(report: Report, repair: Repair, findings: list[Finding], options: Options) -> None:
-    trace = report.trace = repair.trace
-    _require_evidence(trace, options.device)
-    verdicts = repair.verdicts(trace, repair.patch, [mended.fault for mended in repair.mended])
-    for mended, verdict in zip(repair.mended, verdicts, strict=True):
-        if repair.stuck:
-            result = Result(mended.finding, Status.HELD_BACK, "another fault still stops the program", mended.summary)
-        else:
-            before = f"failed in step {mended.fault.original.failed_step} before"
-            detail = f"on {', '.join(trace.devices)}: {before}; {counted(trace.steps, 'step')} now"
-            result = Result(mended.finding, Status.VERIFIED, detail, mended.summary, verdict.checks, mended.fix.notes)
-        report.results.append(result)
-    if repair.stuck:
-        report.results.append(Result(repair.stuck, Status.DECLINED, repair.stuck.declined))
-        return
-    observed = {
-        (label.place.path, label.place.line) for r in report.results for label in (r.finding.at, *r.finding.labels)
-    }
-    remaining = (
-        {repair.patch.in_original(finding).at.place.line for finding in scan(repair.patch.project)}
-        if repair.mended
-        else None
-    )
-    for finding in findings:
-        place = finding.at.place
-        if (place.path, place.line) in observed or (remaining is not None and place.line not in remaining):
-            continue
-        if trace.ran_any(*repair.patch.span(place)):
-            detail = f"the line ran and did no harm. To silence it in `check`, add `{ignore_comment(finding)}`"
-            report.results.append(Result(finding, Status.CLEARED, detail))
-        else:
-            report.results.append(_unproven(Patch(report.project, report.project), finding, "no run reached this line"))
-    report.notes += _limits(trace, repair.job, bool(repair.mended))
-
-
-def _require_evidence(trace: Trace, device: Device) -> None:
-    output = f" Its output ends:\n{trace.output}" if trace.output else ""
-    if trace.crash:
-        raise FixgraphError(f"the program {trace.crash}, and not because of a graph fault.{output}")
-    if not trace.backwards and not trace.failure:
-        raise FixgraphError(f"the program ended without a backward pass, so there is nothing to verify.{output}")
-    if device is Device.CUDA and not all(name.startswith("cuda") for name in trace.devices):
-        raise FixgraphError(f"--device cuda was asked for, but the backward passes ran on {', '.join(trace.devices)}")
-
-
-def _limits(trace: Trace, job: Job, mended: bool) -> list[str]:
-    notes = []
-    if not mended:
-        notes.append(f"no graph fault in {counted(trace.steps, 'step')} on {', '.join(trace.devices)}")
-    if trace.stopped:
-        notes.append(f"steps after step {trace.steps} were not run; --steps runs more")
-    if trace.gpu_present and not any(name.startswith("cuda") for name in trace.devices):
-        notes.append("there is a GPU, but the program did not train on it")
-    if trace.compiled:
-        notes.append("torch.compile was switched off for the runs")
-    if not can_overlay(job.project):
-        notes.append("the runs used a scratch copy of the project, which does not catch writes to absolute paths")
-    return notes
 
 
 def _conclude(report: Report, patch: Patch, paths: Sequence[Path], dry_run: bool, held_back: bool = False) -> None:

@@ -10,6 +10,7 @@ from codemods.source import Place
 from fixgraph.files import shown
 from fixgraph.observe import observation
 from fixgraph.patch import Patch
+from verifier.errors import CannotRun
 from verifier.evidence import Evidence
 from verifier.faults import Fault, locate
 from verifier.launch import run
@@ -39,7 +40,9 @@ class Repair:
         self.job, self.steps, self.watched, self.progress = job, steps, watched, progress
         self.patch = Patch(project, project)
         self.mended: list[Mended] = []
+        self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
         self.stuck: Finding | None = None
+        self.errors: list[str] = []
         self.trace = Trace()
         self.runs = 0
 
@@ -48,11 +51,6 @@ class Repair:
         fault = self._locate(self.patch, self.trace)
         while fault and not self.stuck:
             fault = self._mend(fault)
-
-    def verdicts(self, trace: Trace, patch: Patch, faults: Sequence[Fault]) -> list[Verdict]:
-        """Every edit so far, judged by the one run that has them all."""
-        pairs = enumerate(zip(faults, patch.edits, strict=True))
-        return [judge(Evidence(fault, trace, edit, index)) for index, (fault, edit) in pairs]
 
     def _plan(self, patch: Patch) -> Plan:
         return Plan(self.steps, patch.files, patch.edits, tuple(map(patch.span, self.watched)))
@@ -82,6 +80,10 @@ class Repair:
                 return self._try(finding, fix, fault)
             except Decline as reason:
                 reasons.append(str(reason))
+            except CannotRun as error:
+                reasons = ["the runs gave no verdict on the edit"]
+                self.errors.append(str(error))
+                break
         self.stuck = self.patch.in_original(replace(findings[0], declined=reasons[0]))
         return None
 
@@ -94,7 +96,8 @@ class Repair:
         trace = self._run(patch, f"verifying an edit to {shown(fix.path)}")
         faults = [*(mended.fault for mended in self.mended), fault]
         tried = f"`{patch.summary[0].strip()}` was tried and rejected"
-        for its_fault, verdict in zip(faults, self.verdicts(trace, patch, faults), strict=True):
+        verdicts = [judge(Evidence(faults[index], trace, edit, index)) for index, edit in enumerate(patch.edits)]
+        for its_fault, verdict in zip(faults, verdicts, strict=True):
             for check in verdict.failed_so_far if trace.failure else verdict.failed:
                 if check.compares_numbers:
                     self._count("checking that the program repeats itself")
@@ -105,5 +108,5 @@ class Repair:
         if following and not following.comes_after(fault):
             raise Decline(f"{tried}: the fault is still there")
         self.mended.append(Mended(self.patch.in_original(finding), fix, patch.summary, fault))
-        self.patch, self.trace = patch, trace
+        self.patch, self.trace, self.verdicts = patch, trace, verdicts
         return following

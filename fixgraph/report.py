@@ -29,6 +29,7 @@ class Result:
     edit: tuple[str, ...] = ()  # the new lines
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
+    diff: bytes = b""  # of an edit that no run has tried
 
     @property
     def remains(self) -> bool:

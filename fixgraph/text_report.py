@@ -49,7 +49,9 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
     name = f"{finding.rule} {all_rules()[finding.rule].NAME}: "
     yield line(finding.message + doubt, name, "red" if result.remains else "cyan")
     yield from _places(report, finding)
-    if result.edit:
+    if result.diff:
+        yield line(result.diff.decode(errors="replace").rstrip())
+    elif result.edit:
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
     if result.detail:
         yield line(result.detail, *HEADINGS[result.status])

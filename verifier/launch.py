@@ -89,7 +89,8 @@ def _execute(job: Job, view: View, traces: Path, output: Path) -> str:
     try:
         while process.poll() is None and not stopped.exists():
             if time.monotonic() > deadline:
-                return f"was still running after {job.timeout:g} s (see --timeout)"
+                ending = f"Its output ends:\n{_tail(output)}" if output.stat().st_size else "It printed nothing."
+                raise CannotRun(f"a run took more than {job.timeout:g} s; see --timeout and --steps. {ending}")
             time.sleep(POLL_SECONDS)
     finally:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -67,6 +67,7 @@ class Backward:
     gradients: dict[str, Sketch] = field(default_factory=dict)
     buffers: dict[str, Sketch] = field(default_factory=dict)
     random: str = ""
+    shape: str = ""
     forwards: tuple[Forward, ...] = ()
 
 

@@ -54,7 +54,10 @@ class Store:
     def takes_result_of(self, statement: ast.stmt) -> bool:
         """Whether it stores the very value that the statement computes, in something that outlives the call."""
         source, holder = self.routine.source, root_name(self.slot)
-        if any(isinstance(d, ast.Assign) for d in reaching(source, self.statement, holder)) and self.depth:
+        is_local = self.depth and any(isinstance(d, ast.Assign) for d in reaching(source, self.statement, holder))
+        if statement is self.statement and isinstance(self.slot, ast.Subscript):  # it may write into a tensor
+            return True
+        if is_local:
             return False
         parts = self.value.elts if isinstance(self.value, ast.Tuple | ast.List) else [self.value]
         definitions = (d for part in parts for d in reaching(source, self.statement, _handed_on(part)))

@@ -43,7 +43,7 @@ def scan(project: Project, routine: Routine) -> Iterator[Finding]:
         emptied = len({method for method, _ in project.attributes(owner).get(store.name, ())} - {routine}) > 1
         for_training = FROM_ARGUMENT not in value.graph and not emptied and "training" not in conditions_of(store)
         confidence = Confidence.LIKELY if constant or for_training else Confidence.POSSIBLE
-        safe = constant and FROM_ARGUMENT not in value.graph and value.is_tensor
+        safe = constant and FROM_ARGUMENT not in value.graph and value.is_tensor and not store.unpacks
         yield _finding(store, confidence, (), partial(_static_fixes, store, parameters, constant, safe))
 
 

@@ -3,13 +3,14 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from codemods.analysis.definitions import later_read
+from codemods.analysis.definitions import bound, header, later_read
 from codemods.analysis.flow import flow_of
 from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.torch_facts import SAVE_OUTPUT
 from codemods.analysis.values import Argument, Write
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Rebinding, fixes_or_reason
 from codemods.observations import HarmfulWrite, Observation, label
-from codemods.source import Function, Source, last_line, walk_scope
+from codemods.source import Function, Source, last_line, last_name, walk_scope
 
 CODE, NAME = "FG301", "saved-tensor-overwritten"
 
@@ -99,32 +100,37 @@ def _require_unshared(project: Project, write: Write, callers: Sequence[Site]) -
         if isinstance(holder, ast.Name) and not later_read(source, write.statement, holder.id):
             raise Decline(f"the write to `{argument}` is only there for the caller, who would not see it")
         for caller in callers[:1]:
-            _require_caller_done(caller, write.routine, argument)
+            _require_caller_done(project, caller, write.routine, argument)
 
 
-def _require_caller_done(caller: Site, callee: Routine, argument: str) -> None:
+def _require_caller_done(project: Project, caller: Site, callee: Routine, argument: str) -> None:
     statement = caller.statement
-    if not isinstance(statement, ast.Assign | ast.Expr) or not isinstance(statement.value, ast.Call):
-        return
-    passed = callee.bind(statement.value).get(argument)
-    rebound = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    if isinstance(passed, ast.Name) and passed.id not in rebound:
-        use = later_read(caller.source, statement, passed.id)
-        if use:
+    rebound = {name.id for name in bound(statement)}
+    for call in (node for node in header(statement) if isinstance(node, ast.Call)):
+        passed = callee.bind(call).get(argument)
+        if not isinstance(passed, ast.Name) or passed.id in rebound or not _calls(project, caller, call, callee):
+            continue
+        if use := later_read(caller.source, statement, passed.id):
             place = f"{caller.source.path.name}:{use.lineno}"
             raise Decline(f"the caller reads `{passed.id}` again at {place}, and needs the write")
 
 
+def _calls(project: Project, caller: Site, call: ast.Call, callee: Routine) -> bool:
+    """Directly: a `Sequential` hands its layers other tensors than it was given."""
+    function = flow_of(project, caller.routine).values.get(call.func)
+    is_layer = function is not None and callee.name == "forward" and function.layers == (callee.owner,)
+    return is_layer or last_name(call) == callee.name
+
+
 def _is_safe(write: Write) -> bool:
-    """Only a plain number is sure to leave the dtype alone, and only a private tensor has no other readers."""
-    private = write.target.is_own and not write.aliases and not write.target.guarded_by
-    statement, source = write.statement, write.routine.source
-    if not (private and write.target.is_tensor and write.operand.is_number and isinstance(statement.target, ast.Name)):
-        return False
-    earlier = (n for n in write.routine.nodes if isinstance(n, ast.Name) and n.id == statement.target.id)
-    escapes = any(isinstance(n.ctx, ast.Load) and n.lineno < statement.lineno for n in earlier)
-    assignment = next((s for s in source.block_of(statement)[::-1] if s.lineno < statement.lineno), None)
-    return not escapes and isinstance(assignment, ast.Assign) and len(assignment.targets) == 1
+    """Only a plain number is sure to keep the dtype, and only a tensor made a line above has no other readers."""
+    statement = write.statement
+    block = write.routine.source.block_of(statement)
+    match block[: block.index(statement)][-1:], statement.target:
+        case [ast.Assign(targets=[ast.Name(id=made)], value=ast.Call() as call)], ast.Name(id=name) if made == name:
+            is_new = last_name(call) in SAVE_OUTPUT and write.target.is_own and not write.aliases
+            return is_new and write.target.is_tensor and write.operand.is_number
+    return False
 
 
 def _fixes(source: Source, statement: ast.AugAssign, safe: bool) -> list[Fix]:

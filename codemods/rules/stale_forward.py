@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from codemods.analysis.definitions import Loop, bound, names, reaching, statements_in
-from codemods.analysis.passes import is_optimized, shared_forwards
+from codemods.analysis.passes import backward_call, is_optimized, shared_forwards
 from codemods.analysis.project import Project, Routine, Site
 from codemods.analysis.slices import Slice, blocks_around, require_repeatable, stale_slice
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason
@@ -58,8 +58,11 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
                 return [_repeat(project, site, found, stale)]
         raise Decline("the forward pass is not in the function that runs the second backward")
 
-    at = Label(project.sites(seen.failed)[0].source.place(project.sites(seen.failed)[0].statement), seen.needed[0].text)
-    labels = (*label(moved[0].made[-len(moved[0].freed_by) :], "computed here"), *moved[0].freed)
+    # The call that the training loop made says more than the innermost line of the network.
+    made = moved[0].made
+    computed = [place for place, freeing in zip(made[::-1], moved[0].freed_by[::-1], strict=False) if place != freeing]
+    labels = (*label(tuple(computed) or made, "computed here"), *moved[0].freed)
+    at = Label(next(place for place in seen.failed if place.path in project.sources), seen.needed[0].text)
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))
 
 
@@ -67,9 +70,7 @@ def _repeat(project: Project, second: Site, found: Slice, stale: Collection[ast.
     source = second.source
     scope = source.scope_of(found.statements[0])
     for statement in stale:
-        in_scope = statement in source.parents and source.scope_of(statement) is scope
-        calls_this = scope is source.tree and second.routine.node is not scope and statement not in found.statements
-        if in_scope and statement not in found.statements and not calls_this:
+        if statement in source.nodes_in(scope) and statement not in found.statements:
             raise Decline(f"line {statement.lineno} is part of the forward pass, and cannot be repeated on its own")
     anchor = _anchor(second, found)
     require_repeatable(project, source, found, anchor)
@@ -77,7 +78,7 @@ def _repeat(project: Project, second: Site, found: Slice, stale: Collection[ast.
     around_anchor = _contexts(source, anchor)
     unwrapped = [b for b in blocks if isinstance(b, ast.With) and _contexts(source, b.body[0]) <= around_anchor]
     if len(blocks) == len(unwrapped) and _fits_inline(source, found, anchor):
-        values = {use: getattr(definitions[0], "value") for use, definitions in found.definitions.items()}  # noqa: B009
+        values = {use: only.value for use, [only] in found.definitions.items() if isinstance(only, ast.Assign)}
         return Fix(source.path, lambda e: e.inline(found.uses, values), repeats_forward=True, notes=(NOTE,))
     renamed = _new_names(source, found, blocks)
     kept = {*found.statements, *blocks}
@@ -114,7 +115,8 @@ def _fits_inline(source: Source, found: Slice, anchor: ast.stmt) -> bool:
     definitions = [definition for several in found.definitions.values() for definition in several]
     plain = all(isinstance(s, ast.Assign) and [type(t) for t in s.targets] == [ast.Name] for s in found.statements)
     repeating = (ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp, ast.Lambda, ast.IfExp)
-    nested = any(isinstance(outer, repeating) for use in found.definitions for outer in source.ancestors(use))
+    around = (outer for use in found.definitions for outer in source.ancestors(use) if isinstance(outer, repeating))
+    nested = any(not any(map(backward_call, ast.walk(outer))) for outer in around)
     in_anchor = all(source.statement_of(use) is anchor and isinstance(use.ctx, ast.Load) for use in found.uses)
     added = sum(len(ast.unparse(statement)) - 2 * len(bound(statement)[0].id) for statement in found.statements)
     one_line = all(statement.lineno == statement.end_lineno for statement in found.statements)
@@ -129,6 +131,5 @@ def _new_names(source: Source, found: Slice, blocks: list[ast.stmt]) -> dict[ast
     repeated = [*found.statements, *blocks]
     mentions = [*found.definitions, *(name for statement in repeated for name in bound(statement))]
     mentions += [n for s in repeated for n in names(s) if set(reaching(source, s, n.id)) & set(blocks)]
-    numbered = {n.id: (f"{n.id}_{number}" for number in itertools.count(2)) for n in mentions}
-    new = {old: next(name for name in options if name not in taken) for old, options in numbered.items()}
-    return {name: new[name.id] for name in mentions}
+    number = next(n for n in itertools.count(2) if not any(f"{name.id}_{n}" in taken for name in mentions))
+    return {name: f"{name.id}_{number}" for name in mentions}

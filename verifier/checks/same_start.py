@@ -18,10 +18,14 @@ def check(evidence: Evidence) -> Answer:
     same = f"losses, gradients, buffers and random state are the original's in {passes(comparison.compared)}"
     if not evidence.edit.repeats_forward:
         return Outcome.HELD, same
+    repeated = evidence.patched.backwards[len(original.finished) :][:1]
+    if repeated and repeated[0].shape != evidence.fault.located.backwards[-1].shape:
+        return Outcome.FAILED, "the new forward pass does not do the same operations as the one that it replaces"
     if difference := _repeated_differently(evidence.patched):
         return Outcome.FAILED, difference
+    same += "; the new forward pass does the first one's operations"
     if any(call.edited for backward in evidence.patched.backwards for call in backward.forwards):
-        same += "; the repeated forward gets the first one's inputs"
+        same += ", on the same inputs"
     return Outcome.HELD, same
 
 

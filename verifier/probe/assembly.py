@@ -18,6 +18,7 @@ from .passes import Passes, Precision
 from .rebinding import Rebindings
 from .reuse import Reuse
 from .saved import SavedTensors, WritableViews
+from .shapes import Shapes
 from .window import Window
 
 
@@ -32,7 +33,8 @@ def _note_compilation(log: Log) -> None:
     torch.compile = noted
 
 
-def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
+def assemble(plan: dict[str, Any], log: Log) -> None:
+    tracer = LineTracer(log, plan["watched"])
     constants, failures = Constants(), Failures(log)
     leaves = Leaves(log, constants)
     watchers: list[Watcher] = [failures, constants, leaves, Window(log, leaves, plan["steps"]), Precision()]
@@ -46,6 +48,8 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
         watchers.append(Cuts(log, leaves, plan["detaching"]))
     if plan["repeating"]:
         watchers.append(Forwards(plan["repeating"]))
+    if plan["repeating"] or plan["locate"] == "second backward":
+        watchers.append(Shapes(leaves))
     if plan["rebindings"]:
         rebindings = Rebindings(log, plan["rebindings"])
         tracer.listeners.append(rebindings.on_line)
@@ -55,3 +59,4 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     Passes(log, leaves, failures, watchers).attach()
     Operations(watchers).attach()
     _note_compilation(log)
+    tracer.start()

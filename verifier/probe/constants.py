@@ -18,7 +18,7 @@ from .places import Place, caller, is_program, stack
 
 @dataclass
 class History:
-    made_in: CodeType | None = None  # None when torch made it: a layer's weight, a copy, a loaded model
+    made_in: CodeType | None = None  # None for a torch layer's weight, a copy or a loaded model
     declared_constant: bool = False
     unfrozen_at: set[Place] = field(default_factory=set)
 
@@ -44,8 +44,11 @@ class Constants(Watcher):
         return history
 
     def created(self, parameter: torch.Tensor) -> None:
-        code = caller().f_code
-        if is_program(code.co_filename):
+        frame = caller()
+        code = frame.f_code
+        # Only a module declares its constants. A loader that rebuilds frozen weights declares nothing.
+        owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        if is_program(code.co_filename) and isinstance(owner, nn.Module):
             self.histories[parameter] = History(code, not parameter.requires_grad)
 
     def after(self, operation: Operation) -> None:

@@ -52,7 +52,7 @@ class Failures(Watcher):
         self.writes.clear()
 
     def failed(self, operation: Operation, error: RuntimeError) -> None:
-        if kind_of(error):
+        if kind_of(error) and operation.name not in ("backward", "grad"):  # a pass reports its own
             involved = map(storage_key, tensors_in([operation.written, operation.args, operation.kwargs]))
             self.stop(error, write=next((self.writes[key] for key in involved if key in self.writes), None))
 

@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .log import Log
-from .places import real_path
+from .places import frames, real_path
 
 
 class LineTracer:
@@ -27,6 +27,8 @@ class LineTracer:
         if self.lines:
             threading.settrace(self.on_call)
             sys.settrace(self.on_call)
+            for frame in frames():  # the files that are importing torch have started already
+                frame.f_trace = self.on_call(frame, "call", None)
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code

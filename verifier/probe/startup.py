@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .lines import LineTracer
 from .log import Log
 
 SEED = 0
@@ -55,15 +54,13 @@ def start() -> None:
     folder = os.environ["FIXGRAPH_TRACE"]
     with open(os.path.join(folder, "plan.json"), encoding="utf-8") as file:
         plan = json.load(file)
-    log = Log(folder)
-    tracer = LineTracer(log, plan["watched"])
 
     def attach(torch: Any) -> None:
         from .assembly import assemble
 
         torch.manual_seed(SEED)
-        assemble(plan, log, tracer)
+        torch.backends.cudnn.deterministic = True
+        assemble(plan, Log(folder))
 
     random.seed(SEED)
     sys.meta_path.insert(0, AfterImport({"torch": attach, "numpy.random": seed_numpy}))
-    tracer.start()

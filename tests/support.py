@@ -1,0 +1,64 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from codemods.analysis.project import Project
+from codemods.source import Source
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "fixtures"
+FIXGRAPH = str(Path(sys.executable).with_name("fixgraph"))
+
+# Updates by hand: it starts twice as fast as a program with an optimizer, whose import is slow.
+BROKEN = """\
+import torch
+
+weight = torch.randn(4, requires_grad=True)
+for step in range(10**9):
+    gate = weight.sigmoid()
+    gate += torch.rand(4)
+    gate.square().sum().backward()
+    with torch.no_grad():
+        weight -= 0.1 * weight.grad
+    weight.grad = None
+"""
+MENDED = BROKEN.replace("gate += ", "gate = gate + ")
+
+
+def fixgraph(*arguments, cwd, **environment):
+    command = [FIXGRAPH, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+
+
+def report_of(*arguments, cwd, **environment):
+    done = fixgraph(arguments[0], "--format", "json", *arguments[1:], cwd=cwd, **environment)
+    assert "Traceback" not in done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def write(folder, **files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / f"{name}.py").write_text(textwrap.dedent(text))
+    return folder
+
+
+def copy_program(fixture, folder):
+    return Path(shutil.copytree(FIXTURES / fixture, folder, ignore=shutil.ignore_patterns("*.diff", "*.txt")))
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {p.relative_to(folder): p.read_bytes() for p in files if not {"__pycache__", ".git"} & set(p.parts)}
+
+
+def git_apply(diff, cwd):
+    subprocess.run(["git", "apply"], input=diff, cwd=cwd, check=True)
+
+
+def project_of(**files):
+    return Project(Source(Path(f"/p/{name}.py"), textwrap.dedent(text).encode()) for name, text in files.items())

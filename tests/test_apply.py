@@ -1,0 +1,187 @@
+"""`fixgraph apply` as a user meets it: what it runs, what it leaves alone, and what it says when it cannot."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+import venv
+
+import pytest
+from support import BROKEN, FIXGRAPH, MENDED, contents, fixgraph, git_apply, report_of, write
+
+SAVES_AND_DELETES = BROKEN.replace(
+    "import torch\n", 'import os, torch\nopen("best.pt", "w").write("new")\nos.remove("old.log")\n'
+)
+UNREACHED = """
+    from torch import nn
+
+
+    class Gate(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 4)
+            self.inner = nn.Linear(4, 4)
+
+        def forward(self, x):
+            gate = self.inner(x).sigmoid()
+            gate *= 2
+            return gate * x
+"""
+
+
+def test_the_diagnostic_tells_the_story(tmp_path):
+    done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN))
+
+    assert done.stderr == f"running in {tmp_path}: {sys.executable} train.py\n"
+    assert done.stdout.startswith(
+        "FG301 saved-tensor-overwritten: `+=` overwrites a tensor that backward still needs\n"
+        " --> train.py:6:5\n"
+        "5 |     gate = weight.sigmoid()\n"
+        "  |            ---------------- saved here\n"
+        "6 |     gate += torch.rand(4)\n"
+        "  |     ^^^^^^^^^^^^^^^^^^^^^ overwritten here\n"
+        "7 |     gate.square().sum().backward()\n"
+        "  |     ------------------------------ needed here, in step 1\n"
+        "fix: gate = gate + torch.rand(4)\n"
+        "verified on cpu: failed in step 1 before; 10 steps now, gradients equal to the reference\n"
+    )
+    assert (done.returncode, (tmp_path / "train.py").read_text()) == (0, MENDED)
+
+
+@pytest.mark.parametrize("path", [os.environ["PATH"], ""], ids=["overlay where there is one", "scratch copy"])
+def test_runs_do_not_touch_the_project(path, tmp_path):
+    project = write(tmp_path / "my project, v2", train=SAVES_AND_DELETES)
+    (project / "best.pt").write_text("old")
+    (project / "old.log").write_text("old")
+    before = contents(project)
+
+    status, report = report_of("apply", "--dry-run", ".", cwd=project, PATH=path)
+
+    assert (status, report["findings"][0]["status"], report["written"]) == (0, "verified", [])
+    assert contents(project) == before
+    assert path or any("scratch copy" in note for note in report["notes"])
+
+
+def test_a_dry_run_applies_below_the_top_of_a_repository(tmp_path):
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    script = write(tmp_path / "experiments" / "first try", train=BROKEN) / "train.py"
+
+    done = fixgraph("apply", "--dry-run", "first try", cwd=tmp_path / "experiments")
+    git_apply(done.stdout.encode(), tmp_path / "experiments")
+
+    assert (done.returncode, script.read_text()) == (0, MENDED)
+
+
+def test_a_command_runs_from_the_current_folder_and_the_window_passes_the_failure(tmp_path):
+    late = BROKEN.replace("    gate +=", "    if step == int(sys.argv[1]):\n        gate +=")
+    write(tmp_path / "src", train="import sys\n" + late)
+
+    status, report = report_of("apply", "src", "--steps", 5, "--", "python", "src/train.py", "4", cwd=tmp_path)
+
+    assert (status, report["written"], report["run"]["steps"]) == (0, ["src/train.py"], 8)
+
+
+def test_a_set_of_edits_that_never_gets_through_is_not_written(tmp_path):
+    text = BROKEN.replace("    gate.square()", "    gate = gate.exp()\n    gate.clamp_(0, 5)\n    gate.square()")
+
+    status, report = report_of("apply", ".", cwd=write(tmp_path, train=text))
+
+    assert (status, [finding["status"] for finding in report["findings"]]) == (1, ["held-back", "declined"])
+    assert "+    gate = gate + torch.rand(4)" in report["partial_diff"]
+    assert (report["diff"], (tmp_path / "train.py").read_text()) == ("", text)
+
+
+def test_a_finding_that_no_run_reached_is_shown_and_not_written(tmp_path):
+    before = contents(write(tmp_path, train=MENDED, layers=UNREACHED))
+
+    done = fixgraph("apply", ".", cwd=tmp_path)
+
+    assert "+        gate = gate * 2\n" in done.stdout
+    assert "not written: no run reached this line" in done.stdout
+    assert (done.returncode, contents(tmp_path)) == (1, before)
+
+
+def test_a_finding_that_ran_without_harm_is_cleared(tmp_path):
+    write(tmp_path, train="from layers import Gate\nimport torch\nGate()(torch.ones(4))\n" + MENDED, layers=UNREACHED)
+
+    status, report = report_of("apply", ".", cwd=tmp_path)
+
+    assert (status, report["findings"][0]["status"]) == (0, "cleared")
+    assert "# fixgraph: ignore[FG301]" in report["findings"][0]["detail"]
+
+
+def test_no_verify_writes_only_safe_fixes_and_runs_nothing(tmp_path):
+    risky = UNREACHED.replace("gate *= 2", "gate *= x")
+    write(tmp_path, safe=UNREACHED, risky=risky, train="open('ran', 'w')\nloss.backward()\n")
+
+    status, report = report_of("apply", "--no-verify", ".", cwd=tmp_path)
+
+    assert {f["path"]: f["status"] for f in report["findings"]} == {"safe.py": "unverified", "risky.py": "held-back"}
+    assert (status, report["written"], report["run"]) == (1, ["safe.py"], None)
+    assert "gate = gate * 2" in (tmp_path / "safe.py").read_text()
+
+
+def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(tmp_path):
+    done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN, draft="x = 1\ndef f(:\n"))
+
+    assert "error: draft.py:2: does not parse" in done.stderr
+    assert (done.returncode, (tmp_path / "train.py").read_text()) == (2, MENDED)
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("open('data.csv')\n" + BROKEN, ["."], "No such file or directory: 'data.csv'"),
+        (BROKEN.replace("10**9", "0"), ["."], "the program ended without a backward pass"),
+        ("import time\ntime.sleep(60)\n" + BROKEN, [".", "--timeout", "1"], "a run took more than 1 s"),
+        (BROKEN.replace("weight = ", "torch.seed()\nweight = "), ["."], "no verdict is possible"),
+        (BROKEN, ["missing"], "missing: no such file or folder"),
+        (BROKEN, [".", "--python", "missing"], "--python missing: no such interpreter"),
+        (BROKEN, [".", "--", "missing"], "missing"),
+        ("import torch\n", ["."], "found no training script"),
+    ],
+    ids=["crash", "no backward", "time-out", "unrepeatable", "no path", "no python", "no command", "no script"],
+)
+def test_what_stops_the_job_is_said_and_nothing_is_edited(text, arguments, message, tmp_path):
+    done = fixgraph("apply", *arguments, cwd=write(tmp_path, train=text))
+
+    assert message in done.stderr.partition("error: ")[2]
+    assert "fixgraph/cli.py" not in done.stderr
+    assert "Nothing to fix" not in done.stdout
+    assert (done.returncode, (tmp_path / "train.py").read_text()) == (2, text)
+
+
+def test_an_interpreter_without_torch_is_named(tmp_path):
+    venv.create(write(tmp_path, train=BROKEN) / ".venv", symlinks=True)
+
+    done = fixgraph("apply", ".", cwd=tmp_path)
+
+    assert done.returncode == 2
+    assert f"error: {tmp_path}/.venv/bin/python has no torch" in done.stderr
+
+
+def test_progress_shows_on_a_terminal(tmp_path):
+    screen, terminal = pty.openpty()
+    options = {"cwd": write(tmp_path, train=MENDED), "env": os.environ | {"TERM": "xterm"}}
+    with subprocess.Popen([FIXGRAPH, "apply", "."], stdout=terminal, stderr=terminal, **options) as process:
+        os.close(terminal)
+        shown = b""
+        while b"Nothing to fix" not in shown:
+            shown += os.read(screen, 4096)
+    os.close(screen)
+
+    assert b"run 1: running the program" in shown
+    assert process.returncode == 0
+
+
+def test_ending_fixgraph_ends_the_program(tmp_path):
+    marker = tmp_path / "pid"
+    text = f"import os, time\nopen({str(marker)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)\n" + BROKEN
+    with subprocess.Popen([FIXGRAPH, "apply", "."], cwd=write(tmp_path / "project", train=text)) as process:
+        while process.poll() is None and not (marker.exists() and marker.read_text()):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGTERM)
+
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(marker.read_text()), 0)

@@ -1,0 +1,62 @@
+"""What is run when the user does not say."""
+
+from pathlib import Path
+
+import pytest
+from support import BROKEN, write
+
+from fixgraph.errors import FixgraphError
+from fixgraph.files import load
+from fixgraph.job import Device, Options, make_job
+
+ENGINE = "class Trainer:\n    def fit(self, loss):\n        loss.backward()\n"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def chosen():
+        job = make_job(load([Path()])[0], Options([Path()], [], None, 10, 60, Device.AUTO))
+        return job and job.command[1:]
+
+    return chosen
+
+
+def test_the_script_may_reach_its_backward_through_imports(command, tmp_path):
+    main = "from engine import Trainer\nif __name__ == '__main__':\n    Trainer().fit(1)\n"
+    write(tmp_path, engine=ENGINE, main=main, export="from engine import Trainer\nprint(Trainer())\n")
+    assert command() == ("main.py",)
+
+
+def test_a_trainer_of_a_library_counts(command, tmp_path):
+    write(tmp_path, run="import lightning as L\nL.Trainer().fit(model)\n", stats="import sklearn\nmodel.fit(x)\n")
+    assert command() == ("run.py",)
+
+
+def test_a_script_in_a_package_runs_as_a_module(command, tmp_path):
+    write(tmp_path / "pkg", engine=ENGINE, train="from .engine import Trainer\nTrainer().fit(1)\n")
+    assert command() == ("-m", "pkg.train")
+
+
+def test_a_library_has_nothing_to_run(command, tmp_path):
+    write(tmp_path, engine=ENGINE)
+    assert command() is None
+
+
+def test_the_setting_comes_before_the_script(command, tmp_path):
+    (write(tmp_path, train=BROKEN) / "pyproject.toml").write_text('[tool.fixgraph]\nrun = "python other.py --small"')
+    assert command() == ("other.py", "--small")
+
+
+def test_several_scripts_are_listed(command, tmp_path):
+    write(tmp_path, first=BROKEN, second=BROKEN)
+    with pytest.raises(FixgraphError, match=r"apply \. -- python first.py\n.*apply \. -- python second.py"):
+        command()
+
+
+def test_required_arguments_are_listed(command, tmp_path):
+    arguments = "p.add_argument('data')\np.add_argument('--lr', required=True)\np.add_argument('--seed')\n"
+    write(tmp_path, train=arguments + BROKEN)
+    with pytest.raises(FixgraphError, match=r"python train.py DATA --lr LR$"):
+        command()

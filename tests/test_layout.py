@@ -1,0 +1,47 @@
+"""The boundaries between the packages, and between the code and its docs."""
+
+import ast
+import sys
+
+import pytest
+from support import FIXTURES, ROOT
+
+from codemods.rules import all_rules
+from verifier.verdict import CHECKS
+
+
+def imports(files):
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    return {name.split(".")[0] for name in names} - sys.stdlib_module_names
+
+
+PROBE = set((ROOT / "verifier" / "probe").rglob("*.py"))
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed"),
+    [
+        (set((ROOT / "codemods").rglob("*.py")), {"codemods", "libcst"}),
+        (set((ROOT / "verifier").rglob("*.py")) - PROBE, {"verifier"}),
+        (PROBE, {"torch"}),
+    ],
+    ids=["codemods", "verifier", "probe"],
+)
+def test_a_package_imports_only_what_it_may(files, allowed):
+    assert imports(files) == allowed
+
+
+def test_every_rule_has_fixtures_and_docs():
+    docs = (ROOT / "docs" / "rules.md").read_text()
+    headings = [line for line in docs.splitlines() if line.startswith("## FG")]
+    assert headings == [f"## {rule.CODE} {rule.NAME}" for rule in all_rules().values()]
+    assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {r.NAME for r in all_rules().values()}
+
+
+def test_every_check_is_run_and_has_docs():
+    files = {path.stem for path in (ROOT / "verifier" / "checks").glob("[!_]*.py")}
+    assert files == {check.NAME.replace(" ", "_") for check in CHECKS}
+    docs = (ROOT / "docs" / "verification.md").read_text()
+    assert [check.NAME for check in CHECKS if f"| {check.NAME} |" not in docs] == []

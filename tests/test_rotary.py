@@ -1,0 +1,84 @@
+"""The released rotary-embedding-torch 0.5.2, whose cache keeps a graph once the model is unfrozen."""
+
+import importlib.metadata
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import contents, fixgraph, git_apply, report_of, write
+
+TRAIN = """
+    import torch
+    from torch import nn
+
+    from rotary_embedding_torch import RotaryEmbedding
+
+
+    class Attention(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.qkv = nn.Linear(16, 48)
+            self.rotary = RotaryEmbedding(dim=8)
+
+        def forward(self, x):
+            q, k, v = self.qkv(x).chunk(3, dim=-1)
+            q, k = self.rotary.rotate_queries_or_keys(q), self.rotary.rotate_queries_or_keys(k)
+            return nn.functional.scaled_dot_product_attention(q, k, v)
+
+
+    torch.manual_seed(0)
+    model = Attention()
+    model.requires_grad_(True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
+    x = torch.randn(4, 2, 10, 16)
+    for step in range(40):
+        loss = nn.functional.mse_loss(model(x), x)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        print(loss.item())
+"""
+MODULE = "rotary_embedding_torch/rotary_embedding_torch.py"
+
+
+@pytest.fixture
+def program(tmp_path):
+    release = importlib.metadata.distribution("rotary-embedding-torch")
+    assert release.version == "0.5.2"
+    folder = write(tmp_path / "program", train=TRAIN)
+    package = "rotary_embedding_torch"
+    shutil.copytree(release.locate_file(package), folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    return folder
+
+
+def test_check_reports_the_store(program):
+    status, report = report_of("check", ".", cwd=program)
+    assert status == 1
+    assert [(f["rule"], f["path"], f["line"]) for f in report["findings"]] == [("FG101", MODULE, 273)]
+
+
+def test_apply_repairs_it(program, tmp_path):
+    before = contents(program)
+    original = (program / MODULE).read_text()
+    reviewed = shutil.copytree(program, tmp_path / "reviewed")
+
+    dry = fixgraph("apply", "--dry-run", ".", cwd=reviewed)
+    assert dry.returncode == 0, dry.stderr
+    assert contents(reviewed) == before
+    git_apply(dry.stdout.encode(), reviewed)
+
+    done = fixgraph("apply", ".", cwd=program)
+    assert done.returncode == 0, done.stderr
+    store = "self.tmp_store('cached_freqs', freqs"
+    assert (program / MODULE).read_text() == original.replace(f"{store})", f"{store}.detach())") != original
+    assert contents(program) == contents(reviewed)
+    assert "`model.rotary.freqs` was declared with requires_grad=False" in done.stdout
+
+    trained = subprocess.run([sys.executable, "train.py"], cwd=program, capture_output=True, text=True, check=True)
+    losses = list(map(float, trained.stdout.split()))
+    assert len(losses) == 40
+    assert losses[-1] < losses[0] / 2
+
+    assert fixgraph("apply", ".", cwd=program).returncode == 0
+    assert contents(program) == contents(reviewed)

@@ -1,0 +1,160 @@
+"""What `check` finds from the source alone."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support import FIXTURES, fixgraph, project_of, report_of, write
+
+from codemods.engine import scan
+from fixgraph import __version__
+
+NETWORK = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+from elsewhere import Unseen
+from parts import Normed, Scaled
+
+class Net(nn.Module):
+    def __init__(self, learn=False):
+        super().__init__()
+        self.fc, self.learn = None, learn
+        self.fc = nn.Linear(4, 4)
+        self.norm = nn.BatchNorm1d(4)
+        self.relu = nn.ReLU(inplace=True)
+        self.drop = nn.Dropout()
+        self.normed = nn.ModuleList(Normed() for _ in range(2))
+        self.scaled = Scaled()
+        self.unseen = nn.ModuleList()
+        self.unseen.append(Unseen())
+        self.fixed = nn.Parameter(torch.ones(4), requires_grad=False)
+        self.optional = nn.Parameter(torch.ones(4), requires_grad=learn)
+        self.trained = nn.Parameter(torch.ones(4))
+        self.memo = None
+
+    def keep(self, name, value):
+        self.register_buffer(name, value)
+
+    def forward(self, x):
+"""
+PARTS = """
+    from torch import nn
+
+    class Normed(nn.Module):
+        def __init__(self):
+            self.norm = nn.RMSNorm(4)
+        def forward(self, x, context=None):
+            return x + self.norm(x)
+
+    class Scaled(nn.Module):
+        def forward(self, x):
+            return x * 2
+"""
+
+
+def likely(body):
+    project = project_of(net=NETWORK + textwrap.indent(body, " " * 8), parts=PARTS)
+    return [finding for finding in scan(project) if finding.confidence == "likely"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x += self.fc(x)  # !",
+        "y = self.normed[0](x=x)\nx += y  # !",
+        "y = self.unseen[0](x=x)\nx += y  # !",
+        "for layer in self.normed:\n    x += layer(x)  # !",
+        "h = self.relu(self.fc(x))\nh += x  # !",
+        "h = torch.softmax(self.fc(x), 1)\nview = h.view(-1)\nview /= 2  # !",
+        "h = self.fc(x)\ny = h * self.trained\nh -= 1  # !",
+        "q, k = self.fc(x).chunk(2, -1)\nq *= 0.5  # !",
+        "if self.memo is None:\n    self.memo = self.fixed.cos()  # !",
+        "if self.memo is None:\n    self.keep('memo', self.trained * 2)  # !",
+    ],
+)
+def test_is_reported(body):
+    line = NETWORK.count("\n") + 1 + body[: body.index("# !")].count("\n")
+    assert [finding.at.place.line for finding in likely(body)] == [line]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "identity = x\nout = self.relu(self.fc(x))\nout = self.norm(self.fc(out))\nout += identity",
+        "h = self.fc(x)\nh += self.drop(h)",
+        "h = self.fc(x)\nh += self.scaled(h)",
+        "h = self.fc(x).sigmoid().clone()\nh += 1",
+        "h = self.fc(x).sigmoid()\nh = h + 1\nh *= 2",
+        "with torch.no_grad():\n    x += self.fc(x)",
+        "count = 0\nfor layer in self.normed:\n    count += 1",
+        "outs = []\nouts += [self.fc(x)]",
+        "total = 0\nfor layer in self.normed:\n    total += layer(x).sum()",
+        "h = self.fc(x)\nif self.learn:\n    return h.relu()\nh += 1",
+        "x += self.fc(x)  # fixgraph: ignore[FG301]",
+        "if self.memo is None:\n    self.memo = self.fixed.cos().detach()",
+        "if self.memo is None:\n    self.memo = torch.arange(4) * 2",
+        "if self.memo is None:\n    with torch.no_grad():\n        self.memo = self.trained * 2",
+        "self.memo = self.fc(x).square().mean()",
+    ],
+)
+def test_is_not_reported(body):
+    assert likely(body) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "safety"),
+    [
+        ("h = self.fc(x).sigmoid()\nh *= 2", [True]),
+        ("h = self.fc(x).sigmoid()\nh += self.trained", [False]),
+        ("h = self.fc(x).sigmoid()\nouts.append(h)\nh *= 2", [False]),
+        ("h = self.fc(x).sigmoid()\nskip = h\nh *= 2\nreturn skip", []),
+        ("if self.memo is None:\n    self.memo = self.fixed.cos()", [True]),
+        ("if self.memo is None:\n    self.memo = self.fixed * x", [False]),
+        ("if self.memo is None and not self.learn:\n    self.memo = self.optional.cos()", [True]),
+        ("if self.memo is None:\n    self.memo = self.optional.cos()", []),
+        ("if self.memo is None or not self.learn:\n    self.memo = self.optional.cos()", []),
+        ("self.fixed.requires_grad_(True)\nif self.memo is None:\n    self.memo = self.fixed.cos()", []),
+    ],
+)
+def test_a_fix_is_safe_only_where_the_source_proves_it(body, safety):
+    [finding] = likely(body)
+    assert [fix.safe for fix in finding.fixes] == safety
+
+
+def test_a_second_backward_is_reported_only_if_the_weights_moved():
+    folder = FIXTURES / "stale-forward" / "batchnorm-and-dropout"
+    train, sam = (folder / "train.py").read_text(), (folder / "sam.py").read_text()
+
+    assert [finding.rule for finding in scan(project_of(train=train, sam=sam))] == ["FG201"]
+    assert scan(project_of(train=train, sam=sam.replace("p.add_(offset)", "p.grad.add_(offset)"))) == []
+    mended = train.replace("loss.backward()  #", "criterion(model(images), target).backward()  #")
+    assert scan(project_of(train=mended, sam=sam)) == []
+
+
+def test_possible_findings_show_only_with_all(tmp_path):
+    write(tmp_path, f="import torch\ndef f(x):\n    é = torch.exp(x); é += 1\n    return é\n")
+
+    assert report_of("check", ".", cwd=tmp_path)[0] == 0
+    status, report = report_of("check", "--all", ".", cwd=tmp_path)
+    expected = {"rule": "FG301", "path": "f.py", "line": 3, "column": 23, "confidence": "possible"}
+    assert (status, report["schema"]) == (1, 1)
+    assert report["findings"][0].items() >= expected.items()
+
+
+def test_check_needs_neither_torch_nor_libcst():
+    program = "import sys; sys.modules.update(torch=None, libcst=None); from fixgraph.cli import main; main()"
+    folder = FIXTURES / "saved-tensor-overwritten" / "residual"
+    done = subprocess.run([sys.executable, "-c", program, "check", folder], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "model.py:12:9" in done.stdout
+
+
+def test_the_users_text_is_not_read_as_markup_or_escapes(tmp_path):
+    write(tmp_path, net=NETWORK + "        x += self.fc(x)  # [red]\x1b[2J[/bold]\n")
+    assert "# [red][/bold]\n" in fixgraph("check", ".", cwd=tmp_path).stdout
+
+
+def test_version(tmp_path):
+    assert fixgraph("--version", cwd=tmp_path).stdout == f"fixgraph {__version__}\n"

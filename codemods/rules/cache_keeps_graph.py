@@ -4,15 +4,14 @@ import ast
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
 from codemods.analysis.detaching import detach_notes, detaching, require_untrained
 from codemods.analysis.flow import flow_of
-from codemods.analysis.layers import parameter_declaration
-from codemods.analysis.project import Class, Project, Routine
+from codemods.analysis.project import Project, Routine
 from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
 from codemods.analysis.values import FROM_ARGUMENT, Attribute
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason
 from codemods.observations import Carrier, Observation, SecondBackward, label
-from codemods.source import is_constant, keyword, last_name
 
 CODE, NAME = "FG101", "cache-keeps-graph"
 
@@ -38,32 +37,14 @@ def scan(project: Project, routine: Routine) -> Iterator[Finding]:
         if any(isinstance(part, Attribute) for part in value.memory):  # the parameter itself has no graph
             continue
         parameters = sorted(value.graph - {FROM_ARGUMENT})
-        constant = all(_is_constant(project, owner, name, store) for name in parameters)
+        constant = all(is_declared_constant(project, owner, name, store) for name in parameters)
         # A cache of learned values is right if something empties it after each step, or if it serves inference.
         emptied = len({method for method, _ in project.attributes(owner).get(store.name, ())} - {routine}) > 1
         for_training = FROM_ARGUMENT not in value.graph and not emptied and "training" not in conditions_of(store)
         confidence = Confidence.LIKELY if constant or for_training else Confidence.POSSIBLE
-        safe = constant and FROM_ARGUMENT not in value.graph and value.is_tensor and not store.unpacks
+        proven = constant and is_made_only_of(routine.source, store.value, parameters)
+        safe = proven and value.is_tensor and not store.unpacks and not unfreezes_selectively(project)
         yield _finding(store, confidence, (), partial(_static_fixes, store, parameters, constant, safe))
-
-
-def _is_constant(project: Project, owner: Class, name: str, store: Store) -> bool:
-    """Whether the parameter is declared constant, outright or by a flag that also guards the store."""
-    declaration = parameter_declaration(project, owner, name)
-    flag = declaration and keyword(declaration, "requires_grad", 1)
-    if flag is None:
-        return False
-    for source in project.sources.values():
-        for node in source.parents:
-            if (
-                isinstance(node, ast.Attribute)
-                and node.attr.startswith("requires_grad")
-                and last_name(node.value) == name
-            ):
-                return False
-    attributes = project.attributes(owner).items()
-    copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
-    return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})
 
 
 def _static_fixes(store: Store, parameters: list[str], constant: bool, safe: bool) -> list[Fix]:

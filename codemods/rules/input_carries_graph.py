@@ -48,11 +48,12 @@ def _held_uses(site: Site, carrier: Carrier) -> list[ast.expr]:
     found: list[ast.expr] = []
     for use in value_uses(site.source, site.statement):
         for depth in {len(trail) - 1 for trail in carrier.holders if trail[-1] == use.id}:
-            path: list[ast.AST] = [use, *site.source.ancestors(use)][: depth + 1]
-            if all(isinstance(step, ast.Attribute | ast.Subscript) for step in path[1:]) and isinstance(
-                path[-1], ast.expr
+            path: list[ast.expr] = [use]
+            while len(path) <= depth and isinstance(
+                outer := site.source.parents[path[-1]], ast.Attribute | ast.Subscript
             ):
-                found.append(path[-1])
+                path.append(outer)
+            found += path[depth:]
     return found
 
 
@@ -72,9 +73,6 @@ def _fixes(project: Project, carrier: Carrier) -> list[Fix]:
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if (name,) in carrier.holders:
                 fixes.append(Fix(site.source.path, detaching([value]), notes=notes))
                 break
-    for site in handed_in[:1] if len(handed_in) > 1 else ():
-        everywhere = [use for other in handed_in if other.source is site.source for use in _held_uses(other, carrier)]
-        fixes.append(Fix(site.source.path, detaching(everywhere), notes=notes))
     if not fixes:
         raise Decline("no variable in the files given to fixgraph holds this input by itself")
     return fixes

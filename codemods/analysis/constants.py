@@ -1,0 +1,69 @@
+"""What the source shows about parameters that are declared constant."""
+
+import ast
+
+from codemods.analysis import torch_facts as facts
+from codemods.analysis.definitions import reaching
+from codemods.analysis.layers import parameter_declaration
+from codemods.analysis.project import Class, Project, attribute_of_self, remembered
+from codemods.analysis.stores import Store, conditions_of
+from codemods.source import Source, is_constant, keyword, last_name
+
+
+@remembered
+def _switches(project: Project) -> list[tuple[Source, ast.Attribute]]:
+    """Each `x.requires_grad = ...` and `x.requires_grad_(...)`."""
+    return [
+        (source, node)
+        for source in project.sources.values()
+        for node in source.parents
+        if isinstance(node, ast.Attribute)
+        and (node.attr == "requires_grad_" or (node.attr == "requires_grad" and isinstance(node.ctx, ast.Store)))
+    ]
+
+
+def is_declared_constant(project: Project, owner: Class, name: str, store: Store) -> bool:
+    """Outright, or by a flag that also guards the store; and nothing switches this very parameter."""
+    declaration = parameter_declaration(project, owner, name)
+    flag = declaration and keyword(declaration, "requires_grad", 1)
+    if flag is None or any(last_name(switch.value) == name for _, switch in _switches(project)):
+        return False
+    attributes = project.attributes(owner).items()
+    copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
+    return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})
+
+
+def unfreezes_selectively(project: Project) -> bool:
+    """Whether some line picks out a layer, or some of the parameters, and so may mean to train a constant."""
+    for source, switch in _switches(project):
+        statement = source.statement_of(switch)
+        if any(is_constant(node, False) for node in ast.walk(statement)):
+            continue
+        if not isinstance(switch.value, ast.Name):
+            return True
+        parent = source.parents[statement]
+        over_a_part = isinstance(parent, ast.For) and ast.unparse(parent.iter).count(".") != 1
+        if over_a_part or (isinstance(parent, ast.If) and isinstance(source.parents[parent], ast.For)):
+            return True
+    return False
+
+
+def is_made_only_of(source: Source, node: ast.AST, constants: list[str], seen: tuple[ast.stmt, ...] = ()) -> bool:
+    """Whether nothing but these attributes of `self`, literals and new tensors goes into the expression."""
+    parts = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr | ast.keyword)]
+    match node:
+        case ast.Attribute() | ast.Call() if last_name(node) in facts.METADATA | facts.WITHOUT_GRAPH:
+            return True
+        case ast.Attribute():
+            return attribute_of_self(node) in constants
+        case ast.Name(id=name):
+            definitions = reaching(source, source.statement_of(node), name)
+            return bool(definitions) and all(
+                isinstance(d, ast.Assign) and d not in seen and is_made_only_of(source, d.value, constants, (*seen, d))
+                for d in definitions
+            )
+        case ast.Call(func=function) if source.imported_name(function).startswith(("torch.", "einops.")):
+            parts.remove(function)
+        case ast.Call(func=ast.Attribute(value=receiver) as function):
+            parts[parts.index(function)] = receiver
+    return all(is_made_only_of(source, part, constants, seen) for part in parts)

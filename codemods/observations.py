@@ -73,3 +73,4 @@ class SecondBackward(Observation):
     carriers: tuple[Carrier, ...]
     stale: frozenset[Place]  # these built old nodes that have a trained parameter behind them
     fresh: frozenset[Place]  # these built nodes after the weights had moved
+    optimizers: tuple[Stack, ...]  # where each was given parameters

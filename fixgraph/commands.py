@@ -27,7 +27,8 @@ def _likely(findings: Sequence[Finding]) -> list[Finding]:
 def check(paths: Sequence[Path], include_possible: bool) -> Report:
     project, errors = load(paths)
     findings = scan(project) if include_possible else _likely(scan(project))
-    return Report(project, [Result(finding, Status.FOUND, finding.declined) for finding in findings], errors)
+    notes = [] if findings or errors else ["many faults show only in a run; `fixgraph apply --dry-run` makes one"]
+    return Report(project, [Result(finding, Status.FOUND, finding.declined) for finding in findings], errors, notes)
 
 
 def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:

@@ -20,7 +20,8 @@ def observation(fault: Fault) -> seen.Observation:
         )
     if reuse:
         carriers = tuple(_carrier(carrier, reuse, fault.located) for carrier in reuse.carriers)
-        return seen.SecondBackward(*common, carriers, frozenset(_stack(reuse.stale)), frozenset(_stack(reuse.fresh)))
+        stale, fresh = frozenset(_stack(reuse.stale)), frozenset(_stack(reuse.fresh))
+        return seen.SecondBackward(*common, carriers, stale, fresh, tuple(map(_stack, fault.located.optimizers)))
     return seen.Observation(*common)
 
 

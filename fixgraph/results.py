@@ -38,6 +38,8 @@ def observed(repair: Repair) -> Iterator[Result]:
     for mended, verdict in zip(repair.mended, repair.verdicts, strict=True):
         before = f"failed in step {mended.fault.original.failed_step} before"
         detail = f"on {', '.join(trace.devices)}: {before}; {counted(trace.steps, 'step')} now"
+        if len(repair.mended) > 1:
+            detail += f" with all {len(repair.mended)} edits"
         if any((check.name, check.outcome) == (replay.NAME, Outcome.HELD) for check in verdict.checks):
             detail += ", gradients equal to the reference"
         yield Result(mended.finding, Status.VERIFIED, detail, mended.summary, verdict.checks, mended.fix.notes)

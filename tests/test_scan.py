@@ -127,6 +127,39 @@ def test_a_fix_is_safe_only_where_the_source_proves_it(body, safety):
     assert [fix.safe for fix in finding.fixes] == safety
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        ("shown = h.detach()", "if step % 20 == 0:\n    print(shown)", "reads the same tensor as `shown`"),
+        ("taps = {'h': h[0]}", "return taps", "reads the same tensor as `taps`"),
+        ("self.last = h", "return self.last", "`self.last` holds the same tensor"),
+        ("shown = h.detach()", "print(shown.shape)", ""),
+        ("shown = h.detach().clone()", "print(shown)", ""),
+        ("shown = h\nh = h.exp()", "print(shown)", ""),
+    ],
+)
+def test_an_alias_that_no_run_may_reach_declines_the_fix(before, after, reason):
+    [finding] = likely(f"h = self.fc(x).sigmoid()\n{before}\nh *= 3\n{after}")
+    assert reason in finding.declined
+    assert bool(finding.fixes) == (not reason)
+
+
+@pytest.mark.parametrize(
+    ("other_caller", "reason"),
+    [
+        ("scale(p)", "drops the result"),
+        ("q = scale(p[0])\n    return p", "the caller reads `p` again"),
+        ("return scale(p)\ndef outer(r):\n    s = validate(r)\n    return r", "the caller reads `r` again"),
+        ("p = scale(p)\n    return p", ""),
+    ],
+)
+def test_every_caller_counts(other_caller, reason):
+    helper = "import torch\ndef scale(t):\n    y = torch.sin(t)\n    t *= 3\n    return t + y\n"
+    [finding] = scan(project_of(f=f"{helper}def validate(p):\n    {other_caller}\n"))
+    assert reason in finding.declined
+    assert bool(finding.fixes) == (not reason)
+
+
 def test_a_second_backward_is_reported_only_if_the_weights_moved():
     folder = FIXTURES / "stale-forward" / "batchnorm-and-dropout"
     train, sam = (folder / "train.py").read_text(), (folder / "sam.py").read_text()

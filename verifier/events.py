@@ -55,6 +55,8 @@ class _Reader:
             case "backward":
                 forwards = tuple(t.Forward(**call) for call in fields.pop("forwards", ()))
                 trace.backwards.append(t.Backward(**fields, forwards=forwards))
+            case "optimizer":
+                trace.optimizers.append(fields["stack"])
             case "steps":
                 trace.steps = fields["count"]
             case "failure":

@@ -68,6 +68,7 @@ class Backward:
     buffers: dict[str, Sketch] = field(default_factory=dict)
     random: str = ""
     shape: str = ""
+    recorded: list[str] = field(default_factory=list)  # the counters and logs that modules changed
     forwards: tuple[Forward, ...] = ()
 
 
@@ -130,6 +131,7 @@ class Rebinding:
 class Trace:
     backwards: list[Backward] = field(default_factory=list)
     leaves: dict[str, Leaf] = field(default_factory=dict)
+    optimizers: list[Stack] = field(default_factory=list)  # where each was given parameters
     steps: int = 0
     failure: Failure | None = None
     overwrites: list[Overwrite] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """Which statement gave a variable its value, and whether that value is read later."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from codemods.analysis import torch_facts as facts
 from codemods.source import Function, Source, last_name, walk_scope
@@ -92,34 +92,31 @@ def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
         statement = parent
 
 
-def later_read(source: Source, statement: ast.stmt, name: str) -> ast.Name | None:
-    """A read, after the statement, of the value that `name` then holds. Its shape and dtype do not count."""
+def later_reads(source: Source, statement: ast.stmt, name: str) -> Iterator[ast.Name]:
+    """The reads, after the statement, of the value that `name` then holds. Its shape and dtype do not count."""
     while not isinstance(statement, ast.Return):
         block = source.block_of(statement)
         position = block.index(statement)
-        use, ended = _first_read(source, block[position + 1 :], name)
+        ended = yield from _reads(source, block[position + 1 :], name)
         parent = next(node for node in source.ancestors(statement) if isinstance(node, ast.stmt | ast.Module))
-        if use or ended or isinstance(parent, ast.Module | ast.ClassDef | Function):
-            return use
+        if ended or isinstance(parent, ast.Module | ast.ClassDef | Function):
+            return
         if isinstance(parent, Loop) and not _binds(parent, name):  # the next turn
-            use, _ = _first_read(source, block[: position + 1], name)
-            if use:
-                return use
+            yield from _reads(source, block[: position + 1], name)
         statement = parent
-    return None
 
 
-def _first_read(source: Source, block: list[ast.stmt], name: str) -> tuple[ast.Name | None, bool]:
-    """The first read of `name` in the block, and whether its value is gone by the block's end."""
+def _reads(source: Source, block: list[ast.stmt], name: str) -> Generator[ast.Name, None, bool]:
+    """Returns whether the value of `name` is gone by the block's end."""
     for statement in block:
         for use in read(statement):
             if use.id == name and last_name(source.parents[use]) not in facts.METADATA | {"len"}:
-                return use, False
+                yield use
         if not _binds(statement, name) and not isinstance(statement, Function | ast.ClassDef):
-            handlers = [part.body for part in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))]
-            for inner in (*(getattr(statement, field, []) for field in ("body", "orelse", "finalbody")), *handlers):
-                if found := _first_read(source, inner, name)[0]:
-                    return found, False
+            clauses = (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
+            blocks = [getattr(statement, field, []) for field in ("body", "orelse", "finalbody")]
+            for inner in (*blocks, *(clause.body for clause in clauses)):
+                yield from _reads(source, inner, name)
         if isinstance(statement, ast.Return) or _always_binds(statement, name):
-            return None, True
-    return None, False
+            return True
+    return False

@@ -4,29 +4,31 @@ import ast
 from collections.abc import Sequence
 
 from codemods.analysis.definitions import header
-from codemods.analysis.passes import is_optimized
+from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
 from codemods.findings import Decline, Edit
-from codemods.observations import Carrier, listed
+from codemods.observations import Carrier, SecondBackward, listed
+from codemods.source import last_name
 
 
 def detaching(values: Sequence[ast.expr]) -> Edit:
     return lambda editor: editor.detach(values)
 
 
-def require_untrained(project: Project, carrier: Carrier, advice: str) -> None:
+def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, advice: str) -> None:
     if carrier.trained:
         raise Decline(
             f"the program trains {listed(carrier.trained)} behind this value, and a detach would take "
             f"that gradient away. {advice}"
         )
-    # A run sees only the optimizers of its first steps. The source may hand this network to one later.
-    roots = {part for leaf in carrier.leaves if not leaf.constant for part in leaf.name.split(".")[:-1]}
-    for site in project.sites(carrier.made):
-        for call in (node for node in header(site.statement) if isinstance(node, ast.Call)):
-            name = ast.unparse(call.func)
-            if name.split(".")[-1] in roots and is_optimized(project, call.func):
-                raise Decline(f"the source gives `{name}` to an optimizer, so a later step may train it. {advice}")
+    idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
+    names = {part for name in idle for part in name.split(".")}
+    names |= {
+        last_name(n) for site in project.sites(carrier.made) for n in header(site.statement) if isinstance(n, ast.Call)
+    }
+    if idle and (site := later_optimizer(project, seen.optimizers, names)):
+        place = f"{site.source.path.name}:{site.statement.lineno}"
+        raise Decline(f"{place} may give {listed(idle)} to an optimizer in a later step. {advice}")
 
 
 def detach_notes(carrier: Carrier) -> tuple[str, ...]:
@@ -37,5 +39,5 @@ def detach_notes(carrier: Carrier) -> tuple[str, ...]:
         if leaf.constant
     ]
     if others := [leaf.name for leaf in carrier.leaves if not leaf.constant]:
-        notes.append(f"nothing trains {listed(others)} behind the detached value")
+        notes.append(f"in the steps that ran, nothing trains {listed(others)} behind the detached value")
     return tuple(notes)

@@ -51,22 +51,6 @@ def _is_network(project: Project, routine: Routine, callee: ast.expr) -> bool:
     return any(ast.unparse(use.value) == text for use in uses)
 
 
-def is_optimized(project: Project, network: ast.expr) -> bool:
-    """Whether the source hands the parameters of something of this name to an optimizer."""
-    for source in project.sources.values():
-        for node in source.parents:
-            if (
-                isinstance(node, ast.Attribute)
-                and node.attr == "parameters"
-                and last_name(node.value) == last_name(network)
-            ):
-                for call in (outer for outer in source.ancestors(node) if isinstance(outer, ast.Call)):
-                    imported = [source.imported_name(part) for part in (call.func, *call.args)]
-                    if last_name(call) == "add_param_group" or any(n.startswith("torch.optim.") for n in imported):
-                        return True
-    return False
-
-
 @dataclass(frozen=True)
 class SharedForward:
     """A network's result, which two backward passes go through, with a move of the weights in between."""

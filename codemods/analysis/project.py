@@ -128,6 +128,17 @@ class Project:
                     found.setdefault(node.name, []).append(Routine(source, node))
         return found
 
+    @cached_property
+    def _calls(self) -> dict[str, list[tuple[Routine, ast.Call]]]:
+        found: dict[str, list[tuple[Routine, ast.Call]]] = {}
+        for routine in self.routines():
+            for call in (node for node in routine.nodes if isinstance(node, ast.Call)):
+                found.setdefault(last_name(call), []).append((routine, call))
+        return found
+
+    def calls_named(self, name: str) -> list[tuple[Routine, ast.Call]]:
+        return self._calls.get(name, []) if name else []
+
     def named(self, name: str) -> list[Class | Routine]:
         return self._definitions.get(name, [])
 

@@ -13,14 +13,14 @@ TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", 
 def training_scripts(project: Project) -> list[Source]:
     found = [source for source in project.sources.values() if _trains(project, source)]
     # A file that another one imports only counts if it sets its own start apart.
-    return [s for s in found if _has_main_guard(s) or not any(s in _imported(project, o) for o in found)]
+    return [s for s in found if _has_main_guard(s) or not any(s in imported_files(project, o) for o in found)]
 
 
 def _has_main_guard(source: Source) -> bool:
     return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
 
 
-def _imported(project: Project, source: Source) -> list[Source]:
+def imported_files(project: Project, source: Source) -> list[Source]:
     """The project's files that the source imports, directly or not."""
     found = [source]
     for known in found:
@@ -49,7 +49,7 @@ def _trains(project: Project, source: Source) -> bool:
             name = (holder.imported_name(node) or last_name(node)).split(".")[-1]
             if name not in seen and _is_used(holder, node):
                 seen.add(name)
-                visible = visible or [source, *_imported(project, source)]
+                visible = visible or [source, *imported_files(project, source)]
                 for found in (found for found in project.named(name) if found.source in visible):
                     special = found.node.body if isinstance(found, Class) else ()
                     implicit = [m for m in special if isinstance(m, Function) and m.name.startswith("__")]

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
@@ -14,6 +15,7 @@ from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or
 from codemods.observations import Carrier, Observation, SecondBackward, label
 
 CODE, NAME = "FG101", "cache-keeps-graph"
+ADVICE = "Compute the value again in each step. If it is state that batches hand on, reset or detach it between them"
 
 
 def _finding(
@@ -61,7 +63,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     for carrier in sorted(seen.carriers, key=lambda carrier: bool(carrier.trained)):
         if stores := _stores_of(project, carrier):
             labels = (*carrier.freed, *label(carrier.used[0] if carrier.used else (), "used again here"), *seen.needed)
-            return _finding(stores[0], Confidence.OBSERVED, labels, partial(_fixes, project, carrier, stores))
+            return _finding(stores[0], Confidence.OBSERVED, labels, partial(_fixes, project, seen, carrier, stores))
     return None
 
 
@@ -80,9 +82,16 @@ def _stores_of(project: Project, carrier: Carrier) -> list[Store]:
     return [store for _, store in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
-def _fixes(project: Project, carrier: Carrier, stores: list[Store]) -> list[Fix]:
-    require_untrained(project, carrier, "Compute the value again in each step, or cut it between batches")
-    return [_detach(store, carrier) for store in stores if store.name == stores[0].name]
+def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, stores: list[Store]) -> list[Fix]:
+    # One statement may store several tensors, such as a pair of tables. They are detached in one edit.
+    together = [
+        c for c in seen.carriers if c is carrier or (not c.trained and _stores_of(project, c)[:1] == stores[:1])
+    ]
+    for part in together:
+        require_untrained(project, seen, part, ADVICE)
+    leaves = tuple({leaf: None for part in together for leaf in part.leaves})
+    whole = replace(carrier, holders=tuple(trail for part in together for trail in part.holders), leaves=leaves)
+    return [_detach(store, whole) for store in stores if store.name == stores[0].name]
 
 
 def _detach(store: Store, carrier: Carrier) -> Fix:

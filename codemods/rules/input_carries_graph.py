@@ -6,7 +6,8 @@ from functools import partial
 
 from codemods.analysis.definitions import value_uses
 from codemods.analysis.detaching import detach_notes, detaching, require_untrained
-from codemods.analysis.passes import is_optimized, shared_forwards
+from codemods.analysis.optimizers import is_optimized
+from codemods.analysis.passes import shared_forwards
 from codemods.analysis.project import Project, Routine, Site
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason
 from codemods.observations import Carrier, Observation, SecondBackward, label
@@ -38,7 +39,12 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
             at = Label(site.source.place(site.statement), "used again here")
             labels = (*label(carrier.made, "computed here"), *carrier.freed, *seen.needed)
             return Finding(
-                CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(partial(_fixes, project, carrier))
+                CODE,
+                MESSAGE,
+                Confidence.OBSERVED,
+                at,
+                labels,
+                *fixes_or_reason(partial(_fixes, project, seen, carrier)),
             )
     return None
 
@@ -57,8 +63,10 @@ def _held_uses(site: Site, carrier: Carrier) -> list[ast.expr]:
     return found
 
 
-def _fixes(project: Project, carrier: Carrier) -> list[Fix]:
-    require_untrained(project, carrier, "Run that part of the forward again, or add the losses and call backward once")
+def _fixes(project: Project, seen: SecondBackward, carrier: Carrier) -> list[Fix]:
+    require_untrained(
+        project, seen, carrier, "Run that part of the forward again, or add the losses and call backward once"
+    )
     notes, fixes = detach_notes(carrier), []
     # Each use is a stack. Its outermost frame that has the tensor in a variable is where it is handed in.
     handed_in = []

@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from codemods.analysis.definitions import bound, header, later_read
+from codemods.analysis.aliases import require_unshared
 from codemods.analysis.flow import flow_of
 from codemods.analysis.project import Project, Routine, Site
 from codemods.analysis.torch_facts import SAVE_OUTPUT
-from codemods.analysis.values import Argument, Write
+from codemods.analysis.values import Write
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Rebinding, fixes_or_reason
 from codemods.observations import HarmfulWrite, Observation, label
 from codemods.source import Function, Source, last_line, last_name, walk_scope
@@ -79,7 +79,7 @@ def _finding(
             raise Decline("the write is under `no_grad`, where going out of place would cut the graph")
         writes = [write for write in flow_of(project, site.routine).writes if write.statement is statement]
         for write in writes:
-            _require_unshared(project, write, callers)
+            require_unshared(project, write, callers)
         return _fixes(site.source, statement, safe=bool(writes) and all(map(_is_safe, writes)))
 
     harm = "writes to a view that autograd guards" if guarded else "overwrites a tensor that backward still needs"
@@ -87,39 +87,6 @@ def _finding(
     return Finding(
         CODE, f"`{OPERATORS[type(statement.op)][0]}` {harm}", confidence, at, labels, *fixes_or_reason(propose)
     )
-
-
-def _require_unshared(project: Project, write: Write, callers: Sequence[Site]) -> None:
-    """A run shows the reads that it reaches. These guards also cover the branches that it does not."""
-    source, target = write.routine.source, write.statement.target
-    holder = target.value if isinstance(target, ast.Subscript) else target
-    for alias in (name for name in write.aliases if name != ast.unparse(holder)):
-        if use := later_read(source, write.statement, alias):
-            raise Decline(f"line {use.lineno} reads the same tensor as `{alias}`, and needs the write")
-    for argument in (part.name for part in write.target.memory if isinstance(part, Argument)):
-        if isinstance(holder, ast.Name) and not later_read(source, write.statement, holder.id):
-            raise Decline(f"the write to `{argument}` is only there for the caller, who would not see it")
-        for caller in callers[:1]:
-            _require_caller_done(project, caller, write.routine, argument)
-
-
-def _require_caller_done(project: Project, caller: Site, callee: Routine, argument: str) -> None:
-    statement = caller.statement
-    rebound = {name.id for name in bound(statement)}
-    for call in (node for node in header(statement) if isinstance(node, ast.Call)):
-        passed = callee.bind(call).get(argument)
-        if not isinstance(passed, ast.Name) or passed.id in rebound or not _calls(project, caller, call, callee):
-            continue
-        if use := later_read(caller.source, statement, passed.id):
-            place = f"{caller.source.path.name}:{use.lineno}"
-            raise Decline(f"the caller reads `{passed.id}` again at {place}, and needs the write")
-
-
-def _calls(project: Project, caller: Site, call: ast.Call, callee: Routine) -> bool:
-    """Directly: a `Sequential` hands its layers other tensors than it was given."""
-    function = flow_of(project, caller.routine).values.get(call.func)
-    is_layer = function is not None and callee.name == "forward" and function.layers == (callee.owner,)
-    return is_layer or last_name(call) == callee.name
 
 
 def _is_safe(write: Write) -> bool:

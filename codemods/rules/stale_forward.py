@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from codemods.analysis.definitions import Loop, bound, names, reaching, statements_in
-from codemods.analysis.passes import backward_call, is_optimized, shared_forwards
+from codemods.analysis.optimizers import is_optimized
+from codemods.analysis.passes import backward_call, shared_forwards
 from codemods.analysis.project import Project, Routine, Site
 from codemods.analysis.slices import Slice, blocks_around, require_repeatable, stale_slice
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason

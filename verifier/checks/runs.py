@@ -17,7 +17,7 @@ def check(evidence: Evidence) -> Answer:
         return Outcome.FAILED, f"the patched program {patched.crash}"
     for path, first, last in evidence.edit.statements:
         if not patched.ran_any(path, first, last):
-            return Outcome.FAILED, f"the edited line {path.name}:{first} did not run from the patched file"
+            return Outcome.FAILED, f"line {first} of the patched {path.name} never ran; more --steps may reach it"
     if len(patched.finished) <= len(evidence.fault.original.finished):
         return Outcome.FAILED, "the patched program ended before the backward that the fault had stopped"
     if not all(math.isfinite(loss[0]) for loss in patched.finished[-1].losses if loss):

@@ -27,4 +27,4 @@ def check(evidence: Evidence) -> Answer:
             return Outcome.FAILED, problem.format(target=write.target, detail=found.detail, place=where(found.stack))
     if not noticed:
         return Outcome.FAILED, f"the edited line was not seen to compute `{write.target}`"
-    return Outcome.HELD, f"`{write.target}` keeps its dtype, and nothing reads the tensor it held before"
+    return Outcome.HELD, f"`{write.target}` keeps its dtype, and nothing that ran reads the tensor it held before"

@@ -1,5 +1,7 @@
 """Up to the failure, the patched program computes what the original did."""
 
+from collections import Counter
+
 from verifier.evidence import Answer, Evidence, Outcome, passes
 from verifier.trace import Trace
 
@@ -18,9 +20,12 @@ def check(evidence: Evidence) -> Answer:
     same = f"losses, gradients, buffers and random state are the original's in {passes(comparison.compared)}"
     if not evidence.edit.repeats_forward:
         return Outcome.HELD, same
-    repeated = evidence.patched.backwards[len(original.finished) :][:1]
-    if repeated and repeated[0].shape != evidence.fault.located.backwards[-1].shape:
-        return Outcome.FAILED, "the new forward pass does not do the same operations as the one that it replaces"
+    stale = evidence.fault.located.backwards[-1]
+    for repeated in evidence.patched.backwards[len(original.finished) :][:1]:
+        if repeated.shape != stale.shape:
+            return Outcome.FAILED, "the new forward pass does not do the same operations as the one that it replaces"
+        for name in Counter(repeated.recorded) - Counter(stale.recorded):
+            return Outcome.FAILED, f"the new forward pass would also update `{name}` a second time in each step"
     if difference := _repeated_differently(evidence.patched):
         return Outcome.FAILED, difference
     same += "; the new forward pass does the first one's operations"
@@ -32,8 +37,9 @@ def check(evidence: Evidence) -> Answer:
 def _repeated_differently(patched: Trace) -> str:
     for index, backward in enumerate(patched.backwards):
         before = [b for i, b in enumerate(patched.backwards[:index]) if b.step == backward.step or i == index - 1]
-        for call in backward.forwards:
-            firsts = [first for b in before for first in b.forwards if first.network == call.network]
+        for position, call in enumerate(backward.forwards):
+            earlier = [*(first for b in before for first in b.forwards), *backward.forwards[:position]]
+            firsts = [first for first in earlier if first.network == call.network]
             if not call.edited or not firsts:
                 continue
             alike = [first for first in firsts if first.inputs == call.inputs]

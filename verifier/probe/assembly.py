@@ -46,10 +46,8 @@ def assemble(plan: dict[str, Any], log: Log) -> None:
         watchers.append(WritableViews())
     if plan["detaching"]:
         watchers.append(Cuts(log, leaves, plan["detaching"]))
-    if plan["repeating"]:
-        watchers.append(Forwards(plan["repeating"]))
     if plan["repeating"] or plan["locate"] == "second backward":
-        watchers.append(Shapes(leaves))
+        watchers += [Forwards(plan["repeating"]), Shapes(leaves)]
     if plan["rebindings"]:
         rebindings = Rebindings(log, plan["rebindings"])
         tracer.listeners.append(rebindings.on_line)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any
 
 import torch
@@ -33,6 +34,17 @@ class Cuts(Watcher):
             self.log.write("cut", leaves=own + self.leaves.keys(graph.walk([tensor.grad_fn])))
 
 
+def _records(module: torch.nn.Module) -> dict[str, str]:
+    """The module's counters and logs: its plain numbers, and the lengths of its lists."""
+    if type(module).__module__.startswith("torch."):
+        return {}
+    return {
+        f"{type(module).__name__}.{name}": repr(len(value) if isinstance(value, (list, deque)) else value)
+        for name, value in vars(module).items()
+        if type(value) in (int, float, list, deque)
+    }
+
+
 class Forwards(Watcher):
     """Lists, with each backward, the outermost calls of networks since the last one, and their inputs."""
 
@@ -40,6 +52,7 @@ class Forwards(Watcher):
         self.spans = spans
         self.depth = 0
         self.calls: list[dict[str, Any]] = []
+        self.recorded: list[str] = []
 
     def attach(self) -> None:
         # Global pre-hooks are not shown keyword arguments, so the call itself is wrapped.
@@ -48,11 +61,13 @@ class Forwards(Watcher):
         def recorded(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
             if self.depth == 0 and next(module.parameters(), None) is not None:
                 self._record(module, [args, kwargs])
+            before = _records(module)
             self.depth += 1
             try:
                 return call(module, *args, **kwargs)
             finally:
                 self.depth -= 1
+                self.recorded += [name for name, value in _records(module).items() if before.get(name) != value]
 
         torch.nn.Module._call_impl = recorded  # type: ignore[assignment]
 
@@ -72,3 +87,4 @@ class Forwards(Watcher):
 
     def before_backward(self, backward: Backward) -> None:
         backward.event["forwards"], self.calls = self.calls, []
+        backward.event["recorded"], self.recorded = self.recorded, []

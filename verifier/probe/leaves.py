@@ -17,7 +17,7 @@ from .constants import Constants
 from .log import Log
 from .modules import live_modules, outermost, variable_names
 from .operations import Backward, Operation, Watcher
-from .places import caller, is_program
+from .places import caller, is_program, stack
 from .tensors import Sketch, is_readable, sketch, storage_key, unobserved
 
 
@@ -60,6 +60,7 @@ class Leaves(Watcher):
             add_param_group(optimizer, param_group)
             for tensor in optimizer.param_groups[-1]["params"]:
                 self.use(tensor).uses.add("optimizer")
+            self.log.write("optimizer", stack=stack())
 
         nn.Parameter.__new__ = staticmethod(numbered)  # type: ignore[method-assign]
         torch.optim.Optimizer.add_param_group = owning  # type: ignore[assignment]

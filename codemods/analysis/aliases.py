@@ -1,0 +1,139 @@
+"""Who else may rely on an in-place write.
+
+A run shows the readers that it reaches. This covers the others: validation, a log every hundred steps, a
+second caller. It goes by syntax, so it needs no proof that the values are tensors.
+"""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from codemods.analysis import torch_facts as facts
+from codemods.analysis.definitions import bound, later_reads, reaching
+from codemods.analysis.flow import flow_of
+from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.values import Argument, Write
+from codemods.findings import Decline
+from codemods.source import Source, last_name, root_name
+
+SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
+CALLER_DEPTH = 3
+
+
+def _shared(node: ast.expr) -> Iterator[ast.Name]:
+    """The variables whose memory the expression's value may share, or hold."""
+    match node:
+        case ast.Name():
+            yield node
+        case ast.Subscript(value=inner):
+            yield from _shared(inner)
+        case ast.Attribute(value=inner, attr=name) if name in SHARING:
+            yield from _shared(inner)
+        case ast.Call(func=function, args=arguments) if last_name(node) in SHARING:
+            is_method = isinstance(function, ast.Attribute) and root_name(function) not in ("torch", "einops")
+            for inner in [function] if is_method else arguments[:1]:
+                yield from _shared(inner)
+        case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts):
+            for part in parts:
+                yield from _shared(part)
+
+
+def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Pairs of a holder and what the statement puts in it."""
+    match statement:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            yield from zip(targets, values, strict=False)
+        case ast.Assign(targets=targets, value=value):
+            yield from ((target, value) for target in targets)
+            yield from ((other, target) for target in targets for other in targets if other is not target)
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=holder, attr="append"), args=[value])):
+            yield holder, value
+
+
+def require_unshared(project: Project, write: Write, callers: Sequence[Site]) -> None:
+    source, statement = write.routine.source, write.statement
+    target = statement.target.value if isinstance(statement.target, ast.Subscript) else statement.target
+    for alias in set(write.aliases) - {ast.unparse(target)}:
+        _require_unread(source, statement, alias)
+    if not isinstance(target, ast.Name):
+        return
+    _require_no_holder(project, write.routine, statement, target.id)
+    for argument in (part.name for part in write.target.memory if isinstance(part, Argument)):
+        if not any(later_reads(source, statement, target.id)):
+            raise Decline(f"the write to `{argument}` is only there for the caller, who would not see it")
+        _require_callers_done(project, write.routine, argument, callers, CALLER_DEPTH)
+
+
+def _require_unread(source: Source, write: ast.stmt, alias: str, part: ast.expr | None = None) -> None:
+    """If only `part` of the alias is written to, reads of its other parts do not count."""
+    for use in later_reads(source, write, alias):
+        read = source.parents[use]
+        if not (isinstance(part, ast.Subscript) and isinstance(read, ast.Subscript)) or _same(part, read):
+            raise Decline(f"line {use.lineno} reads the same tensor as `{alias}`, and needs the write")
+
+
+def _same(first: ast.Subscript, second: ast.Subscript) -> bool:
+    return ast.dump(first.slice) == ast.dump(second.slice)
+
+
+def _require_no_holder(project: Project, routine: Routine, write: ast.stmt, name: str) -> None:
+    source = routine.source
+    definitions = set(reaching(source, write, name))
+    for statement in (node for node in routine.nodes if isinstance(node, ast.stmt) and node.lineno < write.lineno):
+        defines = statement in definitions
+        same_value = defines or definitions.intersection(reaching(source, statement, name))
+        for holder, value in _handed_over(statement) if same_value else ():
+            origins = {origin.id for origin in _shared(value)}
+            if isinstance(holder, ast.Name) and holder.id == name:
+                for origin in origins - {name}:
+                    _require_unread(source, write, origin, value)
+            # In `a = x = f()` both get the new value. In `a, x = x, f()`, `a` gets the old one.
+            elif name in origins and (not defines or value in bound(statement)):
+                _require_holder_unread(project, source, write, holder)
+
+
+def _require_holder_unread(project: Project, source: Source, write: ast.stmt, holder: ast.expr) -> None:
+    while isinstance(holder, ast.Subscript):
+        holder = holder.value
+    if isinstance(holder, ast.Name):
+        _require_unread(source, write, holder.id)
+    elif isinstance(holder, ast.Attribute):
+        for other in project.sources.values():
+            for node in other.parents:
+                reads = isinstance(node, ast.Attribute) and node.attr == holder.attr and isinstance(node.ctx, ast.Load)
+                if reads and node is not holder:
+                    place = f"{other.path.name}:{other.statement_of(node).lineno}"
+                    raise Decline(f"`{ast.unparse(holder)}` holds the same tensor, and {place} would miss the write")
+
+
+def _calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Iterator[tuple[Routine, ast.Call]]:
+    """Direct calls only: a `Sequential` hands its layers other tensors than it was given."""
+    owner = callee.owner
+    if callee.name != "forward" or owner is None:
+        calls = project.calls_named(callee.name)
+        yield from ((caller, call) for caller, call in calls if callee in project.possible_callees(caller, call))
+        return
+    builders = [caller for caller, _ in project.calls_named(owner.node.name)]
+    users = [method for builder in builders if builder.owner for method in project.methods(builder.owner)]
+    for caller in dict.fromkeys([*builders, *users, *(site.routine for site in observed)]):
+        values = flow_of(project, caller).values
+        for call in (node for node in caller.nodes if isinstance(node, ast.Call)):
+            if call.func in values and values[call.func].layers == (owner,):
+                yield caller, call
+
+
+def _require_callers_done(
+    project: Project, callee: Routine, argument: str, observed: Sequence[Site], depth: int
+) -> None:
+    for caller, call in _calls_of(project, callee, observed):
+        source, passed = caller.source, callee.bind(call).get(argument)
+        statement = source.statement_of(call)
+        if passed is not None and source.parents[call] is statement and isinstance(statement, ast.Expr):
+            raise Decline(f"the call at {source.path.name}:{call.lineno} drops the result, and needs the write")
+        for name in _shared(passed) if passed else ():
+            rebound = any(target.id == name.id for target in bound(statement))
+            for use in () if rebound else later_reads(source, statement, name.id):
+                place = f"{source.path.name}:{use.lineno}"
+                raise Decline(f"the caller reads `{name.id}` again at {place}, and needs the write")
+            _require_no_holder(project, caller, statement, name.id)
+            if depth and caller.node in reaching(source, statement, name.id):
+                _require_callers_done(project, caller, name.id, observed, depth - 1)

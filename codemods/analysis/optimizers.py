@@ -1,0 +1,77 @@
+"""What the source hands to optimizers. A run sees only those of its first steps."""
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+
+from codemods.analysis.definitions import Loop, header
+from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.scripts import imported_files
+from codemods.observations import Stack
+from codemods.source import Source, keyword, last_name
+
+
+def _optimizer_calls(source: Source) -> Iterator[ast.Call]:
+    for call in (node for node in source.parents if isinstance(node, ast.Call)):
+        imported = (source.imported_name(part).rpartition(".")[0] for part in (call.func, *call.args))
+        if last_name(call) == "add_param_group" or "torch.optim" in imported:
+            yield call
+
+
+def _networks(node: ast.AST) -> list[ast.expr]:
+    """The `x` of each `x.parameters()` below the node."""
+    return [n.value for n in ast.walk(node) if isinstance(n, ast.Attribute) and n.attr == "parameters"]
+
+
+def is_optimized(project: Project, network: ast.expr) -> bool:
+    """Whether the source hands the parameters of something of this name to an optimizer."""
+    calls = (call for source in project.sources.values() for call in _optimizer_calls(source))
+    return any(last_name(given) == last_name(network) for call in calls for given in _networks(call))
+
+
+def _names_other_networks(site: Site, names: Collection[str]) -> bool:
+    """Whether the statement spells out whose parameters it takes, and they are none of `names`."""
+    networks = [network for node in header(site.statement) if isinstance(node, ast.Call) for network in _networks(node)]
+    anything = {*names, *site.routine.parameters, "self"}
+    return bool(networks) and not any(last_name(network) in anything for network in networks)
+
+
+def _weights_argument(call: ast.Call) -> str:
+    argument = keyword(call, "params", 0)
+    return ast.dump(argument) if argument else ""
+
+
+def later_optimizer(project: Project, made: Sequence[Stack], names: Collection[str]) -> Site | None:
+    """A statement that may give the network with these `names` to an optimizer after the run's end.
+
+    `made` holds the stack of each optimizer that the run did make; none of those took the network.
+    """
+    stacks = [sites for sites in map(project.sites, made) if sites]
+    ran = {site.statement for sites in stacks for site in sites}
+    entries = {sites[-1].source for sites in stacks} or project.sources.values()
+    files = {file: None for entry in entries for file in (entry, *imported_files(project, entry))}
+    for sites in stacks:
+        if not any(_names_other_networks(site, names) for site in sites):
+            for again in (again for site in sites for again in _repeats(project, site, ran)):
+                if again.source in files and not _names_other_networks(again, names):
+                    return again
+    calls = [(source, call) for source in files for call in _optimizer_calls(source)]
+    # Other branches of one choice of optimizer take the same weights as the branch that ran.
+    taken = {(s.scope_of(call), _weights_argument(call)) for s, call in calls if s.statement_of(call) in ran}
+    for source, call in calls:
+        site = Site(Routine(source, source.scope_of(call)), source.statement_of(call))
+        in_branch = isinstance(source.parents[site.statement], ast.If | ast.match_case)
+        in_loop = any(isinstance(outer, Loop) for outer in source.ancestors(call))
+        alternative = in_branch and not in_loop and (site.routine.node, _weights_argument(call)) in taken
+        if site.statement not in ran and not alternative and not _names_other_networks(site, names):
+            return site
+    return None
+
+
+def _repeats(project: Project, site: Site, ran: Collection[ast.stmt]) -> Iterator[Site]:
+    """The site itself if it is in a loop, and the calls of its function that have not run yet."""
+    if any(isinstance(outer, Loop) for outer in site.source.ancestors(site.statement)):
+        yield site
+    owner = site.routine.owner
+    name = owner.node.name if owner and site.routine.name == "__init__" else site.routine.name
+    calls = (Site(caller, caller.source.statement_of(call)) for caller, call in project.calls_named(name))
+    yield from (call for call in calls if call.statement not in ran)

@@ -24,7 +24,7 @@ class Format(StrEnum):
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Python files, or folders of them.")]
+Paths = Annotated[list[Path], typer.Argument(metavar="PATH", help="Python files, or folders of them.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the report.")]
 
 

@@ -33,7 +33,7 @@ def check(paths: Sequence[Path], include_possible: bool) -> Report:
 
 def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:
     project, errors = load(paths)
-    report, patch = Report(project, errors=errors), Patch(project, project)
+    report, patch = Report(project, errors=errors), Patch.empty(project)
     findings = _likely(scan(project))
     while finding := next((f for f in findings if f.fixes and f.fixes[0].safe), None):
         try:
@@ -57,7 +57,7 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
     try:
         job = make_job(project, options)
         if job is None:
-            report.results = [results.unproven(Patch(project, project), f, "nothing was run") for f in findings]
+            report.results = [results.unproven(Patch.empty(project), f, "nothing was run") for f in findings]
             how = f"fixgraph apply {shlex.join(map(str, options.paths))} -- python train.py"
             if project.sources:
                 (report.notes if findings else errors).append(f"found no training script. Say what to run: {how}")

@@ -18,6 +18,10 @@ class Patch:
     edits: tuple[Edit, ...] = ()  # in the lines of `project`
     summary: tuple[str, ...] = ()  # the lines that the last edit wrote
 
+    @classmethod
+    def empty(cls, project: Project) -> "Patch":
+        return cls(project, project)
+
     @property
     def files(self) -> dict[Path, bytes]:
         sources = self.project.sources.items()
@@ -44,6 +48,8 @@ class Patch:
 
     def span(self, place: Place) -> Span:
         """Where a place of the original files is now."""
+        if place.path not in self.files:
+            return place.path, place.line, place.end_line or place.line
         lines = LineMap(self.original.sources[place.path].lines, self.project.sources[place.path].lines)
         return place.path, lines.follow(place.line)[0], lines.follow(place.end_line or place.line)[0]
 

@@ -10,6 +10,7 @@ from codemods.source import Place
 from fixgraph.files import shown
 from fixgraph.observe import observation
 from fixgraph.patch import Patch
+from verifier.checks import runs
 from verifier.errors import CannotRun
 from verifier.evidence import Evidence
 from verifier.faults import Fault, locate
@@ -38,7 +39,7 @@ class Repair:
         self, project: Project, job: Job, steps: int, watched: Sequence[Place], progress: Callable[[str], None]
     ) -> None:
         self.job, self.steps, self.watched, self.progress = job, steps, watched, progress
-        self.patch = Patch(project, project)
+        self.patch = Patch.empty(project)
         self.mended: list[Mended] = []
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
         self.stuck: Finding | None = None
@@ -102,7 +103,7 @@ class Repair:
                 if check.compares_numbers:
                     self._count("checking that the program repeats itself")
                     require_repeatable(self.job, its_fault)
-                output = f". Its output ends:\n{trace.output}" if trace.crash and check.name == "runs" else ""
+                output = f". Its output ends:\n{trace.output}" if trace.crash and check.name == runs.NAME else ""
                 raise Decline(f"{tried} by the {check.name} check: {check.evidence}{output}")
         following = self._locate(patch, trace)
         if following and not following.comes_after(fault):

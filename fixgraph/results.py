@@ -61,7 +61,7 @@ def suspected(repair: Repair, findings: Sequence[Finding]) -> Iterator[Result]:
             detail = f"the line ran and did not fail. To silence it in `check`, add `{ignore_comment(finding)}`"
             yield Result(finding, Status.CLEARED, detail)
         else:
-            yield unproven(Patch(patch.original, patch.original), finding, "no run reached this line")
+            yield unproven(Patch.empty(patch.original), finding, "no run reached this line")
 
 
 def unproven(patch: Patch, finding: Finding, why: str) -> Result:
@@ -69,7 +69,7 @@ def unproven(patch: Patch, finding: Finding, why: str) -> Result:
     try:
         if not finding.fixes:
             raise Decline(finding.declined)
-        edited = Patch(patch.project, patch.project).with_fix(finding.fixes[0])
+        edited = Patch.empty(patch.project).with_fix(finding.fixes[0])
     except Decline as reason:
         return Result(patch.in_original(finding), Status.DECLINED, f"{why}, and {reason}")
     diff = unified_diff(patch.project, edited.files, finding.fixes[0].path.parent)

@@ -65,7 +65,7 @@ class Evaluator:
                 return self._subscript(self.value(container), index)
             case ast.BinOp(left=left, op=operator, right=right):
                 return self.arithmetic(node, operator, self.value(left), self.value(right))
-            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as operator, operand=operand):
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=operand):
                 return self.arithmetic(node, ast.Add(), self.value(operand), NUMBER)
             case ast.IfExp(body=body, orelse=orelse):
                 return self.value(body).either(self.value(orelse))

@@ -60,16 +60,19 @@ def later_optimizer(project: Project, made: Sequence[Stack], names: Collection[s
     for source, call in calls:
         site = Site(Routine(source, source.scope_of(call)), source.statement_of(call))
         in_branch = isinstance(source.parents[site.statement], ast.If | ast.match_case)
-        in_loop = any(isinstance(outer, Loop) for outer in source.ancestors(call))
-        alternative = in_branch and not in_loop and (site.routine.node, _weights_argument(call)) in taken
+        alternative = in_branch and not _in_loop(site) and (site.routine.node, _weights_argument(call)) in taken
         if site.statement not in ran and not alternative and not _names_other_networks(site, names):
             return site
     return None
 
 
+def _in_loop(site: Site) -> bool:
+    return any(isinstance(outer, Loop) for outer in site.source.ancestors(site.statement))
+
+
 def _repeats(project: Project, site: Site, ran: Collection[ast.stmt]) -> Iterator[Site]:
     """The site itself if it is in a loop, and the calls of its function that have not run yet."""
-    if any(isinstance(outer, Loop) for outer in site.source.ancestors(site.statement)):
+    if _in_loop(site):
         yield site
     owner = site.routine.owner
     name = owner.node.name if owner and site.routine.name == "__init__" else site.routine.name

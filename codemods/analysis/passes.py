@@ -1,14 +1,13 @@
 """Recognises backward passes in the source, and what comes between two of them."""
 
 import ast
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import reaching, value_uses
 from codemods.analysis.layers import attribute_layers, layers_of
-from codemods.analysis.project import Project, Routine, attribute_of_self
+from codemods.analysis.project import Project, Routine, attribute_of_self, remembered
 from codemods.source import is_constant, keyword, last_name, root_name
 
 
@@ -61,8 +60,9 @@ class SharedForward:
     repeated: bool  # the second pass does call some network again
 
 
-def shared_forwards(project: Project, routine: Routine) -> Iterator[SharedForward]:
-    source = routine.source
+@remembered
+def shared_forwards(project: Project, routine: Routine) -> list[SharedForward]:
+    source, found = routine.source, []
     calls = [node for node in routine.nodes if isinstance(node, ast.Call)]
     for earlier, later in pairwise(filter(backward_call, calls)):
         first, second = source.statement_of(earlier), source.statement_of(later)
@@ -76,19 +76,20 @@ def shared_forwards(project: Project, routine: Routine) -> Iterator[SharedForwar
         shared = [call for call in networks if call in old]
         if shared:
             forward = max(shared, key=lambda call: call.lineno)
-            yield SharedForward(first, second, forward, repeated=len(networks) > len(shared))
+            found.append(SharedForward(first, second, forward, repeated=len(networks) > len(shared)))
+    return found
 
 
 def _calls_behind(routine: Routine, statement: ast.stmt) -> list[ast.Call]:
     """The calls whose graph may reach the statement."""
-    source, statements = routine.source, [statement]
+    source, statements, uses = routine.source, [statement], []
     for current in statements:
         for use in value_uses(source, current):
+            uses.append(use)
             for definition in reaching(source, current, use.id):
                 contexts = (i.context_expr for w in source.ancestors(definition) for i in getattr(w, "items", ()))
                 tracked = not any(last_name(context) in facts.NO_GRAD for context in contexts)
                 if tracked and isinstance(definition, ast.Assign | ast.AugAssign) and definition not in statements:
                     statements.append(definition)
-    uses = [use for current in statements for use in value_uses(source, current)]
     outer = (node for use in uses for node in source.ancestors(use) if isinstance(node, ast.Call))
     return list(dict.fromkeys(outer))

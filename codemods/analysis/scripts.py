@@ -3,7 +3,7 @@
 import ast
 
 from codemods.analysis.passes import backward_call
-from codemods.analysis.project import Class, Project
+from codemods.analysis.project import Class, Project, remembered
 from codemods.source import Function, Source, is_constant, keyword, last_name, walk_scope
 
 TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", "pytorch_lightning", "skorch",
@@ -20,6 +20,7 @@ def _has_main_guard(source: Source) -> bool:
     return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
 
 
+@remembered
 def imported_files(project: Project, source: Source) -> list[Source]:
     """The project's files that the source imports, directly or not."""
     found = [source]
@@ -38,7 +39,6 @@ def _trains(project: Project, source: Source) -> bool:
     if source.path.name == "__init__.py":
         return False
     pending: list[tuple[Source, ast.AST]] = [(source, source.tree)]
-    visible: list[Source] = []
     seen: set[str] = set()
     for holder, scope in pending:
         for node in walk_scope(scope):
@@ -49,7 +49,7 @@ def _trains(project: Project, source: Source) -> bool:
             name = (holder.imported_name(node) or last_name(node)).split(".")[-1]
             if name not in seen and _is_used(holder, node):
                 seen.add(name)
-                visible = visible or [source, *imported_files(project, source)]
+                visible = [source, *imported_files(project, source)]
                 for found in (found for found in project.named(name) if found.source in visible):
                     special = found.node.body if isinstance(found, Class) else ()
                     implicit = [m for m in special if isinstance(m, Function) and m.name.startswith("__")]

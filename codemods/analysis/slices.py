@@ -9,7 +9,7 @@ from codemods.analysis.definitions import Loop, bound, entry_of, header, reachin
 from codemods.analysis.effects import side_effect
 from codemods.analysis.project import Project, Routine, Site
 from codemods.findings import Decline
-from codemods.source import Function, Source, root_name, walk_scope
+from codemods.source import Function, Source, root_name
 
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
 
@@ -88,9 +88,9 @@ def require_repeatable(project: Project, source: Source, found: Slice, anchor: a
             raise Decline(f"the forward pass depends on control flow at line {statement.lineno}")
         if effect := side_effect(project, routine, (n for n in header(statement) if not isinstance(n, ast.Name))):
             raise Decline(f"line {statement.lineno} cannot run again: {effect}")
-    others = [n for n in walk_scope(scope) if isinstance(n, ast.stmt) and n.lineno < moment.lineno]
+    others = [n for n in source.nodes_in(scope) if isinstance(n, ast.stmt) and n.lineno < moment.lineno]
     if closure is not scope:
-        others += [n for n in walk_scope(closure) if isinstance(n, ast.stmt) and n.lineno < anchor.lineno]
+        others += [n for n in source.nodes_in(closure) if isinstance(n, ast.stmt) and n.lineno < anchor.lineno]
     _require_unchanged(found, repeated, [other for other in others if other not in blocks])
 
 

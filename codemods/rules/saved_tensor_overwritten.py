@@ -10,7 +10,7 @@ from codemods.analysis.torch_facts import SAVE_OUTPUT
 from codemods.analysis.values import Write
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Rebinding, fixes_or_reason
 from codemods.observations import HarmfulWrite, Observation, label
-from codemods.source import Function, Source, last_line, last_name, walk_scope
+from codemods.source import Function, Source, last_line, last_name
 
 CODE, NAME = "FG301", "saved-tensor-overwritten"
 
@@ -131,6 +131,6 @@ def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None
                 name,
             ]
             outlives = (ast.Global, ast.Nonlocal, ast.Try, ast.Lambda, Function)
-            if adjacent and not any(isinstance(node, outlives) for node in walk_scope(scope)):
+            if adjacent and not any(isinstance(node, outlives) for node in source.nodes_in(scope)):
                 return below
     return None

@@ -64,6 +64,8 @@ def apply(
     steps: Annotated[int, typer.Option(min=1, help="Weight updates to run; at least 3 past a failure.")] = 10,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds that one run may take.")] = 600,
     device: Annotated[Device, typer.Option(help="cpu hides the GPUs; cuda fails unless one was used.")] = Device.AUTO,
+    no_overlay: Annotated[bool, typer.Option("--no-overlay", help="Run in a scratch copy.")] = False,
+    trace_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Shared storage for the traces.")] = None,
     output_format: FormatOption = Format.TEXT,
 ) -> None:
     """Run the program, fix its graph faults, verify the fixes and write them.
@@ -81,7 +83,7 @@ def apply(
         console = _console(stderr=True)
         with console.status("reading the source") as status:  # shows only on a terminal
             return commands.apply(
-                Options(paths, context.obj, python, steps, timeout, device),
+                Options(paths, context.obj, python, steps, timeout, device, not no_overlay, trace_dir),
                 dry_run,
                 announce=lambda text: console.print(text_report.line(text)),
                 progress=lambda text: status.update(text_report.line(text)),

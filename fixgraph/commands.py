@@ -16,6 +16,7 @@ from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
 from verifier.errors import CannotRun
+from verifier.sandbox import Sandbox
 
 Tell = Callable[[str], None]
 
@@ -63,8 +64,9 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
                 (report.notes if findings else errors).append(f"found no training script. Say what to run: {how}")
             return report
         announce(f"running in {job.cwd}: {shlex.join(job.command)}")
-        repair = Repair(project, job, options.steps, [finding.at.place for finding in findings], progress)
-        repair.run()
+        with Sandbox(job) as sandbox:
+            repair = Repair(project, sandbox, options.steps, [finding.at.place for finding in findings], progress)
+            repair.run()
         report.command, report.trace = job.command, repair.trace
         results.require_evidence(repair.trace, options.device)
     except (FixgraphError, CannotRun) as error:

@@ -35,6 +35,8 @@ class Options:
     steps: int
     timeout: float
     device: Device
+    overlay: bool = True
+    trace_dir: Path | None = None
 
 
 def project_root(paths: Sequence[Path]) -> Path:
@@ -62,7 +64,9 @@ def make_job(project: Project, options: Options) -> Job | None:
     if options.device is Device.CPU:
         environment["CUDA_VISIBLE_DEVICES"] = ""
     # A command that starts above the project writes there too, so the view has to cover that folder.
-    return Job(tuple(command), cwd, cwd if root.is_relative_to(cwd) else root, environment, options.timeout)
+    folder = cwd if root.is_relative_to(cwd) else root
+    shared = options.trace_dir and options.trace_dir.resolve()
+    return Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared)
 
 
 def _configured_command(root: Path) -> list[str]:

@@ -15,7 +15,8 @@ from verifier.errors import CannotRun
 from verifier.evidence import Evidence
 from verifier.faults import Fault, locate
 from verifier.launch import run
-from verifier.plan import Job, Plan
+from verifier.plan import Plan
+from verifier.sandbox import Sandbox
 from verifier.trace import Trace
 from verifier.verdict import Verdict, judge, require_repeatable
 
@@ -36,9 +37,9 @@ class Repair:
     """After `run`: `patch` holds the kept edits, `trace` is their last run, and `stuck` what is left."""
 
     def __init__(
-        self, project: Project, job: Job, steps: int, watched: Sequence[Place], progress: Callable[[str], None]
+        self, project: Project, sandbox: Sandbox, steps: int, watched: Sequence[Place], progress: Callable[[str], None]
     ) -> None:
-        self.job, self.steps, self.watched, self.progress = job, steps, watched, progress
+        self.sandbox, self.steps, self.watched, self.progress = sandbox, steps, watched, progress
         self.patch = Patch.empty(project)
         self.mended: list[Mended] = []
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
@@ -58,7 +59,7 @@ class Repair:
 
     def _run(self, patch: Patch, doing: str) -> Trace:
         self._count(doing)
-        return run(self.job, self._plan(patch))
+        return run(self.sandbox, self._plan(patch))
 
     def _count(self, doing: str) -> None:
         self.runs += 1
@@ -69,7 +70,7 @@ class Repair:
             return None
         self.steps = max(self.steps, trace.failed_step + STEPS_PAST_FAILURE)
         self._count(f"locating the fault in step {trace.failed_step}")
-        return locate(self.job, self._plan(patch), trace, trace.failure)
+        return locate(self.sandbox, self._plan(patch), trace, trace.failure)
 
     def _mend(self, fault: Fault) -> Fault | None:
         """Keeps the first edit that holds and returns the next fault, or else gets stuck."""
@@ -91,7 +92,7 @@ class Repair:
     def _try(self, finding: Finding, fix: Fix, fault: Fault) -> Fault | None:
         if self.runs >= MOST_RUNS:
             raise Decline(f"fixgraph stops after {MOST_RUNS} runs")
-        if not fix.path.is_relative_to(self.job.project):
+        if not fix.path.is_relative_to(self.sandbox.job.project):
             raise Decline(f"{shown(fix.path)} is outside the project, where a run cannot be shown a patched file")
         patch = self.patch.with_fix(fix)
         trace = self._run(patch, f"verifying an edit to {shown(fix.path)}")
@@ -102,7 +103,7 @@ class Repair:
             for check in verdict.failed_so_far if trace.failure else verdict.failed:
                 if check.compares_numbers:
                     self._count("checking that the program repeats itself")
-                    require_repeatable(self.job, its_fault)
+                    require_repeatable(self.sandbox, its_fault)
                 output = f". Its output ends:\n{trace.output}" if trace.crash and check.name == runs.NAME else ""
                 raise Decline(f"{tried} by the {check.name} check: {check.evidence}{output}")
         following = self._locate(patch, trace)

@@ -14,7 +14,6 @@ from fixgraph.report import Result, Status
 from verifier.checks import replay
 from verifier.evidence import Outcome, counted
 from verifier.trace import Trace
-from verifier.workspace import can_overlay
 
 
 def require_evidence(trace: Trace, device: Device) -> None:
@@ -86,5 +85,5 @@ def not_shown(repair: Repair) -> Iterator[str]:
         yield "there is a GPU, but the program did not train on it"
     if trace.compiled:
         yield "torch.compile was switched off for the runs"
-    if not can_overlay(repair.job.project):
-        yield "the runs used a scratch copy of the project, which does not catch writes to absolute paths"
+    if repair.sandbox.unprotected:
+        yield repair.sandbox.unprotected

@@ -9,6 +9,7 @@ from verifier.evidence import Evidence
 from verifier.faults import locate
 from verifier.launch import run
 from verifier.plan import Edit, Job, Plan
+from verifier.sandbox import Sandbox
 from verifier.verdict import judge
 
 IN_PLACE = """\
@@ -45,7 +46,7 @@ SECOND = "out.square().mean().backward()  # second"
 class Judge:
     def __init__(self, folder, text):
         self.text, self.path = text, write(folder, train=text) / "train.py"
-        self.job = Job((sys.executable, "train.py"), folder, folder, dict(os.environ), 120)
+        self.job = Sandbox(Job((sys.executable, "train.py"), folder, folder, dict(os.environ), 120))
         original = run(self.job, Plan(steps=4))
         self.fault = locate(self.job, Plan(steps=4), original, original.failure)
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from verifier.launch import run
-from verifier.plan import Job, Plan
+from verifier.plan import Plan
+from verifier.sandbox import Sandbox
 from verifier.trace import ErrorKind, Failure, Overwrite, Stack, Trace, Write
 
 
@@ -47,6 +48,6 @@ class Fault:
         return self.progress > earlier.progress or (same_backward and self.in_place != earlier.in_place)
 
 
-def locate(job: Job, plan: Plan, original: Trace, failure: Failure) -> Fault:
+def locate(sandbox: Sandbox, plan: Plan, original: Trace, failure: Failure) -> Fault:
     plan = replace(plan, locate=failure.kind, edits=(), watched=())
-    return Fault(failure, original, run(job, plan), plan)
+    return Fault(failure, original, run(sandbox, plan), plan)

@@ -16,6 +16,8 @@ class Job:
     project: Path
     environment: Mapping[str, str]
     timeout: float
+    overlay: bool = True  # use one where the system allows it
+    shared: Path | None = None  # a folder that every machine of the job can reach
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from verifier.evidence import Evidence, Outcome
 from verifier.faults import Fault
 from verifier.launch import run
 from verifier.numbers import compare
-from verifier.plan import Job
+from verifier.sandbox import Sandbox
 
 # The first failure is the reason that the user is given, so causes come before their symptoms.
 CHECKS = (reproduced, same_effect, runs, same_start, reach, fresh, replay)
@@ -43,9 +43,9 @@ def judge(evidence: Evidence) -> Verdict:
     return Verdict(tuple(Check(check.NAME, *check.check(evidence)) for check in CHECKS))
 
 
-def require_repeatable(job: Job, fault: Fault) -> None:
+def require_repeatable(sandbox: Sandbox, fault: Fault) -> None:
     """Differing numbers speak against an edit only if the program agrees with itself."""
-    difference = compare(fault.located, run(job, fault.plan), len(fault.original.finished) + 1).difference
+    difference = compare(fault.located, run(sandbox, fault.plan), len(fault.original.finished) + 1).difference
     if difference:
         raise CannotRun(
             f"no verdict is possible: between two runs of the same program, {difference}. "

@@ -1,0 +1,37 @@
+"""Calls back when the program has imported a module."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+class AfterImport:
+    """An import finder that calls back once a module has been executed."""
+
+    def __init__(self, callbacks: dict[str, Callable[[Any], None]]) -> None:
+        self.callbacks = callbacks
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self.callbacks:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            execute = spec.loader.exec_module
+
+            def execute_then_call(module: Any) -> None:
+                execute(module)
+                self.callbacks[name](module)
+
+            spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
+        return spec
+
+
+def after_import(callbacks: dict[str, Callable[[Any], None]]) -> None:
+    for name, callback in callbacks.items():
+        if name in sys.modules:
+            callback(sys.modules[name])
+    sys.meta_path.insert(0, AfterImport(callbacks))

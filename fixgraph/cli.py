@@ -115,7 +115,7 @@ def _finish(work: Callable[[], Report], output_format: Format, diff_only: bool =
 
 
 def main() -> None:
-    # Leaving by an exception lets a run in progress end its child processes.
+    # Leaving by an exception means that the runs have been cleared away by the time fixgraph has ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     arguments = sys.argv[1:]
     split = arguments.index("--") if "--" in arguments else len(arguments)  # Typer would take the rest for paths

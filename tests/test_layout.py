@@ -24,7 +24,7 @@ PROBE = set((ROOT / "verifier" / "probe").rglob("*.py"))
     ("files", "allowed"),
     [
         (set((ROOT / "codemods").rglob("*.py")), {"codemods", "libcst"}),
-        (set((ROOT / "verifier").rglob("*.py")) - PROBE, {"verifier"}),
+        (set((ROOT / "verifier").rglob("*.py")) - PROBE, {"psutil", "verifier"}),
         (PROBE, {"torch"}),
     ],
     ids=["codemods", "verifier", "probe"],

@@ -1,85 +1,42 @@
 """Starts the user's command where it can do no harm, and ends all that it started."""
 
 import contextlib
-import os
-import signal
-import subprocess
-import tempfile
+import errno
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
+from verifier.errors import CannotRun
 from verifier.plan import Job
-from verifier.sandbox.views import can_overlay, make_view
+from verifier.sandbox import preload
+from verifier.sandbox.folders import remove
+from verifier.sandbox.keeper import Keeper
+from verifier.sandbox.stage import Stage, disk_full
+from verifier.sandbox.views import can_overlay
 
-BOOT = Path(__file__).parent.with_name("probe") / "boot"
-TAIL_BYTES, TAIL_LINES = 8000, 15
-
-
-class Stage:
-    """One run: its view of the files, its trace folder and its processes."""
-
-    def __init__(self, job: Job, scratch: Path, files: Mapping[Path, bytes | None]) -> None:
-        self.job, self.traces, self.log = job, scratch / "trace", scratch / "output"
-        self.traces.mkdir()
-        self.view = make_view(job.project, job.cwd, scratch, {p: d for p, d in files.items() if d is not None})
-        self.inside, self.outside = self.view.inside, self.view.outside
-        self.process: subprocess.Popen[bytes] | None = None
-
-    def start(self) -> None:
-        job, view = self.job, self.view
-
-        def in_view(word: str) -> str:
-            return str(view.inside(Path(word))) if Path(word).is_relative_to(job.project) else word
-
-        search_path = filter(None, job.environment.get("PYTHONPATH", "").split(os.pathsep))
-        environment = {
-            "PYTHONHASHSEED": "0",
-            **job.environment,
-            "PYTHONPATH": os.pathsep.join([str(BOOT), *map(in_view, search_path)]),
-            "PYTHONUNBUFFERED": "1",
-            "FIXGRAPH_TRACE": str(self.traces),
-        }
-        with self.log.open("wb") as sink:
-            self.process = subprocess.Popen(
-                [*view.prefix, *map(in_view, job.command)],
-                cwd=view.inside(job.cwd),
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-
-    def ending(self) -> str | None:
-        """None while the command runs, empty if it succeeded, else how it failed."""
-        status = self.process.poll() if self.process else None
-        return None if status is None else f"exited with status {status}" if status else ""
-
-    def output(self) -> str:
-        with self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - TAIL_BYTES))
-            tail = "\n".join(file.read().decode(errors="replace").splitlines()[-TAIL_LINES:])
-        return tail.replace(str(self.view.root), str(self.job.project))
-
-    def stop(self) -> None:
-        if self.process:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+__all__ = ["Sandbox", "Stage"]
 
 
 class Sandbox:
-    """Lives as long as the job's runs."""
+    """Lives as long as the job's runs, which take place one at a time."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
 
     def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._keeper = stack.enter_context(contextlib.closing(Keeper()))
+            self._warm = preload.suits(self.job)
+            try:
+                self._scratch = Path(self._keeper.ask("folder", parent=None))
+            except OSError as error:
+                raise CannotRun(f"cannot make a scratch folder: {error.strerror}") from error
+            stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        self._keeper.close()
+        remove(self._scratch)  # in case the keeper was killed
 
     @property
     def unprotected(self) -> str:
@@ -91,9 +48,14 @@ class Sandbox:
     @contextlib.contextmanager
     def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
         """The run sees `files` in place of the user's. None hides a file."""
-        with tempfile.TemporaryDirectory(prefix="fixgraph-") as name:
-            stage = Stage(self.job, Path(name).resolve(), files)
-            try:
-                yield stage
-            finally:
-                stage.stop()
+        folder = self._scratch / "run"  # always the same, since a fork keeps the paths that its server started with
+        warm = self._warm and not preload.prepares_import(filter(None, files.values()))
+        try:
+            yield Stage(self.job, self._keeper, folder, files, warm)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise disk_full(self._scratch.parent) from error
+            raise
+        finally:
+            self._keeper.ask("stop")
+            remove(folder)

@@ -13,17 +13,12 @@ from verifier.errors import CannotRun
 
 COPY_LIMIT = 2 << 30
 
-# The mount options name links in the scratch folder, so that no path of the user's needs escaping.
-MOUNT = """cd "$1" && mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work,userxattr lower/ \
-&& cd "$2" && shift 2 && exec "$@"
-"""
-
 
 @dataclass(frozen=True)
 class View:
     project: Path
     root: Path  # where the run sees the project
-    prefix: tuple[str, ...] = ()  # goes in front of the command
+    mounts: dict[str, str] | None = None
 
     def inside(self, path: Path) -> Path:
         return _moved(path, self.project, self.root)
@@ -52,11 +47,11 @@ def make_view(project: Path, cwd: Path, scratch: Path, patched: Mapping[Path, by
     return view
 
 
-def _overlay(project: Path, cwd: Path, scratch: Path) -> tuple[str, ...]:
+def _overlay(project: Path, cwd: Path, scratch: Path) -> dict[str, str]:
     (scratch / "lower").symlink_to(project)
     (scratch / "upper").mkdir()
     (scratch / "work").mkdir()
-    return "unshare", "-Urm", "sh", "-c", MOUNT, "fixgraph", str(scratch), str(cwd)
+    return {"folder": str(scratch), "cwd": str(cwd)}
 
 
 @functools.cache
@@ -66,8 +61,10 @@ def can_overlay(project: Path) -> bool:
     with tempfile.TemporaryDirectory(prefix="fixgraph-") as scratch:
         if Path(scratch).resolve().is_relative_to(project):  # the layers of an overlay may not nest
             return False
-        trial = [*_overlay(project, project, Path(scratch)), "true"]
-        return subprocess.run(trial, capture_output=True).returncode == 0
+        _overlay(project, project, Path(scratch))
+        mount = "mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work,userxattr lower/"
+        trial = ["unshare", "-Urm", *mount.split()]
+        return subprocess.run(trial, cwd=scratch, capture_output=True).returncode == 0
 
 
 def _copy(project: Path, copy: Path, scratch: Path) -> None:

@@ -1,0 +1,83 @@
+"""Imports torch once, and forks each run from there.
+
+The server is the user's own command, held up while Python starts. A fork goes on from that point, so it is the
+interpreter itself that runs the program, with its usual arguments, stack and ending. Wherever a fork could differ
+from a fresh start, it or the server just exits, and the keeper starts the command afresh.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import importlib.machinery
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from . import mounts
+
+PRELOADED = ("torch", "torch._dynamo")
+
+
+def serve(project: str) -> None:
+    """Returns only in a fork, which is then inside its view. Standard input is a socket to the keeper."""
+    try:
+        modules = _preload(project)
+        with open(0, "rb", closefd=False) as requests:
+            for line in requests:
+                child = os.fork()
+                if child == 0:
+                    _become_run(json.loads(line), modules)
+                    return
+                os.write(0, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    except BaseException:
+        os._exit(1)
+    os._exit(0)
+
+
+def _is_source(path: str, project: str) -> bool:
+    real = Path(path).resolve()
+    library = "site-packages" in real.parts or real.is_relative_to(Path(os.__file__).resolve().parent)
+    return real.is_relative_to(project) and not library
+
+
+def _preload(project: str) -> set[str]:
+    """Returns the top-level modules that came with it. No view protects the server, so it runs no project code."""
+    search_path, before = sys.path[:], set(sys.modules)
+    own = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if own and own.origin and _is_source(own.origin, project):
+        raise ImportError("the project's sitecustomize has to run before torch is imported")
+    sys.path[:] = kept = [folder for folder in search_path if not _is_source(folder, project)]
+    for name in PRELOADED:
+        importlib.import_module(name)
+    sys.path[:] = search_path + [folder for folder in sys.path if folder not in kept]
+    if sys.modules["torch"].cuda.is_initialized():
+        raise ImportError("CUDA does not survive a fork")
+    modules = {name for name in set(sys.modules) - before if "." not in name and not name.startswith("__")}
+    if any(_is_source(getattr(sys.modules[name], "__file__", None) or os.__file__, project) for name in modules):
+        raise ImportError("torch imports a module of the project")
+    gc.freeze()  # or each fork's first collection would copy every page
+    return modules
+
+
+def _become_run(request: dict[str, Any], modules: set[str]) -> None:
+    os.setsid()
+    output = os.open(request["output"], os.O_WRONLY | os.O_APPEND)
+    if request["mounts"]:
+        mounts.enter(request["mounts"])
+    os.chdir(request["cwd"])
+    sys.path_importer_cache.clear()
+    first = os.getcwd() if sys.argv[0] == "-m" else os.path.dirname(os.path.realpath(sys.argv[0]))
+    for name in modules:
+        found = importlib.machinery.PathFinder.find_spec(name, [first, *sys.path])
+        loaded = getattr(sys.modules[name], "__file__", None)
+        if found and found.origin and loaded and not os.path.samefile(found.origin, loaded):
+            raise ImportError(f"{found.origin} shadows a preloaded module")
+    os.write(0, b"started\n")
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    for source, target in ((nothing, 0), (output, 1), (output, 2)):
+        os.dup2(source, target)
+    os.close(nothing)
+    os.close(output)

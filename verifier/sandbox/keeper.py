@@ -1,0 +1,77 @@
+"""The process that owns the runs and their scratch folder, and clears both away however fixgraph ends.
+
+It learns of that end from its standard input, which the system closes even after a SIGKILL.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from verifier.errors import CannotRun
+from verifier.sandbox.folders import remove
+from verifier.sandbox.processes import Runs
+
+PR_SET_CHILD_SUBREAPER = 36
+PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as keeper; keeper.main()"
+
+
+class Keeper:
+    """fixgraph's end of the pipe."""
+
+    def __init__(self) -> None:
+        # Isolated, so that it runs no sitecustomize of the project's.
+        command = [sys.executable, "-I", "-S", "-c", PROGRAM, str(Path(__file__).parents[2]), *sys.path]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self.asked = 0
+
+    def ask(self, action: str, **arguments: Any) -> Any:
+        assert self.process.stdin and self.process.stdout
+        self.asked += 1
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps([self.asked, action, arguments]).encode() + b"\n")
+            self.process.stdin.flush()
+        for line in self.process.stdout:
+            number, result, error = json.loads(line)
+            if number == self.asked:  # an earlier question may have been interrupted
+                if error:
+                    raise OSError(*error)
+                return result
+        raise CannotRun("the process that looks after the runs was killed")
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+def main() -> None:
+    if sys.platform == "linux":  # orphans come here, whatever session they have moved to
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    runs, folders = Runs(), []
+
+    def make_folder(parent: str | None) -> str:
+        folders.append(os.path.realpath(tempfile.mkdtemp(prefix="fixgraph-", dir=parent)))
+        return folders[-1]
+
+    actions: dict[str, Any] = {"folder": make_folder, "start": runs.start, "status": runs.status, "stop": runs.stop}
+    try:
+        for line in sys.stdin.buffer:
+            number, action, arguments = json.loads(line)
+            try:
+                reply = [number, actions[action](**arguments), None]
+            except OSError as error:
+                reply = [number, None, [error.errno, error.strerror, error.filename]]
+            os.write(1, json.dumps(reply).encode() + b"\n")
+    except (BrokenPipeError, json.JSONDecodeError):  # fixgraph died in the middle of a question
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        runs.close()
+        for folder in folders:
+            remove(Path(folder))

@@ -1,0 +1,145 @@
+"""Inside the keeper: starts one run at a time, and kills whatever it led to."""
+
+import contextlib
+import functools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from verifier.probe.guard import mounts
+
+KILL_SECONDS = 30  # a process that waits on a dead file server outlives even SIGKILL
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    cwd: str
+    environment: dict[str, str]
+    output: str
+    mounts: dict[str, Any] | None
+    warm_project: str | None  # the project as the run sees it, if the run may be forked
+    grace: float  # seconds for a launcher to end its processes on other machines
+
+
+def _spawn(
+    launch: Launch, stdin: int = subprocess.DEVNULL, prepare: Callable[[], None] | None = None
+) -> subprocess.Popen[bytes]:
+    with open(launch.output, "ab") as output:
+        return subprocess.Popen(
+            launch.command,
+            cwd=launch.cwd,
+            env=launch.environment,
+            stdin=stdin,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=prepare,
+        )
+
+
+def _enter(layout: dict[str, Any]) -> None:
+    try:
+        mounts.enter(layout)
+    except OSError as error:
+        os.write(2, f"cannot mount the overlay: {error}\n".encode())
+        os._exit(126)
+
+
+class Server:
+    """The keeper's end of probe/guard/warm.py. For each run it hears "started", and then the exit status."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            environment = launch.environment | {"FIXGRAPH_SERVE": str(launch.warm_project)}
+            self.process = _spawn(replace(launch, environment=environment), theirs.fileno())
+        self.heard = b""
+
+    def fork(self, launch: Launch) -> None:
+        self.heard = b""
+        request = {"cwd": launch.cwd, "output": launch.output, "mounts": launch.mounts}
+        with contextlib.suppress(ConnectionError):  # `status` will find it gone
+            self.channel.sendall(json.dumps(request).encode() + b"\n")
+
+    @property
+    def started(self) -> bool:
+        return self.heard.startswith(b"started\n")
+
+    def status(self) -> int | None:
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            self.heard += self.channel.recv(4096, socket.MSG_DONTWAIT)
+        status = self.heard.removeprefix(b"started\n")
+        return int(status) if status else self.process.poll()
+
+
+class Runs:
+    def __init__(self) -> None:
+        self.launch: Launch | None = None
+        self.fresh: subprocess.Popen[bytes] | None = None
+        self.server: Server | None = None
+        self.may_fork = True
+
+    def start(self, **fields: Any) -> None:
+        self.launch = launch = Launch(**fields)
+        if launch.warm_project and self.may_fork:
+            self.server = self.server or Server(launch)
+            self.server.fork(launch)
+        else:
+            self.fresh = _spawn(launch, prepare=functools.partial(_enter, launch.mounts) if launch.mounts else None)
+
+    def status(self) -> int | None:
+        if self.fresh or not (self.server and self.launch):
+            return self.fresh.poll() if self.fresh else None
+        status = self.server.status()
+        if status is not None and not self.server.started:
+            launch, self.may_fork = self.launch, False
+            self.close()
+            os.truncate(launch.output, 0)
+            self.start(**vars(launch))
+            return None
+        return status
+
+    def stop(self) -> None:
+        if self.fresh and self.launch:
+            if self.launch.grace:
+                self.fresh.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.fresh.wait(self.launch.grace)
+            if sys.platform == "darwin":  # orphans do not come to the keeper there
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.fresh.pid, signal.SIGKILL)
+        elif self.server and self.launch:
+            self.server.status()
+            if not self.server.started or self.server.process.poll() is not None:
+                self.server = None  # it would still fork the run that it was asked for
+        _kill_descendants(spared=self.server.process.pid if self.server else None)
+        while self.launch and self.server and not self.fresh and self.server.status() is None:
+            time.sleep(0.002)
+        self.launch = self.fresh = None
+
+    def close(self) -> None:
+        self.server = None
+        self.stop()
+
+
+def _kill_descendants(spared: int | None) -> None:
+    """Again and again, since a process may fork while the others die."""
+    keeper, deadline = psutil.Process(), time.monotonic() + KILL_SECONDS
+    while (doomed := [p for p in keeper.children(recursive=True) if p.pid != spared]) and time.monotonic() < deadline:
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.002)
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.wait(0)  # reaps it, if it has come to the keeper

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
@@ -10,52 +11,62 @@ from verifier.errors import CannotRun
 from verifier.plan import Job
 from verifier.sandbox import preload
 from verifier.sandbox.folders import remove
+from verifier.sandbox.grounds import set_up
 from verifier.sandbox.keeper import Keeper
+from verifier.sandbox.sources import Sources
 from verifier.sandbox.stage import Stage, disk_full
-from verifier.sandbox.views import can_overlay
 
 __all__ = ["Sandbox", "Stage"]
+
+GAP = "native code and shell commands can still change files, by an absolute path or through a link to large data"
 
 
 class Sandbox:
     """Lives as long as the job's runs, which take place one at a time."""
 
     def __init__(self, job: Job) -> None:
-        self.job = job
+        self.job, self._runs = job, 0
 
     def __enter__(self) -> Self:
+        if sys.platform == "win32":
+            raise CannotRun("fixgraph cannot protect files from a run on Windows. Use WSL 2, or --no-verify.")
         with contextlib.ExitStack() as stack:
             self._keeper = stack.enter_context(contextlib.closing(Keeper()))
-            self._warm = preload.suits(self.job)
+            sources = Sources(self.job)
+            self._warm = preload.suits(self.job, sources.python)
             try:
-                self._scratch = Path(self._keeper.ask("folder", parent=None))
+                self._grounds = set_up(self.job, self._keeper, sources)
             except OSError as error:
-                raise CannotRun(f"cannot make a scratch folder: {error.strerror}") from error
+                raise CannotRun(f"cannot prepare a scratch folder: {error}") from error
             stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._keeper.close()
-        remove(self._scratch)  # in case the keeper was killed
+        for folder in self._grounds.scratch:  # in case the keeper was killed
+            remove(folder)
 
     @property
     def unprotected(self) -> str:
-        """What a run here can still damage, for the user. Empty under an overlay."""
-        if can_overlay(self.job.project):
-            return ""
-        return "the runs use a scratch copy of the project, which does not catch writes to absolute paths"
+        """What a run can still damage, for the user. Empty under an overlay."""
+        if not self._grounds.overlay:
+            return f"the runs use a scratch copy, which catches Python's file writes and torch.save; {GAP}"
+        return f"on other machines the runs use a scratch copy; there, {GAP}" if self.job.shared else ""
 
     @contextlib.contextmanager
     def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
         """The run sees `files` in place of the user's. None hides a file."""
-        folder = self._scratch / "run"  # always the same, since a fork keeps the paths that its server started with
+        self._runs += 1
+        # A fork keeps the paths that its server started with. A straggler on another machine must not find them.
+        folder = self._grounds.common / (f"run-{self._runs}" if self.job.shared else "run")
         warm = self._warm and not preload.prepares_import(filter(None, files.values()))
+        stage = Stage(self.job, self._grounds, self._keeper, folder, warm)
         try:
-            yield Stage(self.job, self._keeper, folder, files, warm)
+            stage.prepare(files)
+            yield stage
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise disk_full(self._scratch.parent) from error
+                raise disk_full(self._grounds.common, shared=bool(self.job.shared)) from error
             raise
         finally:
-            self._keeper.ask("stop")
-            remove(folder)
+            stage.clear()

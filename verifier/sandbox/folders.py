@@ -1,14 +1,16 @@
-"""Walks and removes folders that may be huge, or that a program has locked."""
+"""Walks, fills and removes folders that may be huge, or that a program has locked."""
 
 import contextlib
 import os
 import shutil
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-MOST_IN_FOLDER, MOST_IN_ALL = 2_000, 20_000
+MOST_IN_FOLDER, MOST_IN_ALL = 2_000, 20_000  # entries
+SMALL_FILE, SMALL_FILES_IN_ALL = 1 << 20, 64 << 20  # bytes
 
 
 def is_environment(folder: Path) -> bool:
@@ -43,3 +45,15 @@ def remove(top: Path) -> None:
                 with contextlib.suppress(OSError):
                     path.chmod(0o700)
     shutil.rmtree(top, ignore_errors=True)
+
+
+def put(place: Path, real: Path, data: bytes | None) -> None:
+    """Makes `place` hold the patched form of `real`, or nothing."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    place.unlink(missing_ok=True)
+    if data is not None:
+        place.write_bytes(data)
+        if real.exists():
+            shutil.copymode(real, place)
+            # Python trusts cached bytecode whose source has the same size and, to the second, the same time.
+            os.utime(place, (time.time(), max(time.time(), real.stat().st_mtime + 1)))

@@ -16,7 +16,7 @@ from typing import Any
 
 from verifier.errors import CannotRun
 from verifier.sandbox.folders import remove
-from verifier.sandbox.processes import Runs
+from verifier.sandbox.processes import Runs, try_mounts
 
 PR_SET_CHILD_SUBREAPER = 36
 PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as keeper; keeper.main()"
@@ -59,7 +59,13 @@ def main() -> None:
         folders.append(os.path.realpath(tempfile.mkdtemp(prefix="fixgraph-", dir=parent)))
         return folders[-1]
 
-    actions: dict[str, Any] = {"folder": make_folder, "start": runs.start, "status": runs.status, "stop": runs.stop}
+    actions: dict[str, Any] = {
+        "folder": make_folder,
+        "try": try_mounts,
+        "start": runs.start,
+        "status": runs.status,
+        "stop": runs.stop,
+    }
     try:
         for line in sys.stdin.buffer:
             number, action, arguments = json.loads(line)

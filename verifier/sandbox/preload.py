@@ -4,13 +4,12 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from verifier.plan import Job
-from verifier.sandbox.folders import survey
+from verifier.sandbox.sources import read
 
-NOT_IMPORTED = {"__pycache__", "docs", "node_modules", "site-packages"}
 IMPORTS_TORCH = re.compile(rb"^(import|from) torch\b", re.MULTILINE)
 # CUDA_VISIBLE_DEVICES and its like are read when CUDA starts, which the server never lets it do.
 READ_AT_IMPORT = re.compile(
@@ -23,11 +22,10 @@ CHANGES_IMPORT = re.compile(
 )
 
 
-def suits(job: Job) -> bool:
+def suits(job: Job, sources: Sequence[bytes]) -> bool:
     """What only the interpreter can tell, such as a shadowed module, is left to the server."""
     if sys.platform != "linux" or job.shared or not _is_plain_python(job):
         return False
-    sources = list(_sources(job))
     return any(b"torch" in source for source in sources) and not prepares_import(sources)
 
 
@@ -52,18 +50,4 @@ def _is_plain_python(job: Job) -> bool:
 def _starts_with(job: Job, pattern: bytes) -> bool:
     word = str(job.cwd / job.command[0]) if os.sep in job.command[0] else job.command[0]
     program = shutil.which(word, path=job.environment.get("PATH"))
-    return bool(program and re.match(pattern, _read(Path(program), 512)))
-
-
-def _sources(job: Job) -> Iterator[bytes]:
-    yield from (_read(job.cwd / word) for word in job.command[1:3] if word.endswith(".py"))
-    for _, entries in survey(job.project, lambda folder: folder.name[0] == "." or folder.name in NOT_IMPORTED):
-        yield from (_read(Path(entry)) for entry in entries if entry.name.endswith(".py") and entry.is_file())
-
-
-def _read(path: Path, size: int = -1) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(size)
-    except OSError:  # the run cannot read it either
-        return b""
+    return bool(program and re.match(pattern, read(Path(program), 512)))

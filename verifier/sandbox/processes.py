@@ -27,7 +27,8 @@ class Launch:
     environment: dict[str, str]
     output: str
     mounts: dict[str, Any] | None
-    warm_project: str | None  # the project as the run sees it, if the run may be forked
+    warm: bool  # whether the run may be forked
+    projects: list[str]  # the project's real path, and that of its copy
     grace: float  # seconds for a launcher to end its processes on other machines
 
 
@@ -55,13 +56,29 @@ def _enter(layout: dict[str, Any]) -> None:
         os._exit(126)
 
 
+def try_mounts(layout: dict[str, Any]) -> list[str] | None:
+    """The folders that take no overlay, or None if there is no namespace to be had."""
+    answer, child_end = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            os.write(child_end, json.dumps(mounts.enter(layout, trial=True)).encode())
+        finally:
+            os._exit(0)
+    os.close(child_end)
+    with open(answer, "rb") as file:
+        refused: list[str] | None = json.loads(file.read() or "null")
+    os.waitpid(child, 0)
+    return refused
+
+
 class Server:
     """The keeper's end of probe/guard/warm.py. For each run it hears "started", and then the exit status."""
 
     def __init__(self, launch: Launch) -> None:
         self.channel, theirs = socket.socketpair()
         with theirs:
-            environment = launch.environment | {"FIXGRAPH_SERVE": str(launch.warm_project)}
+            environment = launch.environment | {"FIXGRAPH_SERVE": json.dumps(launch.projects)}
             self.process = _spawn(replace(launch, environment=environment), theirs.fileno())
         self.heard = b""
 
@@ -91,7 +108,7 @@ class Runs:
 
     def start(self, **fields: Any) -> None:
         self.launch = launch = Launch(**fields)
-        if launch.warm_project and self.may_fork:
+        if launch.warm and self.may_fork:
             self.server = self.server or Server(launch)
             self.server.fork(launch)
         else:

@@ -1,91 +1,147 @@
 """One run: its view of the files, its trace folder and its processes."""
 
 import errno
+import json
 import os
 import shutil
 import signal
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from verifier.errors import CannotRun
 from verifier.plan import Job
+from verifier.probe.guard.shadow import Shadow
+from verifier.sandbox import scratch_copy, trackers
+from verifier.sandbox.folders import remove
+from verifier.sandbox.grounds import Grounds
 from verifier.sandbox.keeper import Keeper
 from verifier.sandbox.processes import Launch
-from verifier.sandbox.views import make_view
 
-BOOT = Path(__file__).parent.with_name("probe") / "boot"
 TAIL_BYTES, TAIL_LINES = 8000, 15
 LEAST_FREE_BYTES = 1 << 20
+LAUNCHER_SECONDS = 5
+OVERLAY_ERRORS = [os.strerror(code) for code in (errno.EOVERFLOW, errno.EROFS, errno.EXDEV)]
 
 
-def disk_full(folder: Path) -> CannotRun:
-    return CannotRun(f"the disk that holds {folder} is full. Make room there, or set TMPDIR to another folder.")
+def disk_full(scratch: Path, shared: bool = False) -> CannotRun:
+    setting = "--trace-dir" if shared else "TMPDIR"
+    return CannotRun(f"the disk that holds {scratch.parent} is full. Make room, or point {setting} at another disk.")
 
 
 class Stage:
-    def __init__(self, job: Job, keeper: Keeper, folder: Path, files: Mapping[Path, bytes | None], warm: bool) -> None:
-        self.job, self.keeper, self.folder, self.warm = job, keeper, folder, warm
-        self.traces, self.log = folder / "trace", folder / "output"
-        self.traces.mkdir(parents=True)
-        self.log.touch()
-        self.view = make_view(job.project, job.cwd, folder, {p: d for p, d in files.items() if d is not None})
-        self.inside, self.outside = self.view.inside, self.view.outside
+    def __init__(self, job: Job, grounds: Grounds, keeper: Keeper, folder: Path, warm: bool) -> None:
+        self.job, self.grounds, self.keeper, self.folder, self.warm = job, grounds, keeper, folder, warm
+        self.traces, self.layers, self.log = folder / "trace", grounds.local / "layers", folder / "output"
+        self.lifeline = folder / "running"
+        self.shadow = Shadow(str(folder), map(str, grounds.scratch)) if grounds.shadowed else None
+        self.mounts: dict[str, Any] | None = None
         self.status: int | None = None
 
+    def prepare(self, files: Mapping[Path, bytes | None]) -> None:
+        self.traces.mkdir(parents=True)
+        self.grounds.temp.mkdir()
+        self.log.touch()
+        self.lifeline.touch()
+        if self.shadow:
+            scratch_copy.fill(self.shadow, self.job.project, self.job.cwd, files)
+        if self.grounds.overlay:
+            self.mounts = self.grounds.overlay.lay_out(
+                self.layers, {} if self.shadow else files, self.inside(self.job.cwd)
+            )
+
+    def clear(self) -> None:
+        self.keeper.ask("stop")
+        for folder in (self.folder, self.layers, self.grounds.temp):
+            remove(folder)
+
+    def inside(self, path: Path) -> Path:
+        """Where the run finds a file of the user's."""
+        return Path(self.shadow.find(str(path)).content) if self.shadow else path
+
+    def outside(self, path: Path) -> Path:
+        in_shadow = self.shadow and path.is_relative_to(self.shadow.root)
+        return "/" / path.relative_to(self.shadow.root) if self.shadow and in_shadow else path
+
     def start(self) -> None:
-        job, view = self.job, self.view
-
-        def in_view(word: str) -> str:
-            return str(view.inside(Path(word))) if Path(word).is_relative_to(job.project) else word
-
-        search_path = filter(None, job.environment.get("PYTHONPATH", "").split(os.pathsep))
-        environment = {
-            "PYTHONHASHSEED": "0",
-            **job.environment,
-            "PYTHONPATH": os.pathsep.join([str(BOOT), *map(in_view, search_path)]),
-            "PYTHONUNBUFFERED": "1",
-            "FIXGRAPH_TRACE": str(self.traces),
-        }
+        job = self.job
         launch = Launch(
-            command=[*map(in_view, job.command)],
-            cwd=str(view.inside(job.cwd)),
-            environment=environment,
+            command=[*map(self._in_view, job.command)],
+            cwd=str(self.inside(job.cwd)),
+            environment=self._environment(),
             output=str(self.log),
-            mounts=view.mounts,
-            warm_project=str(view.root) if self.warm else None,
-            grace=0,
+            mounts=self.mounts,
+            warm=self.warm,
+            projects=[str(job.project), str(self.inside(job.project))],
+            grace=LAUNCHER_SECONDS if job.shared else 0,
         )
         self.keeper.ask("start", **vars(launch))
+
+    def _in_view(self, word: str) -> str:
+        """Links stay as they are: a virtual environment's python is one."""
+        if not (self.shadow and Path(word).is_relative_to(self.job.project)):
+            return word
+        entry = self.shadow.find(word, follow=False)
+        return word if entry.untouched else entry.content
+
+    def _environment(self) -> dict[str, str]:
+        job, grounds = self.job, self.grounds
+        search_path = filter(None, job.environment.get("PYTHONPATH", "").split(os.pathsep))
+        guard = {
+            "shadow": self.shadow and str(self.folder),
+            "passed": [*map(str, grounds.scratch)],
+            "lifeline": job.shared and str(self.lifeline),
+        }
+        environment = {
+            "PYTHONHASHSEED": "0",
+            **trackers.switched_off(job.environment, self.folder),
+            "PWD": str(self.inside(job.cwd)),
+            "PYTHONPATH": os.pathsep.join([str(grounds.probe / "boot"), *map(self._in_view, search_path)]),
+            "PYTHONUNBUFFERED": "1",
+            "FIXGRAPH_TRACE": str(self.traces),
+            "FIXGRAPH_GUARD": json.dumps(guard),
+        }
+        if self.shadow:
+            # Python and native code share temporary files, and `git status` would rewrite the linked index.
+            environment |= {"TMPDIR": str(grounds.temp), "GIT_OPTIONAL_LOCKS": "0"}
+        return environment
 
     def ending(self) -> str | None:
         """None while the command runs, empty if it succeeded, else how it failed."""
         if self.status is None:
             self.status = self.keeper.ask("status")
         self._require_room()
-        return None if self.status is None else _in_words(self.status, self.output())
+        if not self.status:
+            return None if self.status is None else ""
+        output = self.output()
+        blames_overlay = self.mounts and any(error in output for error in OVERLAY_ERRORS)
+        return _in_words(self.status, output) + (
+            ", perhaps because of the overlay (see --no-overlay)" if blames_overlay else ""
+        )
 
     def output(self) -> str:
         with self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - TAIL_BYTES))
             tail = "\n".join(file.read().decode(errors="replace").splitlines()[-TAIL_LINES:])
-        return tail.replace(str(self.view.root), str(self.job.project))
+        return tail.replace(self.shadow.root, "") if self.shadow else tail
 
     def stop(self) -> None:
         """Returns once every process of the run is gone."""
         self.keeper.ask("stop")
+        self.lifeline.unlink(missing_ok=True)
         self._require_room()
         if os.strerror(errno.ENOSPC) in self.output():  # the program may have made room again
-            raise CannotRun(f"{disk_full(self.folder.parents[1])} The run's output ends:\n{self.output()}")
+            full = f"a disk filled up during a run, whose writes go to {self.folder.parents[1]}"
+            raise CannotRun(f"{full}. Its output ends:\n{self.output()}")
 
     def _require_room(self) -> None:
         """A trace that lacks its end could pass for that of a run with no fault."""
-        if shutil.disk_usage(self.folder).free < LEAST_FREE_BYTES:
-            raise disk_full(self.folder.parents[1])
+        for scratch in {self.grounds.local, self.grounds.common}:
+            if shutil.disk_usage(scratch).free < LEAST_FREE_BYTES:
+                raise disk_full(scratch, shared=scratch != self.grounds.local)
 
 
 def _in_words(status: int, output: str) -> str:
-    if status == 0:
-        return ""
     if status < 0:
         name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
         return f"was killed by {name}" + (", which often means that it ran out of memory" if name == "SIGKILL" else "")

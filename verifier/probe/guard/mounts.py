@@ -1,20 +1,104 @@
-"""Moves this process into a user namespace in which the project is an overlay. Linux only."""
+"""Moves this process into a user namespace whose file tree is made of overlays. Linux only.
+
+The sandbox has laid out the new root and the layers; see verifier/sandbox/overlay.py.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import os
+import struct
 from pathlib import Path
 from typing import Any
 
+CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+MS_BIND, MS_MOVE, MS_REC, MS_PRIVATE = 0x1000, 0x2000, 0x4000, 0x40000
+SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
+CAPABILITY_VERSION = 0x20080522
 
-def enter(layout: dict[str, Any]) -> None:
-    libc, user, group = ctypes.CDLL(None, use_errno=True), os.geteuid(), os.getegid()
-    if libc.unshare(0x10020000):
-        raise OSError(ctypes.get_errno(), "unshare")
+
+def enter(layout: dict[str, Any], trial: bool = False) -> list[str]:
+    """A trial goes on past the folders that take no overlay, and returns them."""
+    root, refused = layout["root"], []
+    _unshare()
+    _mount("none", "/", MS_REC | MS_PRIVATE)
+    _mount(root, root, MS_BIND)
+    for kind, path, layer in layout["mounts"]:
+        if kind in ("overlay", "memory"):
+            try:
+                _overlay(path, root + path, layer, in_memory=kind == "memory")
+            except OSError:
+                if not trial:
+                    raise
+                refused.append(path)
+        elif os.path.exists(path) and os.path.exists(root + path):
+            _mount(path, root + path, MS_BIND if kind == "scratch" else MS_BIND | MS_REC)
+            if kind == "read-only":
+                _make_read_only(root + path)
+    os.chdir(root)
+    _mount(".", "/", MS_MOVE)
+    os.chroot(".")
+    os.chdir("/" if trial else layout["cwd"])
+    if os.geteuid() != 0:  # the namespace gave it every capability, and a fork has no exec to take them away
+        _call("capset", ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0)), bytes(24))
+    return refused
+
+
+def _call(function: str, *arguments: Any, about: str | None = None) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), about or function)
+
+
+def _mount(source: str, target: str, flags: int, kind: bytes | None = None, options: bytes | None = None) -> None:
+    _call("mount", os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), options, about=target)
+
+
+def _make_read_only(target: str) -> None:
+    change = struct.pack("4Q", MOUNT_ATTR_RDONLY, 0, 0, 0)
+    number, folder, flags, size = map(ctypes.c_long, (SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, len(change)))
+    _call("syscall", number, folder, os.fsencode(target), flags, change, size, about=target)
+
+
+def _overlay(lower: str, target: str, layer: str, in_memory: bool) -> None:
+    if in_memory:
+        _mount("tmpfs", layer, 0, b"tmpfs")
+    os.chdir(layer)
+    os.makedirs("upper", exist_ok=True)
+    os.mkdir("work")
+    os.symlink(lower, "lower")  # so that no path of the user's needs escaping in the options
+    _mount("overlay", target, 0, b"overlay", b"lowerdir=lower,upperdir=upper,workdir=work,userxattr")
+
+
+def _unshare() -> None:
+    user, group = os.geteuid(), os.getegid()
+    if user == 0:
+        _unshare_as_root()
+        return
+    _call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
         Path("/proc/self", name).write_text(text)
-    os.chdir(layout["folder"])
-    if libc.mount(b"overlay", b"lower/", b"overlay", 0, b"lowerdir=lower,upperdir=upper,workdir=work,userxattr"):
-        raise OSError(ctypes.get_errno(), "mount")
-    os.chdir(layout["cwd"])
+
+
+def _unshare_as_root() -> None:
+    """Root must keep its access to everybody's files, and only a process left outside may map all of their ids."""
+    wait, go = os.pipe()
+    helper = os.fork()
+    if helper == 0:
+        try:
+            os.close(go)
+            os.read(wait, 1)
+            for name in ("uid_map", "gid_map"):
+                ranges = map(str.split, Path("/proc/self", name).read_text().splitlines())
+                same_ids = "".join(f"{first} {first} {count}\n" for first, _, count in ranges)
+                Path(f"/proc/{os.getppid()}", name).write_text(same_ids)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    try:
+        _call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
+    finally:
+        os.close(go)
+        os.close(wait)
+        failed = os.waitpid(helper, 0)[1]
+    if failed:
+        raise PermissionError("cannot map the ids of a user namespace")

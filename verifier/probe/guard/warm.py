@@ -21,10 +21,13 @@ from . import mounts
 PRELOADED = ("torch", "torch._dynamo")
 
 
-def serve(project: str) -> None:
-    """Returns only in a fork, which is then inside its view. Standard input is a socket to the keeper."""
+def serve(projects: str) -> None:
+    """Returns only in a fork, which is then inside its view. Standard input is a socket to the keeper.
+
+    `projects` lists, in JSON, the paths that the project goes by.
+    """
     try:
-        modules = _preload(project)
+        modules = _preload(json.loads(projects))
         with open(0, "rb", closefd=False) as requests:
             for line in requests:
                 child = os.fork()
@@ -37,26 +40,26 @@ def serve(project: str) -> None:
     os._exit(0)
 
 
-def _is_source(path: str, project: str) -> bool:
+def _is_source(path: str, projects: list[str]) -> bool:
     real = Path(path).resolve()
     library = "site-packages" in real.parts or real.is_relative_to(Path(os.__file__).resolve().parent)
-    return real.is_relative_to(project) and not library
+    return any(map(real.is_relative_to, projects)) and not library
 
 
-def _preload(project: str) -> set[str]:
-    """Returns the top-level modules that came with it. No view protects the server, so it runs no project code."""
+def _preload(projects: list[str]) -> set[str]:
+    """Returns the top-level modules that came with it. No overlay protects the server, so it runs no project code."""
     search_path, before = sys.path[:], set(sys.modules)
     own = importlib.machinery.PathFinder.find_spec("sitecustomize")
-    if own and own.origin and _is_source(own.origin, project):
+    if own and own.origin and _is_source(own.origin, projects):
         raise ImportError("the project's sitecustomize has to run before torch is imported")
-    sys.path[:] = kept = [folder for folder in search_path if not _is_source(folder, project)]
+    sys.path[:] = kept = [folder for folder in search_path if not _is_source(folder, projects)]
     for name in PRELOADED:
         importlib.import_module(name)
     sys.path[:] = search_path + [folder for folder in sys.path if folder not in kept]
     if sys.modules["torch"].cuda.is_initialized():
         raise ImportError("CUDA does not survive a fork")
     modules = {name for name in set(sys.modules) - before if "." not in name and not name.startswith("__")}
-    if any(_is_source(getattr(sys.modules[name], "__file__", None) or os.__file__, project) for name in modules):
+    if any(_is_source(getattr(sys.modules[name], "__file__", None) or os.__file__, projects) for name in modules):
         raise ImportError("torch imports a module of the project")
     gc.freeze()  # or each fork's first collection would copy every page
     return modules

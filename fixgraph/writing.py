@@ -1,0 +1,34 @@
+"""Writes a patch whole or not at all."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from codemods.analysis.project import Project
+from fixgraph import swap
+from fixgraph.errors import FixgraphError
+from fixgraph.files import shown
+
+
+def replace_files(original: Project, patched: Mapping[Path, bytes]) -> None:
+    """No file is replaced unless all can be, and all that were read still hold the same."""
+    for path in patched:
+        if not os.access(path, os.W_OK):
+            raise FixgraphError(f"{shown(path)} is read-only or gone; nothing was written")
+    # The evidence is about all the files as they were read, not only the edited ones.
+    for path, source in original.sources.items():
+        if not os.access(path, os.R_OK) or path.read_bytes() != source.data:
+            raise FixgraphError(f"{shown(path)} changed while fixgraph was working; nothing was written")
+    # In a session of its own, the writer gets to its end whatever becomes of fixgraph.
+    request = json.dumps({str(path): data.hex() for path, data in patched.items()}).encode()
+    command = [sys.executable, "-I", "-S", swap.__file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as writer:
+        answer = writer.communicate(request)[0]
+    if answer:
+        name, cause = json.loads(answer)
+        raise FixgraphError(f"cannot write {shown(Path(name))}: {cause}; nothing was written")
+    if writer.returncode:
+        raise FixgraphError("the process that writes the fix was killed; the .fixgraph-* files hold both versions")

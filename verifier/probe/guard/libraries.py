@@ -1,0 +1,53 @@
+"""Sends through the shadow the paths that well-known libraries hand to native code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..imports import after_import
+from .patching import change_argument
+from .redirect import is_path
+from .shadow import Shadow
+
+
+def redirect_libraries(shadow: Shadow) -> None:
+    def moved(place: Callable[[str], str]) -> Callable[..., Any]:
+        return lambda file, *_: place(os.fsdecode(file)) if is_path(file) else file
+
+    read, change = moved(lambda path: shadow.find(path).content), moved(shadow.own)
+    overwrite = moved(lambda path: shadow.own(path, keep_content=False))
+
+    def torch(serialization: Any) -> None:
+        # The package has not yet taken them from this module, unless it was imported before the guard started.
+        for owner in (serialization, *([sys.modules["torch"]] if hasattr(sys.modules["torch"], "save") else [])):
+            change_argument(owner, "save", 1, "f", overwrite)
+            change_argument(owner, "load", 0, "f", read)
+
+    def torchscript(jit: Any) -> None:
+        change_argument(jit, "load", 0, "f", read)
+        for module in (sys.modules["torch"]._C.ScriptModule, sys.modules["torch"]._C.ScriptFunction):
+            change_argument(module, "save", 1, "filename", overwrite)
+
+    def safetensors(package: Any) -> None:
+        change_argument(package, "serialize_file", 1, "filename", overwrite)
+        change_argument(package, "safe_open", 0, "filename", read)
+
+    def hdf5_file(name: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        mode = args[2] if len(args) > 2 else kwargs.get("mode", "r")
+        return {"r": read, "w": overwrite}.get(mode, change)(name)
+
+    def database(name: Any, *_: Any) -> Any:
+        return name if str(name).startswith((":memory:", "file:")) else change(name)
+
+    after_import(
+        {
+            "torch.serialization": torch,
+            "torch.jit": torchscript,
+            "safetensors": safetensors,
+            "h5py": lambda h5py: change_argument(h5py.File, "__init__", 1, "name", hdf5_file),
+            "sqlite3.dbapi2": lambda sqlite: change_argument(sqlite, "connect", 0, "database", database),
+        }
+    )

@@ -1,0 +1,41 @@
+"""Sets up the guard, before any of the program runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+
+from .importing import redirect_imports
+from .libraries import redirect_libraries
+from .moves import allow_moves
+from .redirect import Redirect
+from .shadow import Shadow
+from .trackers import hold_trackers_off
+
+
+def start() -> None:
+    """Python would only warn of an error here, and then run the program unguarded."""
+    try:
+        settings = json.loads(os.environ["FIXGRAPH_GUARD"])
+        if settings["lifeline"]:
+            os.makedirs(os.environ["TMPDIR"], exist_ok=True)  # this may be another machine
+            threading.Thread(target=_end_with, args=[settings["lifeline"]], daemon=True).start()
+        if settings["shadow"]:
+            shadow = Shadow(settings["shadow"], settings["passed"])
+            Redirect(shadow).install()
+            redirect_imports(shadow)
+            redirect_libraries(shadow)
+        allow_moves()
+        hold_trackers_off()
+    except Exception as error:
+        os.write(2, f"fixgraph cannot guard this process's files: {error!r}\n".encode())
+        os._exit(1)
+
+
+def _end_with(lifeline: str) -> None:
+    """The keeper cannot kill a process on another machine, but it removes this file."""
+    while os.path.exists(lifeline):
+        time.sleep(0.5)
+    os._exit(1)

@@ -1,0 +1,69 @@
+"""What all runs of a job have in common: their folders, and the way in which files are protected."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from verifier.errors import CannotRun
+from verifier.plan import Job
+from verifier.sandbox.folders import remove
+from verifier.sandbox.keeper import Keeper
+from verifier.sandbox.overlay import Cover, Overlay
+from verifier.sandbox.sources import Sources
+
+PROBE = Path(__file__).parent.with_name("probe")
+LONGEST_TEMP = 60  # multiprocessing makes sockets in it, whose paths may have about 100 bytes
+
+
+@dataclass(frozen=True)
+class Grounds:
+    local: Path  # scratch on this machine
+    common: Path  # scratch that every process of the job can reach
+    temp: Path  # the runs' temp folder, under a shadow
+    probe: Path
+    overlay: Overlay | None
+    shadowed: bool
+
+    @property
+    def scratch(self) -> list[Path]:
+        return sorted({self.local, self.common, self.temp.parent})
+
+
+def set_up(job: Job, keeper: Keeper, sources: Sources) -> Grounds:
+    local = common = _folder(keeper, None, "cannot make a scratch folder")
+    probe = PROBE
+    if job.shared:
+        common = _folder(keeper, str(job.shared), f"--trace-dir {job.shared}")
+        probe = shutil.copytree(PROBE, common / "probe", ignore=shutil.ignore_patterns("__pycache__"))
+    short = local if len(os.fsencode(local)) < LONGEST_TEMP else _folder(keeper, "/tmp", "cannot make a folder in /tmp")
+    overlay, places = None, sources.places()
+    if job.overlay and sys.platform == "linux":
+        overlay = _tried(Overlay(job.project, places | sources.usual_places(), {local, common, short}), keeper, local)
+    enough = overlay and not job.shared and all(map(overlay.takes_writes_to, {job.project, *places}))
+    return Grounds(local, common, short / "tmp", probe, overlay, shadowed=not enough)
+
+
+def _folder(keeper: Keeper, parent: str | None, trouble: str) -> Path:
+    try:
+        return Path(keeper.ask("folder", parent=parent))
+    except OSError as error:
+        raise CannotRun(f"{trouble}: {error.strerror}") from error
+
+
+def _tried(overlay: Overlay, keeper: Keeper, scratch: Path) -> Overlay | None:
+    """Only mounting shows what the kernel, its security rules and each disk allow."""
+
+    def trial() -> list[str] | None:
+        try:
+            refused: list[str] | None = keeper.ask("try", layout=overlay.lay_out(scratch / "trial", {}, scratch))
+            return refused
+        finally:
+            remove(scratch / "trial")
+
+    refused = trial()
+    if refused:
+        overlay.do_without(map(Path, refused))
+        refused = trial()
+    return overlay if refused == [] and Cover.OVERLAY in overlay.covers.values() else None

@@ -1,0 +1,146 @@
+"""Lays out a root folder in which every disk is behind an overlay. probe/guard/mounts.py mounts it.
+
+A folder with a mount below it cannot be a lower layer. Such a *split* folder is rebuilt in the scratch folder,
+and each of its entries is covered by itself.
+"""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from verifier.sandbox.folders import SMALL_FILE, SMALL_FILES_IN_ALL, put
+
+PASSED = {Path("/dev"), Path("/proc"), Path("/run"), Path("/sys")}
+# Containers mount single drivers and settings into these, which hold too many files to rebuild for each run.
+SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/snap", "/usr", "/var/lib")
+SHARED_MEMORY, REMOVABLE = Path("/dev/shm"), Path("/run/media")
+
+
+class Cover(StrEnum):
+    OVERLAY = "overlay"
+    MEMORY = "memory"  # an overlay whose changes stay in memory
+    READ_ONLY = "read-only"
+    PASSED = "passed"
+    SCRATCH = "scratch"  # passed, without the mounts below it
+    REBUILT = "rebuilt"
+    COPIED = "copied"
+
+
+def _mount_points() -> set[Path]:
+    fields = (line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), f))) for f in fields}
+
+
+def _is_mapped(path: Path) -> bool:
+    """The kernel changes a file in an overlay only if the namespace knows both its owner and its group."""
+    status = path.stat()
+    return os.geteuid() == 0 or (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid())
+
+
+class Overlay:
+    def __init__(self, project: Path, places: Iterable[Path], scratch: Iterable[Path]) -> None:
+        """`places` exist, and the program is likely to write there. It really does write to `scratch`."""
+        self.project, self.places, self.scratch = project, {project, *places}, list(scratch)
+        mounts = _mount_points()
+        self.split = {folder for mount in mounts for folder in mount.parents}
+        self.known = {folder for path in (*mounts, *self.places, *self.scratch) for folder in (path, *path.parents)}
+        self.covers: dict[Path, Cover] = {}  # in the order of mounting
+        self.copied_bytes = 0
+        self._plan(Path("/"))
+        for disk in sorted(mount for mount in mounts - self.split if mount.is_relative_to(REMOVABLE)):
+            self.covers[disk] = Cover.OVERLAY
+        if SHARED_MEMORY in mounts:
+            self.covers[SHARED_MEMORY] = Cover.MEMORY
+        if self.covers[self._covering(project)] in (Cover.PASSED, Cover.MEMORY):
+            self.covers[project] = Cover.OVERLAY
+
+    def _plan(self, path: Path) -> None:
+        try:
+            status = path.lstat()
+        except OSError:  # the user cannot reach it either
+            return
+        if path in PASSED:
+            self.covers[path] = Cover.PASSED
+        elif stat.S_ISDIR(status.st_mode):
+            self._plan_folder(path)
+        elif stat.S_ISLNK(status.st_mode):
+            self.covers[path] = Cover.COPIED
+        elif not stat.S_ISREG(status.st_mode):
+            self.covers[path] = Cover.PASSED
+        else:
+            fits = status.st_size <= SMALL_FILE and self.copied_bytes < SMALL_FILES_IN_ALL
+            copied = fits and os.access(path, os.R_OK | os.W_OK)
+            self.copied_bytes += status.st_size if copied else 0
+            self.covers[path] = Cover.COPIED if copied else Cover.READ_ONLY
+
+    def _plan_folder(self, folder: Path) -> None:
+        holds_project = self.project.is_relative_to(folder) or folder.is_relative_to(self.project)
+        if folder not in self.split:
+            self.covers[folder] = Cover.OVERLAY if os.access(folder, os.X_OK) else Cover.READ_ONLY
+        elif any(map(folder.is_relative_to, SYSTEM)) and not holds_project:
+            self.covers[folder] = Cover.READ_ONLY
+        else:
+            self.covers[folder] = Cover.REBUILT
+            entries = {path for path in self.known if path.parent == folder != path}
+            for entry in sorted(entries.union(folder.iterdir() if os.access(folder, os.R_OK) else ())):
+                self._plan(entry)
+
+    def _covering(self, path: Path) -> Path:
+        return next(folder for folder in (path, *path.parents) if folder in self.covers)
+
+    def do_without(self, refused: Iterable[Path]) -> None:
+        """Nothing may be written where no overlay could be mounted, except to shared memory."""
+        for folder in refused:
+            self.covers[folder] = Cover.PASSED if self.covers[folder] is Cover.MEMORY else Cover.READ_ONLY
+
+    def takes_writes_to(self, place: Path) -> bool:
+        """Whether a program could change here all that it can change on the real disk."""
+        cover = self.covers[self._covering(place)]
+        if cover is Cover.REBUILT:
+            return all(kind is not Cover.READ_ONLY for path, kind in self.covers.items() if path.parent == place)
+        is_public = bool(place.stat().st_mode & stat.S_ISVTX)  # as /tmp is, where people change only their own
+        return cover is not Cover.READ_ONLY and (is_public or _is_mapped(place))
+
+    def lay_out(self, folder: Path, files: Mapping[Path, bytes | None], cwd: Path) -> dict[str, Any]:
+        """Builds the root and the layers in `folder`, and returns what `mounts.enter` needs."""
+        root = folder / "root"
+        layers = {path: folder / str(number) for number, path in enumerate(self.covers)}
+        for path, cover in self.covers.items():
+            _make_entry(root / path.relative_to("/"), path, cover)
+            if cover in (Cover.OVERLAY, Cover.MEMORY):
+                (layers[path] / "upper").mkdir(parents=True)
+
+        def upper(path: Path) -> Path:
+            top = self._covering(path)
+            in_layer = self.covers[top] is Cover.OVERLAY
+            return layers[top] / "upper" / path.relative_to(top) if in_layer else root / path.relative_to("/")
+
+        for place in self.places:  # the kernel could not copy up a folder of root's on the way there
+            if self.covers[self._covering(place)] is Cover.OVERLAY:
+                upper(place if place.is_dir() else place.parent).mkdir(parents=True, exist_ok=True)
+        for path, data in files.items():
+            put(upper(path), path, data)
+            if data is None and self.covers[self._covering(path)] is Cover.OVERLAY:
+                os.mknod(upper(path), stat.S_IFCHR, 0)  # a whiteout
+        mounts = [
+            (cover, str(path), str(layers[path]))
+            for path, cover in self.covers.items()
+            if cover not in (Cover.REBUILT, Cover.COPIED) and not (path in files and cover is Cover.READ_ONLY)
+        ]
+        mounts += [(Cover.SCRATCH, str(path), "") for path in self.scratch]
+        return {"root": str(root), "mounts": mounts, "cwd": str(cwd)}
+
+
+def _make_entry(entry: Path, real: Path, cover: Cover) -> None:
+    if cover is Cover.COPIED:
+        if os.path.lexists(real):
+            shutil.copy2(real, entry, follow_symlinks=False)
+    elif os.path.isdir(real):
+        entry.mkdir(parents=True, exist_ok=True)
+    elif os.path.exists(real):
+        entry.touch()

@@ -1,0 +1,24 @@
+"""Switches experiment trackers off through their own settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+SETTINGS = {
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "NEPTUNE_MODE": "offline",  # the one quiet mode that both of its clients know
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+NOT_IN_AN_EMPTY_STORE = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")
+
+
+def switched_off(environment: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """MLflow has no switch, so it gets a store that is thrown away."""
+    kept = {name: value for name, value in environment.items() if name not in NOT_IN_AN_EMPTY_STORE}
+    return kept | SETTINGS | {"MLFLOW_TRACKING_URI": (scratch / "mlruns").as_uri()}

@@ -1,81 +1,100 @@
-"""Reads the probe's events into a trace."""
+"""Reads the probe's events into a run."""
 
 import json
+import math
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from verifier import trace as t
-from verifier.errors import CannotRun
+
+STACKS = ("stack", "saved", "stale_from", "kept_from")
 
 
-def read_trace(folder: Path, real_path: Callable[[Path], Path]) -> t.Trace:
+def read_run(folder: Path, real_path: Callable[[Path], Path]) -> t.Run:
     """`real_path` turns a path in the run's view of the project into the user's own."""
-    processes = [_events(file) for file in folder.glob("*.jsonl")]
-    training = [events for events in processes if any(e["event"] in ("torch", "failure") for e in events)]
-    if len(training) > 1:
-        raise CannotRun(
-            f"{len(training)} processes of this command train, and fixgraph follows only one. "
-            "Give it a command that trains in a single process."
-        )
-    reader = _Reader(real_path)
-    for event in training[0] if training else ():
-        reader.add(event.pop("event"), event)
-    return reader.trace
-
-
-def _events(file: Path) -> list[dict[str, Any]]:
-    *whole_lines, _cut_off = file.read_text(encoding="utf-8").split("\n")
-    return [json.loads(line) for line in whole_lines]
+    run, readers = t.Run(), []
+    for file in folder.glob("*.jsonl"):
+        readers.append(_Reader(run, real_path))
+        with file.open(encoding="utf-8") as lines:
+            for event in (json.loads(line) for line in lines if line.endswith("\n")):  # the last may be cut off
+                readers[-1].add(event.pop("event"), event)
+    turns: Counter[int] = Counter()
+    for reader in sorted((r for r in readers if math.isfinite(r.training_since)), key=lambda r: r.training_since):
+        reader.trace.turn = turns[reader.trace.rank]
+        turns[reader.trace.rank] += 1
+        run.traces.append(reader.trace)
+    run.traces.sort(key=lambda trace: (trace.turn, trace.rank))
+    return run
 
 
 class _Reader:
-    def __init__(self, real_path: Callable[[Path], Path]) -> None:
-        self.real_path = real_path
+    def __init__(self, run: t.Run, real_path: Callable[[Path], Path]) -> None:
+        self.run, self.real_path = run, real_path
         self.trace = t.Trace()
+        self.training_since = math.inf  # launchers and data workers never start
+        self.frames: dict[tuple[Any, ...], t.Frame] = {}
 
     def stack(self, frames: list[list[Any]]) -> t.Stack:
-        return tuple(t.Frame(self.real_path(Path(path)), *position) for path, *position in frames)
+        for path, *position in (frame for frame in frames if tuple(frame) not in self.frames):
+            self.frames[path, *position] = t.Frame(self.real_path(Path(path)), *position)
+        return tuple(self.frames[tuple(frame)] for frame in frames)
 
-    def write(self, fields: dict[str, Any]) -> t.Write:
-        return t.Write(self.stack(fields.pop("stack")), **fields)
+    def with_stacks(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {key: self.stack(fields[key]) for key in STACKS if key in fields}
 
     def carrier(self, fields: dict[str, Any]) -> t.Carrier:
         made, used = self.stack(fields["made"]), tuple(map(self.stack, fields["used"]))
         return t.Carrier(made, used, tuple(map(tuple, fields["holders"])), fields["leaves"], fields["freed_by"])
 
     def add(self, event: str, fields: dict[str, Any]) -> None:
-        trace = self.trace
-        fields |= {key: self.stack(fields[key]) for key in ("stack", "saved") if key in fields}
+        trace, fields = self.trace, self.with_stacks(fields)
         match event:
-            case "torch":
-                trace.torch_version, trace.gpu_present = fields["version"], fields["gpu_present"]
+            case "process":
+                trace.rank, self.training_since = fields["rank"], fields["since"]
+                trace.torch_version, trace.gpu_present = fields["torch"], fields["gpu_present"]
             case "leaf":
                 trace.leaves[fields["key"]] = t.Leaf(**fields)
             case "backward":
                 forwards = tuple(t.Forward(**call) for call in fields.pop("forwards", ()))
-                trace.backwards.append(t.Backward(**fields, forwards=forwards))
+                shared = {int(index): keys for index, keys in fields.pop("shared", {}).items()}
+                trace.backwards.append(t.Backward(**fields, forwards=forwards, shared=shared))
+            case "updates":
+                updates = trace.updates.setdefault(fields["after"], {})
+                for key, (gradient, value) in fields["updates"].items():
+                    updates[key] = t.Update((key in updates and updates[key].gradient) or gradient, value)
+            case "site":
+                trace.sites[str(fields["number"])] = fields["stack"]
+            case "reads":
+                trace.reads += [t.Read(**self.with_stacks(read)) for read in fields["reads"]]
+            case "dtypes":
+                trace.signatures.append(t.Signature(**fields))
+            case "seed":
+                trace.seeds[fields["stack"]] = fields["value"]
             case "optimizer":
                 trace.optimizers.append(fields["stack"])
             case "steps":
                 trace.steps = fields["count"]
             case "failure":
-                kind, write = t.ErrorKind(fields.pop("kind")), fields.pop("write")
-                trace.failure = t.Failure(**fields, kind=kind, write=write and self.write(write))
+                kind, write = t.FaultKind(fields.pop("kind")), fields.pop("write")
+                trace.failure = t.Fault(**fields, kind=kind, write=write and t.Write(**self.with_stacks(write)))
             case "overwrite":
-                writes = tuple(map(self.write, fields.pop("writes")))
+                writes = tuple(t.Write(**self.with_stacks(write)) for write in fields.pop("writes"))
                 trace.overwrites.append(t.Overwrite(**fields, writes=writes))
             case "reuse":
                 carriers = tuple(map(self.carrier, fields.pop("carriers")))
                 stale, fresh = self.stack(fields.pop("stale")), self.stack(fields.pop("fresh"))
                 trace.reuse = t.Reuse(**fields, carriers=carriers, stale=stale, fresh=fresh)
-            case "ran":
-                trace.ran.add((self.real_path(Path(fields["path"])), fields["line"]))
             case "cut":
                 trace.cut.update(fields["leaves"])
             case "rebinding":
                 trace.rebindings.append(t.Rebinding(**fields))
-            case "compiled":
-                trace.compiled = True
             case "stopped":
                 trace.stopped = True
+            case "ran":
+                self.run.ran.add((self.real_path(Path(fields["path"])), fields["line"]))
+            case "checkpointed":
+                self.run.checkpointed = True
+            case "compiled":
+                self.run.compiled = True

@@ -1,53 +1,41 @@
-"""A fault: torch's own error in one run, and the places behind it from a second, closer run."""
+"""Finds a run's first fault: torch's own error, or one that raises nothing."""
 
-from dataclasses import dataclass, replace
+from verifier.gradients import trained_by
+from verifier.trace import Fault, FaultKind, Run, Trace
 
-from verifier.launch import run
-from verifier.plan import Plan
-from verifier.sandbox import Sandbox
-from verifier.trace import ErrorKind, Failure, Overwrite, Stack, Trace, Write
-
-
-@dataclass(frozen=True)
-class Fault:
-    failure: Failure
-    original: Trace
-    located: Trace  # for an in-place fault it goes on past the failure, and is the replay's reference
-    plan: Plan  # of the locating run
-
-    @property
-    def in_place(self) -> bool:
-        return self.failure.kind is not ErrorKind.SECOND_BACKWARD
-
-    @property
-    def in_backward(self) -> bool:
-        return len(self.original.backwards) > len(self.original.finished)
-
-    @property
-    def overwrites(self) -> list[Overwrite]:
-        index = len(self.original.finished)
-        return [found for found in self.located.overwrites if self.in_backward and found.backward == index]
-
-    @property
-    def first_write(self) -> tuple[Write | None, Stack]:
-        """The earliest write that did harm, and where its tensor had been saved."""
-        hits = [(write, found.saved) for found in self.overwrites for write in found.writes]
-        return min(hits, key=lambda hit: hit[0].order, default=(self.failure.write, ()))
-
-    @property
-    def progress(self) -> tuple[int, ...]:
-        """Greater when the program gets further, or less stands in the way of the same backward."""
-        if not self.in_backward:
-            return len(self.original.finished), 0, self.failure.operations
-        if self.in_place:
-            return len(self.original.finished), 1, -sum(len(found.writes) for found in self.overwrites)
-        return len(self.original.finished), 1, -(self.located.reuse.freed_nodes if self.located.reuse else 0)
-
-    def comes_after(self, earlier: "Fault") -> bool:
-        same_backward = self.progress[:2] == earlier.progress[:2] and self.in_backward
-        return self.progress > earlier.progress or (same_backward and self.in_place != earlier.in_place)
+# A loop's variables hold the graphs of a few steps. A leak holds more and more of them.
+FEWEST_LEAKED_STEPS = 4
 
 
-def locate(sandbox: Sandbox, plan: Plan, original: Trace, failure: Failure) -> Fault:
-    plan = replace(plan, locate=failure.kind, edits=(), watched=())
-    return Fault(failure, original, run(sandbox, plan), plan)
+def stale_weights(trace: Trace, index: int) -> list[str]:
+    """The trained leaves that this pass uses at an old value, if a gradient that matters goes through that."""
+    backward = trace.backwards[index]
+    stale = [key for key in backward.stale if key in trace.leaves and trace.leaves[key].counts]
+    return stale if stale and trained_by(trace, index).intersection(backward.behind_stale) else []
+
+
+def first_stale(trace: Trace) -> Fault | None:
+    for index, backward in enumerate(trace.finished):
+        for key in stale_weights(trace, index):
+            message = f"backward differentiates `{trace.name(key)}` at a value that it no longer has"
+            return Fault(FaultKind.STALE, message, backward.stack, backward.step, index)
+    return None
+
+
+def growth(trace: Trace) -> Fault | None:
+    passes = [backward for backward in trace.finished if backward.generations]
+    counts = list({backward.step: backward.generations for backward in passes}.values())
+    early, late = max(counts[: len(counts) // 2], default=0), max(counts[len(counts) // 2 :], default=0)
+    if late < max(FEWEST_LEAKED_STEPS, early + 2, len(counts) // 2):
+        return None
+    kept_from = next((backward.kept_from for backward in reversed(passes) if backward.kept_from), passes[-1].stack)
+    message = f"the graph grows with each step: nodes of {late} steps are alive at once"
+    return Fault(FaultKind.GROWTH, message, kept_from, passes[-1].step, len(trace.finished))
+
+
+def first_fault(run: Run) -> tuple[Trace, Fault | None]:
+    """With the process that has it."""
+    if run.lead.failure:
+        return run.lead, run.lead.failure
+    found = ((trace, find(trace)) for find in (first_stale, growth) for trace in run.traces)
+    return next(((trace, fault) for trace, fault in found if fault), (run.lead, None))

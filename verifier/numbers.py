@@ -1,69 +1,182 @@
-"""Compares the numbers of two runs, backward by backward."""
+"""Compares the numbers of two runs: losses pass by pass, gradients and weights update by update."""
 
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from verifier.trace import Backward, Sketch, Trace
+from verifier.gradients import trained_by
+from verifier.sketches import gap, size, total
+from verifier.trace import Backward, Sketch, Trace, Update
 
 ROUNDING_UNITS = 4
+# Once rounding has made the weights differ, training magnifies the difference.
+STEPS_AFTER_DRIFT = 2
 
 
 @dataclass(frozen=True)
+class Difference:
+    text: str
+    backward: int  # the last pass of the reference that has a part in it
+    after_drift: bool
+
+
+@dataclass
 class Comparison:
-    compared: int  # backward passes
-    difference: str = ""
+    # For each pass of the reference that was compared, the other run's last pass with a share in its loss.
+    partners: dict[int, int] = field(default_factory=dict)
+    difference: Difference | None = None
+    drift: float = math.inf  # from this pass on, the weights differ by rounding
+    gaps: dict[int, float] = field(default_factory=dict)  # the largest of each step
 
 
-def _distance(first: list[float], second: list[float]) -> float:
-    """An estimate of the Euclidean distance between the two tensors."""
-    if not all(map(math.isfinite, first + second)):  # a loss scaler overflows on purpose, in both runs alike
-        return 0.0 if math.isfinite(first[0]) == math.isfinite(second[0]) else math.inf
-    return math.dist(first[1:], second[1:]) / math.sqrt(len(first) - 1)
+class _Differs(Exception):
+    pass
 
 
-def _gap(first: Sketch, second: Sketch, scale: float = 0.0) -> float:
-    if first is None or second is None:
-        return 0.0 if first is second else math.inf
-    distance = _distance(first, second)
-    return distance if distance in (0.0, math.inf) else distance / max(first[0], second[0], scale)
+def compare(
+    reference: Trace,
+    other: Trace,
+    until: int | None = None,
+    at_least: int = 0,
+    noise: Mapping[int, float] | None = None,
+    with_state: bool = True,
+) -> Comparison:
+    """Compares the reference's passes before `until`; after a drift, only up to a little past pass `at_least`."""
+    comparer = _Comparer(reference, other, noise or {}, with_state)
+    try:
+        comparer.run(len(reference.finished) if until is None else until, at_least)
+    except _Differs as found:
+        comparer.result.difference = Difference(str(found), comparer.index, comparer.drifted)
+    return comparer.result
 
 
-def _gaps(want: Backward, got: Backward, trace: Trace, ignored: Collection[str]) -> Iterator[tuple[str, float]]:
-    if want.random != got.random:
-        yield "the state of the random generators", math.inf
-    if len(want.losses) != len(got.losses):
-        yield "the number of losses", math.inf
-    for first, second in zip(want.losses, got.losses, strict=False):
-        yield "the loss", _gap(first, second)
-    keys = [key for key in want.gradients | got.gradients if key not in ignored]
-    # Some gradients are zero but for rounding, such as a bias before a norm: judge each against the whole.
-    norms = [sketch[0] for key in keys if (sketch := want.gradients.get(key))]
-    whole = math.hypot(*filter(math.isfinite, norms))
-    for key in keys:
-        gap = _gap(want.gradients.get(key), got.gradients.get(key), whole)
-        yield f"the gradient of `{trace.name(key)}`", gap
-    for name in sorted(want.buffers.keys() & got.buffers.keys()):
-        yield f"the buffer `{name}`", _gap(want.buffers[name], got.buffers[name])
+def _loss(backwards: Sequence[Backward]) -> Sketch:
+    return total([loss for backward in backwards for loss in backward.losses])
 
 
-def compare(reference: Trace, other: Trace, at_least: int, ignored: Collection[str] = ()) -> Comparison:
-    """Compares the passes that both runs finished.
+class _Comparer:
+    def __init__(self, reference: Trace, other: Trace, noise: Mapping[int, float], with_state: bool) -> None:
+        self.reference, self.other, self.noise, self.with_state = reference, other, noise, with_state
+        self.result = Comparison()
+        self.index, self.step, self.unit, self.exact = 0, 1, 0.0, True
+        self.largest_loss = 0.0
+        # Each weight's updates are compared in their order, so a patch may move a step past a backward.
+        self.updates: defaultdict[str, deque[tuple[int, Update]]] = defaultdict(deque)
+        for after, updates in sorted(other.updates.items()):
+            for key, update in updates.items():
+                self.updates[key].append((after, update))
 
-    Once rounding has made the weights differ, training magnifies the difference. So later steps are judged
-    loosely, and only until `at_least` passes have been compared.
-    """
-    compared, drifted_in = 0, math.inf
-    for want, got in zip(reference.finished, other.finished, strict=False):
-        drifted = want.step > drifted_in
-        if drifted and compared >= at_least:
-            break
-        unit = max(want.rounding, got.rounding)
-        for what, gap in _gaps(want, got, reference, ignored):
-            if gap > ROUNDING_UNITS * (math.sqrt(unit) if drifted else unit):
-                size = f" by {gap:.0e} of its size" if math.isfinite(gap) else ""
-                return Comparison(compared, f"{what} differs{size} in step {want.step}")
-            if gap:
-                drifted_in = min(drifted_in, want.step)
-        compared += 1
-    return Comparison(compared)
+    @property
+    def drifted(self) -> bool:
+        return self.index >= self.result.drift
+
+    @property
+    def tolerance(self) -> float:
+        rounding = math.sqrt(self.unit) if self.drifted else self.unit
+        return ROUNDING_UNITS * max(rounding, self.noise.get(self.step, 0))
+
+    def run(self, until: int, at_least: int) -> None:
+        wanted, got, index, position = self.reference.backwards, self.other.finished, 0, 0
+        while index < min(until, len(self.reference.finished)) and position < len(got):
+            self.index, self.step = index, wanted[index].step
+            last = wanted[int(min(max(self.result.drift, at_least), index))]
+            if self.drifted and self.step >= last.step + STEPS_AFTER_DRIFT:
+                return
+            self.unit = max(wanted[index].rounding, got[position].rounding)
+            ours, theirs = self._match(index, position)
+            self.index, index, position = index + ours - 1, index + ours, position + theirs
+            if position > len(got):
+                return
+            if index <= until:
+                self._compare_state(wanted[index - 1], got[position - 1], (ours, theirs) == (1, 1))
+                self._compare_updates(index, position)
+            self.result.partners |= dict.fromkeys(range(index - ours, index), position - 1)
+            if index == until and (ours, theirs) == (1, 1):
+                self._compare_pending(index, position)
+
+    def _require(self, what: str, apart: float, tolerance: float | None = None) -> None:
+        self.result.gaps[self.step] = max(self.result.gaps.get(self.step, 0), apart)
+        self.exact &= apart == 0
+        if apart > (self.tolerance if tolerance is None else tolerance):
+            amount = f" by {apart:.0e} of its size" if math.isfinite(apart) else ""
+            raise _Differs(f"{what} differs{amount} in step {self.step}")
+
+    def _match(self, index: int, position: int) -> tuple[int, int]:
+        """How many passes of each run have the same loss together: a patch may merge or split them."""
+        wanted, got = self.reference.until_an_update(index), self.other.until_an_update(position)
+        self.largest_loss = max(self.largest_loss, size(_loss(wanted[:1])))  # a later one may be near zero
+        pairs = ((ours, both - ours) for both in range(2, len(wanted + got) + 1) for ours in range(1, both))
+
+        def apart(pair: tuple[int, int]) -> float:
+            return gap(_loss(wanted[: pair[0]]), _loss(got[: pair[1]]), self.largest_loss)
+
+        possible = (pair for pair in pairs if pair[0] <= len(wanted) and pair[1] <= len(got))
+        pair = next((pair for pair in possible if apart(pair) <= self.tolerance), (1, 1))
+        self._require("the loss", apart(pair))
+        return pair
+
+    def _compare_state(self, want: Backward, got: Backward, one_to_one: bool) -> None:
+        for first, second in zip(want.returned, got.returned, strict=False) if one_to_one else ():
+            self._require("the result of `autograd.grad`", gap(first, second))
+        if not self.with_state:
+            return
+        if want.random != got.random:
+            self._require("the state of the random generators", math.inf)
+        # State that was reset or detached after the forward pass is no longer the original's.
+        handed_on = want.buffers_with_graph if any(b.shared for b in self.reference.backwards) else []
+        for name in sorted((want.buffers.keys() & got.buffers.keys()).difference(handed_on)):
+            self._require(f"the buffer `{name}`", gap(want.buffers[name], got.buffers[name]))
+
+    def _gradient_gaps(self, pairs: Mapping[str, tuple[Sketch, Sketch]]) -> Iterator[tuple[str, float]]:
+        # Some gradients are zero but for rounding, such as a bias before a norm: judge each against the whole.
+        whole = math.hypot(*(size(want) for want, _ in pairs.values()))
+        for key, (want, got) in pairs.items():
+            if size(want) and not size(got) and size(want) > self.tolerance * whole:
+                raise _Differs(f"`{self.reference.name(key)}` gets no gradient in step {self.step}")
+            yield f"the gradient of `{self.reference.name(key)}`", gap(want, got, whole)
+
+    def _counts(self, key: str) -> bool:
+        leaf = self.reference.leaves.get(key) or self.other.leaves.get(key)
+        return bool(leaf and leaf.counts)
+
+    def _compare_updates(self, after: int, position: int) -> None:
+        wanted = {key: update for key, update in self.reference.updates.get(after, {}).items() if self._counts(key)}
+        # The update may be the next thing that the other run would have done.
+        last_update = max(self.other.updates, default=0)
+        cut_short = (self.other.failure or self.other.stopped) and position >= last_update
+        pairs: dict[str, tuple[Update, Update]] = {}
+        for key, want in wanted.items():
+            if self.updates[key]:
+                pairs[key] = want, self.updates[key].popleft()[1]
+            elif not cut_short:
+                reached = any(key in backward.reached for backward in self.other.finished[:position])
+                lack = "is not updated" if reached or not want.gradient else "gets no gradient"
+                raise _Differs(f"`{self.reference.name(key)}` {lack} in step {self.step}")
+        learning = {k: (w.gradient, g.gradient) for k, (w, g) in pairs.items() if self.reference.learns(k)}
+        for what, apart in self._gradient_gaps(learning):
+            self._require(what, apart)
+        for key, updates in self.updates.items():
+            if updates and updates[0][0] < position and self._counts(key):
+                raise _Differs(f"`{self.other.name(key)}` is updated once more than before by step {self.step}")
+        # Adam turns a rounding error in a tiny gradient into a whole step, so weights need equal gradients.
+        if self.exact and not (self.reference.failure and after == len(self.reference.backwards)):
+            for key, (want, got) in pairs.items():
+                rounding = (
+                    ROUNDING_UNITS * self.reference.leaves[key].rounding if key in self.reference.leaves else None
+                )
+                self._require(f"the updated `{self.reference.name(key)}`", gap(want.value, got.value), rounding)
+        if wanted and not self.exact:
+            self.result.drift = min(self.result.drift, after)
+
+    def _compare_pending(self, index: int, position: int) -> None:
+        """Gradients that the next update would have used, had the original got that far."""
+        updated = self.reference.updates.get(index)
+        if (updated is None) != (position not in self.other.updates):
+            return
+        for want, got in zip(self.reference.backwards[index:][:1], self.other.backwards[position:][:1], strict=False):
+            # After an update, the other networks' gradients are what a right detach takes away.
+            keys = trained_by(self.reference, index).intersection(updated) if updated else want.pending | got.pending
+            pairs = {key: (want.pending.get(key), got.pending.get(key)) for key in keys if self.reference.learns(key)}
+            for what, apart in self._gradient_gaps(dict(sorted(pairs.items()))):
+                self._require(what, apart)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from verifier.trace import ErrorKind
+from verifier.trace import FaultKind, Stack
 
 Span = tuple[Path, int, int]  # first and last line
 
@@ -18,6 +18,7 @@ class Job:
     timeout: float
     overlay: bool = True  # use one where the system allows it
     shared: Path | None = None  # a folder that every machine of the job can reach
+    named: bool = True  # the user chose the command; else fixgraph found the script
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,30 @@ class Edit:
     statements: tuple[Span, ...]
     repeats_forward: bool = False
     out_of_place: OutOfPlace | None = None
+    generated: bool = True  # by a rule. A person may also write branches that no run needs
+    optional: bool = False  # it need not run at all
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Which of the wrappers that hide lines and tensors from the probe are left on."""
+
+    checkpointing: bool = False
+    compiling: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
-    steps: int
-    files: Mapping[Path, bytes] = field(default_factory=dict)  # patched
+    steps: float  # infinite: until the program fails, ends or runs out of time
+    files: Mapping[Path, bytes | None] = field(default_factory=dict)  # in place of the user's; None hides one
     edits: tuple[Edit, ...] = ()
     watched: tuple[Span, ...] = ()  # further lines, of which the trace should say whether they ran
-    locate: ErrorKind | None = None  # hooks for this error replace torch's own check, so it confirms nothing
+    mode: Mode = Mode()
+    unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept
+    patience: float = 1  # in time-outs
+    closely: bool = False  # record each forward pass and the form of each graph
+    # Only for a reference. With torch's own checks out of the way, such a run confirms nothing.
+    excused: frozenset[FaultKind] = frozenset()
+    explained: int | None = None  # the backward pass
+    derivatives_with_graphs: bool = False
+    held_constant: tuple[Stack, ...] = ()

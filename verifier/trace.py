@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 Sketch = list[float] | None  # a tensor's norm and a few projections; None where it could not be read
+MOST_MERGED = 32  # backward passes
 Trail = tuple[str | int | None, ...]
 
 
@@ -24,11 +26,14 @@ def where(stack: Stack) -> str:
     return f"{stack[0].path.name}:{stack[0].line}" if stack else "an unknown line"
 
 
-class ErrorKind(StrEnum):
+class FaultKind(StrEnum):
     SECOND_BACKWARD = "second backward"
     OVERWRITTEN = "overwritten"
     VIEW = "view"
     LEAF = "leaf"
+    # torch raises nothing for these.
+    STALE = "stale"
+    GROWTH = "growth"
 
 
 @dataclass(frozen=True)
@@ -36,40 +41,98 @@ class Leaf:
     key: str
     name: str
     uses: list[str]  # "optimizer", "updated", "read", "sharded"
+    asked: bool  # the program has looked for its gradient
     constant: bool  # declared with requires_grad=False, and unfrozen only wholesale
+    rounding: float
 
     @property
     def counts(self) -> bool:
         return bool(self.uses) and not self.constant
 
+    @property
+    def learns(self) -> bool:
+        """It counts, and is not just a moving average of other weights."""
+        return self.counts and (self.asked or self.uses != ["updated"])
+
 
 @dataclass(frozen=True)
 class Forward:
-    network: int
+    """A call of a network from outside any other."""
+
+    network: str
     name: str
-    inputs: str
+    inputs: list[str]
+    computed: list[bool]  # for each input, whether it has a graph
+    rows: list[float]  # one number for each example
     autocast: bool
-    edited: bool
 
 
 @dataclass(frozen=True)
 class Backward:
+    """In a step that was not recorded, it has only the fields without a default."""
+
     stack: Stack
     finished: bool
     step: int
     optimizer_steps: int
     device: str
     rounding: float
-    losses: list[Sketch]
-    reached: list[str]
-    moved: list[str]
-    stale: list[str]
-    gradients: dict[str, Sketch] = field(default_factory=dict)
+    retained: bool
+    returns: bool  # its gradients, as `autograd.grad` does
+    graphless: list[int]  # the passes whose results entered the loss without a graph
+    lines: list[str] = field(default_factory=list)  # the text at each frame of the stack
+    creates_graph: bool = False
+    losses: list[Sketch] = field(default_factory=list)
+    returned: list[Sketch] = field(default_factory=list)
+    reached: list[str] = field(default_factory=list)
+    afresh: list[str] = field(default_factory=list)  # reached by nodes that no earlier pass ran
+    parts: dict[str, list[str]] = field(default_factory=dict)  # the leaves that each site used
+    shared: dict[int, list[str]] = field(default_factory=dict)  # by earlier pass, the leaves behind its nodes
+    built_for: list[int] = field(default_factory=list)  # the passes that first ran those nodes
+    revived: bool = False  # without kept graphs, some of them would have been freed
+    moved: list[str] = field(default_factory=list)  # since the last pass
+    stale: list[str] = field(default_factory=list)  # changed after a node of this graph was built from them
+    stale_from: Stack = ()
+    behind_stale: list[str] = field(default_factory=list)
+    pending: dict[str, Sketch] = field(default_factory=dict)  # the gradients that were there at its start
     buffers: dict[str, Sketch] = field(default_factory=dict)
+    buffers_with_graph: list[str] = field(default_factory=list)
     random: str = ""
+    generations: int = 0  # how many steps have nodes that are alive
+    kept_from: Stack = ()
     shape: str = ""
     recorded: list[str] = field(default_factory=list)  # the counters and logs that modules changed
     forwards: tuple[Forward, ...] = ()
+
+
+@dataclass(frozen=True)
+class Update:
+    """What happened to a leaf between two backward passes."""
+
+    gradient: Sketch
+    value: Sketch
+
+
+@dataclass(frozen=True)
+class Read:
+    """A value that left torch, by `.item()` or the like."""
+
+    line: str  # its text
+    stack: Stack
+    value: Sketch
+    after: int  # so many backward passes
+    rests_on: int  # the last pass whose weights or loss it depends on
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The dtypes of an operation's inputs and result."""
+
+    line: str
+    stack: Stack
+    operation: str
+    dtypes: list[str]
+    after: int
 
 
 @dataclass(frozen=True)
@@ -82,12 +145,14 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Failure:
-    kind: ErrorKind
+class Fault:
+    kind: FaultKind
     message: str
     stack: Stack
-    write: Write | None
-    operations: int
+    step: int
+    backward: int  # how many passes came before it
+    write: Write | None = None
+    operations: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,7 +164,7 @@ class Overwrite:
 
 @dataclass(frozen=True)
 class Carrier:
-    """Tensors that brought a freed graph into a later backward."""
+    """Tensors that brought an old graph into a later backward."""
 
     made: Stack
     used: tuple[Stack, ...]
@@ -129,37 +194,78 @@ class Rebinding:
 
 @dataclass
 class Trace:
+    """Of one process that trains."""
+
+    rank: int = 0
+    turn: int = 0  # a script may start several processes of one rank, one after the other
     backwards: list[Backward] = field(default_factory=list)
+    updates: dict[int, dict[str, Update]] = field(default_factory=dict)  # by the number of passes before them
     leaves: dict[str, Leaf] = field(default_factory=dict)
     optimizers: list[Stack] = field(default_factory=list)  # where each was given parameters
+    sites: dict[str, Stack] = field(default_factory=dict)
+    reads: list[Read] = field(default_factory=list)
+    signatures: list[Signature] = field(default_factory=list)
+    seeds: dict[Stack, float] = field(default_factory=dict)
     steps: int = 0
-    failure: Failure | None = None
+    failure: Fault | None = None
     overwrites: list[Overwrite] = field(default_factory=list)
     reuse: Reuse | None = None
-    ran: set[tuple[Path, int]] = field(default_factory=set)
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
     torch_version: str = ""
     gpu_present: bool = False
-    compiled: bool = False
     stopped: bool = False  # at the end of the window
-    crash: str = ""  # how it ended, if neither normally, nor by a graph fault, nor at the window's end
-    output: str = ""  # the last lines
 
-    @property
+    @cached_property
     def finished(self) -> list[Backward]:
         return [backward for backward in self.backwards if backward.finished]
 
-    @property
-    def failed_step(self) -> int:
-        return self.steps + 1
-
-    @property
-    def devices(self) -> list[str]:
-        return sorted({backward.device for backward in self.backwards})
+    def until_an_update(self, start: int) -> list[Backward]:
+        """The passes from that one on that see the same weights, as far as a patch might merge them."""
+        indexes = range(start + 1, start + MOST_MERGED)
+        return self.backwards[start : next((index for index in indexes if index in self.updates), indexes.stop)]
 
     def name(self, key: str) -> str:
         return self.leaves[key].name if key in self.leaves else key
+
+    def learns(self, key: str) -> bool:
+        return key in self.leaves and self.leaves[key].learns
+
+
+@dataclass
+class Run:
+    traces: list[Trace] = field(default_factory=list)  # by turn, then by rank
+    ran: set[tuple[Path, int]] = field(default_factory=set)
+    checkpointed: bool = False  # the program asked for it, and got plain calls
+    compiled: bool = False
+    crash: str = ""  # how it ended, if neither normally, nor by a graph fault, nor at the window's end
+    timed_out: bool = False
+    output: str = ""  # the last lines
+
+    @property
+    def lead(self) -> Trace:
+        """The process that failed first; or else the first rank of those that trained last."""
+        failing = [(trace.failure.backward, trace.rank, trace) for trace in self.traces if trace.failure]
+        if failing:
+            return min(failing, key=lambda item: item[:2])[2]
+        return min(self.traces, key=lambda trace: (-trace.turn, trace.rank), default=Trace())
+
+    def like(self, other: Trace) -> Trace:
+        """The same process as in another run."""
+        same = (trace for trace in self.traces if (trace.turn, trace.rank) == (other.turn, other.rank))
+        return next(same, Trace(other.rank, other.turn))
+
+    @property
+    def got_through(self) -> bool:
+        return not self.crash and not self.lead.failure
+
+    @property
+    def ranks(self) -> int:
+        return len({trace.rank for trace in self.traces})
+
+    @property
+    def devices(self) -> list[str]:
+        return sorted({backward.device for trace in self.traces for backward in trace.backwards})
 
     def ran_any(self, path: Path, first: int, last: int) -> bool:
         return any((path, line) in self.ran for line in range(first, last + 1))

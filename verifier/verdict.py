@@ -1,17 +1,29 @@
-"""Puts an edit through every check."""
+"""Puts a patch through every check, on every rank."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from verifier.checks import fresh, reach, replay, reproduced, runs, same_effect, same_start
+from verifier.baseline import Baseline, modes_as_written
+from verifier.checks import (
+    fresh,
+    needed,
+    reach,
+    replay,
+    reproduced,
+    runs,
+    same_effect,
+    same_start,
+    same_types_and_logs,
+    steady,
+)
 from verifier.errors import CannotRun
-from verifier.evidence import Evidence, Outcome
-from verifier.faults import Fault
-from verifier.launch import run
-from verifier.numbers import compare
-from verifier.sandbox import Sandbox
+from verifier.evidence import Answer, Evidence, Outcome, Trial
+from verifier.launch import Runner
+from verifier.plan import Plan
+from verifier.trace import Run, where
 
 # The first failure is the reason that the user is given, so causes come before their symptoms.
-CHECKS = (reproduced, same_effect, runs, same_start, reach, fresh, replay)
+CHECKS = (reproduced, same_effect, runs, same_start, reach, fresh, replay, steady, needed, same_types_and_logs)
+ON_NUMBERS = (same_start.NAME, replay.NAME, same_types_and_logs.NAME)
 
 
 @dataclass(frozen=True)
@@ -19,10 +31,6 @@ class Check:
     name: str
     outcome: Outcome
     evidence: str
-
-    @property
-    def compares_numbers(self) -> bool:
-        return self.name in (same_start.NAME, replay.NAME)
 
 
 @dataclass(frozen=True)
@@ -35,20 +43,61 @@ class Verdict:
 
     @property
     def failed_so_far(self) -> list[Check]:
-        """For a run that another graph fault stopped: it could not get through, but the rest must hold."""
-        return [check for check in self.failed if check.name != runs.NAME]
+        """For a run that has another graph fault: it cannot get through, but the rest must hold."""
+        return [check for check in self.failed if check.name not in (runs.NAME, fresh.NAME)]
+
+    def held(self, name: str) -> bool:
+        return any((check.name, check.outcome) == (name, Outcome.HELD) for check in self.checks)
 
 
-def judge(evidence: Evidence) -> Verdict:
-    return Verdict(tuple(Check(check.NAME, *check.check(evidence)) for check in CHECKS))
-
-
-def require_repeatable(sandbox: Sandbox, fault: Fault) -> None:
-    """Differing numbers speak against an edit only if the program agrees with itself."""
-    difference = compare(fault.located, run(sandbox, fault.plan), len(fault.original.finished) + 1).difference
-    if difference:
-        raise CannotRun(
-            f"no verdict is possible: between two runs of the same program, {difference}. "
-            "The likely source is a seed taken from the clock or the system, a generator that fixgraph does "
-            "not seed, or a nondeterministic kernel. Make the program repeatable, and run fixgraph again."
+def try_patch(runner: Runner, plan: Plan, doing: str) -> Trial:
+    run = runner.run(plan, doing)
+    as_written = {
+        "compiled" if mode.compiling else "checkpointed": runner.run(
+            replace(plan, mode=mode, edits=(), watched=(), closely=False), f"{doing}, with checkpointing and compiler"
         )
+        for mode in (modes_as_written(run) if run.got_through else ())
+    }
+    return Trial(run, plan.edits, **as_written)
+
+
+def judge(runner: Runner, baseline: Baseline, trial: Trial, judged: range) -> Verdict:
+    verdict = _judge(baseline, trial, judged, None)
+    if not any(check.name in ON_NUMBERS for check in verdict.failed):
+        return verdict
+    # Differing numbers speak against an edit only as far as the program agrees with itself.
+    return _judge(baseline, trial, judged, runner.run(baseline.plan, "checking that the program repeats itself"))
+
+
+def _judge(baseline: Baseline, trial: Trial, judged: range, again: Run | None) -> Verdict:
+    processes = sorted(baseline.original.traces, key=lambda trace: trace is not baseline.process)
+    evidences = [Evidence(baseline, trial, judged, trace, again.like(trace) if again else None) for trace in processes]
+    for evidence in evidences:
+        _require_repeatable(evidence)
+    checks = []
+    for check in CHECKS:
+        answers: list[tuple[int, Answer]] = [(evidence.original.rank, check.check(evidence)) for evidence in evidences]
+        rank, (outcome, text) = next((found for found in answers if found[1][0] is Outcome.FAILED), answers[0])
+        has_ranks = outcome is Outcome.FAILED and any(trace.rank for trace in processes)
+        checks.append(Check(check.NAME, outcome, f"on rank {rank}, {text}" if has_ranks else text))
+    return Verdict(tuple(checks))
+
+
+def _require_repeatable(evidence: Evidence) -> None:
+    difference, again = evidence.noise.difference, evidence.again
+    if again is None or difference is None:
+        return
+    found = evidence.comparison.difference
+    if difference.after_drift and (found is None or found.backward < difference.backward):
+        return
+    seeds = [stack for stack, seed in evidence.reference.seeds.items() if again.seeds.get(stack, seed) != seed]
+    if seeds:
+        source = f"the seed at {where(seeds[0])}, which is a new one each time"
+    elif any(device.startswith("cuda") for device in evidence.baseline.original.devices):
+        source = "a nondeterministic GPU kernel, or data that comes in no fixed order"
+    else:
+        source = "the clock, the system's entropy, or data that comes in no fixed order"
+    raise CannotRun(
+        f"no verdict is possible: between two runs of the same program, {difference.text}. "
+        f"The likely source is {source}. Make the program repeatable, and run fixgraph again."
+    )

@@ -4,15 +4,14 @@ torch misses this after a write through `.data`, and where autocast reuses its c
 """
 
 from verifier.evidence import Answer, Evidence, Outcome
+from verifier.faults import first_stale
 
 NAME = "fresh"
 
 
 def check(evidence: Evidence) -> Answer:
-    if evidence.fault.in_place:
-        return Outcome.NOT_APPLICABLE, "the edit does not change when anything is computed"
-    for backward in evidence.patched.finished:
-        for key in filter(evidence.counts, backward.stale):
-            name = evidence.patched.name(key)
-            return (Outcome.FAILED, f"step {backward.step} differentiates `{name}` at a value that it no longer has")
+    if stale := first_stale(evidence.patched):
+        return Outcome.FAILED, f"in step {stale.step}, {stale.message}"
+    if not any(backward.moved for backward in evidence.patched.finished):
+        return Outcome.NOT_APPLICABLE, "no backward comes after a change of the weights"
     return Outcome.HELD, "every backward uses the weights as they are then"

@@ -1,14 +1,27 @@
 """The program without the edit shows the fault, and shows it again when it is run again."""
 
 from verifier.evidence import Answer, Evidence, Outcome
+from verifier.trace import FaultKind
+from verifier.words import counted
 
 NAME = "reproduced"
 
 
 def check(evidence: Evidence) -> Answer:
-    fault = evidence.fault
-    write, _ = fault.first_write
-    same_backward = len(fault.located.finished) == len(fault.original.finished)
-    if not (write if fault.in_place else fault.located.reuse and same_backward):
+    baseline, fault = evidence.baseline, evidence.baseline.fault
+    if fault is None:
+        steps = counted(baseline.process.steps, "step")
+        return Outcome.NOT_APPLICABLE, f"the original shows no fault in {steps}, so the patch is no fix"
+    if fault.kind is FaultKind.GROWTH:
+        return Outcome.HELD, f"without the edit, {fault.message}"
+    if fault.kind is FaultKind.STALE:
+        return Outcome.HELD, f"without the edit, in step {fault.step}, {fault.message}"
+    located = baseline.located
+    revived = any(backward.revived for backward in located.backwards[fault.backward :][:1])
+    shown_again = baseline.first_write[0] if baseline.in_place else revived or baseline.plan.held_constant
+    # A closer look may itself fail, as under `torch.func`. Only getting past the place speaks against the fault.
+    if not shown_again and len(located.finished) > fault.backward:
         return Outcome.FAILED, "a second run without the edit did not show the same fault"
-    return (Outcome.HELD, f'without the edit, step {fault.original.failed_step} fails: "{fault.failure.message}"')
+    if baseline.hidden:
+        return Outcome.HELD, f"without the edit, checkpointing hides the error, and {baseline.hidden}"
+    return Outcome.HELD, f'without the edit, step {fault.step} fails: "{fault.message}"'

@@ -17,14 +17,18 @@ PROBLEMS = {
 
 
 def check(evidence: Evidence) -> Answer:
-    write = evidence.edit.out_of_place
-    if write is None:
+    seen = []
+    for index, edit in evidence.edits.items():
+        write = edit.out_of_place
+        noticed = [found for found in evidence.patched.rebindings if found.edit == index]
+        for found in noticed:
+            if write and (problem := PROBLEMS.get(found.kind)):
+                place = where(found.stack)
+                return Outcome.FAILED, problem.format(target=write.target, detail=found.detail, place=place)
+        anywhere = any(found.edit == index for trace in evidence.trial.run.traces for found in trace.rebindings)
+        if write and edit.generated and not anywhere:
+            return Outcome.FAILED, f"the edited line was not seen to compute `{write.target}`"
+        seen += [write.target] if write and noticed else []
+    if not seen:
         return Outcome.NOT_APPLICABLE, "no write went out of place"
-    noticed = [found for found in evidence.patched.rebindings if found.edit == evidence.edit_index]
-    for found in noticed:
-        if found.kind in PROBLEMS:
-            problem = PROBLEMS[found.kind]
-            return Outcome.FAILED, problem.format(target=write.target, detail=found.detail, place=where(found.stack))
-    if not noticed:
-        return Outcome.FAILED, f"the edited line was not seen to compute `{write.target}`"
-    return Outcome.HELD, f"`{write.target}` keeps its dtype, and nothing that ran reads the tensor it held before"
+    return Outcome.HELD, f"`{seen[0]}` keeps its dtype, and nothing that ran reads the tensor it held before"

@@ -1,50 +1,78 @@
-"""Up to the failure, the patched program computes what the original did."""
+"""Up to the fault, the patched program computes what the original did. A repeated forward is the same forward."""
 
 from collections import Counter
 
-from verifier.evidence import Answer, Evidence, Outcome, passes
-from verifier.trace import Trace
+from verifier.evidence import Answer, Evidence, Outcome
+from verifier.horizon import Meeting
+from verifier.trace import Forward, Trace
+from verifier.words import passes
 
 NAME = "same start"
 
 
 def check(evidence: Evidence) -> Answer:
-    original = evidence.fault.original
-    if not original.finished:
-        return Outcome.NOT_APPLICABLE, "the original finishes no backward"
-    comparison = evidence.compare_with(original)
-    if comparison.difference:
-        return Outcome.FAILED, comparison.difference
-    if comparison.compared < len(original.finished):
+    comparison, start = evidence.comparison, min(evidence.start, evidence.until or evidence.start)
+    if comparison.difference and comparison.difference.backward < start:
+        return Outcome.FAILED, comparison.difference.text
+    compared = sum(index < start for index in comparison.partners)
+    if not compared:
+        return Outcome.NOT_APPLICABLE, f"the {'patched program' if start else 'original'} finishes no backward"
+    if compared < start and evidence.baseline.fault and evidence.patched.failure:
         return Outcome.FAILED, "the patched program does not get as far as the original"
-    same = f"losses, gradients, buffers and random state are the original's in {passes(comparison.compared)}"
-    if not evidence.edit.repeats_forward:
+    same = f"losses, gradients, buffers and random state are the original's in {passes(compared)}"
+    if evidence.baseline.plan.held_constant:
+        same = f"with the reused values held constant, {same}"
+    meeting = evidence.meeting
+    position = meeting and evidence.partner(meeting.index)
+    if not (meeting and meeting.is_second_pass and position):
         return Outcome.HELD, same
-    stale = evidence.fault.located.backwards[-1]
-    for repeated in evidence.patched.backwards[len(original.finished) :][:1]:
-        if repeated.shape != stale.shape:
-            return Outcome.FAILED, "the new forward pass does not do the same operations as the one that it replaces"
-        for name in Counter(repeated.recorded) - Counter(stale.recorded):
-            return Outcome.FAILED, f"the new forward pass would also update `{name}` a second time in each step"
-    if difference := _repeated_differently(evidence.patched):
+    if difference := _other_operations(meeting, evidence.patched, position) or _other_inputs(
+        meeting, evidence.patched, position
+    ):
         return Outcome.FAILED, difference
-    same += "; the new forward pass does the first one's operations"
-    if any(call.edited for backward in evidence.patched.backwards for call in backward.forwards):
-        same += ", on the same inputs"
+    if _added_calls(meeting, evidence.patched, position):
+        same += "; the new forward pass repeats the first one, on the same inputs"
     return Outcome.HELD, same
 
 
-def _repeated_differently(patched: Trace) -> str:
-    for index, backward in enumerate(patched.backwards):
-        before = [b for i, b in enumerate(patched.backwards[:index]) if b.step == backward.step or i == index - 1]
-        for position, call in enumerate(backward.forwards):
-            earlier = [*(first for b in before for first in b.forwards), *backward.forwards[:position]]
-            firsts = [first for first in earlier if first.network == call.network]
-            if not call.edited or not firsts:
-                continue
-            alike = [first for first in firsts if first.inputs == call.inputs]
-            if not alike:
-                return f"the repeated call of `{call.name}` gets other inputs than the first, in step {backward.step}"
-            if all(first.autocast != call.autocast for first in alike):
-                return f"the repeated call of `{call.name}` is not under the same autocast as the first"
+def _other_operations(meeting: Meeting, patched: Trace, position: int) -> str:
+    stale, repeated = meeting.backward, patched.backwards[position]
+    if meeting.optimizer_steps or meeting.mixes_old_and_new or meeting.leaked or not meeting.behind:
+        return ""  # then a right fix may take a part out of the graph
+    if repeated.shape != stale.shape:
+        return "the new forward pass does not do the same operations as the one that it replaces"
+    for name in Counter(repeated.recorded) - Counter(stale.recorded):
+        return f"the new forward pass would also update `{name}` a second time in each step"
     return ""
+
+
+def _added_calls(meeting: Meeting, patched: Trace, index: int) -> Counter[str]:
+    calls = Counter(call.network for call in patched.backwards[index].forwards)
+    return calls - Counter(call.network for call in meeting.backward.forwards)
+
+
+def _other_inputs(meeting: Meeting, patched: Trace, position: int) -> str:
+    distance, second = meeting.index - meeting.first, patched.backwards[position]
+    for index, backward in enumerate(patched.backwards[position:], position):
+        before = patched.backwards[max(0, index - distance) : index]
+        if (
+            backward.stack != second.stack
+            or backward.optimizer_steps - before[0].optimizer_steps != meeting.optimizer_steps
+        ):
+            continue
+        for network, added in _added_calls(meeting, patched, index).items():
+            firsts = [call for earlier in before for call in earlier.forwards if call.network == network]
+            calls = [call for call in backward.forwards if call.network == network]
+            alike = [(first, call) for call in calls for first in firsts if _has_inputs_of(call, first)]
+            name = calls[0].name
+            if firsts and len({id(call) for _, call in alike}) < added:
+                return f"the repeated call of `{name}` gets other inputs than the first, in step {backward.step}"
+            if alike and all(first.autocast != call.autocast for first, call in alike):
+                return f"the repeated call of `{name}` is not under the same autocast as the first"
+    return ""
+
+
+def _has_inputs_of(call: Forward, first: Forward) -> bool:
+    """Inputs that have a graph come from moved weights, and rightly differ the second time."""
+    inputs = zip(call.inputs, first.inputs, call.computed, strict=False)
+    return len(call.inputs) == len(first.inputs) and all(new == old or computed for new, old, computed in inputs)

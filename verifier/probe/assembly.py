@@ -1,60 +1,79 @@
-"""Puts together the watchers that a run's plan asks for."""
+"""Puts together the watchers that a run's plan asks for. Their order is the order in which they are told."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
 
 from .constants import Constants
-from .edited import Cuts, Forwards
-from .failures import Failures
+from .cuts import Cuts
+from .derivatives import Derivatives
+from .dtypes import Dtypes
+from .ending import Ending
+from .forwards import Forwards
 from .leaves import Leaves
+from .leniency import EarlyEnd, HeldConstant, KeptGraphs, UntrackedUpdates, WritableViews
+from .lineage import Lineage
 from .lines import LineTracer
 from .log import Log
 from .operations import Operations, Watcher
-from .passes import Passes, Precision
+from .origins import Origins
+from .passes import Passes
+from .progress import Progress
+from .reads import Reads
 from .rebinding import Rebindings
+from .refusals import Refusals
 from .reuse import Reuse
-from .saved import SavedTensors, WritableViews
+from .saved import SavedTensors
 from .shapes import Shapes
+from .structure import Structure
+from .updates import Updates
 from .window import Window
+from .wrappers import switch_off_checkpointing, switch_off_compilation
 
 
-def _note_compilation(log: Log) -> None:
-    compile_ = torch.compile
-
-    @functools.wraps(compile_)
-    def noted(*args: Any, **kwargs: Any) -> Any:
-        log.write("compiled")
-        return compile_(*args, **kwargs)
-
-    torch.compile = noted
-
-
-def assemble(plan: dict[str, Any], log: Log) -> None:
-    tracer = LineTracer(log, plan["watched"])
-    constants, failures = Constants(), Failures(log)
-    leaves = Leaves(log, constants)
-    watchers: list[Watcher] = [failures, constants, leaves, Window(log, leaves, plan["steps"]), Precision()]
-    if plan["locate"] == "second backward":
-        watchers.append(Reuse(log, leaves))
-    if plan["locate"] in ("overwritten", "view"):
-        watchers.append(SavedTensors(log))
-    if plan["locate"] == "view":
+def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
+    watchers: list[Watcher] = []
+    progress, constants, excused = Progress(plan["unrecorded"]), Constants(), plan["excused"]
+    ending, origins, leaves = Ending(log, progress, watchers), Origins(progress), Leaves(log, constants, progress)
+    updates = Updates(log, leaves, origins, progress)
+    window = Window(log, leaves, updates, progress, ending, plan["steps"])
+    lineage = Lineage(progress) if plan["explained"] is not None else None
+    if "view" in excused:
         watchers.append(WritableViews())
+    if "leaf" in excused:
+        watchers.append(UntrackedUpdates(leaves))
+    watchers += [ending, Refusals(ending), constants, origins, updates, leaves, window]
+    watchers += [Structure(log, leaves, progress), Dtypes(log, progress), Derivatives()]
+    watchers.append(Reads(log, progress, plan["project"], lineage))
+    if "overwritten" in excused:
+        watchers.append(SavedTensors(log))
+    if "second backward" in excused:
+        watchers.append(KeptGraphs(progress, plan["derivatives_with_graphs"]))
+    if plan["closely"]:
+        forwards = Forwards(leaves, progress)
+        watchers += [forwards, Shapes(leaves, forwards, progress)]
+    if plan["held_constant"]:
+        watchers.append(HeldConstant(plan["held_constant"]))
+    if lineage:
+        watchers += [lineage, Reuse(log, leaves, updates, plan["explained"])]
+    if excused:
+        watchers.append(EarlyEnd(progress, window))
     if plan["detaching"]:
         watchers.append(Cuts(log, leaves, plan["detaching"]))
-    if plan["repeating"] or plan["locate"] == "second backward":
-        watchers += [Forwards(plan["repeating"]), Shapes(leaves)]
     if plan["rebindings"]:
         rebindings = Rebindings(log, plan["rebindings"])
         tracer.listeners.append(rebindings.on_line)
         watchers.append(rebindings)
     for watcher in watchers:
         watcher.attach()
-    Passes(log, leaves, failures, watchers).attach()
-    Operations(watchers).attach()
-    _note_compilation(log)
-    tracer.start()
+    passes = Passes(log, leaves, progress, ending, watchers)
+    if plan["compiling"]:  # the compiler would trace into a watcher of operations
+        passes.attach(torch.compiler.disable)
+    else:
+        passes.attach(lambda function: function)
+        Operations(watchers).attach()
+        switch_off_compilation(log)
+    if not plan["checkpointing"]:
+        switch_off_checkpointing(log)

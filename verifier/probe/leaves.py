@@ -18,10 +18,11 @@ from .log import Log
 from .modules import live_modules, outermost, variable_names
 from .operations import Backward, Operation, Watcher
 from .places import caller, is_program, stack
-from .tensors import Sketch, is_readable, sketch, storage_key, unobserved
+from .progress import Progress
+from .tensors import Sketch, is_readable, sketches, unobserved
 
 
-@dataclass
+@dataclass(eq=False)
 class Leaf:
     key: str  # the same in every run of the program
     tensor: weakref.ref[torch.Tensor]
@@ -29,21 +30,19 @@ class Leaf:
     name: str = ""
     in_use: bool = False  # a graph or an optimizer has had it
     uses: set[str] = field(default_factory=set)  # the signs that its gradient matters
+    asked: bool = False  # the program has looked for its gradient
     constant: bool = False
-    value: Sketch = None  # at the last backward
-    written_at: int = 0  # by the graph's clock
+    value: Sketch = None
+    changed_at: int = 0  # in the time of `Origins`
     logged: dict[str, Any] = field(default_factory=dict)
 
 
 class Leaves(Watcher):
-    def __init__(self, log: Log, constants: Constants) -> None:
-        self.log, self.constants = log, constants
+    def __init__(self, log: Log, constants: Constants, progress: Progress) -> None:
+        self.log, self.constants, self.progress = log, constants, progress
         self.by_id: dict[int, Leaf] = {}
-        self.by_storage: dict[int | None, list[Leaf]] = {}
         self.counts: Counter[str] = Counter()
         self.networks: dict[str, weakref.ref[nn.Module]] = {}
-        self.last_backward_at = 0
-        self.moved: list[Leaf] = []  # between the last backward and the one before
 
     def attach(self) -> None:
         new, add_param_group = nn.Parameter.__new__, torch.optim.Optimizer.add_param_group
@@ -65,9 +64,13 @@ class Leaves(Watcher):
         nn.Parameter.__new__ = staticmethod(numbered)  # type: ignore[method-assign]
         torch.optim.Optimizer.add_param_group = owning  # type: ignore[assignment]
 
-    def of(self, tensor: torch.Tensor) -> Leaf:
+    def known(self, tensor: torch.Tensor) -> Leaf | None:
         leaf = self.by_id.get(id(tensor))
-        if leaf is None or leaf.tensor() is not tensor:
+        return leaf if leaf and leaf.tensor() is tensor else None
+
+    def of(self, tensor: torch.Tensor) -> Leaf:
+        leaf = self.known(tensor)
+        if leaf is None:
             is_parameter = isinstance(tensor, nn.Parameter)
             # Parameters are numbered as they are made. Other leaves are only met later, in a graph.
             kind = "parameter" if is_parameter else f"tensor {list(tensor.shape)}"
@@ -85,75 +88,51 @@ class Leaves(Watcher):
         return [self.use(tensor).key for tensor in graph.leaves_in(nodes)]
 
     def live(self) -> Iterator[tuple[Leaf, torch.Tensor]]:
-        for leaf in list(self.by_id.values()):
+        for identity, leaf in list(self.by_id.items()):
             tensor = leaf.tensor()
-            if leaf.in_use and tensor is not None:
+            if tensor is None:
+                del self.by_id[identity]
+            elif leaf.in_use:
                 yield leaf, tensor
 
     def after(self, operation: Operation) -> None:
-        for tensor in operation.written:
-            own = self.by_id.get(id(tensor))
-            for leaf in [own] if own else self.by_storage.get(storage_key(tensor), []):
-                leaf.written_at = graph.clock()
         if operation.name == "get grad" and is_program(caller().f_code.co_filename):
             tensor = operation.args[0]
-            if operation.result is not None and "read" not in self.of(tensor).uses:
+            if operation.result is not None:
                 self.use(tensor).uses.add("read")
-                self.report()
-
-    def before_backward(self, backward: Backward) -> None:
-        backward.event["reached"] = self.keys(backward.nodes)
-        self.moved, self.by_storage = [], {}
-        for leaf, tensor in self.live():
-            self.by_storage.setdefault(storage_key(tensor), []).append(leaf)
-            value = sketch(tensor)
-            if value and leaf.value and repr(value) != repr(leaf.value):  # repr: NaN equals NaN
-                leaf.uses.add("updated")
-                # A write from outside Python is not seen; it came no sooner than the last backward.
-                leaf.written_at = max(leaf.written_at, self.last_backward_at)
-                self.moved.append(leaf)
-            leaf.value = value
-        self.last_backward_at = graph.clock()
-        backward.event["moved"] = [leaf.key for leaf in self.moved]
-        backward.event["stale"] = self._stale(backward.nodes)
-
-    def _stale(self, nodes: list[graph.Node]) -> list[str]:
-        """The leaves that changed after a node of this graph was built from them."""
-        moved = {leaf.key for leaf in self.moved}
-        stale = set()
-        for node in nodes:
-            for leaf in map(self.of, graph.leaves_in(graph.inputs_of(node))):
-                if leaf.key in moved and node._sequence_nr() < leaf.written_at:
-                    stale.add(leaf.key)
-        return sorted(stale)
+            if leaf := self.known(tensor):
+                leaf.asked = True
+                self._report(leaf)
 
     def after_backward(self, backward: Backward) -> None:
-        gradients = backward.event.setdefault("gradients", {})
         for leaf, tensor in self.live():
             if not is_readable(getattr(tensor, "_local_tensor", tensor)):
                 leaf.uses.add("sharded")  # its optimizer holds another tensor, so assume that it has one
-            elif tensor.is_leaf and tensor.grad is not None:
-                gradients[leaf.key] = sketch(tensor.grad)
-        self.report()
-        backward.event["buffers"] = {
-            f"{name}.{path}": sketch(buffer)
-            for name, reference in self.networks.items()
-            if (network := reference()) is not None
-            for path, buffer in network.named_buffers()
-        }
+        self.finish()
+        if self.progress.recording:
+            buffers = {
+                f"{name}.{path}": buffer
+                for name, reference in self.networks.items()
+                if (network := reference()) is not None
+                for path, buffer in network.named_buffers()
+            }
+            with_graph = [name for name, buffer in buffers.items() if buffer.requires_grad]
+            backward.event.update(buffers=sketches(buffers), buffers_with_graph=with_graph)
 
-    def backward_failed(self, backward: Backward) -> None:
-        self.report()
-
-    def report(self) -> None:
+    def finish(self) -> None:
         """Logs each leaf that is new, or about which something new is known."""
         if any(not leaf.name for leaf, _ in self.live()):
             self._name_leaves()
         for leaf, _ in self.live():
-            facts = {"key": leaf.key, "name": leaf.name, "uses": sorted(leaf.uses), "constant": leaf.constant}
-            if facts != leaf.logged:
-                leaf.logged = facts
-                self.log.write("leaf", **facts)
+            self._report(leaf)
+
+    def _report(self, leaf: Leaf) -> None:
+        tensor = leaf.tensor()
+        facts = {"name": leaf.name, "uses": sorted(leaf.uses), "asked": leaf.asked, "constant": leaf.constant}
+        if leaf.name and facts != leaf.logged and tensor is not None:
+            leaf.logged = facts
+            rounding = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() or tensor.is_complex() else 0
+            self.log.write("leaf", key=leaf.key, rounding=rounding, **facts)
 
     def _name_leaves(self) -> None:
         unnamed = [(leaf, tensor) for leaf, tensor in self.live() if not leaf.name]

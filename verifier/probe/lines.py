@@ -1,4 +1,4 @@
-"""Notes which of the watched lines run."""
+"""Notes which of the watched statements run."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .log import Log
-from .places import frames, real_path
+from .places import real_path
 
 
 class LineTracer:
-    def __init__(self, log: Log, watched: list[tuple[str, int, int]]) -> None:
-        self.log = log
+    def __init__(self, log: Log, watched: list[tuple[str, int, int]], to_the_end: bool) -> None:
+        self.log, self.to_the_end = log, to_the_end
+        self.unseen = {(real_path(path), first, last) for path, first, last in watched}
         self.lines: dict[str, set[int]] = {}
-        for path, first, last in watched:
+        for path, first, last in self.unseen:
             self.lines.setdefault(path, set()).update(range(first, last + 1))
-        self.unseen = {(path, line) for path, lines in self.lines.items() for line in lines}
         self.traced: dict[CodeType, bool] = {}
         self.listeners: list[Callable[[FrameType, str, Any], None]] = []
 
@@ -27,8 +27,6 @@ class LineTracer:
         if self.lines:
             threading.settrace(self.on_call)
             sys.settrace(self.on_call)
-            for frame in frames():  # the files that are importing torch have started already
-                frame.f_trace = self.on_call(frame, "call", None)
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
@@ -40,10 +38,12 @@ class LineTracer:
         return self.on_line if self.traced[code] else None
 
     def on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
-        here = (real_path(frame.f_code.co_filename), frame.f_lineno)
-        if event == "line" and here in self.unseen:
-            self.unseen.discard(here)
-            self.log.write("ran", path=here[0], line=here[1])
+        path, line = real_path(frame.f_code.co_filename), frame.f_lineno
+        if event == "line" and (seen := {s for s in self.unseen if s[0] == path and s[1] <= line <= s[2]}):
+            self.unseen -= seen
+            self.log.write("ran", path=path, line=line)
+            if not self.unseen and not self.to_the_end:
+                sys.settrace(None)  # tracing slows every call down
         for listener in self.listeners:
             listener(frame, event, argument)
         return self.on_line

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .graph import Node
+from .graph import Node, clock
+from .places import Stack, stack
 from .tensors import tensors_in, unobserved
 
 OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
 WRITING_DUNDERS = {"__setitem__", *(f"__i{name}__" for name in OPERATORS.split())}
+TENSOR_ATTRIBUTES = {"get grad", "get data", "get T", "get mT"}
 HARMLESS_UNDERSCORES = {"requires_grad_", "detach_", "share_memory_", "rename_"}
 
 
@@ -22,15 +24,28 @@ class Operation:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     written: list[torch.Tensor]
+    call: Any
     result: Any = None
+    built_at: Stack | None = None  # if it added to a graph
+
+    @property
+    def inputs(self) -> list[torch.Tensor]:
+        return list(tensors_in([self.args, self.kwargs]))
+
+    @property
+    def outputs(self) -> list[torch.Tensor]:
+        return [*tensors_in(self.result), *self.written]
 
 
 @dataclass
 class Backward:
     index: int
-    nodes: list[Node]
-    retained: bool
+    roots: list[torch.Tensor]
+    nodes: list[Node]  # those that it runs
+    options: dict[str, Any]  # the call's arguments, which a watcher may change
+    retained: bool  # as the program has it
     event: dict[str, Any]  # what the trace will say about this pass; watchers add to it
+    result: Any = None
 
 
 class Watcher:
@@ -48,7 +63,10 @@ class Watcher:
 
     def after_backward(self, backward: Backward) -> None: ...
 
-    def backward_failed(self, backward: Backward) -> None: ...
+    def stepped(self, optimizer: Any) -> None: ...
+
+    def finish(self) -> None:
+        """The window or the program is over."""
 
 
 def _name(function: Any) -> str:
@@ -68,7 +86,10 @@ def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[t
 class Operations(TorchFunctionMode):
     def __init__(self, watchers: list[Watcher]) -> None:
         super().__init__()
-        self.watchers = watchers
+        self.before, self.after, self.failed = (
+            [getattr(w, name) for w in watchers if getattr(type(w), name) is not getattr(Watcher, name)]
+            for name in ("before", "after", "failed")
+        )
 
     def attach(self) -> None:
         TorchFunctionMode.__enter__(self)  # and never left
@@ -76,20 +97,23 @@ class Operations(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = _name(func)
-        if name.startswith("get ") and name != "get grad":
+        if name.startswith("get ") and name not in TENSOR_ATTRIBUTES:
             return func(*args, **kwargs)
-        operation = Operation(name, args, kwargs, _written(name, args, kwargs))
+        operation = Operation(name, args, kwargs, _written(name, args, kwargs), func)
         with unobserved():
-            for watcher in self.watchers:
-                watcher.before(operation)
+            for before in self.before:
+                before(operation)
+        started = clock()
         try:
-            operation.result = func(*args, **kwargs)
+            operation.result = operation.call(*args, **kwargs)
         except RuntimeError as error:
             with unobserved():
-                for watcher in self.watchers:
-                    watcher.failed(operation, error)
+                for failed in self.failed:
+                    failed(operation, error)
             raise
+        if clock() > started:
+            operation.built_at = stack()
         with unobserved():
-            for watcher in self.watchers:
-                watcher.after(operation)
+            for after in self.after:
+                after(operation)
         return operation.result

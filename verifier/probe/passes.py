@@ -1,58 +1,41 @@
-"""Records each backward pass."""
+"""Records each backward pass, and shows it and each optimizer step to the watchers."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
-import pickle
-import random
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import graph
-from .failures import Failures, kind_of
+from .ending import Ending, kind_of
 from .leaves import Leaves
 from .log import Log
-from .operations import Backward, Operation, Watcher
-from .places import caller, stack
+from .operations import Backward, Watcher
+from .places import caller, stack, text_of
+from .progress import Progress
+from .ranks import describe_process
+from .seeds import random_state
 from .tensors import sketch, tensors_in, unobserved
 
 
-def random_state() -> str:
-    states: list[Any] = [random.getstate(), torch.get_rng_state().tolist()]
-    if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state().tolist())
-    if "numpy.random" in sys.modules:
-        states.append(sys.modules["numpy.random"].get_state())
-    return hashlib.sha256(pickle.dumps(states)).hexdigest()
-
-
-class Precision(Watcher):
-    """The rounding unit of the narrowest dtype that a graph has had."""
-
-    def __init__(self) -> None:
-        self.dtypes: set[torch.dtype] = set()
-
-    def after(self, operation: Operation) -> None:
-        if isinstance(operation.result, torch.Tensor) and operation.result.requires_grad:
-            self.dtypes.add(operation.result.dtype)
-
-    def before_backward(self, backward: Backward) -> None:
-        backward.event["rounding"] = max(torch.finfo(dtype).eps for dtype in self.dtypes or {torch.float32})
-
-
 class Passes:
-    def __init__(self, log: Log, leaves: Leaves, failures: Failures, watchers: list[Watcher]) -> None:
-        self.log, self.leaves, self.failures, self.watchers = log, leaves, failures, watchers
-        self.count = 0
+    def __init__(self, log: Log, leaves: Leaves, progress: Progress, ending: Ending, watchers: list[Watcher]) -> None:
+        self.log, self.leaves, self.progress, self.ending, self.watchers = log, leaves, progress, ending, watchers
         self.running: Backward | None = None  # not thread-local: on a GPU, backward has its own thread
 
-    def attach(self) -> None:
+    def attach(self, uncompiled: Callable[[Any], Any]) -> None:
         for name in ("backward", "grad"):
-            setattr(torch.autograd, name, self._recording(getattr(torch.autograd, name)))
+            setattr(torch.autograd, name, uncompiled(self._recording(getattr(torch.autograd, name))))
+        register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._stepped(optimizer)))
+
+    def _stepped(self, optimizer: Any) -> None:
+        with unobserved():
+            for watcher in self.watchers:
+                watcher.stepped(optimizer)
 
     def _recording(self, function: Any) -> Any:
         signature = inspect.signature(function)
@@ -61,54 +44,56 @@ class Passes:
         def recorded(*args: Any, **kwargs: Any) -> Any:
             if "_functorch" in caller().f_code.co_filename:  # torch.func's inner passes train nothing
                 return function(*args, **kwargs)
-            arguments = signature.bind(*args, **kwargs).arguments
-            roots = list(tensors_in(arguments.get("tensors", arguments.get("outputs"))))
+            options = signature.bind(*args, **kwargs).arguments
+            roots = list(tensors_in(options.get("tensors", options.get("outputs"))))
             if self.running is None and roots:
-                return self._run(functools.partial(function, *args, **kwargs), roots, arguments)
-            if self.running is not None:  # reentrant checkpointing: part of the same pass
-                with unobserved():
+                return self._run(function, roots, options)
+            if self.running and "reached" in self.running.event and torch._C._current_graph_task_id() != -1:
+                with unobserved():  # reentrant checkpointing: part of the same pass
                     self.running.event["reached"] += self.leaves.keys(graph.walk(r.grad_fn for r in roots))
             return function(*args, **kwargs)
 
         return recorded
 
-    def _run(self, call: Any, roots: list[torch.Tensor], arguments: dict[str, Any]) -> Any:
+    def _run(self, function: Any, roots: list[torch.Tensor], options: dict[str, Any]) -> Any:
         with unobserved():
-            backward = self._begin(roots, arguments)
+            backward = self._begin(roots, options, returns=function.__name__ == "grad")
         self.running = backward
         try:
-            result = call()
+            backward.result = function(**backward.options)
         except Exception as error:
             if kind_of(error):
                 with unobserved():
-                    for watcher in self.watchers:
-                        watcher.backward_failed(backward)
                     self.log.write("backward", finished=False, **backward.event)
-                    self.failures.stop(error)
+                    self.ending.fail(error)
             raise
         finally:
             self.running = None
         with unobserved():
-            returned = {f"gradient {index + 1}": sketch(t) for index, t in enumerate(tensors_in(result))}
-            backward.event.update(gradients=returned, random=random_state())
+            if self.progress.recording:
+                backward.event.update(returned=list(map(sketch, tensors_in(backward.result))), random=random_state())
             for watcher in self.watchers:
                 watcher.after_backward(backward)
             self.log.write("backward", finished=True, **backward.event)
-        return result
+        self.progress.backwards += 1
+        return backward.result
 
-    def _begin(self, roots: list[torch.Tensor], arguments: dict[str, Any]) -> Backward:
-        if self.count == 0:
-            self.log.write("torch", version=torch.__version__, gpu_present=torch.cuda.is_available())
-        retained = arguments.get("retain_graph")
-        backward = Backward(
-            index=self.count,
-            nodes=graph.walk(root.grad_fn for root in roots),
-            retained=bool(arguments.get("create_graph") if retained is None else retained),
-            event={"stack": stack(), "device": str(roots[0].device), "losses": [sketch(r) for r in roots]},
-        )
-        self.count += 1
-        for tensor in tensors_in(arguments.get("inputs")):
-            self.leaves.use(tensor).uses.add("read")
+    def _begin(self, roots: list[torch.Tensor], options: dict[str, Any], returns: bool) -> Backward:
+        describe_process(self.log)
+        if options.get("inputs") is not None and inspect.isgenerator(options["inputs"]):
+            options["inputs"] = tuple(options["inputs"])
+        nodes, inputs = graph.walk(root.grad_fn for root in roots), list(tensors_in(options.get("inputs")))
+        for tensor in inputs:
+            if tensor.is_leaf:
+                self.leaves.use(tensor).uses.add("read")
+        creates_graph, places = bool(options.get("create_graph")), stack()
+        retained = creates_graph if options.get("retain_graph") is None else bool(options["retain_graph"])
+        event = {"stack": places, "device": str(roots[0].device), "retained": retained, "returns": returns}
+        nodes = graph.leading_to(nodes, inputs) if inputs else nodes
+        backward = Backward(self.progress.backwards, roots, nodes, options, retained, event)
         for watcher in self.watchers:
             watcher.before_backward(backward)
+        if self.progress.recording:
+            lines = [text_of(path, line) for path, line, *_ in places]
+            event.update(losses=list(map(sketch, roots)), creates_graph=creates_graph, lines=lines)
         return backward

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import linecache
 import os
 import sys
 from collections.abc import Iterator
@@ -47,13 +48,33 @@ def caller() -> FrameType:
     return frame
 
 
-@functools.cache
-def _place(filename: str, code: CodeType, offset: int, line: int) -> Place:
+def _place(frame: FrameType) -> Place:
+    code, path = frame.f_code, real_path(frame.f_code.co_filename)
     if hasattr(code, "co_positions"):
-        first, last, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
-        return real_path(filename), first or line, last, column, end_column
-    return real_path(filename), line, None, None, None
+        first, last, column, end_column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        return path, first or frame.f_lineno, last, column, end_column
+    return path, frame.f_lineno, None, None, None
+
+
+# Asked for at each operation. The code objects are kept so that their ids stay theirs.
+_stacks: dict[tuple[tuple[int, int], ...], tuple[Stack, list[CodeType]]] = {}
+
+
+@functools.cache
+def _unique(places: Stack) -> Stack:
+    """The interpreter moves a call's offset when it specialises the code."""
+    return places
 
 
 def stack() -> Stack:
-    return tuple(_place(f.f_code.co_filename, f.f_code, f.f_lasti, f.f_lineno) for f in frames())
+    here = list(frames())
+    key = tuple([(id(frame.f_code), frame.f_lasti) for frame in here])
+    if key not in _stacks:
+        _stacks[key] = _unique(tuple(map(_place, here))), [frame.f_code for frame in here]
+    return _stacks[key][0]
+
+
+@functools.cache
+def text_of(path: str, line: int) -> str:
+    """Stands for the line across a patch, which changes its number but not its text."""
+    return f"{os.path.basename(path)}: {linecache.getline(path, line).strip()}"

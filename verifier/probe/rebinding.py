@@ -12,6 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from .log import Log
 from .operations import Backward, Operation, Watcher
 from .places import real_path, stack
+from .refusals import is_weight
 from .tensors import storage_key, tensors_in, unobserved
 
 SHAPE_ONLY = {"size", "dim", "numel", "stride", "__len__", "is_floating_point", "is_contiguous", "get grad"}
@@ -58,7 +59,7 @@ class Rebindings(Watcher):
     def __init__(self, log: Log, edits: list[dict[str, Any]]) -> None:
         self.log = log
         self.edits = {edit["edit"]: edit for edit in edits}
-        self.at_line = {(edit["path"], edit["line"]): edit["edit"] for edit in edits}
+        self.at_line = {(real_path(edit["path"]), edit["line"]): edit["edit"] for edit in edits}
         self.pending: dict[FrameType, tuple[int, Any]] = {}
         self.superseded: dict[int | None, list[Superseded]] = {}
         self.reported: set[tuple[int, str]] = set()
@@ -85,6 +86,8 @@ class Rebindings(Watcher):
             return None
 
     def _rebound(self, edit: int, old: Any, new: Any) -> None:
+        if isinstance(old, torch.Tensor) and is_weight(old) and old.requires_grad and torch.is_grad_enabled():
+            return  # torch refused that write, so nothing can have depended on it
         if isinstance(old, torch.Tensor) and storage_key(old) is not None:
             self._report(edit, "seen")
             if new.dtype != old.dtype:

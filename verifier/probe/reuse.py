@@ -1,60 +1,39 @@
-"""Explains a second backward: which tensors brought the freed graph in, and what is behind them."""
+"""Explains the faulty backward: which tensors brought an old graph in, and what is behind them."""
 
 from __future__ import annotations
 
-import bisect
 from typing import Any
 
 from . import graph
 from .holders import holders_of
 from .leaves import Leaves
 from .log import Log
-from .operations import Backward, Operation, Watcher
-from .places import Stack, stack
-
-FREED_BY = "fixgraph: freed by"
-
-
-def _saves_tensors(node: graph.Node) -> bool:
-    return type(node).__name__ == "CopySlices" or any(name.startswith("_raw_saved_") for name in dir(node))
-
-
-def _is_freed(node: graph.Node) -> bool:
-    return graph.leaf_of(node) is None and FREED_BY in node.metadata
+from .operations import Backward, Watcher
+from .origins import origin_of
+from .places import Stack
+from .updates import Updates
 
 
 class Reuse(Watcher):
-    def __init__(self, log: Log, leaves: Leaves) -> None:
-        self.log, self.leaves = log, leaves
-        # The nodes numbered below `clocks[i]`, and not below the entry before, were built at `stacks[i]`.
-        self.clocks: list[int] = [graph.clock()]
-        self.stacks: list[Stack] = [()]
+    def __init__(self, log: Log, leaves: Leaves, updates: Updates, index: int) -> None:
+        self.log, self.leaves, self.updates, self.index = log, leaves, updates, index
 
-    def after(self, operation: Operation) -> None:
-        if graph.clock() > self.clocks[-1]:
-            self.clocks.append(graph.clock())
-            self.stacks.append(stack())
-
-    def _built_at(self, node: graph.Node) -> Stack:
-        index = bisect.bisect_right(self.clocks, node._sequence_nr())
-        return self.stacks[index] if index < len(self.stacks) else ()
-
-    def after_backward(self, backward: Backward) -> None:
-        if not backward.retained:
-            for node in backward.nodes:
-                node.metadata.setdefault(FREED_BY, backward.index)
-
-    def backward_failed(self, backward: Backward) -> None:
-        nodes = [node for node in backward.nodes if graph.leaf_of(node) is None]
-        moved_at = max((leaf.written_at for leaf in self.leaves.moved), default=0)
-        new = [node for node in nodes if not _is_freed(node) and node._sequence_nr() >= moved_at]
-        stale = self._trained_from(set(nodes).difference(new))
+    def before_backward(self, backward: Backward) -> None:
+        if backward.index != self.index:
+            return
+        origins = {node: origin_of(node) for node in backward.nodes if graph.leaf_of(node) is None}
+        freed = {node: origin.freed_by for node, origin in origins.items() if origin.freed_by is not None}
+        # Behind `retain_graph=True` nothing was freed.
+        old = freed or {node: origin.last_pass for node, origin in origins.items() if origin.last_pass is not None}
+        moved_at = max((leaf.changed_at for leaf in self.updates.moved), default=0)
+        new = [node for node, origin in origins.items() if node not in old and origin.time > moved_at]
+        stale = self._trained_from(set(origins).difference(new))
         self.log.write(
             "reuse",
-            carriers=self._carriers(nodes),
-            freed_nodes=sum(map(_is_freed, nodes)),
-            stale=list({place for node in stale for place in self._built_at(node)}),
-            fresh=list({place for node in new for place in self._built_at(node)}),
+            carriers=self._carriers(list(origins), old),
+            freed_nodes=len(freed),
+            stale=list({place for node in stale for place in origins[node].stack}),
+            fresh=list({place for node in new for place in origins[node].stack}),
             fresh_leaves=self.leaves.keys(child for node in new for child in graph.inputs_of(node)),
         )
 
@@ -67,27 +46,25 @@ class Reuse(Watcher):
                 found.add(node)
         return found
 
-    def _carriers(self, nodes: list[graph.Node]) -> list[dict[str, Any]]:
-        """The places where the new graph joins a freed one, grouped by the code that built the old side."""
-        joins = [(nodes[0], nodes[0])] if _is_freed(nodes[0]) else []
-        for node in nodes:
-            if not _is_freed(node):
-                joins += [(node, child) for child in graph.inputs_of(node) if _is_freed(child)]
+    def _carriers(self, nodes: list[graph.Node], old: dict[graph.Node, int]) -> list[dict[str, Any]]:
+        """The places where the new graph joins an old one, grouped by the code that built the old side."""
+        joins = [(root, root) for root in nodes[:1] if root in old]
+        joins += [(node, child) for node in nodes if node not in old for child in graph.inputs_of(node) if child in old]
         groups: dict[Stack, list[tuple[graph.Node, graph.Node]]] = {}
-        for user, old in joins:
-            groups.setdefault(self._built_at(old), []).append((user, old))
+        for user, used in joins:
+            groups.setdefault(origin_of(used).stack, []).append((user, used))
         carriers = []
         for made, group in groups.items():
-            old_nodes = {old for _, old in group}
-            behind = graph.walk(old_nodes)
-            if any(map(_saves_tensors, behind)):  # a graph that saved nothing can be used again
+            held = {used for _, used in group}
+            behind = graph.walk(held)
+            if any(map(graph.saves_tensors, behind)):
                 carriers.append(
                     {
                         "made": made,
-                        "used": list(dict.fromkeys(self._built_at(u) for u, old in group if u is not old)),
-                        "holders": holders_of(old_nodes),
+                        "used": list(dict.fromkeys(origin_of(user).stack for user, used in group if user is not used)),
+                        "holders": holders_of(held),
                         "leaves": self.leaves.keys(behind),
-                        "freed_by": max(old.metadata[FREED_BY] for old in old_nodes),
+                        "freed_by": max(old[node] for node in held),
                     }
                 )
         return carriers

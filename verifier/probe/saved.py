@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from .failures import describe_write
 from .log import Log
 from .operations import Backward, Operation, Watcher
 from .places import stack
+from .refusals import describe_write, is_weight
 from .tensors import storage_key, unobserved
 
 
@@ -22,9 +22,10 @@ class Saved:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor.detach()  # shares memory and version, but makes no cycle with the graph
         self.version = self.seen_version = tensor._version
-        self.stack = stack()
+        self.stack, self.is_weight = stack(), is_weight(tensor)
         self.copy: torch.Tensor | None = None
         self.writes: list[dict[str, Any]] = []
+        self.reported = False
 
 
 class SavedTensors(Watcher):
@@ -53,7 +54,8 @@ class SavedTensors(Watcher):
                 continue
             self.write_count += 1
             write = self.writing[key] = {**describe_write(operation, tensor), "order": self.write_count}
-            # Going on with weights from before an update would not be a reference for anything.
+            write["weights"] |= any(saved.is_weight for saved in self.by_storage.get(key, ()))
+            # Weights are never copied: those from before an update would not be a reference for anything.
             for saved in () if write["weights"] else self.by_storage.get(key, ()):
                 if saved.copy is None:
                     saved.copy = saved.tensor.clone()
@@ -76,23 +78,12 @@ class SavedTensors(Watcher):
         with unobserved():
             if saved.tensor._version == saved.version:
                 return saved.tensor
-        self.log.write("overwrite", backward=self.backward_index, saved=saved.stack, writes=saved.writes)
+        if not saved.reported:
+            saved.reported = True
+            self.log.write("overwrite", backward=self.backward_index, saved=saved.stack, writes=saved.writes)
+        if saved.copy is None and any(write["weights"] for write in saved.writes):
+            return saved.tensor  # the numbers mean nothing from here on, but the graphs still do
         if saved.copy is None:
             # Hooks switch torch's own check off, so raise what it would have.
             raise RuntimeError("a variable needed for a gradient has been modified by an inplace operation")
         return saved.copy
-
-
-class WritableViews(Watcher):
-    """Makes `chunk` and its relatives return views that autograd lets the program write to."""
-
-    def after(self, operation: Operation) -> None:
-        if operation.name not in ("chunk", "split", "split_with_sizes", "unbind") or not operation.args:
-            return
-        whole, unbinds = operation.args[0], operation.name == "unbind"
-        dim = (*operation.args[1 if unbinds else 2 :], operation.kwargs.get("dim", 0))[0]
-        parts, start = [], 0
-        for part in operation.result:
-            parts.append(whole.select(dim, start) if unbinds else whole.narrow(dim, start, part.shape[dim]))
-            start += 1 if unbinds else part.shape[dim]
-        operation.result = tuple(parts)

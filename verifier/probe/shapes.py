@@ -3,19 +3,40 @@
 from __future__ import annotations
 
 import hashlib
+import re
+
+import torch
 
 from . import graph
+from .forwards import Forwards
 from .leaves import Leaves
-from .operations import Backward, Watcher
+from .operations import Backward, Operation, Watcher
+from .origins import origin_of
+from .progress import Progress
+from .tensors import sketch
+
+LOSS = re.compile("loss|entropy|kl_div")
 
 
 class Shapes(Watcher):
     """Equal shapes mean the same operations on the same trained leaves, however the parts are shared."""
 
-    def __init__(self, leaves: Leaves) -> None:
-        self.leaves = leaves
+    def __init__(self, leaves: Leaves, forwards: Forwards, progress: Progress) -> None:
+        self.leaves, self.forwards, self.progress = leaves, forwards, progress
+
+    def after(self, operation: Operation) -> None:
+        """Outside the networks, where a patch can mistype them, factors and targets are part of the form."""
+        result = operation.result
+        if operation.built_at is None or self.forwards.depth or not self.progress.recording:
+            return
+        if isinstance(result, torch.Tensor) and result.grad_fn is not None:
+            numbers = [value for value in (*operation.args, *operation.kwargs.values()) if type(value) in (int, float)]
+            targets = [t for t in operation.inputs if not t.requires_grad] if LOSS.search(operation.name) else []
+            origin_of(result.grad_fn).operands = repr([*map(float, numbers), *map(sketch, targets)])
 
     def before_backward(self, backward: Backward) -> None:
+        if not self.progress.recording or not backward.nodes:
+            return
         shapes: dict[graph.Node, str] = {}
         for node in sorted(backward.nodes, key=lambda node: (graph.leaf_of(node) is None, node._sequence_nr())):
             tensor = graph.leaf_of(node)
@@ -24,5 +45,6 @@ class Shapes(Watcher):
                 if leaf.uses:
                     shapes[node] = leaf.key
             elif inputs := [(shapes[child], output) for child, output in node.next_functions if child in shapes]:
-                shapes[node] = hashlib.sha256(repr((type(node).__name__, inputs)).encode()).hexdigest()
-        backward.event["shape"] = shapes.get(backward.nodes[0], "") if backward.nodes else ""
+                form = type(node).__name__, origin_of(node).operands, inputs
+                shapes[node] = hashlib.sha256(repr(form).encode()).hexdigest()
+        backward.event["shape"] = shapes.get(backward.nodes[0], "")

@@ -1,43 +1,34 @@
-"""Seeds the process and attaches the probe as soon as the program imports torch."""
+"""Seeds the process, and attaches the probe as soon as the program imports torch."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import json
 import os
-import random
+import threading
 from typing import Any
 
 from .imports import after_import
+from .lines import LineTracer
 from .log import Log
-
-SEED = 0
-
-
-def seed_numpy(numpy_random: Any) -> None:
-    numpy_random.seed(SEED)
-    default_rng, seeds = numpy_random.default_rng, itertools.count(SEED)
-
-    @functools.wraps(default_rng)
-    def seeded(seed: Any = None) -> Any:
-        return default_rng(next(seeds) if seed is None else seed)
-
-    numpy_random.default_rng = seeded
+from .seeds import seed_numpy, seed_python, seed_torch
 
 
 def start() -> None:
     folder = os.environ["FIXGRAPH_TRACE"]
     with open(os.path.join(folder, "plan.json"), encoding="utf-8") as file:
         plan = json.load(file)
+    log = Log(folder)
+    tracer = LineTracer(log, plan["watched"], to_the_end=bool(plan["rebindings"]))
 
     def attach(torch: Any) -> None:
         from .assembly import assemble
 
-        torch.manual_seed(SEED)
-        torch.backends.cudnn.deterministic = True
-        assemble(plan, Log(folder))
+        seed_torch(log, torch)
+        assemble(plan, log, tracer)
 
-    random.seed(SEED)
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # compiled code would hide its lines and tensors from the probe
-    after_import({"numpy.random": seed_numpy, "torch": attach})
+    if plan["remote"]:  # a rank may be waiting for another, and never come to a halt of its own
+        threading.Thread(target=log.leave_with_the_run, daemon=True).start()
+    seed_python(log)
+    after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach})
+    tracer.start()

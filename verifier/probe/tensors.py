@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Optional
 
@@ -11,7 +12,9 @@ import torch
 # The norm, then a few fixed random projections: two sketches are about as far apart as their tensors.
 Sketch = Optional[list[float]]
 PROJECTIONS = 3
-CHUNK = 1 << 16
+WIDTH = 1 << 10
+# Rows that are widened to float64 at a time: what fits a CPU's cache, or keeps a GPU busy.
+ROWS = {"cpu": 1 << 7, "cuda": 1 << 13}
 
 unobserved = torch._C.DisableTorchFunction
 
@@ -40,12 +43,24 @@ def is_readable(tensor: torch.Tensor) -> bool:
 
 
 @functools.cache
-def _directions(device: torch.device) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(0)
-    return torch.randn(CHUNK, PROJECTIONS, generator=generator, dtype=torch.float64, device="cpu").to(device)
+def _directions(device: torch.device, count: int, seed: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(count, PROJECTIONS, generator=generator, dtype=torch.float64, device="cpu").to(device)
 
 
-def sketch(tensor: torch.Tensor) -> Sketch:
+def _pieces(tensor: torch.Tensor, size: int) -> Iterator[torch.Tensor]:
+    """The elements in order, without ever copying more than a piece."""
+    if tensor.numel() <= size or tensor.is_contiguous():
+        yield from tensor.reshape(-1).split(size)
+    else:
+        for part in tensor.split(max(1, size * len(tensor) // tensor.numel())):
+            yield from _pieces(part.squeeze(0), size)
+
+
+def measure(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    """A sketch that is still on its device. Taking many before reading any makes a GPU wait only once."""
+    if tensor is None:
+        return None
     tensor = getattr(tensor, "_local_tensor", tensor).detach()  # this rank's part of a DTensor
     if tensor.is_sparse:
         tensor = tensor.coalesce().values()
@@ -54,10 +69,32 @@ def sketch(tensor: torch.Tensor) -> Sketch:
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     device = tensor.device if tensor.is_cuda else torch.device("cpu")  # not every device has float64
+    rows = ROWS[device.type]
+    across, down = _directions(device, WIDTH, 0), _directions(device, rows, 1)
     total = torch.zeros(1 + PROJECTIONS, dtype=torch.float64, device=device)
-    for index, chunk in enumerate(tensor.reshape(-1).split(CHUNK)):
-        values = chunk.to(device).double()
+    for index, piece in enumerate(_pieces(tensor, rows * WIDTH)):
+        values = piece.to(device).double()
         total[0] += values @ values
-        total[1:] += values.roll(index) @ _directions(device)[: len(values)]
-    squares, *projections = total.tolist()
-    return [squares**0.5, *projections]
+        if len(values) <= WIDTH:
+            total[1:] += values @ across[: len(values)]
+        else:
+            table = torch.nn.functional.pad(values, (0, -len(values) % WIDTH)) if len(values) % WIDTH else values
+            projected = table.view(-1, WIDTH) @ across
+            total[1:] += (projected * down.roll(index, 0)[: len(projected)]).sum(0)
+    return total
+
+
+def read(measured: torch.Tensor | None) -> Sketch:
+    if measured is None:
+        return None
+    squares, *projections = measured.tolist()
+    return [math.sqrt(squares), *projections]
+
+
+def sketch(tensor: torch.Tensor) -> Sketch:
+    return read(measure(tensor))
+
+
+def sketches(tensors: Mapping[str, torch.Tensor]) -> dict[str, Sketch]:
+    measured = {name: measure(tensor) for name, tensor in tensors.items()}
+    return {name: read(value) for name, value in measured.items()}

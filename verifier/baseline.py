@@ -1,0 +1,146 @@
+"""What the program does without the edit: its fault, and a reference that a patched run is held against."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from verifier.faults import first_fault
+from verifier.horizon import Meeting, horizon
+from verifier.launch import Runner
+from verifier.numbers import compare
+from verifier.plan import Mode, Plan
+from verifier.trace import Fault, FaultKind, Overwrite, Run, Stack, Trace, Write
+
+STEPS_PAST_FAULT = 3
+# Later runs repeat the steps that the search had one time-out for, and watch them more closely.
+PATIENCE_AFTER_A_SEARCH = 4
+
+
+@dataclass(frozen=True)
+class Baseline:
+    plan: Plan  # of the reference
+    original: Run
+    process: Trace  # the original's that has the fault
+    fault: Fault | None
+    reference: Run  # goes on past the fault, and says where it is
+    hidden: str = ""  # if checkpointing keeps the fault from crashing: what it does instead
+
+    @property
+    def located(self) -> Trace:
+        return self.reference.like(self.process)
+
+    @property
+    def in_place(self) -> bool:
+        return bool(self.fault and self.fault.kind in (FaultKind.OVERWRITTEN, FaultKind.VIEW, FaultKind.LEAF))
+
+    @property
+    def in_backward(self) -> bool:
+        return bool(self.fault and self.fault.backward < len(self.process.backwards))
+
+    @cached_property
+    def horizon(self) -> Meeting | None:
+        return horizon(self.located, self.fault.backward) if self.fault else None
+
+    @property
+    def overwrites(self) -> list[Overwrite]:
+        index = len(self.process.finished)
+        return [found for found in self.located.overwrites if self.in_backward and found.backward == index]
+
+    @property
+    def first_write(self) -> tuple[Write | None, Stack]:
+        """The earliest write that did harm, and where its tensor had been saved."""
+        hits = [(write, found.saved) for found in self.overwrites for write in found.writes]
+        return min(hits, key=lambda hit: hit[0].order, default=(self.fault.write if self.fault else None, ()))
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        """Greater when the program gets further, or less stands in the way of the same backward."""
+        passes = self.fault.backward if self.fault else len(self.process.finished)
+        if self.fault and not self.in_backward:
+            return self.process.turn, passes, 0, self.fault.operations
+        if self.in_place:
+            return self.process.turn, passes, 1, -sum(len(found.writes) for found in self.overwrites)
+        return self.process.turn, passes, 1, -(self.located.reuse.freed_nodes if self.located.reuse else 0)
+
+    def comes_after(self, earlier: "Baseline") -> bool:
+        same_backward = self.progress[:3] == earlier.progress[:3] and self.in_backward
+        return self.progress > earlier.progress or (same_backward and self.in_place != earlier.in_place)
+
+    def for_patch(self, patched: Plan) -> Plan:
+        """The plan under which a patched run can be compared with this one."""
+        plan = self.plan
+        alike = replace(patched, mode=plan.mode, unrecorded=plan.unrecorded, patience=plan.patience)
+        return replace(alike, steps=max(plan.steps, patched.steps), closely=plan.closely)
+
+
+def modes_as_written(run: Run) -> list[Mode]:
+    """The wrappers that the run went without, put back one at a time."""
+    return [Mode(checkpointing=True)] * run.checkpointed + [Mode(True, True)] * run.compiled
+
+
+def search(runner: Runner, plan: Plan) -> tuple[Plan, Run]:
+    """Runs until the program fails, ends or is out of time. The plan's window then holds the failure."""
+    endless = replace(plan, steps=math.inf, unrecorded=(*plan.unrecorded, (plan.steps + 1, math.inf)))
+    run = runner.run(endless, "running the program until it fails")
+    failure = run.lead.failure
+    if failure is None or failure.step + STEPS_PAST_FAULT <= plan.steps:
+        return plan, run
+    unrecorded = *plan.unrecorded, (plan.steps + 1, failure.step - STEPS_PAST_FAULT - 1)
+    plan = replace(plan, steps=failure.step + STEPS_PAST_FAULT, unrecorded=unrecorded, patience=PATIENCE_AFTER_A_SEARCH)
+    return plan, runner.run(plan, f"recording the steps before step {failure.step}")
+
+
+def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
+    """Like `locate`, but a fault is only one if the program has it with its own checkpointing and compiler."""
+    baseline = locate(runner, plan, original)
+    for mode in modes_as_written(original):
+        as_written = replace(plan, mode=mode)
+        run = runner.run(as_written, "running the program with its checkpointing and compiler")
+        if original.got_through and not run.got_through:
+            return locate(runner, as_written, run)
+        if run.got_through and not original.got_through:
+            # A compiler takes writes out of the graph, or refuses. Checkpointing computes them again, harm and all.
+            harm = "" if mode.compiling or original.crash else difference_of_gradients(baseline, run)
+            return replace(baseline, hidden=harm) if harm else locate(runner, as_written, run)
+    return baseline
+
+
+def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
+    """Checkpointing updates buffers twice and may draw again, so these are left out."""
+    until = baseline.horizon.index if baseline.horizon else None
+    found = compare(baseline.located, checkpointed.like(baseline.process), until, with_state=False).difference
+    return found.text if found else ""
+
+
+def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
+    process, fault = first_fault(original)
+    if fault is None or fault.kind is FaultKind.GROWTH or plan.mode.compiling:
+        return Baseline(plan, original, process, fault, original)
+    failing = process.backwards[fault.backward :][:1]
+    excused = {fault.kind}
+    if fault.kind is FaultKind.VIEW or (fault.kind is FaultKind.SECOND_BACKWARD and any(b.stale for b in failing)):
+        excused.add(FaultKind.OVERWRITTEN)
+    plan = replace(
+        plan,
+        steps=max(plan.steps, fault.step + STEPS_PAST_FAULT),
+        edits=(),
+        closely=True,
+        excused=frozenset(excused),
+        explained=fault.backward,
+        derivatives_with_graphs=fault.kind is FaultKind.SECOND_BACKWARD and any(b.graphless for b in failing),
+    )
+    doing = f"locating the fault in step {fault.step}"
+    reference = runner.run(plan, doing)
+    while (next_failure := reference.lead.failure) and next_failure.kind not in plan.excused:
+        plan = replace(plan, excused=plan.excused | {next_failure.kind})
+        reference = runner.run(plan, doing)
+    return Baseline(plan, original, process, fault, reference)
+
+
+def with_old_answers_constant(runner: Runner, baseline: Baseline) -> Baseline:
+    """Where several updates reuse a network's old answers, the reference is the program with those detached."""
+    meeting, reuse = baseline.horizon, baseline.located.reuse
+    if not (meeting and reuse and reuse.carriers and meeting.reuses_old_answers):
+        return baseline
+    plan = replace(baseline.plan, held_constant=tuple(carrier.made for carrier in reuse.carriers))
+    return replace(baseline, plan=plan, reference=runner.run(plan, "holding the reused values constant"))

@@ -1,0 +1,46 @@
+"""The live graph does not grow, and later steps' graphs lose no part that trains a weight in the first."""
+
+from verifier.evidence import Answer, Evidence, Outcome
+from verifier.faults import FEWEST_LEAKED_STEPS, growth
+from verifier.gradients import is_weight
+from verifier.trace import FaultKind, Trace, where
+from verifier.words import counted
+
+NAME = "steady"
+
+
+def check(evidence: Evidence) -> Answer:
+    patched, leak = evidence.patched, growth(evidence.patched)
+    if leak and not _is_another_fault(evidence):
+        return Outcome.FAILED, f"{leak.message}, up to {where(leak.stack)}"
+    steps = len({backward.step for backward in patched.finished})
+    if steps < 3:
+        return Outcome.NOT_APPLICABLE, "too few steps ran"
+    # A loss term for every hundredth step drops out of the original too.
+    excused = {key for _, key in _lost_parts(evidence.reference)}
+    for site, key in _lost_parts(patched):
+        if key not in excused:
+            place, name = where(patched.sites[site]), patched.name(key)
+            return (
+                Outcome.FAILED,
+                f"what {place} computes from `{name}` is in the first step's graph, and in no later one",
+            )
+    if leak:
+        return Outcome.NOT_APPLICABLE, f"the graph grows with and without the edit, up to {where(leak.stack)}"
+    grows = "the live graph does not grow, and " * (steps >= FEWEST_LEAKED_STEPS)
+    return Outcome.HELD, f"in {counted(steps, 'step')} {grows}no part of the first graph drops out"
+
+
+def _is_another_fault(evidence: Evidence) -> bool:
+    """Whether the leak is dead weight that has nothing to do with the fault or the edit."""
+    fault, patched = evidence.baseline.fault, evidence.patched
+    if fault is None or fault.kind is FaultKind.GROWTH or len(patched.finished[-1].built_for) > 1:
+        return False
+    return growth(evidence.reference) is not None or evidence.reference.steps < patched.steps
+
+
+def _lost_parts(trace: Trace) -> list[tuple[str, str]]:
+    first = [backward for backward in trace.finished if backward.step == 1]
+    later = {(site, key) for b in trace.backwards[len(first) :] for site, keys in b.parts.items() for key in keys}
+    parts = [(site, key) for backward in first for site, keys in backward.parts.items() for key in keys]
+    return [part for part in parts if later and part not in later and is_weight(trace, part[1])]

@@ -1,0 +1,103 @@
+"""How far the reference's numbers can be trusted, and what kind of reuse ends that.
+
+Copied saved tensors and kept graphs let a faulty program go on. Often it then computes just what its author
+meant. Where it goes through old weights or hands state on, it does not, and only its graphs are evidence.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from verifier.faults import stale_weights
+from verifier.trace import Backward, Forward, Trace
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """A backward pass of the reference, and how it meets the graphs of earlier ones."""
+
+    trace: Trace
+    index: int
+
+    @property
+    def backward(self) -> Backward:
+        return self.trace.backwards[self.index]
+
+    @cached_property
+    def first(self) -> int:
+        """The pass that had the graph before."""
+        return max(self.backward.shared, default=max(0, self.index - 1))
+
+    @cached_property
+    def behind(self) -> set[str]:
+        keys = [key for keys in self.backward.shared.values() for key in keys] or self.backward.behind_stale
+        return set(filter(self.trace.learns, keys))
+
+    @cached_property
+    def moved(self) -> set[str]:
+        return {key for backward in self.trace.backwards[self.first + 1 : self.index + 1] for key in backward.moved}
+
+    @property
+    def optimizer_steps(self) -> int:
+        return self.backward.optimizer_steps - self.trace.backwards[self.first].optimizer_steps
+
+    @property
+    def same_call(self) -> bool:
+        return self.backward.stack == self.trace.backwards[self.first].stack
+
+    @property
+    def mixes_old_and_new(self) -> bool:
+        return not self.behind.isdisjoint(self.backward.afresh)
+
+    @property
+    def is_recurrent(self) -> bool:
+        """The loop comes round, and applies the same weights to what they made the last time."""
+        return bool(self.backward.shared) and self.same_call and self.mixes_old_and_new
+
+    @property
+    def hands_state_on(self) -> bool:
+        return self.is_recurrent and any(self.index in later.built_for for later in self.trace.backwards)
+
+    @property
+    def is_second_pass(self) -> bool:
+        """Another loss of the same iteration, as in SAM, a closure or a GAN."""
+        in_closure = bool(self.trace.optimizers and self.moved) and not self.optimizer_steps
+        return self.index > self.first and (not self.same_call or in_closure)
+
+    @property
+    def leaked(self) -> list[str]:
+        """Two networks take turns, and the first one's loss has left a gradient in the second."""
+        taking_turns = not self.moved.isdisjoint(self.backward.afresh)
+        pending = self.backward.pending
+        return sorted(key for key in self.behind - self.moved if taking_turns and (pending.get(key) or [0])[0])
+
+    @property
+    def reuses_old_answers(self) -> bool:
+        """As in PPO: the loss holds a network's answers against those that it gave, to the same examples."""
+        if not (self.is_recurrent and self.behind.issubset(self.backward.afresh)) or self.hands_state_on:
+            return False
+        before = [call for backward in self.trace.backwards[: self.first + 1] for call in backward.forwards]
+
+        def asked_before(call: Forward) -> int:
+            return sum(old.network == call.network and not set(old.rows).isdisjoint(call.rows) for old in before)
+
+        # The first loss has asked again too, and on the same examples unless they come in minibatches.
+        again = self.trace.backwards[self.first].forwards[-len(self.backward.forwards) :]
+        return any(asked_before(call) > 1 for call in again if self.backward.forwards)
+
+    @property
+    def is_sound(self) -> bool:
+        backward = self.backward
+        overwrites = (found for found in self.trace.overwrites if found.backward == self.index)
+        if stale_weights(self.trace, self.index) or any(w.weights for found in overwrites for w in found.writes):
+            return False
+        return not (backward.revived and (backward.stale or self.is_recurrent or self.leaked))
+
+
+def horizon(trace: Trace, start: int) -> Meeting | None:
+    """The first pass whose numbers are not what the author meant."""
+    meetings = [Meeting(trace, index) for index in range(len(trace.backwards))]
+    found = next((meeting for meeting in meetings[start:] if not meeting.is_sound), None)
+    earlier = (m for m in meetings[:start] if stale_weights(trace, m.index))
+    found = next(earlier, found)
+    # Behind `retain_graph=True`, state was handed on before the first update made it fail.
+    return next((m for m in meetings[: found.index] if found.is_recurrent and m.is_recurrent), found) if found else None

@@ -1,0 +1,40 @@
+"""Sees a result of `autograd.grad` enter a loss without a graph, where it can teach nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .operations import Backward, Operation, Watcher
+from .tensors import tensors_in
+
+# By these the author says that the result is meant as a constant.
+CONSTANT_MAKERS = {"detach", "detach_", "get data", "sign", "sign_", "sgn"}
+
+
+class Derivatives(Watcher):
+    def __init__(self) -> None:
+        self.sources: Any = WeakIdKeyDictionary()  # the pass from whose result each tensor descends
+
+    def after_backward(self, backward: Backward) -> None:
+        if not backward.event.get("creates_graph"):
+            for tensor in tensors_in(backward.result):
+                self.sources[tensor] = backward.index
+
+    def after(self, operation: Operation) -> None:
+        if not self.sources or operation.name in ("backward", "grad"):
+            return
+        inputs = operation.inputs
+        found = [self.sources[tensor] for tensor in inputs if tensor in self.sources]
+        # Fed to a network it is an input, such as an adversarial example, and written to a weight an update.
+        is_constant = operation.name in CONSTANT_MAKERS or any(isinstance(t, torch.nn.Parameter) for t in inputs)
+        for tensor in operation.outputs if found else ():
+            if is_constant or not tensor.is_floating_point() or not torch.is_grad_enabled():
+                self.sources.pop(tensor, None)
+            else:
+                self.sources[tensor] = max(found)
+
+    def before_backward(self, backward: Backward) -> None:
+        backward.event["graphless"] = [self.sources[root] for root in backward.roots if root in self.sources]

@@ -1,0 +1,71 @@
+"""Ends the run: at torch's first graph error, at the end of the window, or with the program."""
+
+from __future__ import annotations
+
+import atexit
+import re
+from typing import Any, NoReturn
+
+from .log import Log
+from .operations import Operation, Watcher
+from .places import stack
+from .progress import Progress
+from .ranks import describe_process, rank_and_count
+from .tensors import unobserved
+
+# Only the parts of the messages that stay the same across releases.
+KINDS = {
+    "second backward": r"backward through the graph a second time",
+    "overwritten": r"modified by an inplace operation",
+    "view": r"(is a view and|A view was created in).* modified inplace",
+    "leaf": r"leaf Variable that requires grad is being used in an in-place operation",
+}
+
+
+def _line_of(error: BaseException) -> tuple[str, str] | None:
+    """The kind, and the line that says so: `torch.compile` wraps the error in one of its own."""
+    lines = str(error).splitlines()
+    return next(((kind, line) for kind, text in KINDS.items() for line in lines if re.search(text, line)), None)
+
+
+def kind_of(error: BaseException) -> str | None:
+    found = _line_of(error)
+    return found and found[0]
+
+
+class Ending(Watcher):
+    def __init__(self, log: Log, progress: Progress, watchers: list[Watcher]) -> None:
+        self.log, self.progress, self.watchers = log, progress, watchers
+        self.operations = 0
+
+    def attach(self) -> None:
+        atexit.register(self._finish, self.watchers)
+
+    def before(self, operation: Operation) -> None:
+        self.operations += 1
+
+    def _finish(self, watchers: list[Watcher]) -> None:
+        with unobserved():
+            for watcher in watchers:
+                watcher.finish()
+
+    def stop(self) -> NoReturn:
+        self._finish(self.watchers)
+        self.log.write("stopped")
+        self.log.halt("window", rank_and_count()[1])
+
+    def fail(self, error: BaseException, write: dict[str, Any] | None = None) -> NoReturn:
+        describe_process(self.log)
+        self._finish(self.watchers)
+        kind, line = _line_of(error) or ("", "")
+        self.log.write(
+            "failure",
+            kind=kind,
+            message=line.split(". ")[0].split(": [")[0],
+            stack=stack(),
+            step=self.progress.steps + 1,
+            backward=self.progress.backwards,
+            write=write,
+            operations=self.operations,
+        )
+        self.log.halt("failure", rank_and_count()[1])

@@ -1,0 +1,90 @@
+"""Marks each graph node with where and when it was built, and sees how many steps' nodes stay alive."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Iterable
+
+from . import graph
+from .operations import Backward, Operation, Watcher
+from .places import Stack
+from .progress import Progress
+
+KEY = "fixgraph"
+# Outside this range the count needs no collection: a loop holds a few steps, and many are a leak.
+DOUBTFUL = range(4, 12)
+
+
+class Generation:
+    """Lives as long as any node of its step."""
+
+    def __init__(self, step: int) -> None:
+        self.step = step
+
+
+class Origin:
+    __slots__ = ("first_pass", "freed_by", "generation", "last_pass", "operands", "stack", "time")
+
+    def __init__(self, stack: Stack, time: int, generation: Generation) -> None:
+        self.stack, self.time, self.generation = stack, time, generation
+        self.first_pass: int | None = None  # the backward passes that ran it
+        self.last_pass: int | None = None
+        self.freed_by: int | None = None
+        self.operands = ""
+
+
+def origin_of(node: graph.Node) -> Origin:
+    origin: Origin = node.metadata[KEY]
+    return origin
+
+
+class Origins(Watcher):
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.time = 0  # counts the operations that built nodes
+        self.generation = Generation(0)
+        self.alive = weakref.WeakSet([self.generation])
+        self.most_alive = 0
+
+    def after(self, operation: Operation) -> None:
+        if operation.built_at is not None:
+            with contextlib.suppress(RuntimeError):  # a guarded view that was written to has no valid `grad_fn`
+                self._mark([tensor.grad_fn for tensor in operation.outputs], operation.built_at)
+
+    def _mark(self, roots: Iterable[graph.Node], stack: Stack) -> None:
+        if self.generation.step != self.progress.steps:
+            self.generation = Generation(self.progress.steps)
+            self.alive.add(self.generation)
+        self.time += 1
+        pending = [root for root in roots if root is not None]
+        while pending:
+            node = pending.pop()
+            if graph.leaf_of(node) is None and KEY not in node.metadata:
+                node.metadata[KEY] = Origin(stack, self.time, self.generation)
+                pending += graph.inputs_of(node)
+
+    def before_backward(self, backward: Backward) -> None:
+        self._mark(backward.nodes, ())  # those of custom functions, other threads and compiled code
+        if not self.progress.recording:
+            return
+        if len(self.alive) > self.most_alive and len(self.alive) in DOUBTFUL:
+            gc.collect()  # a graph that only a cycle holds is no leak
+            backward.event["kept_from"] = self._last_line_kept()
+        self.most_alive = max(self.most_alive, len(self.alive))
+        backward.event["generations"] = len(self.alive)
+
+    def _last_line_kept(self) -> Stack:
+        """Where the newest node that has outlived its step was built."""
+        origins = (item for item in gc.get_objects() if type(item) is Origin)
+        old = [origin for origin in origins if origin.generation.step < self.progress.steps - 2]
+        return max(old, key=lambda origin: origin.time).stack if old else ()
+
+    def after_backward(self, backward: Backward) -> None:
+        for origin in (origin_of(node) for node in backward.nodes if graph.leaf_of(node) is None):
+            origin.last_pass = backward.index
+            if origin.first_pass is None:
+                origin.first_pass = backward.index
+            if origin.freed_by is None and not backward.retained:
+                origin.freed_by = backward.index

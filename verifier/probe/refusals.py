@@ -1,0 +1,46 @@
+"""Ends the run when torch refuses a write, or the use of a view that was written to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .ending import Ending, kind_of
+from .operations import Operation, Watcher
+from .places import stack
+from .tensors import storage_key
+
+
+def is_weight(tensor: torch.Tensor) -> bool:
+    base = tensor if tensor._base is None else tensor._base
+    return isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad)
+
+
+def describe_write(operation: Operation, tensor: torch.Tensor) -> dict[str, Any]:
+    """Must be called before the write, which may give the tensor a graph."""
+    return {
+        "stack": stack(),
+        "operation": operation.name,
+        "weights": is_weight(tensor),
+        "untracked": tensor.requires_grad and not torch.is_grad_enabled(),
+    }
+
+
+class Refusals(Watcher):
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+        self.writes: dict[int | None, dict[str, Any]] = {}  # the last to each storage, since the last backward
+
+    def before(self, operation: Operation) -> None:
+        if operation.written and torch.is_grad_enabled():
+            for tensor in operation.written:
+                self.writes[storage_key(tensor)] = describe_write(operation, tensor)
+
+    def after_backward(self, backward: Any) -> None:
+        self.writes.clear()
+
+    def failed(self, operation: Operation, error: RuntimeError) -> None:
+        if kind_of(error) and operation.name not in ("backward", "grad"):  # a pass reports its own
+            involved = map(storage_key, [*operation.written, *operation.inputs])
+            self.ending.fail(error, write=next((self.writes[key] for key in involved if key in self.writes), None))

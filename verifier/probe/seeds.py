@@ -1,0 +1,69 @@
+"""Makes the random generators repeat, also where the program asks the system for a seed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import os
+import pickle
+import random
+import sys
+from typing import Any
+
+from .log import Log
+from .places import stack
+
+# Ranks that the program leaves unseeded must still differ from each other.
+SEED = int(os.environ.get("RANK") or 0) << 16
+_spare_seeds = itertools.count(SEED + 1)
+
+
+def _noting(log: Log, seed: Any) -> Any:
+    @functools.wraps(seed)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        given = [value for value in (*args, *kwargs.values()) if isinstance(value, (int, float))]
+        if given and "torch" in sys.modules and (("seed", stack()) not in log.said):
+            log.write_if_new(stack(), "seed", value=given[0], stack=stack())
+        return seed(*args, **kwargs)
+
+    return noted
+
+
+def seed_python(log: Log) -> None:
+    seed: Any = random.Random.seed
+
+    @functools.wraps(seed)
+    def repeating(generator: Any, a: Any = None, version: int = 2) -> None:
+        # Temporary files have to differ between processes, and their names reach no number.
+        is_for_names = sys._getframe(1).f_back and sys._getframe(2).f_globals.get("__name__") == "tempfile"
+        seed(generator, next(_spare_seeds) if a is None and not is_for_names else a, version)
+
+    random.seed(SEED)
+    random.Random.seed = repeating  # type: ignore[method-assign, assignment]
+    random.seed = _noting(log, functools.partial(repeating, random._inst))
+
+
+def seed_numpy(log: Log, numpy_random: Any) -> None:
+    numpy_random.seed(SEED)
+    # Every generator without a seed, `default_rng()` among them, gets its entropy here.
+    numpy_random.bit_generator.randbits = lambda _: next(_spare_seeds)
+    numpy_random.seed = _noting(log, numpy_random.seed)
+
+
+def seed_torch(log: Log, torch: Any) -> None:
+    manual_seed = torch.manual_seed
+    manual_seed(SEED)
+    torch.backends.cudnn.deterministic = True
+    torch.seed = torch.random.seed = lambda: manual_seed(next(_spare_seeds)).initial_seed()
+    torch.manual_seed = torch.random.manual_seed = _noting(log, manual_seed)
+
+
+def random_state() -> str:
+    torch = sys.modules["torch"]
+    states: list[Any] = [random.getstate(), torch.get_rng_state().tolist()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state().tolist())
+    if "numpy.random" in sys.modules:
+        states.append(sys.modules["numpy.random"].get_state())
+    return hashlib.sha256(pickle.dumps(states)).hexdigest()

@@ -1,0 +1,70 @@
+"""Describes each backward's graph: the leaves that it reaches, and what it shares with earlier ones."""
+
+from __future__ import annotations
+
+from . import graph
+from .leaves import Leaves
+from .log import Log
+from .operations import Backward, Watcher
+from .origins import origin_of
+from .places import Stack
+from .progress import Progress
+
+# Their results share the weight's memory, and so are never out of date.
+VIEW_NAMES = "Alias AsStrided Expand Permute ReshapeAlias Select Slice Split Squeeze T Transpose Unsqueeze View"
+VIEWS = {f"{name}Backward" for name in VIEW_NAMES.split()}
+
+
+def _is_view(node: graph.Node) -> bool:
+    return type(node).__name__.rstrip("0123456789") in VIEWS
+
+
+class Structure(Watcher):
+    def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
+        self.log, self.leaves, self.progress = log, leaves, progress
+        self.sites: dict[int, int] = {}
+
+    def before_backward(self, backward: Backward) -> None:
+        reached = self.leaves.keys(backward.nodes)
+        if not self.progress.recording:
+            return
+        inner = [node for node in backward.nodes if graph.leaf_of(node) is None]
+        parts: dict[int, set[str]] = {}
+        afresh, stale, stale_nodes = set(), set(), []
+        for node in inner:
+            origin = origin_of(node)
+            for leaf in map(self.leaves.of, graph.leaves_in(self._inputs_behind_views(node))):
+                parts.setdefault(self._site(origin.stack), set()).add(leaf.key)
+                if origin.last_pass is None:
+                    afresh.add(leaf.key)
+                if origin.time <= leaf.changed_at and not _is_view(node):
+                    stale.add(leaf.key)
+                    stale_nodes.append(node)
+        old = [node for node in inner if origin_of(node).last_pass is not None]
+        passes = {origin_of(node).last_pass for node in old}
+        backward.event.update(
+            reached=reached,
+            afresh=sorted(afresh),
+            parts={site: sorted(keys) for site, keys in parts.items()},
+            stale=sorted(stale),
+            stale_from=origin_of(stale_nodes[0]).stack if stale_nodes else (),
+            behind_stale=self._behind(stale_nodes),
+            shared={index: self._behind([n for n in old if origin_of(n).last_pass == index]) for index in passes},
+            built_for=list({origin_of(node).first_pass for node in old}),
+            revived=any(origin_of(node).freed_by is not None and graph.saves_tensors(node) for node in old),
+        )
+
+    def _inputs_behind_views(self, node: graph.Node) -> list[graph.Node]:
+        inputs = graph.inputs_of(node)
+        for child in inputs:
+            if _is_view(child):
+                inputs += graph.inputs_of(child)
+        return inputs
+
+    def _behind(self, nodes: list[graph.Node]) -> list[str]:
+        return [self.leaves.of(tensor).key for tensor in graph.leaves_in(graph.walk(nodes))]
+
+    def _site(self, stack: Stack) -> int:
+        number = self.sites.setdefault(id(stack), len(self.sites))  # each stack exists once, and for good
+        self.log.write_if_new(number, "site", number=number, stack=stack[:1])
+        return number

@@ -40,6 +40,18 @@ class HarmfulWrite(Observation):
 
 
 @dataclass(frozen=True)
+class GrowingGraph(Observation):
+    """It raises nothing. `failed` is where the newest node that outlives its step is built."""
+
+
+@dataclass(frozen=True)
+class StaleWeights(Observation):
+    """It raises nothing, because the graph was retained and the update left no version."""
+
+    made: Stack
+
+
+@dataclass(frozen=True)
 class Leaf:
     name: str
     trained: bool

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -11,7 +12,7 @@ import typer
 from rich.console import Console
 
 from codemods.analysis.project import Project
-from fixgraph import __version__, commands, json_report, text_report
+from fixgraph import __version__, commands, json_report, review, text_report
 from fixgraph.errors import FixgraphError
 from fixgraph.job import Device, Options
 from fixgraph.report import Report
@@ -26,6 +27,15 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH", help="Python files, or folders of them.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the report.")]
+PythonOption = Annotated[str | None, typer.Option(metavar="EXE", help="The interpreter that has your torch.")]
+StepsOption = Annotated[int, typer.Option(min=1, help="Weight updates to run; at least 3 past a failure.")]
+UntilFailureOption = Annotated[bool, typer.Option("--until-failure", help="Run on until a failure or the time-out.")]
+TimeoutOption = Annotated[float, typer.Option(min=1, help="Seconds that one run may take.")]
+DeviceOption = Annotated[Device, typer.Option(help="cpu hides the GPUs; cuda fails unless one was used.")]
+NoOverlayOption = Annotated[bool, typer.Option("--no-overlay", help="Run in a scratch copy, not under an overlay.")]
+TraceDirOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Shared storage, for a job on several machines.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -60,12 +70,13 @@ def apply(
     paths: Paths,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing; print a diff for `git apply`.")] = False,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Run nothing; write only the safe fixes.")] = False,
-    python: Annotated[str | None, typer.Option(metavar="EXE", help="The interpreter that has your torch.")] = None,
-    steps: Annotated[int, typer.Option(min=1, help="Weight updates to run; at least 3 past a failure.")] = 10,
-    timeout: Annotated[float, typer.Option(min=1, help="Seconds that one run may take.")] = 600,
-    device: Annotated[Device, typer.Option(help="cpu hides the GPUs; cuda fails unless one was used.")] = Device.AUTO,
-    no_overlay: Annotated[bool, typer.Option("--no-overlay", help="Run in a scratch copy.")] = False,
-    trace_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Shared storage for the traces.")] = None,
+    python: PythonOption = None,
+    steps: StepsOption = 10,
+    until_failure: UntilFailureOption = False,
+    timeout: TimeoutOption = 600,
+    device: DeviceOption = Device.AUTO,
+    no_overlay: NoOverlayOption = False,
+    trace_dir: TraceDirOption = None,
     output_format: FormatOption = Format.TEXT,
 ) -> None:
     """Run the program, fix its graph faults, verify the fixes and write them.
@@ -80,16 +91,44 @@ def apply(
             raise FixgraphError("--no-verify runs nothing, so it takes no command")
         if no_verify:
             return commands.apply_unverified(paths, dry_run)
-        console = _console(stderr=True)
-        with console.status("reading the source") as status:  # shows only on a terminal
-            return commands.apply(
-                Options(paths, context.obj, python, steps, timeout, device, not no_overlay, trace_dir),
-                dry_run,
-                announce=lambda text: console.print(text_report.line(text)),
-                progress=lambda text: status.update(text_report.line(text)),
-            )
+        options = Options(paths, context.obj, python, steps, timeout, device, not no_overlay, trace_dir, until_failure)
+        return _with_progress(partial(commands.apply, options, dry_run))
 
     _finish(work, output_format, diff_only=dry_run)
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="The patched file or folder.")],
+    against: Annotated[str, typer.Option(metavar="REF_OR_FOLDER", help="The git revision or folder before the patch.")],
+    python: PythonOption = None,
+    steps: StepsOption = 10,
+    until_failure: UntilFailureOption = False,
+    timeout: TimeoutOption = 600,
+    device: DeviceOption = Device.AUTO,
+    no_overlay: NoOverlayOption = False,
+    trace_dir: TraceDirOption = None,
+    output_format: FormatOption = Format.TEXT,
+) -> None:
+    """Judge anybody's patch with the checks that `apply` uses. Writes nothing.
+
+    fixgraph verify . --against HEAD -- python train.py
+    """
+    options = Options([path], context.obj, python, steps, timeout, device, not no_overlay, trace_dir, until_failure)
+    _finish(lambda: _with_progress(partial(review.verify, options, against)), output_format)
+
+
+def _with_progress(work: Callable[[commands.Tell, commands.Tell], Report]) -> Report:
+    console = _console(stderr=True)
+    with console.status("reading the source") as status:  # shows only on a terminal
+
+        def progress(text: str) -> None:
+            """No text takes the spinner away, which would draw over a question."""
+            status.update(text_report.line(text))
+            (status.start if text else status.stop)()
+
+        return work(lambda text: console.print(text_report.line(text)), progress)
 
 
 def _console(stderr: bool) -> Console:

@@ -1,22 +1,29 @@
 """What `check` and `apply` do, from the paths to a report."""
 
+import contextlib
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from codemods.engine import scan
 from codemods.findings import Confidence, Decline, Finding
 from fixgraph import results
+from fixgraph.consent import confirm
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load, replace_files, shown
+from fixgraph.files import load, shown
 from fixgraph.job import Options, make_job, project_root
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
+from fixgraph.unshown import about_runs
+from fixgraph.writing import replace_files
 from verifier.errors import CannotRun
+from verifier.launch import Runner
+from verifier.plan import Job
 from verifier.sandbox import Sandbox
+from verifier.words import counted
 
 Tell = Callable[[str], None]
 
@@ -52,6 +59,15 @@ def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:
     return report
 
 
+@contextlib.contextmanager
+def started(job: Job, announce: Tell, progress: Tell) -> Iterator[Runner]:
+    announce(f"running in {job.cwd}: {shlex.join(job.command)}")
+    with Sandbox(job) as sandbox:
+        progress("")
+        confirm(sandbox)
+        yield Runner(sandbox, progress)
+
+
 def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Report:
     project, errors = load(options.paths)
     report, findings = Report(project, errors=errors), _likely(scan(project))
@@ -63,12 +79,11 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
             if project.sources:
                 (report.notes if findings else errors).append(f"found no training script. Say what to run: {how}")
             return report
-        announce(f"running in {job.cwd}: {shlex.join(job.command)}")
-        with Sandbox(job) as sandbox:
-            repair = Repair(project, sandbox, options.steps, [finding.at.place for finding in findings], progress)
-            repair.run()
-        report.command, report.trace = job.command, repair.trace
-        results.require_evidence(repair.trace, options.device)
+        with started(job, announce, progress) as runner:
+            repair = Repair(project, runner, options.steps, [finding.at.place for finding in findings])
+            repair.run(options.until_failure)
+        report.command, report.run = job.command, repair.last
+        results.require_evidence(repair.last, options.device)
     except (FixgraphError, CannotRun) as error:
         errors.append(str(error))
         return report
@@ -76,7 +91,10 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
     errors += repair.errors
     if not repair.stuck:
         report.results += results.suspected(repair, findings)
-        report.notes += results.not_shown(repair)
+        if not repair.mended and not repair.leak:
+            steps = counted(repair.last.lead.steps, "step")
+            report.notes.append(f"no graph fault in {steps} on {', '.join(repair.last.devices)}")
+        report.notes += about_runs(repair.last, project, runner.sandbox, options.until_failure)
     _conclude(report, repair.patch, options.paths, dry_run, held_back=repair.stuck is not None)
     return report
 

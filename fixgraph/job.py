@@ -37,6 +37,7 @@ class Options:
     device: Device
     overlay: bool = True
     trace_dir: Path | None = None
+    until_failure: bool = False
 
 
 def project_root(paths: Sequence[Path]) -> Path:
@@ -52,8 +53,9 @@ def make_job(project: Project, options: Options) -> Job | None:
     command = list(options.command)
     if command:
         cwd = Path.cwd()
-    else:
-        command = _configured_command(root) or _script_command(project, root, options.paths)
+    command = command or _configured_command(root)
+    named = bool(command) or all(path.is_file() for path in options.paths)
+    command = command or _script_command(project, root, options.paths)
     if not command:
         return None
     python = _interpreter(options.python, root)
@@ -63,10 +65,10 @@ def make_job(project: Project, options: Options) -> Job | None:
     environment = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(python), *os.get_exec_path()])}
     if options.device is Device.CPU:
         environment["CUDA_VISIBLE_DEVICES"] = ""
-    # A command that starts above the project writes there too, so the view has to cover that folder.
+    # A command that starts above the project writes there too, so a scratch copy has to hold that folder.
     folder = cwd if root.is_relative_to(cwd) else root
     shared = options.trace_dir and options.trace_dir.resolve()
-    return Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared)
+    return Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, named)
 
 
 def _configured_command(root: Path) -> list[str]:

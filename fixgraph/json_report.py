@@ -7,22 +7,24 @@ from codemods.findings import Label
 from codemods.rules import all_rules
 from fixgraph.files import shown
 from fixgraph.report import Report, Result
+from verifier.verdict import Check
 
 SCHEMA = 1
 
 
 def render(report: Report) -> str:
-    trace = report.trace
-    run = trace and {
+    run = report.run and {
         "command": report.command,
-        "torch": trace.torch_version,
-        "devices": trace.devices,
-        "steps": trace.steps,
-        "backward_passes": len(trace.finished),
+        "torch": report.run.lead.torch_version,
+        "devices": report.run.devices,
+        "steps": report.run.lead.steps,
+        "backward_passes": len(report.run.lead.finished),
+        "ranks": report.run.ranks,
     }
     document = {
         "schema": SCHEMA,
         "findings": [_finding(report, result) for result in report.results],
+        "verdict": report.verdict and {"verified": not report.rejected, "checks": _checks(report.verdict.checks)},
         "run": run,
         "diff": report.diff.decode(errors="surrogateescape"),
         "partial_diff": report.partial_diff.decode(errors="surrogateescape"),
@@ -31,6 +33,10 @@ def render(report: Report) -> str:
         "errors": report.errors,
     }
     return json.dumps(document, indent=2)
+
+
+def _checks(checks: tuple[Check, ...]) -> list[dict[str, str]]:
+    return [{"name": check.name, "outcome": check.outcome, "evidence": check.evidence} for check in checks]
 
 
 def _place(report: Report, label: Label) -> dict[str, Any]:
@@ -50,6 +56,6 @@ def _finding(report: Report, result: Result) -> dict[str, Any]:
         "status": result.status,
         "detail": result.detail,
         "edit": result.edit,
-        "checks": [{"name": c.name, "outcome": c.outcome, "evidence": c.evidence} for c in result.checks],
+        "checks": _checks(result.checks),
         "notes": result.notes,
     }

@@ -3,31 +3,36 @@
 from codemods import observations as seen
 from codemods.source import Place
 from verifier import trace
-from verifier.faults import Fault
+from verifier.baseline import Baseline
 
 
 def _stack(frames: trace.Stack) -> seen.Stack:
     return tuple(Place(**vars(frame)) for frame in frames)
 
 
-def observation(fault: Fault) -> seen.Observation:
-    failure, reuse = fault.failure, fault.located.reuse
-    common = (failure.message, fault.original.failed_step, _stack(failure.stack), fault.in_backward)
-    write, saved = fault.first_write
-    if fault.in_place and write:
+def observation(baseline: Baseline) -> seen.Observation:
+    fault, located = baseline.fault, baseline.located
+    assert fault is not None
+    common = (fault.message, fault.step, _stack(fault.stack), baseline.in_backward)
+    write, saved = baseline.first_write
+    if fault.kind is trace.FaultKind.GROWTH:
+        return seen.GrowingGraph(*common)
+    if fault.kind is trace.FaultKind.STALE:
+        return seen.StaleWeights(*common, _stack(baseline.process.backwards[fault.backward].stale_from))
+    if baseline.in_place and write:
         return seen.HarmfulWrite(
             *common, _stack(write.stack), write.operation, _stack(saved), write.weights, write.untracked
         )
-    if reuse:
-        carriers = tuple(_carrier(carrier, reuse, fault.located) for carrier in reuse.carriers)
+    if not baseline.in_place and (reuse := located.reuse):
+        carriers = tuple(_carrier(carrier, reuse, located, fault.backward) for carrier in reuse.carriers)
         stale, fresh = frozenset(_stack(reuse.stale)), frozenset(_stack(reuse.fresh))
-        return seen.SecondBackward(*common, carriers, stale, fresh, tuple(map(_stack, fault.located.optimizers)))
+        return seen.SecondBackward(*common, carriers, stale, fresh, tuple(map(_stack, located.optimizers)))
     return seen.Observation(*common)
 
 
-def _carrier(carrier: trace.Carrier, reuse: trace.Reuse, run: trace.Trace) -> seen.Carrier:
-    freeing, failing = run.backwards[carrier.freed_by], run.backwards[-1]
-    moved = {key for backward in run.backwards[carrier.freed_by + 1 :] for key in backward.moved}
+def _carrier(carrier: trace.Carrier, reuse: trace.Reuse, run: trace.Trace, index: int) -> seen.Carrier:
+    freeing, failing = run.backwards[carrier.freed_by], run.backwards[index]
+    moved = {key for backward in run.backwards[carrier.freed_by + 1 : index + 1] for key in backward.moved}
     leaves = tuple(
         seen.Leaf(leaf.name, leaf.counts, leaf.constant, leaf.key in moved, leaf.key in reuse.fresh_leaves)
         for leaf in (run.leaves[key] for key in carrier.leaves)

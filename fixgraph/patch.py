@@ -38,7 +38,7 @@ class Patch:
         after = project.sources[fix.path]
         lines = LineMap(before.lines, after.lines)
         changed = (after.statement_at(Place(fix.path, n)) for n in lines.changed if after.lines[n - 1].strip())
-        statements = tuple(dict.fromkeys((fix.path, s.lineno, _header_end(s)) for s in changed if s))
+        statements = tuple(dict.fromkeys(header_span(fix.path, s) for s in changed if s))
         if not statements:
             raise Decline("the edit changes nothing")
         write = OutOfPlace(fix.path, **vars(fix.rebinding)) if fix.rebinding else None
@@ -68,9 +68,10 @@ class Patch:
         return replace(finding, at=restored(finding.at), labels=tuple(map(restored, finding.labels)))
 
 
-def _header_end(statement: ast.stmt) -> int:
+def header_span(path: Path, statement: ast.stmt) -> Span:
+    """The statement's lines, without its block."""
     body = getattr(statement, "body", None)
-    return max(statement.lineno, body[0].lineno - 1) if body else last_line(statement)
+    return path, statement.lineno, max(statement.lineno, body[0].lineno - 1) if body else last_line(statement)
 
 
 def _moved(edit: Edit, path: Path, lines: LineMap) -> Edit:

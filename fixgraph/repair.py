@@ -1,6 +1,6 @@
 """The loop: run, locate the fault, try the rules' edits, keep the one that holds, until no fault is left."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from codemods.analysis.project import Project
@@ -10,19 +10,16 @@ from codemods.source import Place
 from fixgraph.files import shown
 from fixgraph.observe import observation
 from fixgraph.patch import Patch
-from verifier.checks import runs
+from verifier.baseline import Baseline, examine, locate, search
 from verifier.errors import CannotRun
-from verifier.evidence import Evidence
-from verifier.faults import Fault, locate
-from verifier.launch import run
+from verifier.faults import first_fault
+from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.sandbox import Sandbox
-from verifier.trace import Trace
-from verifier.verdict import Verdict, judge, require_repeatable
+from verifier.trace import FaultKind, Run
+from verifier.verdict import Verdict, judge, try_patch
 
 MOST_RUNS = 60
 MOST_CANDIDATES = 4  # for one fault
-STEPS_PAST_FAILURE = 3
 
 
 @dataclass(frozen=True)
@@ -30,56 +27,51 @@ class Mended:
     finding: Finding  # in the original's lines
     fix: Fix
     summary: tuple[str, ...]
-    fault: Fault
+    baseline: Baseline
 
 
 class Repair:
-    """After `run`: `patch` holds the kept edits, `trace` is their last run, and `stuck` what is left."""
+    """After `run`: `patch` holds the kept edits, `last` is their last run, and `stuck` or `leak` what is left."""
 
-    def __init__(
-        self, project: Project, sandbox: Sandbox, steps: int, watched: Sequence[Place], progress: Callable[[str], None]
-    ) -> None:
-        self.sandbox, self.steps, self.watched, self.progress = sandbox, steps, watched, progress
-        self.patch = Patch.empty(project)
+    def __init__(self, project: Project, runner: Runner, steps: int, watched: Sequence[Place]) -> None:
+        self.runner, self.watched = runner, watched
+        self.plan, self.patch = Plan(steps), Patch.empty(project)
         self.mended: list[Mended] = []
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
         self.stuck: Finding | None = None
+        self.leak: Finding | None = None  # it changes no number, so it holds no edit back
         self.errors: list[str] = []
-        self.trace = Trace()
-        self.runs = 0
+        self.last = Run()
 
-    def run(self) -> None:
-        self.trace = self._run(self.patch, "running the program")
-        fault = self._locate(self.patch, self.trace)
-        while fault and not self.stuck:
-            fault = self._mend(fault)
+    def run(self, until_failure: bool) -> None:
+        baseline = self._examine(until_failure)
+        while baseline.fault and not self.stuck:
+            if baseline.fault.kind is FaultKind.GROWTH:
+                self.leak = self.patch.in_original(diagnose(self.patch.project, observation(baseline))[0])
+                return
+            baseline = self._mend(baseline)
+            if until_failure and not self.stuck and not baseline.process.failure:
+                baseline = self._examine(until_failure)
 
     def _plan(self, patch: Patch) -> Plan:
-        return Plan(self.steps, patch.files, patch.edits, tuple(map(patch.span, self.watched)))
+        return replace(self.plan, files=patch.files, watched=tuple(map(patch.span, self.watched)))
 
-    def _run(self, patch: Patch, doing: str) -> Trace:
-        self._count(doing)
-        return run(self.sandbox, self._plan(patch))
+    def _examine(self, until_failure: bool) -> Baseline:
+        plan = self._plan(self.patch)
+        plan, run = search(self.runner, plan) if until_failure else (plan, self.runner.run(plan, "running the program"))
+        baseline = examine(self.runner, plan, run)
+        self.last = baseline.original
+        return baseline
 
-    def _count(self, doing: str) -> None:
-        self.runs += 1
-        self.progress(f"run {self.runs}: {doing}")
-
-    def _locate(self, patch: Patch, trace: Trace) -> Fault | None:
-        if trace.failure is None:
-            return None
-        self.steps = max(self.steps, trace.failed_step + STEPS_PAST_FAILURE)
-        self._count(f"locating the fault in step {trace.failed_step}")
-        return locate(self.sandbox, self._plan(patch), trace, trace.failure)
-
-    def _mend(self, fault: Fault) -> Fault | None:
-        """Keeps the first edit that holds and returns the next fault, or else gets stuck."""
-        findings = diagnose(self.patch.project, observation(fault))
+    def _mend(self, baseline: Baseline) -> Baseline:
+        """Keeps the first edit that holds and returns what the program does then, or else gets stuck."""
+        self.plan = baseline.for_patch(self.plan)
+        findings = diagnose(self.patch.project, observation(baseline))
         reasons = [findings[0].declined] if findings[0].declined else []
         candidates = [(finding, fix) for finding in findings for fix in finding.fixes]
         for finding, fix in candidates[:MOST_CANDIDATES]:
             try:
-                return self._try(finding, fix, fault)
+                return self._try(finding, fix, baseline)
             except Decline as reason:
                 reasons.append(str(reason))
             except CannotRun as error:
@@ -87,28 +79,27 @@ class Repair:
                 self.errors.append(str(error))
                 break
         self.stuck = self.patch.in_original(replace(findings[0], declined=reasons[0]))
-        return None
+        return baseline
 
-    def _try(self, finding: Finding, fix: Fix, fault: Fault) -> Fault | None:
-        if self.runs >= MOST_RUNS:
+    def _try(self, finding: Finding, fix: Fix, baseline: Baseline) -> Baseline:
+        if self.runner.count >= MOST_RUNS:
             raise Decline(f"fixgraph stops after {MOST_RUNS} runs")
-        if not fix.path.is_relative_to(self.sandbox.job.project):
+        if not fix.path.is_relative_to(self.runner.sandbox.job.project):
             raise Decline(f"{shown(fix.path)} is outside the project, where a run cannot be shown a patched file")
         patch = self.patch.with_fix(fix)
-        trace = self._run(patch, f"verifying an edit to {shown(fix.path)}")
-        faults = [*(mended.fault for mended in self.mended), fault]
-        tried = f"`{patch.summary[0].strip()}` was tried and rejected"
-        verdicts = [judge(Evidence(faults[index], trace, edit, index)) for index, edit in enumerate(patch.edits)]
-        for its_fault, verdict in zip(faults, verdicts, strict=True):
-            for check in verdict.failed_so_far if trace.failure else verdict.failed:
-                if check.compares_numbers:
-                    self._count("checking that the program repeats itself")
-                    require_repeatable(self.sandbox, its_fault)
-                output = f". Its output ends:\n{trace.output}" if trace.crash and check.name == runs.NAME else ""
-                raise Decline(f"{tried} by the {check.name} check: {check.evidence}{output}")
-        following = self._locate(patch, trace)
-        if following and not following.comes_after(fault):
-            raise Decline(f"{tried}: the fault is still there")
-        self.mended.append(Mended(self.patch.in_original(finding), fix, patch.summary, fault))
-        self.patch, self.trace, self.verdicts = patch, trace, verdicts
+        plan = self._plan(patch)
+        trial = try_patch(self.runner, replace(plan, edits=patch.edits), f"verifying an edit to {shown(fix.path)}")
+        _, next_fault = first_fault(trial.run)
+        goes_on = next_fault and next_fault.kind is not FaultKind.GROWTH
+        tried, verdicts = f"`{patch.summary[0].strip()}` was tried and rejected", []
+        for index, its_baseline in enumerate([*(mended.baseline for mended in self.mended), baseline]):
+            verdicts.append(judge(self.runner, its_baseline, trial, range(index, index + 1)))
+            for check in verdicts[-1].failed_so_far if goes_on else verdicts[-1].failed:
+                raise Decline(f"{tried} by the {check.name} check: {check.evidence}")
+        following = locate(self.runner, plan, trial.run)
+        if goes_on and not following.comes_after(baseline):
+            check = verdicts[-1].failed[0]
+            raise Decline(f"{tried} by the {check.name} check: the fault is still there: {check.evidence}")
+        self.mended.append(Mended(self.patch.in_original(finding), fix, patch.summary, baseline))
+        self.patch, self.last, self.verdicts = patch, trial.run, verdicts
         return following

@@ -8,8 +8,8 @@ from pathlib import Path
 from codemods.analysis.project import Project
 from codemods.findings import Finding
 from codemods.source import Place, characters
-from verifier.trace import Trace
-from verifier.verdict import Check
+from verifier.trace import Run
+from verifier.verdict import Check, Verdict
 
 
 class Status(StrEnum):
@@ -43,7 +43,8 @@ class Report:
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     command: tuple[str, ...] = ()
-    trace: Trace | None = None  # of the run that the outcome rests on
+    run: Run | None = None  # that the outcome rests on
+    verdict: Verdict | None = None  # on the patch given to `verify`
     files: dict[Path, bytes] = field(default_factory=dict)  # to be written
     diff: bytes = b""
     partial_diff: bytes = b""  # of edits that are held back
@@ -60,5 +61,9 @@ class Report:
         return 1 + (len(text) - len(text.lstrip()) if place.column is None else characters(text, place.column))
 
     @property
+    def rejected(self) -> bool:
+        return bool(self.verdict and self.verdict.failed)
+
+    @property
     def exit_code(self) -> int:
-        return 2 if self.errors else int(any(result.remains for result in self.results))
+        return 2 if self.errors else int(self.rejected or any(result.remains for result in self.results))

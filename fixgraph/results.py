@@ -12,18 +12,18 @@ from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Result, Status
 from verifier.checks import replay
-from verifier.evidence import Outcome, counted
-from verifier.trace import Trace
+from verifier.trace import Run
+from verifier.words import counted
 
 
-def require_evidence(trace: Trace, device: Device) -> None:
-    output = f" Its output ends:\n{trace.output}" if trace.output else ""
-    if trace.crash:
-        raise FixgraphError(f"the program {trace.crash}, and not because of a graph fault.{output}")
-    if not trace.backwards and not trace.failure:
-        raise FixgraphError(f"the program ended without a backward pass, so there is nothing to verify.{output}")
-    if device is Device.CUDA and not all(name.startswith("cuda") for name in trace.devices):
-        raise FixgraphError(f"--device cuda was asked for, but the backward passes ran on {', '.join(trace.devices)}")
+def require_evidence(run: Run, device: Device, program: str = "the program") -> None:
+    output = f" Its output ends:\n{run.output}" if run.output else ""
+    if run.crash:
+        raise FixgraphError(f"{program} {run.crash}, and not because of a graph fault.{output}")
+    if not run.traces:
+        raise FixgraphError(f"{program} ended without a backward pass, so there is nothing to verify.{output}")
+    if device is Device.CUDA and not all(name.startswith("cuda") for name in run.devices):
+        raise FixgraphError(f"--device cuda was asked for, but the backward passes ran on {', '.join(run.devices)}")
 
 
 def observed(repair: Repair) -> Iterator[Result]:
@@ -33,15 +33,19 @@ def observed(repair: Repair) -> Iterator[Result]:
             yield Result(mended.finding, Status.HELD_BACK, "another fault still stops the program", mended.summary)
         yield Result(repair.stuck, Status.DECLINED, repair.stuck.declined)
         return
-    trace = repair.trace
+    run = repair.last
     for mended, verdict in zip(repair.mended, repair.verdicts, strict=True):
-        before = f"failed in step {mended.fault.original.failed_step} before"
-        detail = f"on {', '.join(trace.devices)}: {before}; {counted(trace.steps, 'step')} now"
+        baseline, steps = mended.baseline, counted(run.lead.steps, "step")
+        before = "had wrong gradients" if baseline.hidden else "failed"
+        step = baseline.fault and baseline.fault.step
+        detail = f"on {', '.join(run.devices)}: {before} in step {step} before; {steps} now"
         if len(repair.mended) > 1:
             detail += f" with all {len(repair.mended)} edits"
-        if any((check.name, check.outcome) == (replay.NAME, Outcome.HELD) for check in verdict.checks):
+        if verdict.held(replay.NAME):
             detail += ", gradients equal to the reference"
         yield Result(mended.finding, Status.VERIFIED, detail, mended.summary, verdict.checks, mended.fix.notes)
+    if repair.leak:
+        yield Result(repair.leak, Status.DECLINED, repair.leak.declined)
 
 
 def _identity(finding: Finding) -> tuple[str, Path, int]:
@@ -56,7 +60,7 @@ def suspected(repair: Repair, findings: Sequence[Finding]) -> Iterator[Result]:
         left -= {_identity(mended.finding) for mended in repair.mended}
         findings = [finding for finding in findings if _identity(finding) in left]
     for finding in findings:
-        if repair.trace.ran_any(*patch.span(finding.at.place)):
+        if repair.last.ran_any(*patch.span(finding.at.place)):
             detail = f"the line ran and did not fail. To silence it in `check`, add `{ignore_comment(finding)}`"
             yield Result(finding, Status.CLEARED, detail)
         else:
@@ -73,17 +77,3 @@ def unproven(patch: Patch, finding: Finding, why: str) -> Result:
         return Result(patch.in_original(finding), Status.DECLINED, f"{why}, and {reason}")
     diff = unified_diff(patch.project, edited.files, finding.fixes[0].path.parent)
     return Result(patch.in_original(finding), Status.HELD_BACK, why, edited.summary, diff=diff)
-
-
-def not_shown(repair: Repair) -> Iterator[str]:
-    trace = repair.trace
-    if not repair.mended:
-        yield f"no graph fault in {counted(trace.steps, 'step')} on {', '.join(trace.devices)}"
-    if trace.stopped:
-        yield f"steps after step {trace.steps} were not run; --steps runs more"
-    if trace.gpu_present and not any(name.startswith("cuda") for name in trace.devices):
-        yield "there is a GPU, but the program did not train on it"
-    if trace.compiled:
-        yield "torch.compile was switched off for the runs"
-    if repair.sandbox.unprotected:
-        yield repair.sandbox.unprotected

@@ -13,11 +13,16 @@ from codemods.rules import all_rules
 from codemods.source import Place, characters
 from fixgraph.files import shown
 from fixgraph.report import Report, Result, Status
-from verifier.evidence import Outcome, counted
+from verifier.checks import reproduced
+from verifier.evidence import Outcome
+from verifier.trace import Run
+from verifier.verdict import Check, Verdict
+from verifier.words import counted
 
 # Text from the user's code and output must not drive the terminal.
 CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
+OUTCOME_STYLES = {Outcome.HELD: "green", Outcome.FAILED: "red", Outcome.NOT_APPLICABLE: "dim"}
 HEADINGS = {
     Status.FOUND: ("no fix from the source alone: ", "yellow"),
     Status.VERIFIED: ("verified ", "green"),
@@ -36,6 +41,8 @@ def render(report: Report) -> Iterator[Text]:
     for result in report.results:
         yield from _diagnostic(report, result)
         yield Text()
+    if report.verdict:
+        yield from (*map(_check, report.verdict.checks), Text())
     if report.partial_diff:
         yield line("\n" + report.partial_diff.decode(errors="replace"), "partial diff, not written:")
     yield from (line(note, "note: ") for note in report.notes)
@@ -55,10 +62,12 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
     if result.detail:
         yield line(result.detail, *HEADINGS[result.status])
-    for check in result.checks:
-        if check.outcome is Outcome.HELD:
-            yield line(f"  {check.name}: {check.evidence}")
+    yield from map(_check, result.checks)
     yield from (line(note, "note: ") for note in result.notes)
+
+
+def _check(check: Check) -> Text:
+    return line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES[check.outcome])
 
 
 def _places(report: Report, finding: Finding) -> Iterator[Text]:
@@ -91,10 +100,21 @@ def _snippet(report: Report, label: Label, width: int, primary: bool) -> Iterato
     )
 
 
+def _verdict(verdict: Verdict, run: Run) -> str:
+    if verdict.failed:
+        return (
+            f"The patch is rejected: {verdict.failed[0].evidence.splitlines()[0].removesuffix('. Its output ends:')}."
+        )
+    where = f"on {', '.join(run.devices)}, in {counted(run.lead.steps, 'step')}"
+    if verdict.held(reproduced.NAME):
+        return f"The patch is verified {where}."
+    return f"The patch changes nothing that was measured {where}. The original showed no fault."
+
+
 def _summary(report: Report) -> str:
     fixed = sum(result.status in (Status.VERIFIED, Status.UNVERIFIED) for result in report.results)
     remaining = sum(result.remains for result in report.results)
-    parts = []
+    parts = [_verdict(report.verdict, report.run)] if report.verdict and report.run else []
     if fixed:
         where = ", ".join(map(shown, sorted(report.files)))
         parts.append(f"{counted(fixed, 'fix', 'fixes')} {'written to' if report.written else 'proposed for'} {where}.")

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from codemods.analysis.project import Project, Routine
 from codemods.findings import Confidence, Finding, Label
-from codemods.observations import HarmfulWrite, Observation, SecondBackward, Stack, label, listed
+from codemods.observations import (
+    GrowingGraph,
+    HarmfulWrite,
+    Observation,
+    SecondBackward,
+    Stack,
+    StaleWeights,
+    label,
+    listed,
+)
 from codemods.source import Place
 
 CODE, NAME = "FG901", "other-graph-fault"
@@ -20,6 +29,16 @@ def diagnose(project: Project, seen: Observation) -> Finding:
     if isinstance(seen, HarmfulWrite):
         culprit, reason = seen.written, _about_write(seen)
         labels = (*label(culprit, "written here"), *label(seen.saved, "saved here"), *seen.needed)
+    elif isinstance(seen, GrowingGraph):
+        labels = label(seen.failed, "kept alive from here")
+        reason = "a total, list or buffer holds this value with its graph. Detach it where it is stored, and only there"
+    elif isinstance(seen, StaleWeights):
+        culprit = seen.made
+        labels = (*label(culprit, "computed here, before the weights changed"), *seen.needed)
+        reason = (
+            "torch raises nothing, but the gradient is wrong. Run that forward pass again after the update, or, if "
+            "the value is state from the last batch, detach it. Then remove any `retain_graph=True` that hid this"
+        )
     elif isinstance(seen, SecondBackward) and seen.carriers:
         carrier = seen.carriers[0]
         culprit = carrier.made

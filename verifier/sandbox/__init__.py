@@ -10,6 +10,7 @@ from typing import Self
 from verifier.errors import CannotRun
 from verifier.plan import Job
 from verifier.sandbox import preload
+from verifier.sandbox.bypass import refuse_unguarded
 from verifier.sandbox.folders import remove
 from verifier.sandbox.grounds import set_up
 from verifier.sandbox.keeper import Keeper
@@ -18,7 +19,7 @@ from verifier.sandbox.stage import Stage, disk_full
 
 __all__ = ["Sandbox", "Stage"]
 
-GAP = "native code and shell commands can still change files, by an absolute path or through a link to large data"
+GAP = "native code and shell commands can still change large data, files outside the project and absolute paths"
 
 
 class Sandbox:
@@ -38,6 +39,8 @@ class Sandbox:
                 self._grounds = set_up(self.job, self._keeper, sources)
             except OSError as error:
                 raise CannotRun(f"cannot prepare a scratch folder: {error}") from error
+            if self.unprotected:
+                refuse_unguarded(self.job)
             stack.pop_all()
         return self
 
@@ -59,8 +62,9 @@ class Sandbox:
         self._runs += 1
         # A fork keeps the paths that its server started with. A straggler on another machine must not find them.
         folder = self._grounds.common / (f"run-{self._runs}" if self.job.shared else "run")
-        warm = self._warm and not preload.prepares_import(filter(None, files.values()))
-        stage = Stage(self.job, self._grounds, self._keeper, folder, warm)
+        # Once fresh, always fresh: runs that are compared must start alike.
+        self._warm = self._warm and not preload.prepares_import(filter(None, files.values()))
+        stage = Stage(self.job, self._grounds, self._keeper, folder, self._warm)
         try:
             stage.prepare(files)
             yield stage

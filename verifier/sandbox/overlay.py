@@ -4,6 +4,7 @@ A folder with a mount below it cannot be a lower layer. Such a *split* folder is
 and each of its entries is covered by itself.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -101,6 +102,10 @@ class Overlay:
     def takes_writes_to(self, place: Path) -> bool:
         """Whether a program could change here all that it can change on the real disk."""
         cover = self.covers[self._covering(place)]
+        if cover is Cover.PASSED:
+            return True
+        if cover is Cover.REBUILT and place == self.project:  # its folders are mounts, which cannot be removed
+            return False
         if cover is Cover.REBUILT:
             return all(kind is not Cover.READ_ONLY for path, kind in self.covers.items() if path.parent == place)
         is_public = bool(place.stat().st_mode & stat.S_ISVTX)  # as /tmp is, where people change only their own
@@ -138,7 +143,7 @@ class Overlay:
 
 def _make_entry(entry: Path, real: Path, cover: Cover) -> None:
     if cover is Cover.COPIED:
-        if os.path.lexists(real):
+        with contextlib.suppress(FileNotFoundError):
             shutil.copy2(real, entry, follow_symlinks=False)
     elif os.path.isdir(real):
         entry.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from verifier.sandbox.processes import Launch
 TAIL_BYTES, TAIL_LINES = 8000, 15
 LEAST_FREE_BYTES = 1 << 20
 LAUNCHER_SECONDS = 5
-OVERLAY_ERRORS = [os.strerror(code) for code in (errno.EOVERFLOW, errno.EROFS, errno.EXDEV)]
+OVERLAY_ERRORS = [os.strerror(code) for code in (errno.EBUSY, errno.EOVERFLOW, errno.EROFS, errno.EXDEV)]
 
 
 def disk_full(scratch: Path, shared: bool = False) -> CannotRun:

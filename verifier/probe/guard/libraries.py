@@ -46,6 +46,7 @@ def redirect_libraries(shadow: Shadow) -> None:
         {
             "torch.serialization": torch,
             "torch.jit": torchscript,
+            "subprocess": lambda module: change_argument(module.Popen, "__init__", 10, "cwd", change),
             "safetensors": safetensors,
             "h5py": lambda h5py: change_argument(h5py.File, "__init__", 1, "name", hdf5_file),
             "sqlite3.dbapi2": lambda sqlite: change_argument(sqlite, "connect", 0, "database", database),

@@ -24,14 +24,18 @@ def enter(layout: dict[str, Any], trial: bool = False) -> list[str]:
     _mount("none", "/", MS_REC | MS_PRIVATE)
     _mount(root, root, MS_BIND)
     for kind, path, layer in layout["mounts"]:
+        if not (os.path.exists(path) and os.path.exists(root + path)):  # somebody has removed it since
+            continue
         if kind in ("overlay", "memory"):
             try:
                 _overlay(path, root + path, layer, in_memory=kind == "memory")
             except OSError:
+                if not os.path.exists(path):
+                    continue
                 if not trial:
                     raise
                 refused.append(path)
-        elif os.path.exists(path) and os.path.exists(root + path):
+        else:
             _mount(path, root + path, MS_BIND if kind == "scratch" else MS_BIND | MS_REC)
             if kind == "read-only":
                 _make_read_only(root + path)

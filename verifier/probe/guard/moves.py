@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,7 @@ def _rename(original: Callable[..., None], src: Any, dst: Any, **folders: Any) -
 def _move(source: str, target: str) -> None:
     import shutil  # not at the top, where it would come before a project's module of that name
 
-    if os.path.isdir(source) and not os.path.islink(source):
+    if stat.S_ISDIR(os.lstat(source).st_mode):
         if os.path.lexists(target):
             os.rmdir(target)  # fails as the rename would, unless it is an empty folder
         shutil.copytree(source, target, symlinks=True)

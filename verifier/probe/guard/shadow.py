@@ -10,13 +10,16 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import posix
 import stat
+import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable
 from io import BufferedWriter, FileIO
 from typing import NamedTuple
+
+if sys.platform != "win32":  # where nothing is run, but `fixgraph check` has to start
+    import posix
 
 STAND_IN = "/."  # starts the target of a stand-in, and tells it from a link of the user's
 KERNELS = ("/dev", "/proc", "/sys")

@@ -1,0 +1,68 @@
+"""Runs small programs in the sandbox, in each of its ways. Without torch such a run takes a tenth of a second."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from verifier.launch import Runner
+from verifier.plan import Job, Plan
+from verifier.sandbox import Sandbox
+
+
+def _has_namespaces():
+    trial = ["unshare", "-Urm", "mount", "-t", "tmpfs", "tmpfs", "/tmp"]
+    return bool(shutil.which("unshare")) and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+needs_namespaces = pytest.mark.skipif(not _has_namespaces(), reason="this system has no user namespaces")
+both_ways = pytest.mark.parametrize(
+    "overlay", [pytest.param(True, id="overlay", marks=needs_namespaces), pytest.param(False, id="scratch copy")]
+)
+
+
+def flags(overlay):
+    return [] if overlay else ["--no-overlay"]
+
+
+def lay_out(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
+def snapshot(folder):
+    """All that a run could change: names, modes, times of change, links and bytes."""
+
+    def state(path):
+        status = path.lstat()
+        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        return status.st_mode, status.st_mtime_ns, content
+
+    return {path.relative_to(folder): state(path) for path in folder.rglob("*")}
+
+
+def job_in(project, overlay, *command, shared=None, timeout=300, **environment):
+    command = tuple(map(str, command)) or (sys.executable, "main.py")
+    return Job(command, project, project, os.environ | environment, timeout, overlay, shared)
+
+
+def printed(sandbox, files=None):
+    run = Runner(sandbox).run(Plan(10, files or {}), "")
+    assert not run.crash, run.output
+    return run.output
+
+
+def output_of(job, files=None):
+    with Sandbox(job) as sandbox:
+        assert job.shared or bool(sandbox.unprotected) != job.overlay
+        return printed(sandbox, files)
+
+
+def in_namespace(setup, *command):
+    """The command, after a shell has made its own mounts or limits, which nothing else on the machine sees."""
+    return ["unshare", "-Urm", "sh", "-ec", f'{setup}; exec "$@"', "sh", *map(str, command)]

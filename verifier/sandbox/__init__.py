@@ -14,6 +14,7 @@ from verifier.sandbox.bypass import refuse_unguarded
 from verifier.sandbox.folders import remove
 from verifier.sandbox.grounds import set_up
 from verifier.sandbox.keeper import Keeper
+from verifier.sandbox.processes import kill_strays
 from verifier.sandbox.sources import Sources
 from verifier.sandbox.stage import Stage, disk_full
 
@@ -46,8 +47,10 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self._keeper.close()
-        for folder in self._grounds.scratch:  # in case the keeper was killed
-            remove(folder)
+        if self._keeper.process.returncode:  # it was killed
+            kill_strays(str(self._grounds.common))
+            for folder in self._grounds.scratch:
+                remove(folder)
 
     @property
     def unprotected(self) -> str:

@@ -39,6 +39,8 @@ def survey(top: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, list
 
 def remove(top: Path) -> None:
     """Never follows a link, since those of a view lead to the user's files."""
+    if top.is_symlink():
+        top.unlink()
     for folder, subfolders, _ in os.walk(top):
         for path in (Path(folder, name) for name in subfolders):
             if not path.is_symlink():

@@ -14,20 +14,23 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from verifier.errors import CannotRun
 from verifier.sandbox.folders import remove
 from verifier.sandbox.processes import Runs, try_mounts
 
 PR_SET_CHILD_SUBREAPER = 36
-PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as keeper; keeper.main()"
+PROGRAM = f"import sys; sys.path += sys.argv[1:]; import {__name__} as keeper; keeper.main()"
 
 
 class Keeper:
     """fixgraph's end of the pipe."""
 
     def __init__(self) -> None:
-        # Isolated, so that it runs no sitecustomize of the project's.
-        command = [sys.executable, "-I", "-S", "-c", PROGRAM, str(Path(__file__).parents[2]), *sys.path]
+        # Isolated, so that no module of the project's, and no backport in site-packages, comes before its own.
+        folders = Path(__file__).parents[2], Path(psutil.__file__).parents[1]
+        command = [sys.executable, "-I", "-S", "-c", PROGRAM, *map(str, folders)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         self.asked = 0
 

@@ -18,7 +18,7 @@ READ_AT_IMPORT = re.compile(
 )
 CHANGES_IMPORT = re.compile(
     rb"sys\.(path|meta_path|modules)(\.insert|\.remove|\.pop|\s*=[^=]|\[.*\]\s*=[^=])"
-    rb"|environ(\.update|\s*\|=|\[\w+\]\s*=[^=]|\.setdefault\(\w)|load_dotenv|monkey_?\.?patch"
+    rb"|environ(\.update|\s*\|=|\[\w+\]\s*=[^=]|\.setdefault\(\w)|load_dotenv|monkey_?\.?patch|isaacgym"
 )
 
 

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -132,14 +133,16 @@ class Runs:
                 self.fresh.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self.fresh.wait(self.launch.grace)
-            if sys.platform == "darwin":  # orphans do not come to the keeper there
+            if sys.platform != "linux":  # orphans do not come to the keeper there
+                kill_strays(self.launch.environment["FIXGRAPH_TRACE"])
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.fresh.pid, signal.SIGKILL)
         elif self.server and self.launch:
             self.server.status()
             if not self.server.started or self.server.process.poll() is not None:
                 self.server = None  # it would still fork the run that it was asked for
-        _kill_descendants(spared=self.server.process.pid if self.server else None)
+        spared = self.server and self.server.process.pid
+        _kill(lambda: [process for process in psutil.Process().children(recursive=True) if process.pid != spared])
         while self.launch and self.server and not self.fresh and self.server.status() is None:
             time.sleep(0.002)
         self.launch = self.fresh = None
@@ -149,10 +152,19 @@ class Runs:
         self.stop()
 
 
-def _kill_descendants(spared: int | None) -> None:
+def kill_strays(scratch: str) -> None:
+    """Finds a run's processes by the trace folder in their environment, where the keeper cannot call them its own."""
+
+    def belongs(process: psutil.Process) -> bool:
+        return Path((process.info["environ"] or {}).get("FIXGRAPH_TRACE", "")).is_relative_to(scratch)
+
+    _kill(lambda: [*filter(belongs, psutil.process_iter(["environ"]))])
+
+
+def _kill(find: Callable[[], list[psutil.Process]]) -> None:
     """Again and again, since a process may fork while the others die."""
-    keeper, deadline = psutil.Process(), time.monotonic() + KILL_SECONDS
-    while (doomed := [p for p in keeper.children(recursive=True) if p.pid != spared]) and time.monotonic() < deadline:
+    deadline = time.monotonic() + KILL_SECONDS
+    while (doomed := find()) and time.monotonic() < deadline:
         for process in doomed:
             with contextlib.suppress(psutil.Error):
                 process.kill()

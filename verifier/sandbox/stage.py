@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,11 +41,14 @@ class Stage:
 
     def prepare(self, files: Mapping[Path, bytes | None]) -> None:
         self.traces.mkdir(parents=True)
-        self.grounds.temp.mkdir()
         self.log.touch()
         self.lifeline.touch()
         if self.shadow:
             scratch_copy.fill(self.shadow, self.job.project, self.job.cwd, files)
+            if self.job.shared:  # each machine makes its own
+                self.grounds.temp.mkdir()
+            else:  # a cluster's job may have staged its data there
+                self.grounds.temp.symlink_to(self.shadow.own(tempfile.gettempdir()))
         if self.grounds.overlay:
             self.mounts = self.grounds.overlay.lay_out(
                 self.layers, {} if self.shadow else files, self.inside(self.job.cwd)

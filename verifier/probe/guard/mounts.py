@@ -67,9 +67,10 @@ def _overlay(lower: str, target: str, layer: str, in_memory: bool) -> None:
     if in_memory:
         _mount("tmpfs", layer, 0, b"tmpfs")
     os.chdir(layer)
-    os.makedirs("upper", exist_ok=True)
-    os.mkdir("work")
-    os.symlink(lower, "lower")  # so that no path of the user's needs escaping in the options
+    if not os.path.exists("work"):  # else a fork has been here, and left the run to a fresh start
+        os.makedirs("upper", exist_ok=True)
+        os.mkdir("work")
+        os.symlink(lower, "lower")  # so that no path of the user's needs escaping in the options
     _mount("overlay", target, 0, b"overlay", b"lowerdir=lower,upperdir=upper,workdir=work,userxattr")
 
 

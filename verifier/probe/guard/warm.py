@@ -18,7 +18,7 @@ from typing import Any
 
 from . import mounts
 
-PRELOADED = ("torch", "torch._dynamo")
+CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 def serve(projects: str) -> None:
@@ -49,15 +49,12 @@ def _is_source(path: str, projects: list[str]) -> bool:
 def _preload(projects: list[str]) -> set[str]:
     """Returns the top-level modules that came with it. No overlay protects the server, so it runs no project code."""
     search_path, before = sys.path[:], set(sys.modules)
-    own = importlib.machinery.PathFinder.find_spec("sitecustomize")
-    if own and own.origin and _is_source(own.origin, projects):
-        raise ImportError("the project's sitecustomize has to run before torch is imported")
+    for own in map(importlib.machinery.PathFinder.find_spec, ("sitecustomize", "usercustomize")):
+        if own and own.origin and os.path.dirname(own.origin) != os.path.dirname(os.__file__):  # Debian has one there
+            raise ImportError(f"{own.origin} has to run before torch is imported")
     sys.path[:] = kept = [folder for folder in search_path if not _is_source(folder, projects)]
-    for name in PRELOADED:
-        importlib.import_module(name)
+    _import_torch()
     sys.path[:] = search_path + [folder for folder in sys.path if folder not in kept]
-    if sys.modules["torch"].cuda.is_initialized():
-        raise ImportError("CUDA does not survive a fork")
     modules = {name for name in set(sys.modules) - before if "." not in name and not name.startswith("__")}
     if any(_is_source(getattr(sys.modules[name], "__file__", None) or os.__file__, projects) for name in modules):
         raise ImportError("torch imports a module of the project")
@@ -65,7 +62,18 @@ def _preload(projects: list[str]) -> set[str]:
     return modules
 
 
+def _import_torch() -> None:
+    """The import makes torch's cache folder, which must not appear among the user's."""
+    chosen = os.environ.get(CACHE)
+    os.environ[CACHE] = chosen or os.path.dirname(os.environ["FIXGRAPH_TRACE"])
+    importlib.import_module("torch._dynamo")  # every optimizer needs it
+    if not chosen:
+        del os.environ[CACHE]
+
+
 def _become_run(request: dict[str, Any], modules: set[str]) -> None:
+    if sys.modules["torch"].cuda._is_in_bad_fork():
+        raise ImportError("the import has started CUDA, which does not survive a fork")
     os.setsid()
     output = os.open(request["output"], os.O_WRONLY | os.O_APPEND)
     if request["mounts"]:

@@ -1,0 +1,108 @@
+"""A fix that spans files is written whole or not at all."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from sandboxed import in_namespace, lay_out, needs_namespaces
+from support import FIXGRAPH, contents
+
+from fixgraph.errors import FixgraphError
+from fixgraph.files import load
+from fixgraph.writing import replace_files
+
+GATE = """
+    from torch import nn
+
+
+    class Gate(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 4)
+            self.inner = nn.Linear(4, 4)
+
+        def forward(self, x):
+            gate = self.inner(x).sigmoid()
+            gate *= 2
+            return gate * x
+"""
+
+
+@pytest.fixture
+def patch(tmp_path):
+    lay_out(tmp_path, {"a.py": "a = 1\n", "b.py": "b = 1\n", "unedited.py": "c = 1\n"})
+    return {tmp_path / "a.py": b"a = 2\n", tmp_path / "b.py": b"b = 2\n"}
+
+
+def test_all_files_are_replaced_and_keep_their_modes(patch, tmp_path):
+    (tmp_path / "a.py").chmod(0o751)
+    before = contents(tmp_path)
+
+    replace_files(load([tmp_path])[0], patch)
+
+    assert contents(tmp_path) == before | {Path(path.name): data for path, data in patch.items()}
+    assert (tmp_path / "a.py").stat().st_mode & 0o777 == 0o751
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [("unedited.py", lambda path: path.write_text("c = 3\n"), "changed while"), ("b.py", Path.unlink, "gone")],
+    ids=["edited", "removed"],
+)
+def test_nothing_is_written_once_the_user_has_changed_a_file(name, change, message, patch, tmp_path):
+    project = load([tmp_path])[0]
+    change(tmp_path / name)
+    before = contents(tmp_path)
+
+    with pytest.raises(FixgraphError, match=message):
+        replace_files(project, patch)
+
+    assert contents(tmp_path) == before
+
+
+@needs_namespaces
+@pytest.mark.parametrize(
+    ("setup", "cause"),
+    [
+        ("mount -t tmpfs -o size=8k tmpfs late; cp a.py late/b.py", "No space left on device"),
+        ("cp a.py late/b.py; mount --bind late/b.py late/b.py", "Device or resource busy"),
+    ],
+    ids=["full disk", "last rename fails"],
+)
+def test_trouble_with_the_last_file_leaves_the_first_as_it_was(setup, cause, tmp_path):
+    before = contents(lay_out(tmp_path, {"a.py": GATE}))
+    (tmp_path / "late").mkdir()
+    script = '"$@"; echo "exit $?" $(ls -A . late); cmp a.py late/b.py'
+
+    command = in_namespace(setup, "sh", "-c", script, "sh", FIXGRAPH, "apply", "--no-verify", ".")
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.stderr == f"error: cannot write late/b.py: {cause}; nothing was written\n"
+    assert done.stdout.endswith("exit 2 .: a.py late late: b.py\n")
+    assert (tmp_path / "a.py").read_bytes() == before[Path("a.py")]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_a_signal_in_the_middle_of_writing_does_not_stop_it(number, tmp_path):
+    """A named pipe among the files holds the writer up, at a known point after its first file."""
+    lay_out(tmp_path, {"a.py": "old", "b.py": "old"})
+    os.mkfifo(tmp_path / "pipe")
+    program = """
+        import signal
+        from pathlib import Path
+        from fixgraph.writing import Project, replace_files
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        replace_files(Project([]), {Path(name).resolve(): b"new" for name in ("a.py", "pipe", "b.py")})
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True) as process:
+        with open(tmp_path / "pipe", "w"):
+            os.killpg(process.pid, number)
+            process.wait()
+        process.stderr.read()  # the writer shares it
+
+    assert contents(tmp_path) == {Path(name): b"new" for name in ("a.py", "pipe", "b.py")}

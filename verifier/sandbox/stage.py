@@ -91,14 +91,17 @@ class Stage:
     def _environment(self) -> dict[str, str]:
         job, grounds = self.job, self.grounds
         search_path = filter(None, job.environment.get("PYTHONPATH", "").split(os.pathsep))
+        switches = trackers.switched_off(self.folder)
         guard = {
+            "trackers": switches,
             "shadow": self.shadow and str(self.folder),
             "passed": [*map(str, grounds.scratch)],
             "lifeline": job.shared and str(self.lifeline),
         }
         environment = {
             "PYTHONHASHSEED": "0",
-            **trackers.switched_off(job.environment, self.folder),
+            **{name: value for name, value in job.environment.items() if name not in trackers.NOT_IN_AN_EMPTY_STORE},
+            **switches,
             "PWD": str(self.inside(job.cwd)),
             "PYTHONPATH": os.pathsep.join([str(grounds.probe / "boot"), *map(self._in_view, search_path)]),
             "PYTHONUNBUFFERED": "1",

@@ -1,6 +1,5 @@
 """Switches experiment trackers off through their own settings."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 SETTINGS = {
@@ -18,7 +17,6 @@ SETTINGS = {
 NOT_IN_AN_EMPTY_STORE = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")
 
 
-def switched_off(environment: Mapping[str, str], scratch: Path) -> dict[str, str]:
+def switched_off(scratch: Path) -> dict[str, str]:
     """MLflow has no switch, so it gets a store that is thrown away."""
-    kept = {name: value for name, value in environment.items() if name not in NOT_IN_AN_EMPTY_STORE}
-    return kept | SETTINGS | {"MLFLOW_TRACKING_URI": (scratch / "mlruns").as_uri()}
+    return SETTINGS | dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), (scratch / "mlruns").as_uri())

@@ -28,7 +28,7 @@ def start() -> None:
             redirect_imports(shadow)
             redirect_libraries(shadow)
         allow_moves()
-        hold_trackers_off()
+        hold_trackers_off(settings["trackers"])
     except Exception as error:
         os.write(2, f"fixgraph cannot guard this process's files: {error!r}\n".encode())
         os._exit(1)

@@ -1,4 +1,4 @@
-"""Keeps wandb and MLflow switched off where the program's own arguments would outrank the environment."""
+"""Keeps trackers switched off where the program's own settings would outrank those that it was started with."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from ..imports import after_import
 from .patching import change_argument
 
 
-def hold_trackers_off() -> None:
-    store = os.environ.get("MLFLOW_TRACKING_URI")
+def hold_trackers_off(settings: dict[str, str]) -> None:
+    def store(*_: Any) -> str:
+        return settings["MLFLOW_TRACKING_URI"]
 
     def wandb(package: Any) -> None:
         if hasattr(package, "init"):  # else it is a folder of logs, or the project's own module
@@ -20,8 +21,11 @@ def hold_trackers_off() -> None:
 
     def mlflow(package: Any) -> None:
         if hasattr(package, "MlflowClient"):
-            for owner in (package, package.tracking):
-                change_argument(owner, "set_tracking_uri", 0, "uri", lambda *_: store)
-            change_argument(package.MlflowClient, "__init__", 1, "tracking_uri", lambda *_: store)
+            for position, kind in enumerate(("tracking", "registry"), start=1):
+                change_argument(package.MlflowClient, "__init__", position, f"{kind}_uri", store)
+                for owner in (package, package.tracking):
+                    if hasattr(owner, f"set_{kind}_uri"):
+                        change_argument(owner, f"set_{kind}_uri", 0, "uri", store)
 
+    change_argument(type(os.environ), "__setitem__", 2, "value", lambda value, args, _: settings.get(args[1], value))
     after_import({"wandb": wandb, "mlflow": mlflow})

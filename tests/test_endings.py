@@ -141,8 +141,8 @@ def on_a_small_disk(folder, size):
 @needs_namespaces
 @both_ways
 def test_a_run_that_fills_the_disk(overlay, session):
-    fills = 'open("best.pt", "wb").write(bytes(16 << 20))'
-    session.start(SPAWNS + fills, *flags(overlay), wrap=on_a_small_disk(session.temp, "12m"))
+    fills = 'open("best.pt", "wb").write(bytes(128 << 20))'
+    session.start(SPAWNS + fills, *flags(overlay), wrap=on_a_small_disk(session.temp, "100m"))
 
     output = session.finish()[1]
 

@@ -16,7 +16,7 @@ from verifier.sandbox import Sandbox
 
 SAVES_EVERYWHERE = """\
 import os, pathlib, shutil, sys
-import numpy, safetensors.torch, torch
+import numpy, safetensors.torch, torch, torch.package
 
 ones = torch.ones(2)
 for folder in map(pathlib.Path, sys.argv[1:]):
@@ -25,6 +25,8 @@ for folder in map(pathlib.Path, sys.argv[1:]):
     torch.save(ones, str(folder / "last.tmp"))
     os.replace(folder / "last.tmp", folder / "last.pt")
     torch.jit.save(torch.jit.trace(torch.nn.Identity(), ones), str(folder / "script.pt"))
+    with torch.package.PackageExporter(folder / "a.zip") as package:
+        package.save_text("notes", "text", "new")
     safetensors.torch.save_file({"w": ones}, folder / "model.safetensors")
     numpy.save(folder / "stats.npy", ones.numpy())
     ones.numpy().tofile(folder / "raw.bin")
@@ -33,11 +35,12 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 
     assert torch.load(folder / "best.pt").equal(ones) and torch.load(folder / "last.pt").equal(ones)
     assert torch.jit.load(str(folder / "script.pt"))(ones).equal(ones)
+    assert torch.package.PackageImporter(folder / "a.zip").load_text("notes", "text") == "new"
     assert safetensors.torch.load_file(folder / "model.safetensors")["w"].equal(ones)
     assert numpy.load(folder / "stats.npy").sum() == numpy.fromfile(folder / "raw.bin", "f4").sum() == 2
     assert not {"old.log", "runs"} & set(os.listdir(folder))
 """
-SAVED = ["best.pt", "last.pt", "script.pt", "model.safetensors", "stats.npy", "raw.bin", "old.log", "runs/1/events"]
+SAVED = ["best.pt", "last.pt", "script.pt", "a.zip", "model.safetensors", "stats.npy", "raw.bin", "old.log", "runs/1/a"]
 
 
 @both_ways
@@ -147,7 +150,10 @@ def furnish(base, expected=None):
     folders = [project / "relative", project / "absolute", base / "outside"]
     for folder in folders:
         names = [*"abcdefghijklmnopqrstuvwxyz", "tree/leaf", "tree/deep/leaf", "runs/1/2/events"]
-        lay_out(folder, dict.fromkeys(names, "old") | dict.fromkeys(["large", "mapped"], "o" * (2 << 20)) | {"db": ""})
+        lay_out(
+            folder,
+            dict.fromkeys(names, "old") | dict.fromkeys(["large", "mapped"], "o" + "\0" * (2 << 20)) | {"db": ""},
+        )
         (folder / "empty").mkdir()
         (folder / "link").symlink_to("p")
         (folder / "absolute link").symlink_to(folder / "q")

@@ -25,6 +25,9 @@ def redirect_libraries(shadow: Shadow) -> None:
         for owner in (serialization, *([sys.modules["torch"]] if hasattr(sys.modules["torch"], "save") else [])):
             change_argument(owner, "save", 1, "f", overwrite)
             change_argument(owner, "load", 0, "f", read)
+        native = sys.modules["torch"]._C  # for torch.export and torch.package
+        change_argument(native.PyTorchFileWriter, "__init__", 1, "file_name", overwrite)
+        change_argument(native.PyTorchFileReader, "__init__", 1, "file_name", read)
 
     def torchscript(jit: Any) -> None:
         change_argument(jit, "load", 0, "f", read)

@@ -79,7 +79,7 @@ class Shadow:
             return entry.content
         self.slot(path, follow=True)
         if mode and entry.untouched:
-            self._replace(entry, _fill if stat.S_ISDIR(mode) else copy_file if keep_content else _empty_file)
+            self._replace(entry, _fill if stat.S_ISDIR(mode) else _copy_file if keep_content else _empty_file)
         return entry.slot
 
     def _trail(self, path: str, follow: bool) -> list[Entry]:
@@ -169,10 +169,14 @@ def _empty_file(file: str, real: str) -> None:
     posix.close(posix.open(file, os.O_CREAT | os.O_EXCL | os.O_WRONLY, stat.S_IMODE(mode_of(real))))
 
 
-def copy_file(file: str, real: str) -> None:
+def _copy_file(file: str, real: str) -> None:
     with FileIO(real) as source, BufferedWriter(FileIO(file, "x")) as copy:
         while block := source.read(1 << 20):
-            copy.write(block)
+            if block == bytes(len(block)):  # a preallocated memory map may be mostly holes
+                copy.seek(len(block), os.SEEK_CUR)
+            else:
+                copy.write(block)
+        copy.truncate()
     status = posix.stat(real)
     posix.chmod(file, stat.S_IMODE(status.st_mode))
     posix.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -45,6 +45,11 @@ class GrowingGraph(Observation):
 
 
 @dataclass(frozen=True)
+class InertDerivative(Observation):
+    """It raises nothing. `failed` is the `autograd.grad` whose result makes up a term of the loss."""
+
+
+@dataclass(frozen=True)
 class StaleWeights(Observation):
     """It raises nothing, because the graph was retained and the update left no version."""
 

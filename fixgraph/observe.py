@@ -17,6 +17,8 @@ def observation(baseline: Baseline) -> seen.Observation:
     write, saved = baseline.first_write
     if fault.kind is trace.FaultKind.GROWTH:
         return seen.GrowingGraph(*common)
+    if fault.kind is trace.FaultKind.INERT:
+        return seen.InertDerivative(*common)
     if fault.kind is trace.FaultKind.STALE:
         return seen.StaleWeights(*common, _stack(baseline.process.backwards[fault.backward].stale_from))
     if baseline.in_place and write:

@@ -12,7 +12,8 @@ from codemods.engine import scan
 from codemods.source import Source
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load, replace_files
+from fixgraph.files import load
+from fixgraph.writing import replace_files
 
 HEAD = "import torch\n\ndef f(x):\n    größe = 'é'\n    h = torch.exp(x)\n"
 

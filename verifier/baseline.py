@@ -56,6 +56,8 @@ class Baseline:
     def progress(self) -> tuple[int, ...]:
         """Greater when the program gets further, or less stands in the way of the same backward."""
         passes = self.fault.backward if self.fault else len(self.process.finished)
+        if self.fault and self.fault.kind is FaultKind.STALE:  # an edit that only silences the error is no progress
+            return self.process.turn, passes, -1
         if self.fault and not self.in_backward:
             return self.process.turn, passes, 0, self.fault.operations
         if self.in_place:
@@ -120,6 +122,8 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
     excused = {fault.kind}
     if fault.kind is FaultKind.VIEW or (fault.kind is FaultKind.SECOND_BACKWARD and any(b.stale for b in failing)):
         excused.add(FaultKind.OVERWRITTEN)
+    if fault.kind is FaultKind.INERT:
+        excused.add(FaultKind.SECOND_BACKWARD)
     plan = replace(
         plan,
         steps=max(plan.steps, fault.step + STEPS_PAST_FAULT),
@@ -127,7 +131,7 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
         closely=True,
         excused=frozenset(excused),
         explained=fault.backward,
-        derivatives_with_graphs=fault.kind is FaultKind.SECOND_BACKWARD and any(b.graphless for b in failing),
+        derivatives_with_graphs=FaultKind.SECOND_BACKWARD in excused and any(b.graphless for b in failing),
     )
     doing = f"locating the fault in step {fault.step}"
     reference = runner.run(plan, doing)

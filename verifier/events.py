@@ -74,6 +74,8 @@ class _Reader:
                 trace.seeds[fields["stack"]] = fields["value"]
             case "optimizer":
                 trace.optimizers.append(fields["stack"])
+            case "settings":
+                trace.settings.setdefault(fields["key"], []).append(fields["settings"])
             case "steps":
                 trace.steps = fields["count"]
             case "failure":

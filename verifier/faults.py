@@ -1,7 +1,7 @@
 """Finds a run's first fault: torch's own error, or one that raises nothing."""
 
 from verifier.gradients import trained_by
-from verifier.trace import Fault, FaultKind, Run, Trace
+from verifier.trace import Fault, FaultKind, Run, Trace, where
 
 # A loop's variables hold the graphs of a few steps. A leak holds more and more of them.
 FEWEST_LEAKED_STEPS = 4
@@ -22,6 +22,14 @@ def first_stale(trace: Trace) -> Fault | None:
     return None
 
 
+def first_inert(trace: Trace) -> Fault | None:
+    for index, backward in enumerate(trace.finished):
+        for source in backward.inert if not backward.returns else ():
+            message = f"a term of the loss at {where(backward.stack)} has no graph, so it trains nothing"
+            return Fault(FaultKind.INERT, message, trace.backwards[source].stack, backward.step, index)
+    return None
+
+
 def growth(trace: Trace) -> Fault | None:
     passes = [backward for backward in trace.finished if backward.generations]
     counts = list({backward.step: backward.generations for backward in passes}.values())
@@ -37,5 +45,5 @@ def first_fault(run: Run) -> tuple[Trace, Fault | None]:
     """With the process that has it."""
     if run.lead.failure:
         return run.lead, run.lead.failure
-    found = ((trace, find(trace)) for find in (first_stale, growth) for trace in run.traces)
+    found = ((trace, find(trace)) for find in (first_stale, first_inert, growth) for trace in run.traces)
     return next(((trace, fault) for trace, fault in found if fault), (run.lead, None))

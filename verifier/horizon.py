@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from verifier.faults import stale_weights
+from verifier.gradients import trained_by
 from verifier.trace import Backward, Forward, Trace
 
 
@@ -68,7 +69,8 @@ class Meeting:
         """Two networks take turns, and the first one's loss has left a gradient in the second."""
         taking_turns = not self.moved.isdisjoint(self.backward.afresh)
         pending = self.backward.pending
-        return sorted(key for key in self.behind - self.moved if taking_turns and (pending.get(key) or [0])[0])
+        waiting = (self.behind - self.moved) & trained_by(self.trace, self.first)
+        return sorted(key for key in waiting if taking_turns and (pending.get(key) or [0])[0])
 
     @property
     def reuses_old_answers(self) -> bool:

@@ -28,6 +28,7 @@ class Comparison:
     difference: Difference | None = None
     drift: float = math.inf  # from this pass on, the weights differ by rounding
     gaps: dict[int, float] = field(default_factory=dict)  # the largest of each step
+    largest_loss: float = 0.0  # a later one may be near zero, and is judged against this
 
 
 class _Differs(Exception):
@@ -60,7 +61,6 @@ class _Comparer:
         self.reference, self.other, self.noise, self.with_state = reference, other, noise, with_state
         self.result = Comparison()
         self.index, self.step, self.unit, self.exact = 0, 1, 0.0, True
-        self.largest_loss = 0.0
         # Each weight's updates are compared in their order, so a patch may move a step past a backward.
         self.updates: defaultdict[str, deque[tuple[int, Update]]] = defaultdict(deque)
         for after, updates in sorted(other.updates.items()):
@@ -84,6 +84,10 @@ class _Comparer:
             if self.drifted and self.step >= last.step + STEPS_AFTER_DRIFT:
                 return
             self.unit = max(wanted[index].rounding, got[position].rounding)
+            self.result.largest_loss = max(self.result.largest_loss, size(_loss([wanted[index]])))
+            if self._take_swapped(index, position, until):
+                index, position = index + 2, position + 2
+                continue
             ours, theirs = self._match(index, position)
             self.index, index, position = index + ours - 1, index + ours, position + theirs
             if position > len(got):
@@ -102,14 +106,28 @@ class _Comparer:
             amount = f" by {apart:.0e} of its size" if math.isfinite(apart) else ""
             raise _Differs(f"{what} differs{amount} in step {self.step}")
 
+    def _take_swapped(self, index: int, position: int, until: int) -> bool:
+        """Two passes, each with an update of its own, may have changed places."""
+        wanted, got = self.reference.finished[index : index + 2], self.other.finished[position : position + 2]
+        if len(wanted + got) < 4 or index + 1 not in self.reference.updates:
+            return False
+        same = [gap(_loss([a]), _loss([b]), self.result.largest_loss) <= self.tolerance for a in wanted for b in got]
+        if same != [False, True, True, False]:
+            return False
+        for ours, theirs in ((index, position + 1), (index + 1, position)):
+            if ours < until:
+                self.index = ours
+                self._compare_updates(ours + 1, position)
+            self.result.partners[ours] = theirs
+        return True
+
     def _match(self, index: int, position: int) -> tuple[int, int]:
         """How many passes of each run have the same loss together: a patch may merge or split them."""
         wanted, got = self.reference.until_an_update(index), self.other.until_an_update(position)
-        self.largest_loss = max(self.largest_loss, size(_loss(wanted[:1])))  # a later one may be near zero
         pairs = ((ours, both - ours) for both in range(2, len(wanted + got) + 1) for ours in range(1, both))
 
         def apart(pair: tuple[int, int]) -> float:
-            return gap(_loss(wanted[: pair[0]]), _loss(got[: pair[1]]), self.largest_loss)
+            return gap(_loss(wanted[: pair[0]]), _loss(got[: pair[1]]), self.result.largest_loss)
 
         possible = (pair for pair in pairs if pair[0] <= len(wanted) and pair[1] <= len(got))
         pair = next((pair for pair in possible if apart(pair) <= self.tolerance), (1, 1))
@@ -154,7 +172,7 @@ class _Comparer:
                 lack = "is not updated" if reached or not want.gradient else "gets no gradient"
                 raise _Differs(f"`{self.reference.name(key)}` {lack} in step {self.step}")
         learning = {k: (w.gradient, g.gradient) for k, (w, g) in pairs.items() if self.reference.learns(k)}
-        for what, apart in self._gradient_gaps(learning):
+        for what, apart in self._gradient_gaps(self._clipped_alike(learning, after)):
             self._require(what, apart)
         for key, updates in self.updates.items():
             if updates and updates[0][0] < position and self._counts(key):
@@ -168,6 +186,19 @@ class _Comparer:
                 self._require(f"the updated `{self.reference.name(key)}`", gap(want.value, got.value), rounding)
         if wanted and not self.exact:
             self.result.drift = min(self.result.drift, after)
+
+    def _clipped_alike(self, pairs: dict[str, tuple[Sketch, Sketch]], after: int) -> dict[str, tuple[Sketch, Sketch]]:
+        """A constant that was unfrozen by accident has a share in the norm by which the original clips."""
+        updates, leaves = self.reference.updates.get(after, {}), self.reference.leaves
+        constants = [size(update.gradient) for key, update in updates.items() if key in leaves and leaves[key].constant]
+        ours, theirs = (math.hypot(*(size(pair[side]) for pair in pairs.values())) for side in (0, 1))
+        if not any(constants):
+            return pairs
+        self.exact = False  # SAM, too, divides by that norm
+        factor = theirs / ours if ours else 1
+        if not 1 < factor <= (1 + self.tolerance) * math.hypot(ours, *constants) / (ours or 1):
+            return pairs
+        return {key: (want and [factor * part for part in want], got) for key, (want, got) in pairs.items()}
 
     def _compare_pending(self, index: int, position: int) -> None:
         """Gradients that the next update would have used, had the original got that far."""

@@ -34,6 +34,7 @@ class FaultKind(StrEnum):
     # torch raises nothing for these.
     STALE = "stale"
     GROWTH = "growth"
+    INERT = "inert"
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Backward:
     retained: bool
     returns: bool  # its gradients, as `autograd.grad` does
     graphless: list[int]  # the passes whose results entered the loss without a graph
+    inert: list[int]  # those of them that make up a whole term of it
     lines: list[str] = field(default_factory=list)  # the text at each frame of the stack
     creates_graph: bool = False
     losses: list[Sketch] = field(default_factory=list)
@@ -95,6 +97,9 @@ class Backward:
     stale_from: Stack = ()
     behind_stale: list[str] = field(default_factory=list)
     pending: dict[str, Sketch] = field(default_factory=dict)  # the gradients that were there at its start
+    gradients: dict[str, Sketch] = field(default_factory=dict)  # and at its end
+    inherited: list[str] = field(default_factory=list)  # the weights behind values that an earlier loss had too
+    just_read: list[str] = field(default_factory=list)  # for this loss, since the last pass
     buffers: dict[str, Sketch] = field(default_factory=dict)
     buffers_with_graph: list[str] = field(default_factory=list)
     random: str = ""
@@ -122,6 +127,7 @@ class Read:
     value: Sketch
     after: int  # so many backward passes
     rests_on: int  # the last pass whose weights or loss it depends on
+    of_one_step: bool  # it has a graph, and no part of that is from an earlier step
 
 
 @dataclass(frozen=True)
@@ -202,6 +208,7 @@ class Trace:
     updates: dict[int, dict[str, Update]] = field(default_factory=dict)  # by the number of passes before them
     leaves: dict[str, Leaf] = field(default_factory=dict)
     optimizers: list[Stack] = field(default_factory=list)  # where each was given parameters
+    settings: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # at each step, by a group's first leaf
     sites: dict[str, Stack] = field(default_factory=dict)
     reads: list[Read] = field(default_factory=list)
     signatures: list[Signature] = field(default_factory=list)
@@ -224,6 +231,11 @@ class Trace:
         """The passes from that one on that see the same weights, as far as a patch might merge them."""
         indexes = range(start + 1, start + MOST_MERGED)
         return self.backwards[start : next((index for index in indexes if index in self.updates), indexes.stop)]
+
+    def turns(self, first: int) -> list[int]:
+        """That pass, and the later ones from the same call."""
+        stack = self.backwards[first].stack
+        return [index for index in range(first, len(self.backwards)) if self.backwards[index].stack == stack]
 
     def name(self, key: str) -> str:
         return self.leaves[key].name if key in self.leaves else key

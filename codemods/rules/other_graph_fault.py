@@ -7,6 +7,7 @@ from codemods.findings import Confidence, Finding, Label
 from codemods.observations import (
     GrowingGraph,
     HarmfulWrite,
+    InertDerivative,
     Observation,
     SecondBackward,
     Stack,
@@ -32,6 +33,9 @@ def diagnose(project: Project, seen: Observation) -> Finding:
     elif isinstance(seen, GrowingGraph):
         labels = label(seen.failed, "kept alive from here")
         reason = "a total, list or buffer holds this value with its graph. Detach it where it is stored, and only there"
+    elif isinstance(seen, InertDerivative):
+        labels = label(seen.failed, "computed here, without a graph")
+        reason = "pass `create_graph=True` if the term is meant to train, or leave it out of the loss"
     elif isinstance(seen, StaleWeights):
         culprit = seen.made
         labels = (*label(culprit, "computed here, before the weights changed"), *seen.needed)

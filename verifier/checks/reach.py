@@ -42,23 +42,17 @@ def _weights_trained(trace: Trace, indexes: Iterable[int]) -> set[str]:
     return {key for index in indexes for key in trained_by(trace, index) if is_weight(trace, key)}
 
 
-def _turns(trace: Trace, first: int) -> list[int]:
-    """That pass, and the later ones from the same call."""
-    stack = trace.backwards[first].stack
-    return [index for index in range(first, len(trace.backwards)) if trace.backwards[index].stack == stack]
-
-
 def _lost_in_one_pass(evidence: Evidence) -> str:
     """Where the numbers are compared, they show this. Past that, the pass that had the fault is followed."""
     meeting, reference, patched = evidence.meeting, evidence.reference, evidence.patched
     if meeting is None or (position := evidence.partner(meeting.index)) is None:
         return ""
-    turns = _turns(reference, meeting.index)
+    turns = reference.turns(meeting.index)
     # Some experts are reached only by some batches, and a learned start only when a sequence begins.
     always = set.intersection(*(_weights_trained(reference, [index]) for index in turns))
-    if not meeting.is_second_pass:
+    if meeting.hands_state_on or (meeting.leaked and meeting.same_call):
         always.intersection_update(*(reference.backwards[index].afresh for index in turns))
-    for index in _turns(patched, position)[: len(turns)]:
+    for index in patched.turns(position)[: len(turns)]:
         reached = {key for backward in patched.until_an_update(index) for key in backward.reached}
         for key in _in_order(reference, always - reached) if patched.backwards[index].finished else ():
             which = "the second backward of " * meeting.is_second_pass

@@ -14,7 +14,7 @@ def check(evidence: Evidence) -> Answer:
         return Outcome.NOT_APPLICABLE, f"the original shows no fault in {steps}, so the patch is no fix"
     if fault.kind is FaultKind.GROWTH:
         return Outcome.HELD, f"without the edit, {fault.message}"
-    if fault.kind is FaultKind.STALE:
+    if fault.kind in (FaultKind.STALE, FaultKind.INERT):
         return Outcome.HELD, f"without the edit, in step {fault.step}, {fault.message}"
     located = baseline.located
     revived = any(backward.revived for backward in located.backwards[fault.backward :][:1])

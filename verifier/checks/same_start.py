@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from verifier import first_reuse, routine
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.horizon import Meeting
 from verifier.trace import Forward, Trace
@@ -23,14 +24,17 @@ def check(evidence: Evidence) -> Answer:
     if evidence.baseline.plan.held_constant:
         same = f"with the reused values held constant, {same}"
     meeting = evidence.meeting
-    position = meeting and evidence.partner(meeting.index)
-    if not (meeting and meeting.is_second_pass and position):
+    if meeting is None or (position := evidence.partner(meeting.index)) is None:
         return Outcome.HELD, same
-    if difference := _other_operations(meeting, evidence.patched, position) or _other_inputs(
-        meeting, evidence.patched, position
-    ):
+    patched, repeats = evidence.patched, meeting.is_second_pass and position > 0
+    difference = (
+        (repeats and (_other_operations(meeting, patched, position) or _other_inputs(meeting, patched, position)))
+        or first_reuse.difference(evidence, meeting, position)
+        or routine.difference(meeting, patched, position)
+    )
+    if difference:
         return Outcome.FAILED, difference
-    if _added_calls(meeting, evidence.patched, position):
+    if repeats and _added_calls(meeting, patched, position):
         same += "; the new forward pass repeats the first one, on the same inputs"
     return Outcome.HELD, same
 

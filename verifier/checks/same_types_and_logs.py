@@ -70,9 +70,10 @@ def _missing(evidence: Evidence, reads: list[Read], other: Trace) -> Iterable[Re
     lines = {read.line for read in other.reads}
     remaining = {line: iter([read for read in other.reads if read.line == line]) for line in lines}
     # A line may have been edited, and a total that held graphs may now be a plain number.
-    edited = lines - {read.line for read in evidence.reference.reads} and not growth(evidence.reference)
+    edited = lines - {read.line for read in evidence.reference.reads}
+    totals = {r.line for r in evidence.reference.reads if not r.of_one_step} if growth(evidence.reference) else set()
     for read in reads:
         tolerance = ROUNDING_UNITS * (math.sqrt(unit) if read.rests_on >= evidence.comparison.drift else unit)
-        candidates = remaining.get(read.line, other.reads if edited else [read])
+        candidates = remaining.get(read.line, other.reads if edited and read.line not in totals else [read])
         if not any(gap(read.value, candidate.value) <= tolerance for candidate in candidates):
             yield read

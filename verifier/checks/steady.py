@@ -1,9 +1,11 @@
 """The live graph does not grow, and later steps' graphs lose no part that trains a weight in the first."""
 
+from collections import Counter
+
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.faults import FEWEST_LEAKED_STEPS, growth
 from verifier.gradients import is_weight
-from verifier.trace import FaultKind, Trace, where
+from verifier.trace import Backward, FaultKind, Trace, where
 from verifier.words import counted
 
 NAME = "steady"
@@ -40,7 +42,14 @@ def _is_another_fault(evidence: Evidence) -> bool:
 
 
 def _lost_parts(trace: Trace) -> list[tuple[str, str]]:
-    first = [backward for backward in trace.finished if backward.step == 1]
-    later = {(site, key) for b in trace.backwards[len(first) :] for site, keys in b.parts.items() for key in keys}
-    parts = [(site, key) for backward in first for site, keys in backward.parts.items() for key in keys]
-    return [part for part in parts if later and part not in later and is_weight(trace, part[1])]
+    """A line may be reached by another way in the first step, so for each line the ways are counted."""
+    early = [backward for backward in trace.finished if backward.step == 1]
+    first, later = _parts(early), _parts(trace.backwards[len(early) :])
+    ways = [Counter((trace.sites[site], key) for site, key in parts) for parts in (first, later)]
+    fewer = ways[0] - ways[1] if later else Counter()
+    lost = (part for part in first if part not in later and is_weight(trace, part[1]))
+    return [(site, key) for site, key in lost if (trace.sites[site], key) in fewer]
+
+
+def _parts(backwards: list[Backward]) -> dict[tuple[str, str], None]:
+    return {(site, key): None for backward in backwards for site, keys in backward.parts.items() for key in keys}

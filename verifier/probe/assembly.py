@@ -26,6 +26,7 @@ from .rebinding import Rebindings
 from .refusals import Refusals
 from .reuse import Reuse
 from .saved import SavedTensors
+from .settings import Settings
 from .shapes import Shapes
 from .structure import Structure
 from .updates import Updates
@@ -37,27 +38,27 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     watchers: list[Watcher] = []
     progress, constants, excused = Progress(plan["unrecorded"]), Constants(), plan["excused"]
     ending, origins, leaves = Ending(log, progress, watchers), Origins(progress), Leaves(log, constants, progress)
-    updates = Updates(log, leaves, origins, progress)
+    updates = Updates(log, leaves, origins, progress, plan["closely"])
     window = Window(log, leaves, updates, progress, ending, plan["steps"])
-    lineage = Lineage(progress) if plan["explained"] is not None else None
+    lineage = Lineage(leaves, progress) if plan["closely"] else None
     if "view" in excused:
         watchers.append(WritableViews())
     if "leaf" in excused:
         watchers.append(UntrackedUpdates(leaves))
-    watchers += [ending, Refusals(ending), constants, origins, updates, leaves, window]
+    watchers += [ending, Refusals(ending), constants, origins, updates, leaves, Settings(log, leaves, progress), window]
     watchers += [Structure(log, leaves, progress), Dtypes(log, progress), Derivatives()]
     watchers.append(Reads(log, progress, plan["project"], lineage))
     if "overwritten" in excused:
         watchers.append(SavedTensors(log))
     if "second backward" in excused:
         watchers.append(KeptGraphs(progress, plan["derivatives_with_graphs"]))
-    if plan["closely"]:
+    if lineage:
         forwards = Forwards(leaves, progress)
-        watchers += [forwards, Shapes(leaves, forwards, progress)]
+        watchers += [forwards, Shapes(leaves, forwards, progress), lineage]
     if plan["held_constant"]:
         watchers.append(HeldConstant(plan["held_constant"]))
-    if lineage:
-        watchers += [lineage, Reuse(log, leaves, updates, plan["explained"])]
+    if plan["explained"] is not None:
+        watchers.append(Reuse(log, leaves, updates, plan["explained"]))
     if excused:
         watchers.append(EarlyEnd(progress, window))
     if plan["detaching"]:

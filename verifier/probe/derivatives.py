@@ -12,16 +12,20 @@ from .tensors import tensors_in
 
 # By these the author says that the result is meant as a constant.
 CONSTANT_MAKERS = {"detach", "detach_", "get data", "sign", "sign_", "sgn"}
+SUMS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
 
 
 class Derivatives(Watcher):
     def __init__(self) -> None:
         self.sources: Any = WeakIdKeyDictionary()  # the pass from whose result each tensor descends
+        self.inert: Any = WeakIdKeyDictionary()  # the same, for sums with a term that has no graph at all
+        self.of_scalars = False  # a sum with a scalar's derivative is more likely a step of descent
 
     def after_backward(self, backward: Backward) -> None:
         if not backward.event.get("creates_graph"):
             for tensor in tensors_in(backward.result):
                 self.sources[tensor] = backward.index
+                self.of_scalars |= not tensor.dim()
 
     def after(self, operation: Operation) -> None:
         if not self.sources or operation.name in ("backward", "grad"):
@@ -35,6 +39,16 @@ class Derivatives(Watcher):
                 self.sources.pop(tensor, None)
             else:
                 self.sources[tensor] = max(found)
+                if tensor.requires_grad and not tensor.dim() and not self.of_scalars:
+                    self._note_inert_terms(operation, tensor)
+
+    def _note_inert_terms(self, operation: Operation, total: torch.Tensor) -> None:
+        for term in operation.inputs:
+            if term in self.inert:
+                self.inert[total] = self.inert[term]
+            elif operation.name in SUMS and term in self.sources and not term.requires_grad:
+                self.inert[total] = self.sources[term]
 
     def before_backward(self, backward: Backward) -> None:
         backward.event["graphless"] = [self.sources[root] for root in backward.roots if root in self.sources]
+        backward.event["inert"] = [self.inert[root] for root in backward.roots if root in self.inert]

@@ -8,26 +8,30 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .leaves import Leaves
 from .operations import Backward, Operation, Watcher
 from .progress import Progress
+from .tensors import sketch
 
 
 class Link:
     """One operation. `backward` is the pass that it belongs to, by the weights that it read or the loss it fed."""
 
-    __slots__ = ("backward", "parents", "passed")
+    __slots__ = ("backward", "parents", "passed", "weights")
 
-    def __init__(self, parents: list[Link], backward: int) -> None:
+    def __init__(self, parents: list[Link], backward: int, weights: int = 0) -> None:
         self.parents, self.backward, self.passed = parents, backward, False
+        self.weights = weights  # one bit for each that has a part in the value
+        for parent in parents:
+            self.weights |= parent.weights
 
-    def ancestry(self, new_only: bool = False) -> Iterator[Link]:
+    def ancestry(self) -> Iterator[Link]:
         links, seen = [self], {self}
         for link in links:
-            if not (new_only and link.passed):
-                yield link
-                new = set(link.parents) - seen
-                seen |= new
-                links += new
+            yield link
+            new = set(link.parents) - seen
+            seen |= new
+            links += new
 
     def last_backward(self) -> int:
         return max(link.backward for link in self.ancestry())
@@ -36,9 +40,10 @@ class Link:
 class Lineage(Watcher):
     """Tells the values that a fix has to keep from those that it is meant to change."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, leaves: Leaves, progress: Progress) -> None:
+        self.leaves, self.progress = leaves, progress
         self.links: Any = WeakIdKeyDictionary()
+        self.bits: dict[str, int] = {}
 
     def of(self, tensor: torch.Tensor) -> Link | None:
         link: Link | None = self.links.get(tensor)
@@ -46,23 +51,40 @@ class Lineage(Watcher):
 
     def after(self, operation: Operation) -> None:
         if self.progress.recording and (outputs := [t for t in operation.outputs if not _is_weight(t)]):
-            parents = [self._met(tensor) for tensor in operation.inputs]
+            parents = [self._met(tensor) for tensor in operation.values]
+            if any(parent.passed and parent.weights for parent in parents) and all(map(_is_zero, outputs)):
+                parents = []  # old state that was reset, as by `state * 0`
             link = Link(parents, 0 if parents else self.progress.backwards)
             for tensor in outputs:
                 self.links[tensor] = link
 
     def _met(self, tensor: torch.Tensor) -> Link:
         """A weight belongs to the moment at which it is read, and other data to its first use."""
-        link = self.of(tensor) or Link([], self.progress.backwards)
-        if not _is_weight(tensor):
-            self.links[tensor] = link
+        if _is_weight(tensor):
+            leaf = self.leaves.known(tensor)
+            bit = self.bits.setdefault(leaf.key, 1 << len(self.bits)) if leaf else 0
+            return Link([], self.progress.backwards, bit)
+        link: Link = self.links.setdefault(tensor, Link([], self.progress.backwards))
         return link
 
     def before_backward(self, backward: Backward) -> None:
-        for root in filter(None, map(self.of, backward.roots)):
-            for link in list(root.ancestry(new_only=True)):
-                link.backward, link.passed = backward.index, True
+        inherited = just_read = 0
+        for link in {link for root in filter(None, map(self.of, backward.roots)) for link in root.ancestry()}:
+            if link.passed:
+                inherited |= link.weights
+                continue
+            if not link.parents and link.backward == backward.index:
+                just_read |= link.weights
+            link.backward, link.passed, link.parents = backward.index, True, []
+        backward.event.update(inherited=self._keys(inherited), just_read=self._keys(just_read))
+
+    def _keys(self, weights: int) -> list[str]:
+        return [key for key, bit in self.bits.items() if weights & bit]
 
 
 def _is_weight(tensor: torch.Tensor) -> bool:
     return tensor.is_leaf and tensor.requires_grad
+
+
+def _is_zero(tensor: torch.Tensor) -> bool:
+    return not any(sketch(tensor) or [1])

@@ -15,6 +15,9 @@ from .tensors import tensors_in, unobserved
 OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
 WRITING_DUNDERS = {"__setitem__", *(f"__i{name}__" for name in OPERATORS.split())}
 TENSOR_ATTRIBUTES = {"get grad", "get data", "get T", "get mT"}
+SHAPE_ONLY = {"size", "dim", "numel", "stride", "__len__", "is_floating_point", "is_contiguous", "get grad"}
+SHAPE_OF_SECOND = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
+OVERWRITING = {"copy_", "fill_", "normal_", "uniform_", "zero_"}
 HARMLESS_UNDERSCORES = {"requires_grad_", "detach_", "share_memory_", "rename_"}
 
 
@@ -31,6 +34,15 @@ class Operation:
     @property
     def inputs(self) -> list[torch.Tensor]:
         return list(tensors_in([self.args, self.kwargs]))
+
+    @property
+    def values(self) -> list[torch.Tensor]:
+        """The inputs whose elements matter, and not just their shape or dtype."""
+        if self.name in SHAPE_ONLY or self.name.endswith("_like") or self.name.startswith("new_"):
+            return list(tensors_in(self.args[1:]))
+        if self.name in SHAPE_OF_SECOND:
+            return self.inputs[:1]
+        return self.inputs[1:] if self.name in OVERWRITING else self.inputs
 
     @property
     def outputs(self) -> list[torch.Tensor]:

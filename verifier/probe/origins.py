@@ -25,7 +25,7 @@ class Generation:
 
 
 class Origin:
-    __slots__ = ("first_pass", "freed_by", "generation", "last_pass", "operands", "stack", "time")
+    __slots__ = ("first_pass", "freed_by", "generation", "last_pass", "oldest", "operands", "stack", "time")
 
     def __init__(self, stack: Stack, time: int, generation: Generation) -> None:
         self.stack, self.time, self.generation = stack, time, generation
@@ -33,11 +33,17 @@ class Origin:
         self.last_pass: int | None = None
         self.freed_by: int | None = None
         self.operands = ""
+        self.oldest = generation.step  # of any node behind it
 
 
 def origin_of(node: graph.Node) -> Origin:
     origin: Origin = node.metadata[KEY]
     return origin
+
+
+def is_of_one_step(node: graph.Node | None) -> bool:
+    origin = node and node.metadata.get(KEY)
+    return bool(origin and origin.oldest == origin.generation.step)
 
 
 class Origins(Watcher):
@@ -59,11 +65,18 @@ class Origins(Watcher):
             self.alive.add(self.generation)
         self.time += 1
         pending = [root for root in roots if root is not None]
+        origins, oldest = [], self.generation.step
         while pending:
             node = pending.pop()
-            if graph.leaf_of(node) is None and KEY not in node.metadata:
-                node.metadata[KEY] = Origin(stack, self.time, self.generation)
+            if graph.leaf_of(node) is not None:
+                continue
+            if KEY in node.metadata:
+                oldest = min(oldest, origin_of(node).oldest)
+            else:
+                origins.append(node.metadata.setdefault(KEY, Origin(stack, self.time, self.generation)))
                 pending += graph.inputs_of(node)
+        for origin in origins:
+            origin.oldest = oldest
 
     def before_backward(self, backward: Backward) -> None:
         self._mark(backward.nodes, ())  # those of custom functions, other threads and compiled code

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -15,11 +17,31 @@ from .ending import Ending, kind_of
 from .leaves import Leaves
 from .log import Log
 from .operations import Backward, Watcher
-from .places import caller, stack, text_of
+from .places import PROBE, real_path, stack, text_of
 from .progress import Progress
 from .ranks import describe_process
 from .seeds import random_state
-from .tensors import sketch, tensors_in, unobserved
+from .tensors import Sketch, sketch, tensors_in, unobserved
+
+
+def _is_torchs_own() -> bool:
+    """The inner passes of `torch.func` and of the compiler train nothing."""
+    frame = sys._getframe(1)
+    while frame.f_back and (real_path(frame.f_code.co_filename).startswith(PROBE) or _is_in(frame, "torch._dynamo")):
+        frame = frame.f_back
+    return _is_in(frame, "torch._functorch")
+
+
+def _is_in(frame: FrameType, package: str) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(package)
+
+
+def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> list[Sketch]:
+    """`y.backward(w)` is the same pass as `(y * w).sum().backward()`."""
+    given = options.get("grad_tensors", options.get("grad_outputs"))
+    weights = given if isinstance(given, (list, tuple)) else [given] * len(roots)
+    losses = (root.detach() if w is None else (root.detach() * w.detach()).sum() for root, w in zip(roots, weights))
+    return list(map(sketch, losses))
 
 
 class Passes:
@@ -42,7 +64,7 @@ class Passes:
 
         @functools.wraps(function)
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            if "_functorch" in caller().f_code.co_filename:  # torch.func's inner passes train nothing
+            if _is_torchs_own():
                 return function(*args, **kwargs)
             options = signature.bind(*args, **kwargs).arguments
             roots = list(tensors_in(options.get("tensors", options.get("outputs"))))
@@ -95,5 +117,5 @@ class Passes:
             watcher.before_backward(backward)
         if self.progress.recording:
             lines = [text_of(path, line) for path, line, *_ in places]
-            event.update(losses=list(map(sketch, roots)), creates_graph=creates_graph, lines=lines)
+            event.update(losses=_losses(roots, options), creates_graph=creates_graph, lines=lines)
         return backward

@@ -8,6 +8,7 @@ from typing import Any
 from .lineage import Lineage, Link
 from .log import Log
 from .operations import Backward, Operation, Watcher
+from .origins import is_of_one_step
 from .places import caller, is_program, real_path, stack, text_of
 from .progress import Progress
 from .tensors import sketch
@@ -36,6 +37,7 @@ class Reads(Watcher):
         self.counts[line] += 1
         if self.counts[line] <= MOST_PER_LINE:
             event = {"line": line, "stack": [place], "value": sketch(tensor), "after": self.progress.backwards}
+            event["of_one_step"] = tensor._base is None and is_of_one_step(tensor.grad_fn)
             self.waiting.append((event, self.lineage.of(tensor) if self.lineage else None))
 
     def after_backward(self, backward: Backward) -> None:

@@ -15,8 +15,6 @@ from .places import real_path, stack
 from .refusals import is_weight
 from .tensors import storage_key, tensors_in, unobserved
 
-SHAPE_ONLY = {"size", "dim", "numel", "stride", "__len__", "is_floating_point", "is_contiguous", "get grad"}
-SHAPE_OF_SECOND = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 # A loop's variables let go of a tensor in the next step. One that lives longer is being kept.
 STEPS_UNTIL_KEPT = 2
 
@@ -47,12 +45,8 @@ def _overlaps(tensor: torch.Tensor, layout: Layout) -> bool:
 
 
 def _values_read(operation: Operation) -> list[torch.Tensor]:
-    name = operation.name
-    if name in SHAPE_ONLY or name.endswith("_like") or name.startswith("new_"):
-        return []
-    read = tensors_in(operation.args[:1] if name in SHAPE_OF_SECOND else [operation.args, operation.kwargs])
     views = set() if operation.written else set(map(storage_key, tensors_in(operation.result)))
-    return [tensor for tensor in read if storage_key(tensor) not in views]
+    return [tensor for tensor in [*operation.values, *operation.written] if storage_key(tensor) not in views]
 
 
 class Rebindings(Watcher):

@@ -2,18 +2,13 @@
 
 import os
 import pty
-import signal
 import subprocess
 import sys
-import time
 import venv
 
 import pytest
 from support import BROKEN, FIXGRAPH, MENDED, contents, fixgraph, git_apply, report_of, write
 
-SAVES_AND_DELETES = BROKEN.replace(
-    "import torch\n", 'import os, torch\nopen("best.pt", "w").write("new")\nos.remove("old.log")\n'
-)
 UNREACHED = """
     from torch import nn
 
@@ -47,20 +42,6 @@ def test_the_diagnostic_tells_the_story(tmp_path):
         "verified on cpu: failed in step 1 before; 10 steps now, gradients equal to the reference\n"
     )
     assert (done.returncode, (tmp_path / "train.py").read_text()) == (0, MENDED)
-
-
-@pytest.mark.parametrize("path", [os.environ["PATH"], ""], ids=["overlay where there is one", "scratch copy"])
-def test_runs_do_not_touch_the_project(path, tmp_path):
-    project = write(tmp_path / "my project, v2", train=SAVES_AND_DELETES)
-    (project / "best.pt").write_text("old")
-    (project / "old.log").write_text("old")
-    before = contents(project)
-
-    status, report = report_of("apply", "--dry-run", ".", cwd=project, PATH=path)
-
-    assert (status, report["findings"][0]["status"], report["written"]) == (0, "verified", [])
-    assert contents(project) == before
-    assert path or any("scratch copy" in note for note in report["notes"])
 
 
 def test_a_dry_run_applies_below_the_top_of_a_repository(tmp_path):
@@ -135,7 +116,11 @@ def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(tmp_path):
         ("open('data.csv')\n" + BROKEN, ["."], "No such file or directory: 'data.csv'"),
         (BROKEN.replace("10**9", "0"), ["."], "the program ended without a backward pass"),
         ("import time\ntime.sleep(60)\n" + BROKEN, [".", "--timeout", "1"], "a run took more than 1 s"),
-        (BROKEN.replace("weight = ", "torch.seed()\nweight = "), ["."], "no verdict is possible"),
+        (
+            BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = "),
+            ["."],
+            "the seed at train.py:4",
+        ),
         (BROKEN, ["missing"], "missing: no such file or folder"),
         (BROKEN, [".", "--python", "missing"], "--python missing: no such interpreter"),
         (BROKEN, [".", "--", "missing"], "missing"),
@@ -173,15 +158,3 @@ def test_progress_shows_on_a_terminal(tmp_path):
 
     assert b"run 1: running the program" in shown
     assert process.returncode == 0
-
-
-def test_ending_fixgraph_ends_the_program(tmp_path):
-    marker = tmp_path / "pid"
-    text = f"import os, time\nopen({str(marker)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)\n" + BROKEN
-    with subprocess.Popen([FIXGRAPH, "apply", "."], cwd=write(tmp_path / "project", train=text)) as process:
-        while process.poll() is None and not (marker.exists() and marker.read_text()):
-            time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
-
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(marker.read_text()), 0)

@@ -37,7 +37,10 @@ def test_every_rule_has_fixtures_and_docs():
     docs = (ROOT / "docs" / "rules.md").read_text()
     headings = [line for line in docs.splitlines() if line.startswith("## FG")]
     assert headings == [f"## {rule.CODE} {rule.NAME}" for rule in all_rules().values()]
-    assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {r.NAME for r in all_rules().values()}
+    assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {
+        "jobs",
+        *(r.NAME for r in all_rules().values()),
+    }
 
 
 def test_every_check_is_run_and_has_docs():

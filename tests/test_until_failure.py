@@ -1,0 +1,54 @@
+"""Faults that come after the window."""
+
+from support import MENDED, report_of, write
+
+UNFREEZES_IN_EPOCH_2 = """\
+import torch
+
+trunk, head = torch.nn.Linear(4, 4).requires_grad_(False), torch.nn.Linear(4, 1)
+for epoch in range(1, 10**6):
+    trunk.requires_grad_(epoch > 1)
+    for batch in range(40):
+        hidden = trunk(torch.randn(3, 4)).sigmoid()
+        hidden -= 0.5
+        head(hidden).square().mean().backward()
+        for weight in (*trunk.parameters(), *head.parameters()):
+            if weight.grad is not None:
+                weight.data -= 0.1 * weight.grad
+            weight.grad = None
+    with torch.no_grad():
+        print(head(trunk(torch.ones(1, 4))).item())
+    if epoch == 3:
+        break
+"""
+REPAIRED = UNFREEZES_IN_EPOCH_2.replace("hidden -= ", "hidden = hidden - ")
+
+
+def test_a_crash_after_an_unfreeze_is_offered_and_then_reached(tmp_path):
+    write(tmp_path, train=UNFREEZES_IN_EPOCH_2)
+
+    status, report = report_of("apply", ".", cwd=tmp_path)
+    assert (status, report["written"]) == (0, [])
+    assert any("--until-failure" in note for note in report["notes"])
+
+    status, report = report_of("apply", ".", "--until-failure", cwd=tmp_path)
+    assert (status, (tmp_path / "train.py").read_text()) == (0, REPAIRED)
+    assert "failed in step 41 before" in report["findings"][0]["detail"]
+
+
+def test_verify_rejects_a_wrong_patch_to_a_late_crash(tmp_path):
+    write(tmp_path / "old", train=UNFREEZES_IN_EPOCH_2)
+    write(tmp_path / "new", train=UNFREEZES_IN_EPOCH_2.replace("hidden -= ", "hidden = hidden.detach() - "))
+
+    status, report = report_of("verify", "new", "--against", "old", "--until-failure", cwd=tmp_path)
+
+    failed = {check["name"]: check["evidence"] for check in report["verdict"]["checks"] if check["outcome"] == "failed"}
+    assert status == 1
+    assert failed["replay"].startswith("`trunk.weight` gets no gradient in step 41")
+
+
+def test_the_time_out_bounds_the_search_in_an_endless_program(tmp_path):
+    status, report = report_of("apply", ".", "--until-failure", "--timeout", 15, cwd=write(tmp_path, train=MENDED))
+
+    assert (status, report["run"]["steps"] > 10) == (0, True)
+    assert any(note.startswith("the time ran out after") for note in report["notes"])

@@ -1,0 +1,91 @@
+"""`fixgraph verify` as a user meets it. What the checks make of each kind of patch is in test_checks.py."""
+
+import subprocess
+
+import pytest
+from support import BROKEN, MENDED, contents, fixgraph, report_of, write
+
+DETACHED = BROKEN.replace("gate += torch.rand(4)", "gate = gate.detach() + weight")
+
+
+def committed(folder):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Train"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True)
+    return folder
+
+
+def test_a_right_patch_against_a_git_revision(tmp_path):
+    committed(write(tmp_path / "my experiment", train=BROKEN).parent)
+    in_a_new_file = "from gates import noisy\n" + BROKEN.replace("gate += torch.rand(4)", "gate = noisy(gate)")
+    write(tmp_path / "my experiment", train=in_a_new_file, gates="import torch\nnoisy = lambda g: g + torch.rand(4)\n")
+    before = contents(tmp_path)
+
+    status, report = report_of("verify", "my experiment", "--against", "HEAD", cwd=tmp_path)
+
+    assert (status, report["verdict"]["verified"], contents(tmp_path)) == (0, True, before)
+    outcomes = {check["name"]: check["outcome"] for check in report["verdict"]["checks"]}
+    assert (len(outcomes), outcomes["replay"], outcomes["needed"]) == (10, "held", "does not apply")
+    assert any("steps after step 10 were not run" in note for note in report["notes"])
+
+
+def test_a_wrong_patch_against_a_folder(tmp_path):
+    write(tmp_path / "old", train=BROKEN)
+    write(tmp_path / "new", train=DETACHED)
+
+    done = fixgraph("verify", "new", "--against", "old", cwd=tmp_path)
+
+    assert done.returncode == 1
+    assert "  failed         replay: the loss differs" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("The patch is rejected: the loss differs")
+
+
+def test_a_patch_to_a_program_that_was_right_is_never_called_a_fix(tmp_path):
+    write(tmp_path, train=MENDED)
+    write(committed(tmp_path), train=MENDED.replace("gate.square()", "(gate * gate)"))
+
+    done = fixgraph("verify", "train.py", "--against", "HEAD", cwd=tmp_path)
+
+    assert (done.returncode, "verified" in done.stdout) == (0, False)
+    assert done.stdout.endswith("The original showed no fault.\n")
+
+
+def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(tmp_path):
+    recurrent = """\
+        import torch
+
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        weight, state = torch.randn(4, requires_grad=True, device=device), torch.zeros(4, device=device)
+        while True:
+            state = (state * weight + torch.rand(4, device=device)).tanh()
+            state.sum().backward()
+            weight.data -= 0.1 * weight.grad
+            weight.grad = None
+        """
+    write(tmp_path / "old", train=recurrent)
+    write(tmp_path / "new", train=recurrent + "    state = state.detach()\n")
+
+    status, report = report_of("verify", "new", "--against", "old", "--device", "cpu", cwd=tmp_path)
+
+    assert status == 0, report
+    assert any(note.startswith("no check tells resetting the state from detaching it") for note in report["notes"])
+    assert any("written for a GPU too, but ran on none" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize(
+    ("new", "against", "message"),
+    [
+        (MENDED, "nowhere", "--against nowhere: no such folder, and no such git revision"),
+        (BROKEN, "old", "there is no patch to verify"),
+        (BROKEN + "def f(:\n", "old", "new/train.py:11: does not parse after the patch"),
+    ],
+    ids=["no such version", "no patch", "broken file"],
+)
+def test_bad_input_is_named(new, against, message, tmp_path):
+    write(tmp_path / "old", train=BROKEN)
+    write(tmp_path / "new", train=new)
+
+    status, report = report_of("verify", "new", "--against", against, cwd=tmp_path)
+
+    assert (status, report["verdict"]) == (2, None)
+    assert message in report["errors"][0]

@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tomllib
 from collections.abc import Sequence
@@ -17,8 +16,6 @@ from codemods.source import Source
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from verifier.plan import Job
-
-HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
 
 
 class Device(StrEnum):
@@ -60,7 +57,6 @@ def make_job(project: Project, options: Options) -> Job | None:
         return None
     python = _interpreter(options.python, root)
     if command[0] in ("python", "python3"):
-        _require_torch(python)
         command[0] = python
     environment = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(python), *os.get_exec_path()])}
     if options.device is Device.CPU:
@@ -114,12 +110,3 @@ def _interpreter(chosen: str | None, root: Path) -> str:
     environments = filter(None, (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), str(root / ".venv")))
     pythons = (Path(environment, "bin", "python") for environment in environments)
     return str(next((python for python in pythons if python.exists()), sys.executable))
-
-
-def _require_torch(python: str) -> None:
-    try:
-        missing = subprocess.run([python, "-c", HAS_TORCH], stdin=subprocess.DEVNULL, capture_output=True).returncode
-    except OSError as error:
-        raise FixgraphError(f"cannot start {python}: {error.strerror}") from error
-    if missing:
-        raise FixgraphError(f"{python} has no torch. Activate the environment that you train in, or pass --python.")

@@ -79,7 +79,7 @@ def _judge(report: Report, runner: Runner, options: Options, before: Before, edi
     results.require_evidence(trial.run, options.device, "the patched program")
     if first_fault(trial.run)[1]:
         [finding, *_] = diagnose(report.project, observation(locate(runner, plan, trial.run)))
-        report.results.append(Result(finding, Status.DECLINED, "the original has this fault too"))
+        report.results.append(Result(finding, Status.DECLINED, "the patched program has this fault"))
     report.notes += _not_shown(report, baseline, trial.run, before, edits)
     report.notes += about_runs(trial.run, report.project, runner.sandbox, options.until_failure)
 

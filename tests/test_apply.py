@@ -9,6 +9,7 @@ import venv
 import pytest
 from support import BROKEN, FIXGRAPH, MENDED, contents, fixgraph, git_apply, report_of, write
 
+UNREPEATABLE = BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = ")
 UNREACHED = """
     from torch import nn
 
@@ -116,11 +117,7 @@ def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(tmp_path):
         ("open('data.csv')\n" + BROKEN, ["."], "No such file or directory: 'data.csv'"),
         (BROKEN.replace("10**9", "0"), ["."], "the program ended without a backward pass"),
         ("import time\ntime.sleep(60)\n" + BROKEN, [".", "--timeout", "1"], "a run took more than 1 s"),
-        (
-            BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = "),
-            ["."],
-            "the seed at train.py:4",
-        ),
+        (UNREPEATABLE, ["."], "The likely source is the seed at train.py:4"),
         (BROKEN, ["missing"], "missing: no such file or folder"),
         (BROKEN, [".", "--python", "missing"], "--python missing: no such interpreter"),
         (BROKEN, [".", "--", "missing"], "missing"),
@@ -144,6 +141,12 @@ def test_an_interpreter_without_torch_is_named(tmp_path):
 
     assert done.returncode == 2
     assert f"error: {tmp_path}/.venv/bin/python has no torch" in done.stderr
+
+
+def test_a_project_on_the_path_cannot_stand_in_for_fixgraphs_own_packages(tmp_path):
+    write(tmp_path, train=MENDED, verifier="raise SystemExit(7)", codemods="raise SystemExit(7)")
+
+    assert fixgraph("check", ".", cwd=tmp_path, PYTHONPATH=str(tmp_path)).returncode == 0
 
 
 def test_progress_shows_on_a_terminal(tmp_path):

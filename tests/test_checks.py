@@ -71,6 +71,8 @@ for step in range(20):
     loss.backward()
     opt.step()
     print(loss.item())
+    if step < 0:
+        quit(1)
 """
 
 
@@ -80,7 +82,7 @@ def test_patches_to_an_in_place_write(patches_to):
     assert patches.failed(old, right) == {}
     assert patches.failed(old, "h = h + h * b(x)") == {}, "it only rounds differently"
     assert patches.failed(old, "h = h * 1 + b(x)")["replay"].startswith("the loss differs")
-    assert patches.failed(old, "h = h.detach() * (1 + b(x))")["reach"].startswith("the detach cuts off `a.")
+    assert patches.failed(old, "h = h.detach() * (1 + b(x))")["reach"].startswith("`a.0.weight` gets no gradient")
     through_data = patches.failed(old, "h.data *= 1 + b(x)")
     assert through_data["reach"] == "`b.0.weight` gets no gradient from step 1 on"
     assert "modified by an inplace operation" in patches.failed(old, "h.mul_(1 + b(x))")["runs"]
@@ -89,10 +91,7 @@ def test_patches_to_an_in_place_write(patches_to):
     assert "no longer gives" in patches.failed(old, right, "print(loss.", "print(h.sum().")["same types and logs"]
     assert patches.failed(old, right, "lr=0.1", "lr=0.11")["replay"].startswith("the updated `a.")
     assert "ends after 3 updates" in patches.failed(old, right, "range(20)", "range(3)")["runs"]
-    assert (
-        "never ran"
-        in patches.failed(old, right, "for step", "def unused():\n    a.eval()\nif 0:\n    b.eval()\nfor step")["runs"]
-    )
+    assert "never ran" in patches.failed(old, right, "quit(1)", "quit(2)")["runs"]
     needless = patches.failed(old, right, "backward()", "backward(retain_graph=True)")
     assert list(needless) == ["needed"]
 
@@ -149,8 +148,7 @@ def test_patches_to_state_that_lives_on(patches_to):
         assert patches.failed(end, f"{end}    state = {cut}\n") == {}, cut
     assert "the gradient of `a.0." in patches.failed("a(state +", "a(state.detach() +")["same start"]
     assert "goes on from the values" in patches.failed(end, f"{end}    state = state.detach().flip(0)\n")["same start"]
-    kept = patches.failed(end, f"{end}    a.log = [*getattr(a, 'log', []), state]\n    state = state.detach()\n")
-    assert kept["steady"].startswith("the graph grows with each step")
+    assert "modified by an inplace operation" in patches.failed("backward()", "backward(retain_graph=True)")["runs"]
 
 
 MADE_ONCE = """\
@@ -188,10 +186,8 @@ def test_patches_to_networks_that_take_turns(patches_to):
     patches, right = patches_to(TWO_SGDS + ADVERSARIES), ("(b(fake).mean() -", "(b(fake.detach()).mean() -")
 
     assert patches.failed(*right) == {}
-    assert (
-        "leaks into the update of `a."
-        in patches.failed("backward()\n    opt_b", "backward(retain_graph=True)\n    opt_b")["needed"]
-    )
+    retained = patches.failed("backward()\n    opt_b", "backward(retain_graph=True)\n    opt_b")
+    assert "leaks into the update of `a." in retained["needed"]
     assert "another gradient" in patches.failed(*right, "- b(fake)", "- b(fake.detach())")["same start"]
     assert "not because it was computed afresh" in patches.failed(*right, "- b(fake)", "+ b(fake)")["same start"]
     assert "no longer cleared" in patches.failed(*right, "    opt_a.zero_grad()\n", "")["same start"]

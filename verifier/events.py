@@ -26,6 +26,8 @@ def read_run(folder: Path, real_path: Callable[[Path], Path]) -> t.Run:
         turns[reader.trace.rank] += 1
         run.traces.append(reader.trace)
     run.traces.sort(key=lambda trace: (trace.turn, trace.rank))
+    if not run.lead.failure:
+        run.crash = min((reader.crash for reader in readers if reader.crash), default=(0, ""))[1]
     return run
 
 
@@ -34,6 +36,7 @@ class _Reader:
         self.run, self.real_path = run, real_path
         self.trace = t.Trace()
         self.training_since = math.inf  # launchers and data workers never start
+        self.crash: tuple[float, str] | None = None  # when, and how
         self.frames: dict[tuple[Any, ...], t.Frame] = {}
 
     def stack(self, frames: list[list[Any]]) -> t.Stack:
@@ -92,6 +95,8 @@ class _Reader:
                 trace.cut.update(fields["leaves"])
             case "rebinding":
                 trace.rebindings.append(t.Rebinding(**fields))
+            case "crash":
+                self.crash = fields["time"], fields["text"]
             case "stopped":
                 trace.stopped = True
             case "ran":

@@ -16,6 +16,14 @@ def _is_used(trace: Trace, index: int, key: str) -> bool | None:
     return None
 
 
+def outlives_its_update(trace: Trace, key: str) -> bool | None:
+    """Whether the gradient that the leaf's first update used goes into the next one too. None if that does not show."""
+    after = next((after for after, found in trace.updates.items() if key in found and found[key].gradient), None)
+    if after is None or after >= len(trace.backwards) or not trace.backwards[after].losses:
+        return None
+    return bool((trace.backwards[after].pending.get(key) or [0])[0]) and _is_used(trace, after, key)
+
+
 def discarded(trace: Trace, index: int) -> set[str] | None:
     """The leaves whose gradient from this pass is zeroed unused.
 

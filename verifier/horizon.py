@@ -43,7 +43,7 @@ class Meeting:
 
     @property
     def same_call(self) -> bool:
-        return self.backward.stack == self.trace.backwards[self.first].stack
+        return self.backward.call == self.trace.backwards[self.first].call
 
     @property
     def mixes_old_and_new(self) -> bool:

@@ -37,9 +37,13 @@ class Runner:
                 ending = _wait(stage, timeout)
                 stage.stop()
                 run = read_run(stage.traces, stage.outside)
-                run.crash, run.timed_out, run.output = ending or "", ending is None, stage.output()
+                run.timed_out, run.output = ending is None, stage.output()
+                run.crash = ending or run.crash
         except OSError as error:
             raise CannotRun(f"cannot run `{job.command[0]}`: {error}") from error
+        if run.output.endswith("No module named 'torch'") and Path(job.command[0]).name.startswith("python"):
+            advice = "Activate the environment that you train in, or pass --python."
+            raise CannotRun(f"{job.command[0]} has no torch. {advice}")
         if run.timed_out and not (math.isinf(plan.steps) and run.lead.steps):
             tail = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
             raise CannotRun(f"a run took more than {timeout:g} s; see --timeout and --steps. {tail}")

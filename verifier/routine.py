@@ -1,6 +1,6 @@
 """Where the reference's numbers are no guide, its way of updating still is: settings, zeroing and clipping."""
 
-from verifier.gradients import trained_by
+from verifier.gradients import outlives_its_update, trained_by
 from verifier.horizon import Meeting
 from verifier.sketches import size
 from verifier.trace import Trace
@@ -12,8 +12,10 @@ COMPARED_UPDATES = 3
 def difference(meeting: Meeting, patched: Trace, position: int) -> str:
     reference = meeting.trace
     turns = zip(reference.turns(meeting.index), patched.turns(position), strict=False)
-    found = (_other_handling(reference, ours, patched, theirs) for ours, theirs in turns)
-    return _other_settings(reference, patched) or next(filter(None, found), "")
+    found = (_now_altered(reference, ours, patched, theirs) for ours, theirs in turns)
+    return (
+        _other_settings(reference, patched) or _no_longer_cleared(reference, patched) or next(filter(None, found), "")
+    )
 
 
 def _other_settings(reference: Trace, patched: Trace) -> str:
@@ -24,14 +26,18 @@ def _other_settings(reference: Trace, patched: Trace) -> str:
     return ""
 
 
-def _other_handling(reference: Trace, ours: int, patched: Trace, theirs: int) -> str:
+def _no_longer_cleared(reference: Trace, patched: Trace) -> str:
+    for key in filter(reference.learns, reference.leaves):
+        if outlives_its_update(reference, key) is False and outlives_its_update(patched, key):
+            return f"the gradient of `{patched.name(key)}` is no longer cleared between two updates"
+    return ""
+
+
+def _now_altered(reference: Trace, ours: int, patched: Trace, theirs: int) -> str:
     want, got = reference.backwards[ours], patched.backwards[theirs]
     if not (want.gradients and got.gradients):
         return ""
     keys = sorted(trained_by(reference, ours) & trained_by(patched, theirs))
-    for key in keys:
-        if key not in want.pending and size(got.pending.get(key)):
-            return f"the gradient of `{patched.name(key)}` is no longer cleared before the backward of step {got.step}"
     if _altered(reference, ours, keys) == [] and (altered := _altered(patched, theirs, keys)):
         return f"the gradient of `{patched.name(altered[0])}` is now altered before the update of step {got.step}"
     return ""

@@ -109,6 +109,11 @@ class Backward:
     recorded: list[str] = field(default_factory=list)  # the counters and logs that modules changed
     forwards: tuple[Forward, ...] = ()
 
+    @cached_property
+    def call(self) -> Stack:
+        """A trainer reaches the same backward by several ways, as when it accumulates gradients."""
+        return self.stack[:1] + tuple(frame for frame in self.stack if "site-packages" not in frame.path.parts)
+
 
 @dataclass(frozen=True)
 class Update:
@@ -234,8 +239,8 @@ class Trace:
 
     def turns(self, first: int) -> list[int]:
         """That pass, and the later ones from the same call."""
-        stack = self.backwards[first].stack
-        return [index for index in range(first, len(self.backwards)) if self.backwards[index].stack == stack]
+        call = self.backwards[first].call
+        return [index for index in range(first, len(self.backwards)) if self.backwards[index].call == call]
 
     def name(self, key: str) -> str:
         return self.leaves[key].name if key in self.leaves else key

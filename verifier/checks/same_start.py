@@ -56,19 +56,16 @@ def _added_calls(meeting: Meeting, patched: Trace, index: int) -> Counter[str]:
 
 
 def _other_inputs(meeting: Meeting, patched: Trace, position: int) -> str:
-    distance, second = meeting.index - meeting.first, patched.backwards[position]
-    for index, backward in enumerate(patched.backwards[position:], position):
-        before = patched.backwards[max(0, index - distance) : index]
-        if (
-            backward.stack != second.stack
-            or backward.optimizer_steps - before[0].optimizer_steps != meeting.optimizer_steps
-        ):
+    distance = meeting.index - meeting.first
+    for index in patched.turns(position):
+        backward, before = patched.backwards[index], patched.backwards[max(0, index - distance) : index]
+        if backward.optimizer_steps - before[0].optimizer_steps != meeting.optimizer_steps:
             continue
-        for network, added in _added_calls(meeting, patched, index).items():
+        for network, added in _added_calls(meeting, patched, position).items():
             firsts = [call for earlier in before for call in earlier.forwards if call.network == network]
             calls = [call for call in backward.forwards if call.network == network]
             alike = [(first, call) for call in calls for first in firsts if _has_inputs_of(call, first)]
-            name = calls[0].name
+            name = (firsts or patched.backwards[position].forwards)[0].name
             if firsts and len({id(call) for _, call in alike}) < added:
                 return f"the repeated call of `{name}` gets other inputs than the first, in step {backward.step}"
             if alike and all(first.autocast != call.autocast for first, call in alike):

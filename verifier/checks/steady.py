@@ -28,7 +28,7 @@ def check(evidence: Evidence) -> Answer:
                 f"what {place} computes from `{name}` is in the first step's graph, and in no later one",
             )
     if leak:
-        return Outcome.NOT_APPLICABLE, f"the graph grows with and without the edit, up to {where(leak.stack)}"
+        return Outcome.NOT_APPLICABLE, f"the graph grows, up to {where(leak.stack)}, but that is a fault of its own"
     grows = "the live graph does not grow, and " * (steps >= FEWEST_LEAKED_STEPS)
     return Outcome.HELD, f"in {counted(steps, 'step')} {grows}no part of the first graph drops out"
 

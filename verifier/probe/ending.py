@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import os
 import re
+import sys
+import time
+import traceback
 from typing import Any, NoReturn
 
 from .log import Log
 from .operations import Operation, Watcher
-from .places import stack
+from .places import is_program, stack
 from .progress import Progress
 from .ranks import describe_process, rank_and_count
 from .tensors import unobserved
@@ -40,6 +44,24 @@ class Ending(Watcher):
 
     def attach(self) -> None:
         atexit.register(self._finish, self.watchers)
+        report = sys.excepthook
+
+        def uncaught(kind: Any, error: BaseException, trace: Any) -> None:
+            report(kind, error, trace)
+            self._crashed(error)
+
+        sys.excepthook = uncaught
+
+    def _crashed(self, error: BaseException) -> None:
+        """A launcher may bury the cause in its own output, lose the exit status, or leave the other ranks waiting."""
+        rank, ranks = rank_and_count()
+        if ranks > 1 or self.progress.backwards:
+            lines = [frame for frame in traceback.extract_tb(error.__traceback__) if is_program(frame.filename)]
+            place = "".join(f" at {os.path.basename(line.filename)}:{line.lineno}" for line in lines[-1:])
+            text = f"raised {type(error).__name__}{place}{f' on rank {rank}' * (ranks > 1)}: {str(error)[:300]!r}"
+            self.log.write("crash", text=text, time=time.time())
+        if ranks > 1:
+            self.log.mark("failure", ranks)
 
     def before(self, operation: Operation) -> None:
         self.operations += 1

@@ -52,8 +52,8 @@ class Lineage(Watcher):
     def after(self, operation: Operation) -> None:
         if self.progress.recording and (outputs := [t for t in operation.outputs if not _is_weight(t)]):
             parents = [self._met(tensor) for tensor in operation.values]
-            if any(parent.passed and parent.weights for parent in parents) and all(map(_is_zero, outputs)):
-                parents = []  # old state that was reset, as by `state * 0`
+            if _is_reset(operation):
+                parents = []
             link = Link(parents, 0 if parents else self.progress.backwards)
             for tensor in outputs:
                 self.links[tensor] = link
@@ -86,5 +86,9 @@ def _is_weight(tensor: torch.Tensor) -> bool:
     return tensor.is_leaf and tensor.requires_grad
 
 
-def _is_zero(tensor: torch.Tensor) -> bool:
-    return not any(sketch(tensor) or [1])
+def _is_reset(operation: Operation) -> bool:
+    """As by `state * 0` or `state[:] = 0`."""
+    by_zero = any(type(argument) in (int, float) and argument == 0 for argument in operation.args[-1:])
+    if not (by_zero and ("mul" in operation.name or operation.name == "__setitem__")):
+        return False
+    return not any(any(sketch(tensor) or [1]) for tensor in operation.outputs)

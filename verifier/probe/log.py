@@ -39,8 +39,11 @@ class Log:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
-        open(self._path(f"{ranks}.{why}.halted"), "w").close()
+        self.mark(why, ranks)
         self.leave_with_the_run()
+
+    def mark(self, why: str, ranks: int) -> None:
+        open(self._path(f"{ranks}.{why}.halted"), "w").close()
 
     def leave_with_the_run(self) -> NoReturn:
         """On another machine fixgraph cannot end this process, but it removes the folder."""

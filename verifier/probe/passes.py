@@ -48,6 +48,7 @@ class Passes:
     def __init__(self, log: Log, leaves: Leaves, progress: Progress, ending: Ending, watchers: list[Watcher]) -> None:
         self.log, self.leaves, self.progress, self.ending, self.watchers = log, leaves, progress, ending, watchers
         self.running: Backward | None = None  # not thread-local: on a GPU, backward has its own thread
+        self.in_torchs_own = False
 
     def attach(self, uncompiled: Callable[[Any], Any]) -> None:
         for name in ("backward", "grad"):
@@ -64,8 +65,12 @@ class Passes:
 
         @functools.wraps(function)
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            if _is_torchs_own():
-                return function(*args, **kwargs)
+            if self.in_torchs_own or _is_torchs_own():
+                outer, self.in_torchs_own = self.in_torchs_own, True  # a mode passes the call on, to here again
+                try:
+                    return function(*args, **kwargs)
+                finally:
+                    self.in_torchs_own = outer
             options = signature.bind(*args, **kwargs).arguments
             roots = list(tensors_in(options.get("tensors", options.get("outputs"))))
             if self.running is None and roots:

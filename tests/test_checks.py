@@ -166,6 +166,8 @@ def test_patches_to_a_value_made_once_from_trained_weights(patches_to):
 
     assert patches.failed(start, f"    table = a(x)\n{start}") == {}
     assert "same start" in patches.failed("table = a(x)", "table = a(x).detach()")
+    hidden_at_first = patches.failed(start, f"    table = a(x) + step\n{start}")
+    assert "not computed by the same operations" in hidden_at_first["same start"]
     late = patches.failed("opt.step()\n", "opt.step()\n    table = table.detach()\n")
     assert "is in the first step's graph, and in no later one" in late["steady"]
 
@@ -209,6 +211,8 @@ def test_patches_to_a_step_between_a_forward_and_its_backward(patches_to):
 
     assert patches.failed(forward + first, first + forward) == {}
     assert patches.failed(first + second, second + first) == {}
+    new_batch = patches.failed(forward + first, f"{first}    x = torch.randn(3, 4)\n{forward}")
+    assert "moved past the update gets other inputs" in new_batch["same start"]
     at_the_end = patches.failed("; opt_b.step()", "", "opt_a.step()", "opt_a.step(); opt_b.step()")
     assert at_the_end["same start"].startswith("the gradient of `b.")
 

@@ -65,8 +65,9 @@ class _Reader:
                 trace.backwards.append(t.Backward(**fields, forwards=forwards, shared=shared))
             case "updates":
                 updates = trace.updates.setdefault(fields["after"], {})
-                for key, (gradient, value) in fields["updates"].items():
-                    updates[key] = t.Update((key in updates and updates[key].gradient) or gradient, value)
+                for key, (gradient, value, rewritten) in fields["updates"].items():
+                    first = updates.get(key, t.Update(None, None, False))
+                    updates[key] = t.Update(first.gradient or gradient, value, first.rewritten or rewritten)
             case "site":
                 trace.sites[str(fields["number"])] = fields["stack"]
             case "reads":

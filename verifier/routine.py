@@ -12,7 +12,7 @@ COMPARED_UPDATES = 3
 def difference(meeting: Meeting, patched: Trace, position: int) -> str:
     reference = meeting.trace
     turns = zip(reference.turns(meeting.index), patched.turns(position), strict=False)
-    found = (_now_altered(reference, ours, patched, theirs) for ours, theirs in turns)
+    found = (_other_clipping(reference, ours, patched, theirs) for ours, theirs in turns)
     return (
         _other_settings(reference, patched) or _no_longer_cleared(reference, patched) or next(filter(None, found), "")
     )
@@ -33,18 +33,11 @@ def _no_longer_cleared(reference: Trace, patched: Trace) -> str:
     return ""
 
 
-def _now_altered(reference: Trace, ours: int, patched: Trace, theirs: int) -> str:
-    want, got = reference.backwards[ours], patched.backwards[theirs]
-    if not (want.gradients and got.gradients):
-        return ""
-    keys = sorted(trained_by(reference, ours) & trained_by(patched, theirs))
-    if _altered(reference, ours, keys) == [] and (altered := _altered(patched, theirs, keys)):
-        return f"the gradient of `{patched.name(altered[0])}` is now altered before the update of step {got.step}"
+def _other_clipping(reference: Trace, ours: int, patched: Trace, theirs: int) -> str:
+    """In the update right after each of the two passes."""
+    wanted, got = reference.updates.get(ours + 1, {}), patched.updates.get(theirs + 1, {})
+    for key in sorted(trained_by(reference, ours) & wanted.keys() & got.keys()):
+        if size(wanted[key].gradient) and size(got[key].gradient) and wanted[key].rewritten != got[key].rewritten:
+            change, step = "now" if got[key].rewritten else "no longer", patched.backwards[theirs].step
+            return f"the gradient of `{patched.name(key)}` is {change} altered before the update of step {step}"
     return ""
-
-
-def _altered(trace: Trace, index: int, keys: list[str]) -> list[str] | None:
-    """Between that pass and the update right after it. None if there is no such update."""
-    updates, gradients = trace.updates.get(index + 1, {}), trace.backwards[index].gradients
-    used = {key: updates[key].gradient for key in keys if key in updates and size(updates[key].gradient)}
-    return [key for key in used if used[key] != gradients.get(key)] if used else None

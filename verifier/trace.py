@@ -121,6 +121,7 @@ class Update:
 
     gradient: Sketch
     value: Sketch
+    rewritten: bool  # the gradient, after the backward, as by clipping
 
 
 @dataclass(frozen=True)

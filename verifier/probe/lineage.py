@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,9 @@ from .leaves import Leaves
 from .operations import Backward, Operation, Watcher
 from .progress import Progress
 from .tensors import sketch
+
+# Older links are cut from their parents, or the chain through an optimizer's state would grow without end.
+PASSES_REMEMBERED = 4
 
 
 class Link:
@@ -44,6 +48,7 @@ class Lineage(Watcher):
         self.leaves, self.progress = leaves, progress
         self.links: Any = WeakIdKeyDictionary()
         self.bits: dict[str, int] = {}
+        self.recent: deque[list[Link]] = deque([[]])  # by pass
 
     def of(self, tensor: torch.Tensor) -> Link | None:
         link: Link | None = self.links.get(tensor)
@@ -55,6 +60,7 @@ class Lineage(Watcher):
             if _is_reset(operation):
                 parents = []
             link = Link(parents, 0 if parents else self.progress.backwards)
+            self.recent[-1].append(link)
             for tensor in outputs:
                 self.links[tensor] = link
 
@@ -64,7 +70,9 @@ class Lineage(Watcher):
             leaf = self.leaves.known(tensor)
             bit = self.bits.setdefault(leaf.key, 1 << len(self.bits)) if leaf else 0
             return Link([], self.progress.backwards, bit)
-        link: Link = self.links.setdefault(tensor, Link([], self.progress.backwards))
+        link = self.of(tensor)
+        if link is None:
+            link = self.links[tensor] = Link([], self.progress.backwards)
         return link
 
     def before_backward(self, backward: Backward) -> None:
@@ -77,6 +85,11 @@ class Lineage(Watcher):
                 just_read |= link.weights
             link.backward, link.passed, link.parents = backward.index, True, []
         backward.event.update(inherited=self._keys(inherited), just_read=self._keys(just_read))
+
+    def after_backward(self, backward: Backward) -> None:
+        self.recent.append([])
+        for link in self.recent.popleft() if len(self.recent) > PASSES_REMEMBERED else ():
+            link.backward, link.parents = link.last_backward(), []
 
     def _keys(self, weights: int) -> list[str]:
         return [key for key, bit in self.bits.items() if weights & bit]

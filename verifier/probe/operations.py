@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,9 +32,9 @@ class Operation:
     result: Any = None
     built_at: Stack | None = None  # if it added to a graph
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[torch.Tensor]:
-        return list(tensors_in([self.args, self.kwargs]))
+        return list(tensors_in((*self.args, *self.kwargs.values())))
 
     @property
     def values(self) -> list[torch.Tensor]:

@@ -22,9 +22,11 @@ unobserved = torch._C.DisableTorchFunction
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, (list, tuple, Mapping)):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, (list, tuple)):
+        for item in value:
             yield from tensors_in(item)
+    elif not isinstance(value, (int, float, str)) and isinstance(value, Mapping):  # the second test is slow
+        yield from tensors_in(list(value.values()))
 
 
 def storage_key(tensor: torch.Tensor) -> int | None:

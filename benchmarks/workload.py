@@ -27,7 +27,7 @@ class Block(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         q, k, v = self.attend(x).unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        x = torch.add(x, self.out(mixed.transpose(1, 2).flatten(2)))
         update: torch.Tensor = self.mlp(x)
         if not self.faulty:
             return x + update

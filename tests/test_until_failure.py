@@ -22,6 +22,35 @@ for epoch in range(1, 10**6):
         break
 """
 REPAIRED = UNFREEZES_IN_EPOCH_2.replace("hidden -= ", "hidden = hidden - ")
+UNFREEZES_A_CONSTANT = """\
+import torch
+from torch import nn
+
+
+class Wave(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rates = nn.Parameter(torch.linspace(0, 1, 4), requires_grad=False)
+        self.table = None
+        self.head = nn.Linear(4, 1)
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = self.rates.exp()
+        return self.head(x * self.table)
+
+
+model = Wave()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for epoch in range(1, 4):
+    if epoch == 2:
+        model.requires_grad_(True)
+    model.table = None
+    for batch in range(20):
+        optimizer.zero_grad()
+        model(torch.randn(3, 4)).square().mean().backward()
+        optimizer.step()
+"""
 
 
 def test_a_crash_after_an_unfreeze_is_offered_and_then_reached(tmp_path):
@@ -34,6 +63,13 @@ def test_a_crash_after_an_unfreeze_is_offered_and_then_reached(tmp_path):
     status, report = report_of("apply", ".", "--until-failure", cwd=tmp_path)
     assert (status, (tmp_path / "train.py").read_text()) == (0, REPAIRED)
     assert "failed in step 41 before" in report["findings"][0]["detail"]
+
+
+def test_a_constant_that_is_unfrozen_with_its_network_in_epoch_2(tmp_path):
+    status, report = report_of("apply", ".", "--until-failure", cwd=write(tmp_path, train=UNFREEZES_A_CONSTANT))
+
+    assert (status, (tmp_path / "train.py").read_text()) == (0, UNFREEZES_A_CONSTANT.replace("exp()", "exp().detach()"))
+    assert "`model.rates` was declared with requires_grad=False" in report["findings"][0]["notes"][0]
 
 
 def test_verify_rejects_a_wrong_patch_to_a_late_crash(tmp_path):

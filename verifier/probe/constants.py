@@ -26,6 +26,7 @@ class History:
 class Constants(Watcher):
     def __init__(self) -> None:
         self.histories: Any = WeakIdKeyDictionary()
+        self.has_news = False  # a line has unfrozen a constant for the first time
 
     def attach(self) -> None:
         deepcopy: Any = nn.Parameter.__deepcopy__
@@ -35,6 +36,7 @@ class Constants(Watcher):
             copy = deepcopy(parameter, memo)
             original = self._history(parameter)
             self.histories[copy] = History(None, original.declared_constant, set(original.unfrozen_at))
+            self.has_news |= original.declared_constant
             return copy
 
         nn.Parameter.__deepcopy__ = inheriting  # type: ignore[method-assign]
@@ -58,6 +60,7 @@ class Constants(Watcher):
         if isinstance(parameter, nn.Parameter):
             history = self._history(parameter)
             if parameter.requires_grad:
+                self.has_news |= history.declared_constant and not history.unfrozen_at.issuperset(stack()[:1])
                 history.unfrozen_at.update(stack()[:1])
             elif caller().f_code is history.made_in:
                 history.declared_constant = True

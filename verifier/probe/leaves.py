@@ -123,6 +123,11 @@ class Leaves(Watcher):
         """Logs each leaf that is new, or about which something new is known."""
         if any(not leaf.name for leaf, _ in self.live()):
             self._name_leaves()
+        if self.constants.has_news:
+            self.constants.has_news, modules = False, live_modules()
+            for leaf in list(self.by_id.values()):
+                tensor = leaf.tensor()
+                leaf.constant = tensor is not None and self.constants.unfrozen_wholesale(tensor, modules)
         for leaf, _ in self.live():
             self._report(leaf)
 
@@ -138,10 +143,7 @@ class Leaves(Watcher):
         unnamed = [(leaf, tensor) for leaf, tensor in self.live() if not leaf.name]
         names = variable_names()
         if any(leaf.is_parameter for leaf, _ in unnamed):
-            modules = live_modules()
-            names.update(self._parameter_names(modules, names))
-            for leaf, tensor in unnamed:
-                leaf.constant = self.constants.unfrozen_wholesale(tensor, modules)
+            names.update(self._parameter_names(live_modules(), names))
         for leaf, tensor in unnamed:
             leaf.name = names.get(id(tensor), leaf.key)
 

@@ -172,6 +172,30 @@ def test_patches_to_a_value_made_once_from_trained_weights(patches_to):
     assert "is in the first step's graph, and in no later one" in late["steady"]
 
 
+MADE_IN_A_CONSTRUCTOR = """\
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.raw = nn.Parameter(torch.zeros(4))
+        self.scale = 0.5 + self.raw.exp() ** 2
+    def forward(self, x):
+        return x * self.scale
+gate = Gate()
+opt = torch.optim.SGD([*both, gate.raw], lr=0.1)
+for step in range(20):
+    opt.zero_grad()
+    gate(a(torch.randn(3, 4))).square().mean().backward()
+    opt.step()
+"""
+
+
+def test_a_value_made_once_may_move_into_the_forward_with_its_numbers(patches_to):
+    patches = patches_to(MADE_IN_A_CONSTRUCTOR)
+
+    assert patches.failed("x * self.scale", "x * (0.5 + self.raw.exp() ** 2)") == {}
+    assert "same start" in patches.failed("x * self.scale", "x * (0.5 + self.raw.exp() ** 3)")
+
+
 ADVERSARIES = """\
 for step in range(20):
     opt_a.zero_grad()

@@ -30,7 +30,7 @@ def difference(evidence: Evidence, meeting: Meeting, position: int) -> str:
     if not meeting.is_recurrent and set(want.stale).isdisjoint(got.just_read):
         return f"the loss that had the fault differs in step {want.step}, and not because it was computed afresh"
     is_made_once = meeting.same_call and not (meeting.hands_state_on or meeting.leaked)
-    if is_made_once and got.shape != want.shape:  # equal numbers in step 1 may be owed to weights of zero or one
+    if is_made_once and not got.has_form_of(want):  # equal numbers in step 1 may be owed to weights of zero or one
         return f"the loss of step {want.step} is not computed by the same operations as the original's"
     return ""
 

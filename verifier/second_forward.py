@@ -15,7 +15,7 @@ def _other_operations(meeting: Meeting, patched: Trace, position: int) -> str:
     stale, repeated = meeting.backward, patched.backwards[position]
     if meeting.optimizer_steps or meeting.mixes_old_and_new or meeting.leaked or not meeting.behind:
         return ""  # then a right fix may take a part out of the graph
-    if repeated.shape != stale.shape:
+    if not repeated.has_form_of(stale):
         return "the new forward pass does not do the same operations as the one that it replaces"
     for name in Counter(repeated.recorded) - Counter(stale.recorded):
         return f"the new forward pass would also update `{name}` a second time in each step"

@@ -105,7 +105,7 @@ class Backward:
     random: str = ""
     generations: int = 0  # how many steps have nodes that are alive
     kept_from: Stack = ()
-    shape: str = ""
+    shapes: tuple[str, str] = ("", "")
     recorded: list[str] = field(default_factory=list)  # the counters and logs that modules changed
     forwards: tuple[Forward, ...] = ()
 
@@ -113,6 +113,9 @@ class Backward:
     def call(self) -> Stack:
         """A trainer reaches the same backward by several ways, as when it accumulates gradients."""
         return self.stack[:1] + tuple(frame for frame in self.stack if "site-packages" not in frame.path.parts)
+
+    def has_form_of(self, other: "Backward") -> bool:
+        return any(ours == theirs for ours, theirs in zip(self.shapes, other.shapes, strict=True))
 
 
 @dataclass(frozen=True)

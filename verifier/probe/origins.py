@@ -32,7 +32,7 @@ class Origin:
         self.first_pass: int | None = None  # the backward passes that ran it
         self.last_pass: int | None = None
         self.freed_by: int | None = None
-        self.operands = ""
+        self.operands = "", ""  # for each of the graph's two shapes
         self.oldest = generation.step  # of any node behind it
 
 

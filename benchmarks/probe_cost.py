@@ -21,7 +21,7 @@ from verifier.sandbox import Sandbox
 from verifier.trace import FaultKind
 
 WORKLOAD = Path(__file__).resolve().with_name("workload.py")
-STEPS = {"small": 300, "large": 6}
+STEPS = {"small": 300, "large": 10}
 WARM_UP = 2  # steps
 # With glibc's moving threshold the peak is mostly chance. A fixed one slows every run, so time is taken without it.
 EXACT_MEMORY = {**os.environ, "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
@@ -64,15 +64,18 @@ def runs(environment: Environment, size: str) -> Iterator[tuple[str, Figures]]:
 
 
 def report(size: str) -> None:
-    base = 0.0
+    """Other work on the machine only adds time, so the fastest step stands beside the median."""
+    base: tuple[float, float] | None = None
     for (name, figures), (_, memory) in zip(runs(os.environ, size), runs(EXACT_MEMORY, size), strict=True):
-        seconds, peaks = statistics.median(figures["seconds"][WARM_UP:]), memory["peaks"]
-        if not base:
-            base = seconds
+        seconds, peaks = figures["seconds"][WARM_UP:], memory["peaks"]
+        times = statistics.median(seconds), min(seconds)
+        if base is None:
+            base = times
             print(f"\n{size}: {figures['weights']:.1f} MiB of weights, {STEPS[size]} steps on {figures['device']}")
-            print(f"{'run':<18}{'ms a step':>10}{'ratio':>8}{'peak MiB':>10}{'its rise in the second half':>30}")
+            print(f"{'run':<18}{'median ms':>18}{'fastest ms':>18}{'peak MiB':>10}{'its rise in the second half':>30}")
+        cells = "".join(f"{1000 * ours:>10.1f}{ours / plains:>7.2f}x" for ours, plains in zip(times, base, strict=True))
         rise = peaks[-1] - peaks[len(peaks) // 2]
-        print(f"{name:<18}{1000 * seconds:>10.1f}{seconds / base:>8.2f}{peaks[-1]:>10.0f}{rise:>30.1f}", flush=True)
+        print(f"{name:<18}{cells}{peaks[-1]:>10.0f}{rise:>30.1f}", flush=True)
 
 
 if __name__ == "__main__":

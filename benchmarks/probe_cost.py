@@ -5,11 +5,17 @@
 
 import json
 import math
+import operator
 import os
+import socket
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +27,10 @@ from verifier.sandbox import Sandbox
 from verifier.trace import FaultKind
 
 WORKLOAD = Path(__file__).resolve().with_name("workload.py")
-STEPS = {"small": 300, "large": 10}
+STEPS = {"small": 300, "large": 16}
 WARM_UP = 2  # steps
+START_SECONDS = 300
+SETTLE_SECONDS = 0.02  # OpenMP's threads spin for a while after a step
 # With glibc's moving threshold the peak is mostly chance. A fixed one slows every run, so time is taken without it.
 EXACT_MEMORY = {**os.environ, "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 
@@ -30,13 +38,13 @@ Environment = Mapping[str, str]
 Figures = dict[str, Any]
 
 
-def plain(environment: Environment, *arguments: str) -> Figures:
+def plain(*arguments: str, environment: Environment) -> Figures:
     done = subprocess.run([sys.executable, WORKLOAD, *arguments], env=environment, capture_output=True, check=True)
     figures: Figures = json.loads(done.stdout)
     return figures
 
 
-def probed(environment: Environment, plan: Plan, *arguments: str) -> Figures:
+def probed(plan: Plan, *arguments: str, environment: Environment) -> Figures:
     # `env` makes the start a fresh one, whose memory can be compared with a plain run's.
     job = Job(("env", sys.executable, str(WORKLOAD), *arguments), WORKLOAD.parent, WORKLOAD.parent, environment, 3600)
     with Sandbox(job) as sandbox:
@@ -47,35 +55,49 @@ def probed(environment: Environment, plan: Plan, *arguments: str) -> Figures:
     return figures
 
 
-def runs(environment: Environment, size: str) -> Iterator[tuple[str, Figures]]:
-    """The three runs of a verification, with the plans that `apply` gives them for the workload's `+=`."""
-    arguments, text = (size, str(STEPS[size])), WORKLOAD.read_bytes()
+def runs() -> dict[str, Callable[..., Figures]]:
+    """The probed three are those of a verification, with the plans that `apply` gives them for the workload's `+=`."""
+    text = WORKLOAD.read_bytes()
     fixed = text.replace(b"x += update", b"x = x + update")
     edits = tuple(edits_between(Source(WORKLOAD, text), Source(WORKLOAD, fixed)))
     replay = Plan(math.inf, closely=True, excused=frozenset({FaultKind.OVERWRITTEN}), explained=0)
-    yield "plain", plain(environment, *arguments)
-    yield "anomaly mode", plain(environment, *arguments, "--anomaly")
-    yield "probe: watching", probed(environment, Plan(math.inf), *arguments)
-    yield "probe: replay", probed(environment, replay, *arguments, "--faulty")
-    yield (
-        "probe: patched",
-        probed(environment, Plan(math.inf, {WORKLOAD: fixed}, edits, closely=True), *arguments, "--faulty"),
-    )
+    return {
+        "plain": plain,
+        "anomaly mode": partial(plain, "--anomaly"),
+        "probe: watching": partial(probed, Plan(math.inf)),
+        "probe: replay": partial(probed, replay, "--faulty"),
+        "probe: patched": partial(probed, Plan(math.inf, {WORKLOAD: fixed}, edits, closely=True), "--faulty"),
+    }
+
+
+def in_turns(environment: Environment, size: str) -> dict[str, Figures]:
+    """A shared machine's speed drifts by more than the probe costs, so the runs take their steps in turns."""
+    with ThreadPoolExecutor(len(runs())) as pool, ExitStack() as connections:
+        server = connections.enter_context(socket.create_server(("127.0.0.1", 0)))
+        server.settimeout(START_SECONDS)
+        port = str(server.getsockname()[1])
+        started = {name: pool.submit(run, size, port, environment=environment) for name, run in runs().items()}
+        waiting = [connections.enter_context(server.accept()[0]) for _ in started]
+        for workload in waiting:
+            workload.recv(1)
+        for _ in range(STEPS[size]):
+            for workload in waiting:
+                time.sleep(SETTLE_SECONDS)
+                workload.send(b"!")
+                workload.recv(1)
+    return {name: future.result() for name, future in started.items()}
 
 
 def report(size: str) -> None:
-    """Other work on the machine only adds time, so the fastest step stands beside the median."""
-    base: tuple[float, float] | None = None
-    for (name, figures), (_, memory) in zip(runs(os.environ, size), runs(EXACT_MEMORY, size), strict=True):
-        seconds, peaks = figures["seconds"][WARM_UP:], memory["peaks"]
-        times = statistics.median(seconds), min(seconds)
-        if base is None:
-            base = times
-            print(f"\n{size}: {figures['weights']:.1f} MiB of weights, {STEPS[size]} steps on {figures['device']}")
-            print(f"{'run':<18}{'median ms':>18}{'fastest ms':>18}{'peak MiB':>10}{'its rise in the second half':>30}")
-        cells = "".join(f"{1000 * ours:>10.1f}{ours / plains:>7.2f}x" for ours, plains in zip(times, base, strict=True))
-        rise = peaks[-1] - peaks[len(peaks) // 2]
-        print(f"{name:<18}{cells}{peaks[-1]:>10.0f}{rise:>30.1f}", flush=True)
+    timed, weighed = in_turns(os.environ, size), in_turns(EXACT_MEMORY, size)
+    base = timed["plain"]
+    print(f"\n{size}: {base['weights']:.1f} MiB of weights, {STEPS[size]} steps on {base['device']}")
+    print(f"{'run':<18}{'ms':>8}{'ratio':>8}{'quartiles':>14}{'peak MiB':>10}{'its rise in the second half':>30}")
+    for name, figures in timed.items():
+        seconds, peaks = figures["seconds"][WARM_UP:], weighed[name]["peaks"]
+        low, ratio, high = statistics.quantiles(map(operator.truediv, seconds, base["seconds"][WARM_UP:]))
+        times = f"{1000 * statistics.median(seconds):>8.1f}{ratio:>7.2f}x{low:>9.2f}-{high:.2f}"
+        print(f"{name:<18}{times}{peaks[-1]:>10.0f}{peaks[-1] - peaks[len(peaks) // 2]:>30.1f}", flush=True)
 
 
 if __name__ == "__main__":

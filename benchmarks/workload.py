@@ -3,7 +3,9 @@
 import argparse
 import json
 import resource
+import socket
 import time
+from collections.abc import Iterator
 
 import torch
 from torch import nn
@@ -35,14 +37,21 @@ class Block(nn.Module):
         return x
 
 
-def train(size: str, steps: int, faulty: bool) -> dict[str, object]:
+def turns(port: int) -> Iterator[None]:
+    """Asks the benchmark before each step, until it hangs up."""
+    with socket.create_connection(("127.0.0.1", port)) as benchmark:
+        while benchmark.send(b"?") and benchmark.recv(1):
+            yield
+
+
+def train(size: str, port: int, faulty: bool) -> dict[str, object]:
     layers, width, batch, length = SIZES[size]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     blocks = (Block(width, faulty) for _ in range(layers))
     model = nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY)).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     seconds, peaks = [], []
-    for _ in range(steps):
+    for _ in turns(port):
         started, tokens = time.perf_counter(), torch.randint(VOCABULARY, (batch, length + 1), device=device)
         loss = functional.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
         optimizer.zero_grad()
@@ -59,9 +68,9 @@ def train(size: str, steps: int, faulty: bool) -> dict[str, object]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("size", choices=SIZES)
-    parser.add_argument("steps", type=int)
+    parser.add_argument("port", type=int)
     parser.add_argument("--faulty", action="store_true")
     parser.add_argument("--anomaly", action="store_true")
     arguments = parser.parse_args()
     torch.autograd.set_detect_anomaly(arguments.anomaly)
-    print(json.dumps(train(arguments.size, arguments.steps, arguments.faulty)))
+    print(json.dumps(train(arguments.size, arguments.port, arguments.faulty)))

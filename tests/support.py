@@ -27,6 +27,20 @@ for step in range(10**9):
     weight.grad = None
 """
 MENDED = BROKEN.replace("gate += ", "gate = gate + ")
+GATE_LAYER = """
+    from torch import nn
+
+
+    class Gate(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 4)
+            self.inner = nn.Linear(4, 4)
+
+        def forward(self, x):
+            gate = self.inner(x).sigmoid()
+            gate *= 2
+            return gate * x
+"""
 
 
 def fixgraph(*arguments, cwd, **environment):

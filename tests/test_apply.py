@@ -7,23 +7,9 @@ import sys
 import venv
 
 import pytest
-from support import BROKEN, FIXGRAPH, MENDED, contents, fixgraph, git_apply, report_of, write
+from support import BROKEN, FIXGRAPH, GATE_LAYER, MENDED, contents, fixgraph, git_apply, report_of, write
 
 UNREPEATABLE = BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = ")
-UNREACHED = """
-    from torch import nn
-
-
-    class Gate(nn.Linear):
-        def __init__(self):
-            super().__init__(4, 4)
-            self.inner = nn.Linear(4, 4)
-
-        def forward(self, x):
-            gate = self.inner(x).sigmoid()
-            gate *= 2
-            return gate * x
-"""
 
 
 def test_the_diagnostic_tells_the_story(tmp_path):
@@ -75,7 +61,7 @@ def test_a_set_of_edits_that_never_gets_through_is_not_written(tmp_path):
 
 
 def test_a_finding_that_no_run_reached_is_shown_and_not_written(tmp_path):
-    before = contents(write(tmp_path, train=MENDED, layers=UNREACHED))
+    before = contents(write(tmp_path, train=MENDED, layers=GATE_LAYER))
 
     done = fixgraph("apply", ".", cwd=tmp_path)
 
@@ -85,7 +71,7 @@ def test_a_finding_that_no_run_reached_is_shown_and_not_written(tmp_path):
 
 
 def test_a_finding_that_ran_without_harm_is_cleared(tmp_path):
-    write(tmp_path, train="from layers import Gate\nimport torch\nGate()(torch.ones(4))\n" + MENDED, layers=UNREACHED)
+    write(tmp_path, train="from layers import Gate\nimport torch\nGate()(torch.ones(4))\n" + MENDED, layers=GATE_LAYER)
 
     status, report = report_of("apply", ".", cwd=tmp_path)
 
@@ -94,8 +80,8 @@ def test_a_finding_that_ran_without_harm_is_cleared(tmp_path):
 
 
 def test_no_verify_writes_only_safe_fixes_and_runs_nothing(tmp_path):
-    risky = UNREACHED.replace("gate *= 2", "gate *= x")
-    write(tmp_path, safe=UNREACHED, risky=risky, train="open('ran', 'w')\nloss.backward()\n")
+    risky = GATE_LAYER.replace("gate *= 2", "gate *= x")
+    write(tmp_path, safe=GATE_LAYER, risky=risky, train="open('ran', 'w')\nloss.backward()\n")
 
     status, report = report_of("apply", "--no-verify", ".", cwd=tmp_path)
 

@@ -9,26 +9,11 @@ from pathlib import Path
 
 import pytest
 from sandboxed import in_namespace, lay_out, needs_namespaces
-from support import FIXGRAPH, contents
+from support import FIXGRAPH, GATE_LAYER, contents
 
 from fixgraph.errors import FixgraphError
 from fixgraph.files import load
 from fixgraph.writing import replace_files
-
-GATE = """
-    from torch import nn
-
-
-    class Gate(nn.Linear):
-        def __init__(self):
-            super().__init__(4, 4)
-            self.inner = nn.Linear(4, 4)
-
-        def forward(self, x):
-            gate = self.inner(x).sigmoid()
-            gate *= 2
-            return gate * x
-"""
 
 
 @pytest.fixture
@@ -73,7 +58,7 @@ def test_nothing_is_written_once_the_user_has_changed_a_file(name, change, messa
     ids=["full disk", "last rename fails"],
 )
 def test_trouble_with_the_last_file_leaves_the_first_as_it_was(setup, cause, tmp_path):
-    before = contents(lay_out(tmp_path, {"a.py": GATE}))
+    before = contents(lay_out(tmp_path, {"a.py": GATE_LAYER}))
     (tmp_path / "late").mkdir()
     script = '"$@"; echo "exit $?" $(ls -A . late); cmp a.py late/b.py'
 

@@ -39,10 +39,21 @@ def scan(project: Project) -> list[Finding]:
     return sorted(kept, key=lambda finding: (finding.at.place.path, finding.at.place.line))
 
 
-def diagnose(project: Project, seen: Observation) -> list[Finding]:
-    """The findings that have fixes, best first; or else the one that best explains the fault."""
+def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> list[Finding]:
+    """The findings that have fixes, best first, and then one that says why none may hold. `chosen` names a choice."""
     found = [finding for rule in all_rules().values() if (finding := rule.diagnose(project, seen))]
     for finding in found:
         if _is_ignored(project, finding):
-            return [replace(finding, fixes=(), declined=f"the line is marked `{ignore_comment(finding)}`")]
-    return [finding for finding in found if finding.fixes] or found[:1]
+            return [replace(finding, fixes=(), choices=(), declined=f"the line is marked `{ignore_comment(finding)}`")]
+        for choice in (choice for choice in finding.choices if choice.name == chosen):
+            reason = "" if choice.fixes else f"the source shows no way to {chosen} this value"
+            return [replace(finding, fixes=choice.fixes, declined=reason, choices=())]
+    open_questions = [finding for finding in found if finding.choices and not finding.fixes]
+    best = [finding for finding in found if finding.fixes] + open_questions[:1] or found[:1]
+    return [_with_package(finding) for finding in best]
+
+
+def _with_package(finding: Finding) -> Finding:
+    places = (label.place for label in (finding.at, *finding.labels) if not label.text.startswith(("needed", "its")))
+    package = next((place.package for place in places if place.package), "")
+    return replace(finding, message=f"{finding.message} (in the installed package `{package}`)") if package else finding

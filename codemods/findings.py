@@ -1,17 +1,20 @@
 """What a rule says: a finding, with its candidate fixes or the reason that it has none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from codemods.source import Place
+from codemods.source import Place, Source
 
 if TYPE_CHECKING:  # LibCST is slow to import, and only needed once a file is rewritten
     from codemods.editor import Editor
 
-Edit = Callable[["Editor"], object]
+
+@dataclass(frozen=True)
+class Edit:
+    source: Source
+    make: Callable[["Editor"], object]
 
 
 class Confidence(StrEnum):
@@ -37,12 +40,21 @@ class Rebinding:
 
 @dataclass(frozen=True)
 class Fix:
-    path: Path
-    edit: Edit
+    edits: tuple[Edit, ...]
     safe: bool = False  # the source alone shows that it keeps the meaning
     repeats_forward: bool = False
     rebinding: Rebinding | None = None
     notes: tuple[str, ...] = ()
+    gives_up: tuple[str, ...] = ()  # parameters that stop learning; only a fix that the user chose may have any
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several edits that each train differently."""
+
+    effect: str
+    name: str = ""  # by which `--state` picks it
+    fixes: tuple[Fix, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,14 +66,34 @@ class Finding:
     labels: tuple[Label, ...] = ()
     fixes: tuple[Fix, ...] = ()  # best first
     declined: str = ""
+    choices: tuple[Choice, ...] = ()
 
 
 class Decline(Exception):
     """There is no right edit that the rule can make. The message is the reason."""
 
+    def __init__(self, reason: str, choices: tuple[Choice, ...] = ()) -> None:
+        super().__init__(reason)
+        self.choices = choices
 
-def fixes_or_reason(propose: Callable[[], list[Fix]]) -> tuple[tuple[Fix, ...], str]:
+
+def fixes_or_reason(propose: Callable[[], list[Fix]]) -> tuple[tuple[Fix, ...], str, tuple[Choice, ...]]:
+    """The last three fields of a finding."""
     try:
-        return tuple(propose()), ""
+        return tuple(propose()), "", ()
     except Decline as reason:
-        return (), str(reason)
+        return (), str(reason), reason.choices
+
+
+def whichever_work(*proposals: Callable[[], Iterable[Fix]]) -> list[Fix]:
+    """The fixes of each proposal in turn. With none at all, the first reason is raised."""
+    fixes: list[Fix] = []
+    reasons = []
+    for propose in proposals:
+        try:
+            fixes += propose()
+        except Decline as reason:
+            reasons.append(reason)
+    if not fixes:
+        raise reasons[0] if reasons else Decline("the files given to fixgraph have no line that could be edited for it")
+    return fixes

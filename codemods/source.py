@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -28,6 +29,12 @@ class Place:
     end_line: int | None = None
     column: int | None = None
     end_column: int | None = None
+
+    @property
+    def package(self) -> str:
+        """The installed package that the place is in, if any."""
+        parts = self.path.with_suffix("").parts
+        return next((inner for outer, inner in pairwise(parts) if outer in ("site-packages", "dist-packages")), "")
 
 
 def characters(line: str, column: int) -> int:
@@ -152,6 +159,25 @@ class Source:
                 if place.column is None or start <= (place.line, place.column) < end:
                     found = node
         return found
+
+    def text(self, node: Positioned) -> str:
+        """The node as its author typed it, if that is on one line."""
+        if node.lineno != node.end_lineno:
+            return ast.unparse(node)
+        return self.lines[node.lineno - 1].encode()[node.col_offset : node.end_col_offset].decode()
+
+    def expression_at(self, place: Place) -> list[ast.expr]:
+        """The expression that a frame was in. An old Python gives only the line, and then all that start on it."""
+        found = [
+            node for node in self.parents if isinstance(node, ast.expr) and node.lineno <= place.line <= last_line(node)
+        ]
+        if place.column is None:
+            return [node for node in found[::-1] if node.lineno == place.line]
+        # A call of a method on a line of its own is placed from the method's name on.
+        ending = [
+            node for node in found if (node.end_lineno, node.end_col_offset) == (place.end_line, place.end_column)
+        ]
+        return [node for node in ending if (node.lineno, node.col_offset) <= (place.line, place.column)][-1:]
 
     def place(self, node: Positioned) -> Place:
         return Place(self.path, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)

@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from rich.console import Console
 from codemods.analysis.project import Project
 from fixgraph import __version__, commands, json_report, review, text_report
 from fixgraph.errors import FixgraphError
-from fixgraph.job import Device, Options
+from fixgraph.job import Device, Options, State
 from fixgraph.report import Report
 
 
@@ -70,6 +71,7 @@ def apply(
     paths: Paths,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing; print a diff for `git apply`.")] = False,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Run nothing; write only the safe fixes.")] = False,
+    state: Annotated[State | None, typer.Option(help="What to do with state that outlives its batch.")] = None,
     python: PythonOption = None,
     steps: StepsOption = 10,
     until_failure: UntilFailureOption = False,
@@ -92,6 +94,7 @@ def apply(
         if no_verify:
             return commands.apply_unverified(paths, dry_run)
         options = Options(paths, context.obj, python, steps, timeout, device, not no_overlay, trace_dir, until_failure)
+        options = replace(options, state=state)
         return _with_progress(partial(commands.apply, options, dry_run))
 
     _finish(work, output_format, diff_only=dry_run)

@@ -51,7 +51,7 @@ def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:
             continue
         detail, notes = "the program was not run", finding.fixes[0].notes
         report.results.append(
-            Result(patch.in_original(finding), Status.UNVERIFIED, detail, edited.summary, notes=notes)
+            Result(patch.in_original(finding), Status.UNVERIFIED, detail, edited.lines_since(patch), notes=notes)
         )
         patch, findings = edited, _likely(scan(edited.project))
     report.results += [results.unproven(patch, f, "the source alone shows no safe fix") for f in findings]
@@ -80,7 +80,7 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
                 (report.notes if findings else errors).append(f"found no training script. Say what to run: {how}")
             return report
         with started(job, announce, progress) as runner:
-            repair = Repair(project, runner, options.steps, [finding.at.place for finding in findings])
+            repair = Repair(project, runner, options.steps, [finding.at.place for finding in findings], options.state)
             repair.run(options.until_failure)
         report.command, report.run = job.command, repair.last
         results.require_evidence(repair.last, options.device)

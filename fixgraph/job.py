@@ -24,6 +24,11 @@ class Device(StrEnum):
     CUDA = "cuda"
 
 
+class State(StrEnum):
+    RESET = "reset"
+    DETACH = "detach"
+
+
 @dataclass(frozen=True)
 class Options:
     paths: Sequence[Path]
@@ -35,6 +40,7 @@ class Options:
     overlay: bool = True
     trace_dir: Path | None = None
     until_failure: bool = False
+    state: State | None = None
 
 
 def project_root(paths: Sequence[Path]) -> Path:

@@ -57,5 +57,6 @@ def _finding(report: Report, result: Result) -> dict[str, Any]:
         "detail": result.detail,
         "edit": result.edit,
         "checks": _checks(result.checks),
+        "choices": [{"state": choice.name or None, "effect": choice.effect} for choice in result.choices],
         "notes": result.notes,
     }

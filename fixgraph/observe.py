@@ -1,49 +1,129 @@
 """Tells the rules what the verifier saw. The two do not know each other."""
 
+from dataclasses import replace
+from typing import Any
+
 from codemods import observations as seen
 from codemods.source import Place
-from verifier import trace
+from verifier import reuse
 from verifier.baseline import Baseline
+from verifier.frames import Stack
+from verifier.gradients import trained_by
+from verifier.horizon import Meeting
+from verifier.trace import FaultKind, Trace, Write
+
+Common = tuple[str, int, seen.Stack, bool]
 
 
-def _stack(frames: trace.Stack) -> seen.Stack:
+def places(frames: Stack) -> seen.Stack:
     return tuple(Place(**vars(frame)) for frame in frames)
 
 
 def observation(baseline: Baseline) -> seen.Observation:
     fault, located = baseline.fault, baseline.located
     assert fault is not None
-    common = (fault.message, fault.step, _stack(fault.stack), baseline.in_backward)
-    write, saved = baseline.first_write
-    if fault.kind is trace.FaultKind.GROWTH:
-        return seen.GrowingGraph(*common)
-    if fault.kind is trace.FaultKind.INERT:
-        return seen.InertDerivative(*common)
-    if fault.kind is trace.FaultKind.STALE:
-        return seen.StaleWeights(*common, _stack(baseline.process.backwards[fault.backward].stale_from))
-    if baseline.in_place and write:
-        return seen.HarmfulWrite(
-            *common, _stack(write.stack), write.operation, _stack(saved), write.weights, write.untracked
+    common = (fault.message, fault.step, places(fault.stack), baseline.in_backward)
+    write = baseline.first_write
+    if fault.kind is FaultKind.GROWTH:
+        return seen.GrowingGraph(*common, tuple(_carrier(carrier, located) for carrier in located.kept))
+    if fault.kind is FaultKind.INERT:
+        return seen.InertDerivative(
+            *common, _graphless(baseline) if baseline.process.failure else (places(fault.stack),)
         )
-    if not baseline.in_place and (reuse := located.reuse):
-        carriers = tuple(_carrier(carrier, reuse, located, fault.backward) for carrier in reuse.carriers)
-        stale, fresh = frozenset(_stack(reuse.stale)), frozenset(_stack(reuse.fresh))
-        return seen.SecondBackward(*common, carriers, stale, fresh, tuple(map(_stack, located.optimizers)))
+    if baseline.in_place and write and not (write.weights and baseline.in_backward):
+        return _harmful_write(common, baseline, write)
+    if located.reuse and (write or not baseline.in_place) and fault.backward < len(located.backwards):
+        return _second_backward(common, baseline, located.reuse, Meeting(located, fault.backward))
     return seen.Observation(*common)
 
 
-def _carrier(carrier: trace.Carrier, reuse: trace.Reuse, run: trace.Trace, index: int) -> seen.Carrier:
-    freeing, failing = run.backwards[carrier.freed_by], run.backwards[index]
-    moved = {key for backward in run.backwards[carrier.freed_by + 1 : index + 1] for key in backward.moved}
-    leaves = tuple(
-        seen.Leaf(leaf.name, leaf.counts, leaf.constant, leaf.key in moved, leaf.key in reuse.fresh_leaves)
-        for leaf in (run.leaves[key] for key in carrier.leaves)
+def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.HarmfulWrite:
+    hit = (found for found in baseline.overwrites if any(other.stack == write.stack for other in found.writes))
+    saves = (seen.Save(places(found.saved), None if found.operands is None else (*found.operands,)) for found in hit)
+    return seen.HarmfulWrite(
+        *common,
+        written=places(write.stack),
+        operation=write.operation,
+        saves=tuple(dict.fromkeys(saves)),
+        to_weights=write.weights,
+        to_parameter=write.to_parameter,
+        untracked=write.untracked,
+        layer=places(write.layer),
+        after_a_backward=bool(baseline.process.finished),
     )
-    return seen.Carrier(
-        made=_stack(carrier.made),
-        used=tuple(map(_stack, carrier.used)),
-        holders=carrier.holders,
-        leaves=leaves,
-        freed_by=_stack(freeing.stack),
-        same_step=freeing.optimizer_steps == failing.optimizer_steps,
+
+
+def _second_backward(common: Common, baseline: Baseline, found: reuse.Reuse, meeting: Meeting) -> seen.SecondBackward:
+    run, index, horizon = meeting.trace, meeting.index, baseline.horizon
+    before, after = ([step for step in run.optimizer_steps if step.after == count] for count in (index, index + 1))
+    others = {step.optimizer for step in after} - {step.optimizer for step in before}
+    theirs = {key for optimizer in others for key in run.owned[optimizer]}
+    by_hand = [write.stack for overwrite in baseline.overwrites for write in overwrite.writes if write.weights]
+    return seen.SecondBackward(
+        *common,
+        carriers=tuple(_reused(carrier, found, meeting) for carrier in found.carriers),
+        handed=tuple(_reused(carrier, found, meeting) for carrier in found.handed),
+        stale=frozenset(places(found.stale)),
+        outdated=frozenset(places(found.outdated)),
+        outdated_from=places(meeting.backward.stale_from),
+        fresh=frozenset(places(found.fresh)),
+        optimizers=tuple(map(places, run.optimizers)),
+        updates_before=tuple(dict.fromkeys(map(places, [step.stack for step in before] or by_hand))),
+        updates_after=tuple(places(step.stack) for step in after),
+        contested=tuple(run.name(key) for key in run.leaves if key in theirs and key in meeting.backward.stale),
+        batches=_batches(found.batches),
+        sound=horizon is None or horizon.index > index,
+        takes_turns=bool(meeting.leaked),
+        asks_again=meeting.asks_again,
+        old_answers=bool(horizon and horizon.reuses_old_answers),
+        graphless=_graphless(baseline),
     )
+
+
+def _graphless(baseline: Baseline) -> tuple[seen.Stack, ...]:
+    return tuple(places(baseline.process.backwards[source].stack) for source in baseline.graphless)
+
+
+def _batches(batches: reuse.Batches) -> seen.Batches:
+    following = tuple((size, dim, shifted) for size, dim, shifted in batches.following)
+    return seen.Batches(batches.shuffled, batches.drawn_apart, tuple(batches.shape), following)
+
+
+def _holder(holder: reuse.Holder) -> seen.Holder:
+    route = (seen.Step(s.how, s.key, s.form, tuple(s.classes), s.length, s.uniform) for s in holder.steps)
+    return seen.Holder(Place(**vars(holder.frame)), tuple(route))
+
+
+def _carrier(carrier: reuse.Carrier, run: Trace) -> seen.Carrier:
+    leaves = (run.leaves[key] for key in carrier.leaves if key in run.leaves)
+    converted: dict[str, Any] = {
+        "made": places(carrier.made),
+        "holders": tuple(map(_holder, carrier.holders)),
+        "leaves": tuple(seen.Leaf(leaf.name, leaf.counts, leaf.constant) for leaf in leaves),
+        "shape": tuple(carrier.shape),
+        "used": tuple(map(places, carrier.used)),
+        "first_used": tuple(map(places, carrier.first_used)),
+        "freed_by": (),
+    }
+    return seen.Carrier(**vars(carrier) | converted, same_step=False)
+
+
+def _reused(carrier: reuse.Carrier, found: reuse.Reuse, meeting: Meeting) -> seen.Carrier:
+    run, index, first = meeting.trace, meeting.index, carrier.freed_by
+    moved = {key for backward in run.backwards[first + 1 : index + 1] for key in backward.moved}
+    afresh_later = {key for backward in run.backwards[index:] for key in backward.afresh}
+    by_first, by_second = trained_by(run, first), trained_by(run, index)
+    plain = _carrier(carrier, run)
+    leaves = (
+        replace(
+            leaf,
+            moved=key in moved,
+            used_afresh=key in found.fresh_leaves,
+            only_at_the_start=run.learns(key) and key not in afresh_later,
+            learns_from_first=key in by_first,
+            learns_from_second=key in by_second,
+        )
+        for key, leaf in zip(filter(run.leaves.__contains__, carrier.leaves), plain.leaves, strict=True)
+    )
+    same_step = run.backwards[first].optimizer_steps == meeting.backward.optimizer_steps
+    return replace(plain, leaves=tuple(leaves), freed_by=places(run.backwards[first].stack), same_step=same_step)

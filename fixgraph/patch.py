@@ -2,11 +2,12 @@
 
 import ast
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from codemods.analysis.project import Project
 from codemods.findings import Decline, Finding, Fix, Label
-from codemods.source import Place, SourceError, last_line
+from codemods.source import Place, Source, SourceError, last_line
 from fixgraph.diffs import LineMap
 from verifier.plan import Edit, OutOfPlace, Span
 
@@ -16,7 +17,6 @@ class Patch:
     original: Project
     project: Project  # with the edits
     edits: tuple[Edit, ...] = ()  # in the lines of `project`
-    summary: tuple[str, ...] = ()  # the lines that the last edit wrote
 
     @classmethod
     def empty(cls, project: Project) -> "Patch":
@@ -27,24 +27,33 @@ class Patch:
         sources = self.project.sources.items()
         return {path: source.data for path, source in sources if source.data != self.original.sources[path].data}
 
-    def with_fix(self, fix: Fix) -> "Patch":
+    def with_fix(self, fix: Fix, joined: bool = False) -> "Patch":
+        """With `joined`, it becomes a part of the last edit."""
         from codemods.editor import rewrite  # LibCST is slow to import, and `check` has no use for it
 
-        before = self.project.sources[fix.path]
+        files = {path: data for path, data in rewrite(fix).items() if data != self.project.sources[path].data}
+        if not files:
+            raise Decline("the edit changes nothing")
         try:
-            project = self.project.with_file(fix.path, rewrite(before, fix))
+            project = self.project.with_files(files)
         except SourceError as error:
             raise Decline(f"the edited file would not parse: {error}") from error
-        after = project.sources[fix.path]
-        lines = LineMap(before.lines, after.lines)
-        changed = (after.statement_at(Place(fix.path, n)) for n in lines.changed if after.lines[n - 1].strip())
-        statements = tuple(dict.fromkeys(header_span(fix.path, s) for s in changed if s))
-        if not statements:
-            raise Decline("the edit changes nothing")
-        write = OutOfPlace(fix.path, **vars(fix.rebinding)) if fix.rebinding else None
-        earlier = (_moved(edit, fix.path, lines) for edit in self.edits)
-        summary = tuple(after.lines[line - 1] for line in lines.changed)
-        return Patch(self.original, project, (*earlier, Edit(statements, fix.repeats_forward, write)), summary)
+        edits, statements = list(self.edits), list[Span]()
+        for path in files:
+            before, after = self.project.sources[path], project.sources[path]
+            edits = [_moved(edit, path, LineMap(before.lines, after.lines)) for edit in edits]
+            statements += _changed_statements(before, after)
+        if joined:
+            edits[-1] = replace(edits[-1], statements=(*edits[-1].statements, *statements))
+        else:
+            write = OutOfPlace(fix.edits[0].source.path, **vars(fix.rebinding)) if fix.rebinding else None
+            edits.append(Edit(tuple(statements), fix.repeats_forward, write, gives_up=fix.gives_up))
+        return Patch(self.original, project, tuple(edits))
+
+    def lines_since(self, earlier: "Patch") -> tuple[str, ...]:
+        """The lines that the edits after those of `earlier` wrote."""
+        pairs = ((earlier.project.sources[path].lines, self.project.sources[path].lines) for path in self.files)
+        return tuple(new[n - 1] for old, new in pairs for n in LineMap(old, new).changed if new[n - 1].strip())
 
     def span(self, place: Place) -> Span:
         """Where a place of the original files is now."""
@@ -72,6 +81,16 @@ def header_span(path: Path, statement: ast.stmt) -> Span:
     """The statement's lines, without its block."""
     body = getattr(statement, "body", None)
     return path, statement.lineno, max(statement.lineno, body[0].lineno - 1) if body else last_line(statement)
+
+
+def _changed_statements(before: Source, after: Source) -> list[Span]:
+    """A line that was only indented need not run. If lines were only removed, the one after them stands in."""
+    old, new = ([line.strip() for line in source.lines] for source in (before, after))
+    lines = [line for line in LineMap(old, new).changed if new[line - 1] and not new[line - 1].startswith("#")]
+    first = next(index for index, pair in enumerate(zip_longest(before.lines, after.lines)) if pair[0] != pair[1])
+    following = [index + 1 for index in range(first, len(new)) if new[index] and not new[index].startswith("#")]
+    changed = (after.statement_at(Place(after.path, line)) for line in lines or following[:1])
+    return list(dict.fromkeys(header_span(after.path, statement) for statement in changed if statement))
 
 
 def _moved(edit: Edit, path: Path, lines: LineMap) -> Edit:

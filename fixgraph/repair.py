@@ -1,42 +1,55 @@
 """The loop: run, locate the fault, try the rules' edits, keep the one that holds, until no fault is left."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from codemods.analysis.project import Project
 from codemods.engine import diagnose
 from codemods.findings import Decline, Finding, Fix
+from codemods.retention import without_retention
 from codemods.source import Place
 from fixgraph.files import shown
-from fixgraph.observe import observation
+from fixgraph.observe import observation, places
 from fixgraph.patch import Patch
-from verifier.baseline import Baseline, examine, locate, search
+from verifier import retention
+from verifier.baseline import Baseline, examine, locate, search, with_old_answers_constant
+from verifier.checks import fresh, needed, runs, steady
 from verifier.errors import CannotRun
+from verifier.evidence import Trial
 from verifier.faults import first_fault
+from verifier.frames import Stack
 from verifier.launch import Runner
 from verifier.plan import Plan
 from verifier.trace import FaultKind, Run
 from verifier.verdict import Verdict, judge, try_patch
 
+REJECTED = "was tried and rejected by the"
 MOST_RUNS = 60
-MOST_CANDIDATES = 4  # for one fault
+MOST_CANDIDATES = 6  # for one fault
+# While another fault stops the program, these checks cannot hold yet.
+OPEN_UNTIL_THE_END = (runs.NAME, fresh.NAME, needed.NAME)
 
 
 @dataclass(frozen=True)
 class Mended:
     finding: Finding  # in the original's lines
-    fix: Fix
     summary: tuple[str, ...]
+    notes: tuple[str, ...]
     baseline: Baseline
+    was_hidden: bool  # by a `retain_graph=True` with which the program ran
 
 
 class Repair:
     """After `run`: `patch` holds the kept edits, `last` is their last run, and `stuck` or `leak` what is left."""
 
-    def __init__(self, project: Project, runner: Runner, steps: int, watched: Sequence[Place]) -> None:
-        self.runner, self.watched = runner, watched
+    def __init__(
+        self, project: Project, runner: Runner, steps: int, watched: Sequence[Place], state: str | None = None
+    ) -> None:
+        self.runner, self.watched, self.state = runner, watched, state
         self.plan, self.patch = Plan(steps), Patch.empty(project)
-        self.mended: list[Mended] = []
+        self.told = self.patch  # the edits that `mended` accounts for
+        self.mended: tuple[Mended, ...] = ()
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
         self.stuck: Finding | None = None
         self.leak: Finding | None = None  # it changes no number, so it holds no edit back
@@ -44,14 +57,38 @@ class Repair:
         self.last = Run()
 
     def run(self, until_failure: bool) -> None:
-        baseline = self._examine(until_failure)
-        while baseline.fault and not self.stuck:
-            if baseline.fault.kind is FaultKind.GROWTH:
-                self.leak = self.patch.in_original(diagnose(self.patch.project, observation(baseline))[0])
-                return
+        baseline = self._mend_all(self._examine(until_failure), until_failure)
+        if not self.stuck and (removal := self._removal(self.last, retention.hiding(self.last))):
+            with self._if_it_works():
+                self.patch = replace(self.patch.with_fix(removal), edits=self.patch.edits)
+                uncovered = self._examine(until_failure)
+                if uncovered.fault and uncovered.fault.kind is FaultKind.SECOND_BACKWARD:
+                    following = self._mend_all(uncovered, until_failure)
+                    baseline = baseline if self.stuck else following
+        if not self.stuck and baseline.fault:
+            leak = self.patch.in_original(diagnose(self.patch.project, observation(baseline))[0])
+            with self._if_it_works():
+                while baseline.fault and not self.stuck:
+                    baseline = self._mend(baseline)
+                self.leak = self.stuck
+            self.leak = self.leak or (leak if baseline.fault else None)
+
+    @contextlib.contextmanager
+    def _if_it_works(self) -> Iterator[None]:
+        """For a program that trains rightly as it is: edits that do not get through are taken back."""
+        before = self.patch, self.told, self.mended, self.verdicts, self.last, list(self.errors)
+        yield
+        if self.stuck or self.told is not self.patch:
+            self.patch, self.told, self.mended, self.verdicts, self.last, self.errors = before
+            self.stuck = None
+
+    def _mend_all(self, baseline: Baseline, until_failure: bool) -> Baseline:
+        """Up to a leak."""
+        while baseline.fault and baseline.fault.kind is not FaultKind.GROWTH and not self.stuck:
             baseline = self._mend(baseline)
             if until_failure and not self.stuck and not baseline.process.failure:
                 baseline = self._examine(until_failure)
+        return baseline
 
     def _plan(self, patch: Patch) -> Plan:
         return replace(self.plan, files=patch.files, watched=tuple(map(patch.span, self.watched)))
@@ -66,40 +103,73 @@ class Repair:
     def _mend(self, baseline: Baseline) -> Baseline:
         """Keeps the first edit that holds and returns what the program does then, or else gets stuck."""
         self.plan = baseline.for_patch(self.plan)
-        findings = diagnose(self.patch.project, observation(baseline))
-        reasons = [findings[0].declined] if findings[0].declined else []
+        findings = diagnose(self.patch.project, observation(baseline), self.state)
         candidates = [(finding, fix) for finding in findings for fix in finding.fixes]
+        reference = with_old_answers_constant(self.runner, baseline) if candidates else baseline
+        reasons = []
         for finding, fix in candidates[:MOST_CANDIDATES]:
             try:
-                return self._try(finding, fix, baseline)
+                return self._try(finding, fix, reference)
             except Decline as reason:
                 reasons.append(str(reason))
             except CannotRun as error:
                 reasons = ["the runs gave no verdict on the edit"]
                 self.errors.append(str(error))
                 break
-        self.stuck = self.patch.in_original(replace(findings[0], declined=reasons[0]))
+        explained = findings[-1] if findings[-1].declined else replace(findings[0], declined=reasons[0])
+        self.stuck = self.patch.in_original(explained)
         return baseline
 
+    def _removal(self, run: Run, stacks: Sequence[Stack], patch: Patch | None = None) -> Fix | None:
+        ran = {places(backward.stack) for trace in run.traces for backward in trace.backwards}
+        return without_retention((patch or self.patch).project, list(map(places, stacks)), ran)
+
     def _try(self, finding: Finding, fix: Fix, baseline: Baseline) -> Baseline:
+        patch, notes = self.patch.with_fix(fix), fix.notes
+        tried = "".join(f"`{line.strip()}`" for line in patch.lines_since(self.patch)[:1]) or "an edit"
+        trial, baselines = self._trial(patch), [*(mended.baseline for mended in self.mended), baseline]
+        next_fault = first_fault(trial.run)[1]
+        trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
+        needless = retention.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
+        if removal := self._removal(trial.run, needless, patch):
+            self._judge(trial, baselines, tried, excused=(needed.NAME,))
+            patch, notes = patch.with_fix(removal, joined=True), (*notes, *removal.notes)
+            trial = self._trial(patch)
+        verdicts = self._judge(trial, baselines, tried)
+        following = locate(self.runner, self._plan(patch), trial.run)
+        # Taking `retain_graph=True` away may bring the next fault to light at an earlier backward.
+        if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
+            check = verdicts[-1].failed[0]
+            raise Decline(f"{tried} {REJECTED} {check.name} check: the fault is still there: {check.evidence}")
+        mended = Mended(
+            self.patch.in_original(finding), patch.lines_since(self.told), notes, baseline, self.told is not self.patch
+        )
+        self.mended, self.verdicts = (*self.mended, mended), verdicts
+        self.patch, self.told, self.last = patch, patch, trial.run
+        return following
+
+    def _trial(self, patch: Patch) -> Trial:
         if self.runner.count >= MOST_RUNS:
             raise Decline(f"fixgraph stops after {MOST_RUNS} runs")
-        if not fix.path.is_relative_to(self.runner.sandbox.job.project):
-            raise Decline(f"{shown(fix.path)} is outside the project, where a run cannot be shown a patched file")
-        patch = self.patch.with_fix(fix)
-        plan = self._plan(patch)
-        trial = try_patch(self.runner, replace(plan, edits=patch.edits), f"verifying an edit to {shown(fix.path)}")
+        for path in (path for path in patch.files if not path.is_relative_to(self.runner.sandbox.job.project)):
+            raise Decline(f"{shown(path)} is outside the project, where a run cannot be shown a patched file")
+        files = ", ".join(map(shown, patch.files))
+        return try_patch(self.runner, replace(self._plan(patch), edits=patch.edits), f"verifying an edit to {files}")
+
+    def _judge(self, trial: Trial, baselines: list[Baseline], tried: str, excused: Sequence[str] = ()) -> list[Verdict]:
         _, next_fault = first_fault(trial.run)
-        goes_on = next_fault and next_fault.kind is not FaultKind.GROWTH
-        tried, verdicts = f"`{patch.summary[0].strip()}` was tried and rejected", []
-        for index, its_baseline in enumerate([*(mended.baseline for mended in self.mended), baseline]):
-            verdicts.append(judge(self.runner, its_baseline, trial, range(index, index + 1)))
-            for check in verdicts[-1].failed_so_far if goes_on else verdicts[-1].failed:
-                raise Decline(f"{tried} by the {check.name} check: {check.evidence}")
-        following = locate(self.runner, plan, trial.run)
-        if goes_on and not following.comes_after(baseline):
-            check = verdicts[-1].failed[0]
-            raise Decline(f"{tried} by the {check.name} check: the fault is still there: {check.evidence}")
-        self.mended.append(Mended(self.patch.in_original(finding), fix, patch.summary, baseline))
-        self.patch, self.last, self.verdicts = patch, trial.run, verdicts
-        return following
+        verdicts = []
+        for index, baseline in enumerate(baselines):
+            is_leak = baseline.fault is not None and baseline.fault.kind is FaultKind.GROWTH
+            if next_fault and (next_fault.kind is FaultKind.GROWTH) == is_leak:
+                excused = (*excused, *((steady.NAME,) if is_leak else OPEN_UNTIL_THE_END))
+            verdicts.append(judge(self.runner, baseline, trial, range(index, index + 1)))
+            for check in verdicts[-1].failed_apart_from(excused):
+                raise Decline(f"{tried} {REJECTED} {check.name} check: {_briefly(check.evidence)}")
+        return verdicts
+
+
+def _briefly(evidence: str) -> str:
+    """Of a crash, the error and not its traceback."""
+    first, *output = evidence.splitlines()
+    return " ".join([first, *output[-1:]])

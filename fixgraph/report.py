@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from codemods.analysis.project import Project
-from codemods.findings import Finding
+from codemods.findings import Choice, Finding
 from codemods.source import Place, characters
 from verifier.trace import Run
 from verifier.verdict import Check, Verdict
@@ -30,6 +30,10 @@ class Result:
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     diff: bytes = b""  # of an edit that no run has tried
+
+    @property
+    def choices(self) -> tuple[Choice, ...]:
+        return self.finding.choices if self.status is Status.DECLINED else ()
 
     @property
     def remains(self) -> bool:

@@ -9,10 +9,10 @@ from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
 from fixgraph.job import Device
 from fixgraph.patch import Patch
-from fixgraph.repair import Repair
+from fixgraph.repair import Mended, Repair
 from fixgraph.report import Result, Status
 from verifier.checks import replay
-from verifier.trace import Run
+from verifier.trace import FaultKind, Run
 from verifier.words import counted
 
 
@@ -35,17 +35,25 @@ def observed(repair: Repair) -> Iterator[Result]:
         return
     run = repair.last
     for mended, verdict in zip(repair.mended, repair.verdicts, strict=True):
-        baseline, steps = mended.baseline, counted(run.lead.steps, "step")
-        before = "had wrong gradients" if baseline.hidden else "failed"
-        step = baseline.fault and baseline.fault.step
-        detail = f"on {', '.join(run.devices)}: {before} in step {step} before; {steps} now"
+        steps = counted(run.lead.steps, "step")
+        detail = f"on {', '.join(run.devices)}: {_before(mended)}; {steps} now"
         if len(repair.mended) > 1:
             detail += f" with all {len(repair.mended)} edits"
         if verdict.held(replay.NAME):
             detail += ", gradients equal to the reference"
-        yield Result(mended.finding, Status.VERIFIED, detail, mended.summary, verdict.checks, mended.fix.notes)
+        yield Result(mended.finding, Status.VERIFIED, detail, mended.summary, verdict.checks, mended.notes)
     if repair.leak:
         yield Result(repair.leak, Status.DECLINED, repair.leak.declined)
+
+
+def _before(mended: Mended) -> str:
+    fault = mended.baseline.fault
+    assert fault is not None
+    if fault.kind is FaultKind.GROWTH:
+        return "the graph grew with each step before"
+    if mended.baseline.hidden or not mended.baseline.process.failure:
+        return f"had wrong gradients in step {fault.step} before"
+    return f"failed in step {fault.step} {'without `retain_graph=True`' if mended.was_hidden else 'before'}"
 
 
 def _identity(finding: Finding) -> tuple[str, Path, int]:
@@ -72,8 +80,8 @@ def unproven(patch: Patch, finding: Finding, why: str) -> Result:
     try:
         if not finding.fixes:
             raise Decline(finding.declined)
-        edited = Patch.empty(patch.project).with_fix(finding.fixes[0])
+        edited = (start := Patch.empty(patch.project)).with_fix(finding.fixes[0])
     except Decline as reason:
         return Result(patch.in_original(finding), Status.DECLINED, f"{why}, and {reason}")
-    diff = unified_diff(patch.project, edited.files, finding.fixes[0].path.parent)
-    return Result(patch.in_original(finding), Status.HELD_BACK, why, edited.summary, diff=diff)
+    diff = unified_diff(patch.project, edited.files, finding.at.place.path.parent)
+    return Result(patch.in_original(finding), Status.HELD_BACK, why, edited.lines_since(start), diff=diff)

@@ -62,6 +62,9 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
     if result.detail:
         yield line(result.detail, *HEADINGS[result.status])
+    for choice in result.choices:
+        how = f"`--state {choice.name}`: " if choice.fixes else f"{choice.name} it: " * bool(choice.name)
+        yield line(how + choice.effect, "  choice: ")
     yield from map(_check, result.checks)
     yield from (line(note, "note: ") for note in result.notes)
 

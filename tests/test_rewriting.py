@@ -21,7 +21,7 @@ HEAD = "import torch\n\ndef f(x):\n    größe = 'é'\n    h = torch.exp(x)\n"
 def fixed(body):
     project = project_of(f=HEAD + body)
     [finding] = scan(project)
-    return rewrite(project.sources[finding.at.place.path], finding.fixes[0]).decode().removeprefix(HEAD)
+    return rewrite(finding.fixes[0])[finding.at.place.path].decode().removeprefix(HEAD)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_file_as_people_save_it_gets_the_same_fix(save, tmp_path):
     project, _ = load([path])
     [finding] = scan(project)
 
-    git_apply(unified_diff(project, {path: rewrite(project.sources[path], finding.fixes[0])}, tmp_path), tmp_path)
+    git_apply(unified_diff(project, rewrite(finding.fixes[0]), tmp_path), tmp_path)
 
     assert path.read_bytes() == save(HEAD + "    return h + größe\n")
 

@@ -9,7 +9,7 @@ from verifier.horizon import Meeting, horizon
 from verifier.launch import Runner
 from verifier.numbers import compare
 from verifier.plan import Mode, Plan
-from verifier.trace import Fault, FaultKind, Overwrite, Run, Stack, Trace, Write
+from verifier.trace import Fault, FaultKind, Overwrite, Run, Trace, Write
 
 STEPS_PAST_FAULT = 3
 # Later runs repeat the steps that the search had one time-out for, and watch them more closely.
@@ -47,17 +47,35 @@ class Baseline:
         return [found for found in self.located.overwrites if self.in_backward and found.backward == index]
 
     @property
-    def first_write(self) -> tuple[Write | None, Stack]:
-        """The earliest write that did harm, and where its tensor had been saved."""
-        hits = [(write, found.saved) for found in self.overwrites for write in found.writes]
-        return min(hits, key=lambda hit: hit[0].order, default=(self.fault.write if self.fault else None, ()))
+    def first_write(self) -> Write | None:
+        """The earliest write that did harm."""
+        writes = (write for found in self.overwrites for write in found.writes)
+        return min(writes, key=lambda write: write.order, default=self.fault.write if self.fault else None)
 
     @property
-    def progress(self) -> tuple[int, ...]:
+    def graphless(self) -> list[int]:
+        """The calls of `autograd.grad`, up to the fault, that share its graph and whose results enter a loss."""
+        if not (self.fault and self.plan.derivatives_with_graphs):
+            return []
+        failing = self.process.backwards[self.fault.backward]
+        involved = (*failing.shared, self.fault.backward) if failing.returns else ()
+        return list(dict.fromkeys([*failing.graphless, *(i for i in involved if self.process.backwards[i].returns)]))
+
+    @property
+    def involves_retention(self) -> bool:
+        """Whether the faulty backward keeps its graph, or shares one that an earlier backward kept."""
+        passes = self.process.backwards
+        failing = passes[min(self.fault.backward, len(passes) - 1) :][:1] if self.fault and passes else []
+        return any(b.retained or any(passes[first].retained for first in b.shared) for b in failing)
+
+    @property
+    def progress(self) -> tuple[float, ...]:
         """Greater when the program gets further, or less stands in the way of the same backward."""
         passes = self.fault.backward if self.fault else len(self.process.finished)
+        if self.fault and self.fault.kind is FaultKind.GROWTH:
+            return self.process.turn, math.inf, -len(self.process.kept)
         if self.fault and self.fault.kind is FaultKind.STALE:  # an edit that only silences the error is no progress
-            return self.process.turn, passes, -1
+            return self.process.turn, passes, -1, -len(self.process.backwards[passes].stale)
         if self.fault and not self.in_backward:
             return self.process.turn, passes, 0, self.fault.operations
         if self.in_place:
@@ -137,6 +155,11 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
     reference = runner.run(plan, doing)
     while (next_failure := reference.lead.failure) and next_failure.kind not in plan.excused:
         plan = replace(plan, excused=plan.excused | {next_failure.kind})
+        reference = runner.run(plan, doing)
+    # Only the reference shows whether a derivative that fails was meant for a loss, or for another derivative.
+    later = reference.like(process).backwards[fault.backward :]
+    if not plan.derivatives_with_graphs and any(fault.backward in backward.graphless for backward in later):
+        plan = replace(plan, derivatives_with_graphs=True)
         reference = runner.run(plan, doing)
     return Baseline(plan, original, process, fault, reference)
 

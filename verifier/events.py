@@ -7,9 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from verifier import reuse
 from verifier import trace as t
+from verifier.frames import Frame, Stack
 
-STACKS = ("stack", "saved", "stale_from", "kept_from")
+STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made")
 
 
 def read_run(folder: Path, real_path: Callable[[Path], Path]) -> t.Run:
@@ -37,19 +39,24 @@ class _Reader:
         self.trace = t.Trace()
         self.training_since = math.inf  # launchers and data workers never start
         self.crash: tuple[float, str] | None = None  # when, and how
-        self.frames: dict[tuple[Any, ...], t.Frame] = {}
+        self.frames: dict[tuple[Any, ...], Frame] = {}
 
-    def stack(self, frames: list[list[Any]]) -> t.Stack:
+    def stack(self, frames: list[list[Any]]) -> Stack:
         for path, *position in (frame for frame in frames if tuple(frame) not in self.frames):
-            self.frames[path, *position] = t.Frame(self.real_path(Path(path)), *position)
+            self.frames[path, *position] = Frame(self.real_path(Path(path)), *position)
         return tuple(self.frames[tuple(frame)] for frame in frames)
 
     def with_stacks(self, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {key: self.stack(fields[key]) for key in STACKS if key in fields}
 
-    def carrier(self, fields: dict[str, Any]) -> t.Carrier:
-        made, used = self.stack(fields["made"]), tuple(map(self.stack, fields["used"]))
-        return t.Carrier(made, used, tuple(map(tuple, fields["holders"])), fields["leaves"], fields["freed_by"])
+    def carrier(self, fields: dict[str, Any]) -> reuse.Carrier:
+        uses: dict[str, Any] = {key: tuple(map(self.stack, fields.get(key, ()))) for key in ("used", "first_used")}
+        holders = tuple(
+            reuse.Holder(self.stack(holder["frame"])[0], tuple(reuse.Step(**step) for step in holder["steps"]))
+            for holder in fields["holders"]
+        )
+        uses["holders"] = holders
+        return reuse.Carrier(**self.with_stacks(fields) | uses)
 
     def add(self, event: str, fields: dict[str, Any]) -> None:
         trace, fields = self.trace, self.with_stacks(fields)
@@ -78,6 +85,10 @@ class _Reader:
                 trace.seeds[fields["stack"]] = fields["value"]
             case "optimizer":
                 trace.optimizers.append(fields["stack"])
+            case "owns":
+                trace.owned[fields["optimizer"]] = fields["keys"]
+            case "optimizer step":
+                trace.optimizer_steps.append(t.OptimizerStep(**fields))
             case "settings":
                 trace.settings.setdefault(fields["key"], []).append(fields["settings"])
             case "steps":
@@ -89,9 +100,11 @@ class _Reader:
                 writes = tuple(t.Write(**self.with_stacks(write)) for write in fields.pop("writes"))
                 trace.overwrites.append(t.Overwrite(**fields, writes=writes))
             case "reuse":
-                carriers = tuple(map(self.carrier, fields.pop("carriers")))
-                stale, fresh = self.stack(fields.pop("stale")), self.stack(fields.pop("fresh"))
-                trace.reuse = t.Reuse(**fields, carriers=carriers, stale=stale, fresh=fresh)
+                fields |= {key: tuple(map(self.carrier, fields[key])) for key in ("carriers", "handed")}
+                fields |= {key: self.stack(fields[key]) for key in ("stale", "outdated", "fresh")}
+                trace.reuse = reuse.Reuse(batches=reuse.Batches(**fields.pop("batches")), **fields)
+            case "kept":
+                trace.kept = tuple(map(self.carrier, fields["carriers"]))
             case "cut":
                 trace.cut.update(fields["leaves"])
             case "rebinding":

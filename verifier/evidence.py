@@ -91,6 +91,11 @@ class Evidence:
         found = partners.get(index, partners.get(index - 1, math.inf if index else -1) + 1)
         return int(found) if found < len(self.patched.finished) else None
 
+    @cached_property
+    def given_up(self) -> set[str]:
+        names = {name for edit in self.trial.edits for name in edit.gives_up}
+        return {key for key, leaf in self.reference.leaves.items() if leaf.name in names}
+
     def learns(self, key: str) -> bool:
         """Whether the leaf is trained, by what any of the runs saw."""
         return any(trace.learns(key) for trace in (self.original, self.reference, self.patched))

@@ -1,7 +1,8 @@
 """Finds a run's first fault: torch's own error, or one that raises nothing."""
 
+from verifier.frames import where
 from verifier.gradients import trained_by
-from verifier.trace import Fault, FaultKind, Run, Trace, where
+from verifier.trace import Fault, FaultKind, Run, Trace
 
 # A loop's variables hold the graphs of a few steps. A leak holds more and more of them.
 FEWEST_LEAKED_STEPS = 4

@@ -75,7 +75,12 @@ class Meeting:
     @property
     def reuses_old_answers(self) -> bool:
         """As in PPO: the loss holds a network's answers against those that it gave, to the same examples."""
-        if not (self.is_recurrent and self.behind.issubset(self.backward.afresh)) or self.hands_state_on:
+        others = self.behind.difference(self.backward.afresh)  # such as a critic that has updates of its own
+        return self.asks_again and others.isdisjoint(self.moved) and not self.hands_state_on
+
+    @property
+    def asks_again(self) -> bool:
+        if not self.is_recurrent:
             return False
         before = [call for backward in self.trace.backwards[: self.first + 1] for call in backward.forwards]
 

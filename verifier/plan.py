@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from verifier.trace import FaultKind, Stack
+from verifier.frames import Stack
+from verifier.trace import FaultKind
 
 Span = tuple[Path, int, int]  # first and last line
 
@@ -40,6 +41,7 @@ class Edit:
     out_of_place: OutOfPlace | None = None
     generated: bool = True  # by a rule. A person may also write branches that no run needs
     optional: bool = False  # it need not run at all
+    gives_up: tuple[str, ...] = ()  # the parameters, by name, that the user has chosen to stop training
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,11 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
+from verifier.frames import Stack
+from verifier.reuse import Carrier, Reuse
+
 Sketch = list[float] | None  # a tensor's norm and a few projections; None where it could not be read
 MOST_MERGED = 32  # backward passes
-Trail = tuple[str | int | None, ...]
-
-
-@dataclass(frozen=True)
-class Frame:
-    path: Path
-    line: int
-    end_line: int | None = None
-    column: int | None = None  # in UTF-8 bytes, as Python counts
-    end_column: int | None = None
-
-
-Stack = tuple[Frame, ...]  # innermost first, without torch's own frames
-
-
-def where(stack: Stack) -> str:
-    return f"{stack[0].path.name}:{stack[0].line}" if stack else "an unknown line"
 
 
 class FaultKind(StrEnum):
@@ -128,6 +114,13 @@ class Update:
 
 
 @dataclass(frozen=True)
+class OptimizerStep:
+    optimizer: int
+    after: int  # so many backward passes
+    stack: Stack
+
+
+@dataclass(frozen=True)
 class Read:
     """A value that left torch, by `.item()` or the like."""
 
@@ -156,6 +149,8 @@ class Write:
     operation: str
     weights: bool
     untracked: bool  # under no_grad, to a tensor that has a graph
+    to_parameter: bool  # and not to another leaf
+    layer: Stack  # where the layer with `inplace=True` was built
     order: int = 0
 
 
@@ -174,27 +169,8 @@ class Fault:
 class Overwrite:
     backward: int
     saved: Stack
+    operands: list[int] | None  # the tensor's places among that operation's arguments; none if it is the result
     writes: tuple[Write, ...]
-
-
-@dataclass(frozen=True)
-class Carrier:
-    """Tensors that brought an old graph into a later backward."""
-
-    made: Stack
-    used: tuple[Stack, ...]
-    holders: tuple[Trail, ...]
-    leaves: list[str]
-    freed_by: int
-
-
-@dataclass(frozen=True)
-class Reuse:
-    carriers: tuple[Carrier, ...]
-    freed_nodes: int
-    stale: Stack  # every frame that built an old node with a trained leaf behind it
-    fresh: Stack  # every frame that built a node since
-    fresh_leaves: list[str]
 
 
 @dataclass(frozen=True)
@@ -217,6 +193,8 @@ class Trace:
     updates: dict[int, dict[str, Update]] = field(default_factory=dict)  # by the number of passes before them
     leaves: dict[str, Leaf] = field(default_factory=dict)
     optimizers: list[Stack] = field(default_factory=list)  # where each was given parameters
+    owned: dict[int, list[str]] = field(default_factory=dict)  # the leaves of each optimizer that stepped
+    optimizer_steps: list[OptimizerStep] = field(default_factory=list)
     settings: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # at each step, by a group's first leaf
     sites: dict[str, Stack] = field(default_factory=dict)
     reads: list[Read] = field(default_factory=list)
@@ -226,6 +204,7 @@ class Trace:
     failure: Fault | None = None
     overwrites: list[Overwrite] = field(default_factory=list)
     reuse: Reuse | None = None
+    kept: tuple[Carrier, ...] = ()  # what holds the graphs of old steps
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
     torch_version: str = ""

@@ -1,5 +1,6 @@
 """Puts a patch through every check, on every rank."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from verifier.baseline import Baseline, modes_as_written
@@ -17,9 +18,10 @@ from verifier.checks import (
 )
 from verifier.errors import CannotRun
 from verifier.evidence import Answer, Evidence, Outcome, Trial
+from verifier.frames import where
 from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.trace import Run, where
+from verifier.trace import Run
 
 # The first failure is the reason that the user is given, so causes come before their symptoms.
 CHECKS = (reproduced, same_effect, runs, same_start, reach, fresh, replay, steady, needed, same_types_and_logs)
@@ -41,10 +43,8 @@ class Verdict:
     def failed(self) -> list[Check]:
         return [check for check in self.checks if check.outcome is Outcome.FAILED]
 
-    @property
-    def failed_so_far(self) -> list[Check]:
-        """For a run that has another graph fault: it cannot get through, but the rest must hold."""
-        return [check for check in self.failed if check.name not in (runs.NAME, fresh.NAME)]
+    def failed_apart_from(self, excused: Collection[str]) -> list[Check]:
+        return [check for check in self.failed if check.name not in excused]
 
     def held(self, name: str) -> bool:
         return any((check.name, check.outcome) == (name, Outcome.HELD) for check in self.checks)

@@ -8,10 +8,10 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.definitions import bound, later_reads, reaching
+from codemods.analysis.definitions import bound, later_reads, reaching, value_uses
 from codemods.analysis.flow import flow_of
 from codemods.analysis.project import Project, Routine, Site
-from codemods.analysis.values import Argument, Write
+from codemods.analysis.values import Argument, Value
 from codemods.findings import Decline
 from codemods.source import Source, last_name, root_name
 
@@ -49,18 +49,43 @@ def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
             yield holder, value
 
 
-def require_unshared(project: Project, write: Write, callers: Sequence[Site]) -> None:
-    source, statement = write.routine.source, write.statement
-    target = statement.target.value if isinstance(statement.target, ast.Subscript) else statement.target
-    for alias in set(write.aliases) - {ast.unparse(target)}:
+def require_unshared(
+    project: Project, site: Site, target: ast.expr, callers: Sequence[Site], keeps_result: bool = False
+) -> None:
+    """Of the write to `target`. With `keeps_result`, the statement itself uses the value that it writes."""
+    source, statement, flow = site.source, site.statement, flow_of(project, site.routine)
+    writes = [write for write in flow.writes if write.statement is statement]
+    values = [write.target for write in writes] or [flow.values.get(target, Value())]
+    memory = frozenset().union(*(value.memory for value in values))
+    aliases = {alias for write in writes for alias in write.aliases}
+    if not writes:
+        aliases = {
+            node.id for node, value in flow.values.items() if isinstance(node, ast.Name) and value.memory & memory
+        }
+        aliases = {alias for alias in aliases if reaching(source, statement, alias)}
+    for alias in aliases - {ast.unparse(target), *(name.id for name in bound(statement))}:
         _require_unread(source, statement, alias)
+    for origin in _shared(target) if not isinstance(target, ast.Name) else ():
+        _require_unread(source, statement, origin.id, target)
     if not isinstance(target, ast.Name):
         return
-    _require_no_holder(project, write.routine, statement, target.id)
-    for argument in (part.name for part in write.target.memory if isinstance(part, Argument)):
-        if not any(later_reads(source, statement, target.id)):
+    _require_no_holder(project, site.routine, statement, target.id)
+    for argument in (part.name for part in memory if isinstance(part, Argument)):
+        is_dropped = not keeps_result or isinstance(statement, ast.Expr)
+        if is_dropped and not any(later_reads(source, statement, target.id)):
             raise Decline(f"the write to `{argument}` is only there for the caller, who would not see it")
-        _require_callers_done(project, write.routine, argument, callers, CALLER_DEPTH)
+        _require_callers_done(project, site.routine, argument, callers, CALLER_DEPTH)
+
+
+def require_unread(source: Source, statement: ast.stmt, tensor: ast.expr) -> None:
+    """After the statement, or further on in it."""
+    rebound = {name.id for name in bound(statement)}
+    for name in _shared(tensor):
+        others = (use for use in value_uses(source, statement) if use.id == name.id)
+        if any((use.lineno, use.col_offset) > (name.lineno, name.col_offset) for use in others):
+            raise Decline(f"line {statement.lineno} reads `{name.id}` again, and may need the write")
+        if name.id not in rebound:
+            _require_unread(source, statement, name.id)
 
 
 def _require_unread(source: Source, write: ast.stmt, alias: str, part: ast.expr | None = None) -> None:

@@ -1,18 +1,13 @@
 """When a graph may be cut, and what the user must be told about the cut."""
 
 import ast
-from collections.abc import Sequence
 
 from codemods.analysis.definitions import header
 from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
-from codemods.findings import Decline, Edit
+from codemods.findings import Decline
 from codemods.observations import Carrier, SecondBackward, listed
 from codemods.source import last_name
-
-
-def detaching(values: Sequence[ast.expr]) -> Edit:
-    return lambda editor: editor.detach(values)
 
 
 def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, advice: str) -> None:

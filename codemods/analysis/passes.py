@@ -16,6 +16,12 @@ def backward_call(node: ast.AST) -> ast.Call | None:
     return node if isinstance(node, ast.Call) and last_name(node) in ("backward", "manual_backward") else None
 
 
+def backward_calls(statement: ast.stmt) -> list[ast.Call]:
+    """With those of `autograd.grad`, and those in the statement's blocks."""
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return [call for call in calls if backward_call(call) or last_name(call) == "grad"]
+
+
 def _keeps_graph(call: ast.Call) -> bool:
     flags = (keyword(call, "retain_graph"), keyword(call, "create_graph"))
     return any(flag is not None and not is_constant(flag, False) for flag in flags)

@@ -1,7 +1,7 @@
 """The files under study, and what a name in one of them refers to."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
@@ -56,6 +56,10 @@ class Routine:
         is_method = isinstance(self.source.parents[self.node], ast.ClassDef)
         return names[1:] if is_method and "staticmethod" not in self.decorators else names
 
+    def declares(self, name: str) -> bool:
+        """As `global` or `nonlocal`."""
+        return any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in self.nodes)
+
     def bind(self, call: ast.Call) -> dict[str, ast.expr]:
         """The call's argument for each parameter."""
         bound = {given.arg: given.value for given in call.keywords if given.arg}
@@ -103,8 +107,8 @@ class Project:
         self.sources = {source.path: source for source in sources}
         self.memo: dict[Any, Any] = {}  # results of the analyses
 
-    def with_file(self, path: Path, data: bytes) -> "Project":
-        return Project({**self.sources, path: Source(path, data)}.values())
+    def with_files(self, files: Mapping[Path, bytes]) -> "Project":
+        return Project((self.sources | {path: Source(path, data) for path, data in files.items()}).values())
 
     def routines(self) -> Iterator[Routine]:
         return (Routine(source, scope) for source in self.sources.values() for scope in source.scopes)
@@ -116,6 +120,15 @@ class Project:
             for place in stack
             if (source := self.sources.get(place.path)) and (statement := source.statement_at(place))
         ]
+
+    def class_named(self, dotted_names: Iterable[str]) -> Class | None:
+        """The first of a value's classes, as a run named them, that the project defines."""
+        for *modules, name in (dotted.split(".") for dotted in dotted_names):
+            classes = [found for found in self.named(name) if isinstance(found, Class)]
+            for found in sorted(classes, key=lambda found: found.source.path.stem != modules[-1]):
+                if modules == ["__main__"] or modules[-1] in found.source.path.with_suffix("").parts[-2:]:
+                    return found
+        return None
 
     @cached_property
     def _definitions(self) -> dict[str, list[Class | Routine]]:

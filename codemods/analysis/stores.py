@@ -16,6 +16,7 @@ MEMOIZERS = {"cache", "lru_cache", "cached_property"}
 STORING_METHODS = {
     "append": 1,
     "appendleft": 1,
+    "extend": 0,
     "insert": 1,
     "setdefault": 1,
     "update": 0,
@@ -46,9 +47,11 @@ class Store:
         match self.value:
             case ast.Constant() | ast.List(elts=[]) | ast.Dict(keys=[]):
                 return False
+            case ast.Call() if self.depth and last_name(self.value)[:1].isupper():  # a record
+                return True
             case ast.Call() | ast.Attribute():
                 name = last_name(self.value)
-                return name not in CUTS_GRAPH | {"dict", "list"} and not name[:1].isupper()
+                return name not in CUTS_GRAPH | {"defaultdict", "deque", "dict", "list"} and not name[:1].isupper()
         return True
 
     def takes_result_of(self, statement: ast.stmt) -> bool:

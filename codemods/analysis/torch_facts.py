@@ -1,5 +1,7 @@
 """What torch's operations save for backward, by the name of the function, method or layer."""
 
+import ast
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -39,6 +41,22 @@ RANDOM_DRAWS = _names("""
 NO_GRAD = _names("inference_mode no_grad")
 # Methods of two-pass optimizers in installed libraries that move the weights.
 MOVE_WEIGHTS = _names("ascent_step attack first_step")
+
+# The operator, and the names under which torch reports it.
+OPERATORS: dict[type[ast.operator], tuple[str, str]] = {
+    ast.Add: ("+=", "add"),
+    ast.Sub: ("-=", "sub"),
+    ast.Mult: ("*=", "mul"),
+    ast.Div: ("/=", "div truediv"),
+    ast.FloorDiv: ("//=", "floordiv floor_divide"),
+    ast.Mod: ("%=", "mod remainder"),
+    ast.Pow: ("**=", "pow"),
+    ast.BitAnd: ("&=", "and"),
+    ast.BitOr: ("|=", "or"),
+    ast.BitXor: ("^=", "xor"),
+    ast.LShift: ("<<=", "lshift"),
+    ast.RShift: (">>=", "rshift"),
+}
 
 
 def is_in_place(name: str) -> bool:

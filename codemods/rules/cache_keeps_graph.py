@@ -5,24 +5,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from codemods import edits
+from codemods.analysis.carried import handed, name_of, story
 from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
-from codemods.analysis.detaching import detach_notes, detaching, require_untrained
+from codemods.analysis.cutting import cuts
+from codemods.analysis.detaching import detach_notes, require_untrained
 from codemods.analysis.flow import flow_of
+from codemods.analysis.keeping import detached_at, stores_of
 from codemods.analysis.project import Project, Routine
 from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
 from codemods.analysis.values import FROM_ARGUMENT, Attribute
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason
-from codemods.observations import Carrier, Observation, SecondBackward, label
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.observations import Carrier, Observation, SecondBackward
 
 CODE, NAME = "FG101", "cache-keeps-graph"
-ADVICE = "Compute the value again in each step. If it is state that batches hand on, reset or detach it between them"
+MESSAGE = "{} keeps the graph of the step that stored it"
+ADVICE = "Compute the value again in each step"
 
 
 def _finding(
     store: Store, confidence: Confidence, labels: tuple[Label, ...], propose: Callable[[], list[Fix]]
 ) -> Finding:
     at = Label(store.routine.source.place(store.statement), "kept here")
-    message = f"`{store.name}` keeps the graph of the step that stored it"
+    message = MESSAGE.format(f"`{store.name}`")
     return Finding(CODE, message, confidence, at, labels, *fixes_or_reason(propose))
 
 
@@ -54,60 +59,34 @@ def _static_fixes(store: Store, parameters: list[str], constant: bool, safe: boo
         raise Decline("a parameter that may be trained is behind the value, and a detach would stop it learning")
     note = f"`{parameters[0]}` is declared constant; if it is unfrozen, the cache gives it no gradient"
     parts = store.value.elts if isinstance(store.value, ast.Tuple) else [store.value]
-    return [Fix(store.routine.source.path, detaching(parts), safe, notes=(note,))]
+    return [Fix(tuple(edits.detach(store.routine.source, part) for part in parts), safe, notes=(note,))]
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not isinstance(seen, SecondBackward):
         return None
-    for carrier in sorted(seen.carriers, key=lambda carrier: bool(carrier.trained)):
-        if stores := _stores_of(project, carrier):
-            labels = (*carrier.freed, *label(carrier.used[0] if carrier.used else (), "used again here"), *seen.needed)
-            return _finding(stores[0], Confidence.OBSERVED, labels, partial(_fixes, project, seen, carrier, stores))
+    for carrier in (carrier for carrier in handed(seen) if not carrier.trained):
+        if stores := stores_of(project, carrier):
+            propose = partial(_fixes, project, seen, carrier, stores)
+            return _finding(stores[0], Confidence.OBSERVED, story(seen, carrier), propose)
+        if carrier.made and carrier.made[0].package and any(len(holder.route) > 2 for holder in carrier.holders):
+            at, message = Label(carrier.made[0], "computed here"), MESSAGE.format(name_of([carrier]))
+            outcome = fixes_or_reason(partial(_from_outside, project, seen, carrier))
+            return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *outcome)
     return None
-
-
-def _stores_of(project: Project, carrier: Carrier) -> list[Store]:
-    """The stores that can have put the tensor where the run found it, the likeliest first."""
-    made = project.sites(carrier.made)
-    held_in = {name for trail in carrier.holders for name in trail}
-    ranked = []
-    for routine in project.routines():
-        here = [site.statement for site in made if site.routine == routine]
-        for store in stores_in(project, routine):
-            # The slot may have been overwritten before the backward failed, and then no name leads to it.
-            signs = store.name in held_in, any(map(store.takes_result_of, here))
-            if any(signs) and store.may_hold_graph:
-                ranked.append(((*signs, bool(here)), store))
-    return [store for _, store in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
 def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, stores: list[Store]) -> list[Fix]:
     # One statement may store several tensors, such as a pair of tables. They are detached in one edit.
-    together = [
-        c for c in seen.carriers if c is carrier or (not c.trained and _stores_of(project, c)[:1] == stores[:1])
-    ]
+    together = [c for c in handed(seen) if c is carrier or (not c.trained and stores_of(project, c)[:1] == stores[:1])]
     for part in together:
         require_untrained(project, seen, part, ADVICE)
     leaves = tuple({leaf: None for part in together for leaf in part.leaves})
-    whole = replace(carrier, holders=tuple(trail for part in together for trail in part.holders), leaves=leaves)
-    return [_detach(store, whole) for store in stores if store.name == stores[0].name]
+    whole = replace(carrier, holders=tuple(holder for part in together for holder in part.holders), leaves=leaves)
+    notes = detach_notes(whole)
+    return [Fix(detached_at(store, whole), notes=notes) for store in stores if store.name == stores[0].name]
 
 
-def _detach(store: Store, carrier: Carrier) -> Fix:
-    """Detaches the stored value, or the tensors in it, as the run found them."""
-    path, value, notes = store.routine.source.path, store.value, detach_notes(carrier)
-    inside = [trail[: trail.index(store.name)] for trail in carrier.holders if store.name in trail]
-    # What the target's own subscripts account for is not part of the value.
-    keys = {trail[0] for trail in inside if len(trail) > store.depth}
-    if isinstance(value, ast.Tuple | ast.List):
-        parts = [part for index, part in enumerate(value.elts) if index in keys or None in keys]
-        return Fix(path, detaching(parts or value.elts), notes=notes)
-    if isinstance(value, ast.Dict):
-        entries = zip(value.keys, value.values, strict=True)
-        parts = [part for key, part in entries if getattr(key, "value", None) in keys]
-        return Fix(path, detaching(parts or value.values), notes=notes)
-    if keys or store.unpacks:
-        kind = "tuple" if store.unpacks else {int: "tuple", str: "dict"}.get(type(next(iter(keys))), "list")
-        return Fix(path, lambda editor: editor.detach_each(value, kind), notes=notes)
-    return Fix(path, detaching([value]), notes=notes)
+def _from_outside(project: Project, seen: SecondBackward, carrier: Carrier) -> list[Fix]:
+    require_untrained(project, seen, carrier, ADVICE)
+    return whichever_work(lambda: (Fix(cut, notes=detach_notes(carrier)) for cut in cuts(project, seen, [carrier])))

@@ -1,92 +1,116 @@
-"""An augmented assignment writes to a tensor that backward needs. It goes out of place."""
+"""An in-place write hits a tensor that backward needs. It goes out of place, or one side gets a copy."""
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from codemods.analysis.aliases import require_unshared
+from codemods import edits
+from codemods.analysis.aliases import require_unread, require_unshared
+from codemods.analysis.copying import own_copies
+from codemods.analysis.definitions import Loop
 from codemods.analysis.flow import flow_of
+from codemods.analysis.outofplace import augmented, by_call, copied_first, written_by
 from codemods.analysis.project import Project, Routine, Site
-from codemods.analysis.torch_facts import SAVE_OUTPUT
+from codemods.analysis.torch_facts import OPERATORS, SAVE_OUTPUT
+from codemods.analysis.updates import is_an_update, writes_the_weight_itself
 from codemods.analysis.values import Write
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, Rebinding, fixes_or_reason
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
 from codemods.observations import HarmfulWrite, Observation, label
-from codemods.source import Function, Source, last_line, last_name
+from codemods.source import last_name
 
 CODE, NAME = "FG301", "saved-tensor-overwritten"
-
-# The operator, and the names under which torch reports it.
-OPERATORS: dict[type[ast.operator], tuple[str, str]] = {
-    ast.Add: ("+=", "add"),
-    ast.Sub: ("-=", "sub"),
-    ast.Mult: ("*=", "mul"),
-    ast.Div: ("/=", "div truediv"),
-    ast.FloorDiv: ("//=", "floordiv floor_divide"),
-    ast.Mod: ("%=", "mod remainder"),
-    ast.Pow: ("**=", "pow"),
-    ast.BitAnd: ("&=", "and"),
-    ast.BitOr: ("|=", "or"),
-    ast.BitXor: ("^=", "xor"),
-    ast.LShift: ("<<=", "lshift"),
-    ast.RShift: (">>=", "rshift"),
-}
+OVERWRITES, GUARDED = "overwrites a tensor that backward still needs", "writes to a view that autograd guards"
 
 
 def scan(project: Project, routine: Routine) -> Iterator[Finding]:
     for write in flow_of(project, routine).writes:
-        site, save = Site(write.routine, write.statement), write.save
-        if save:
+        if save := write.save:
             # Nearly every layer saves its input, so `x += layer(x)` is likely even with the layer out of sight.
             likely = save.certain or bool(save.result & write.operand.memory)
             likely |= not save.result and write.target.is_tensor and project.is_network(routine.owner)
             confidence = Confidence.LIKELY if likely and save.on_every_path else Confidence.POSSIBLE
-            yield _finding(project, site, confidence, (Label(save.place, "saved here"),))
+            yield _suspicion(project, write, confidence, OVERWRITES, Label(save.place, "saved here"))
         elif write.target.guarded_by:
             confidence = Confidence.LIKELY if write.target.learned else Confidence.POSSIBLE
-            yield _finding(project, site, confidence, (Label(write.target.guarded_by, "view made here"),), True)
+            yield _suspicion(project, write, confidence, GUARDED, Label(write.target.guarded_by, "view made here"))
+
+
+def _suspicion(project: Project, write: Write, confidence: Confidence, harm: str, cause: Label) -> Finding:
+    site = Site(write.routine, write.statement)
+    at, message = Label(site.source.place(site.statement), "overwritten here"), f"{_writer(site, '')} {harm}"
+    outcome = fixes_or_reason(partial(_augmented, project, [site], write.statement))
+    return Finding(CODE, message, confidence, at, (cause,), *outcome)
+
+
+def _writer(site: Site | None, operation: str) -> str:
+    if site and isinstance(site.statement, ast.AugAssign):
+        return f"`{OPERATORS.get(type(site.statement.op), ('@=',))[0]}`"
+    return "this assignment" if operation == "__setitem__" else f"`{operation}`"
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
-    if not isinstance(seen, HarmfulWrite) or seen.to_weights:
+    if not isinstance(seen, HarmfulWrite) or not (sites := project.sites(seen.written)):
         return None
-    sites = project.sites(seen.written)
-    if not project.sites(seen.written[:1]) or not _is_the_write(sites[0].statement, seen.operation):
+    own = sites[0] if project.sites(seen.written[:1]) else None
+    if seen.to_weights and (is_an_update(project, seen) or (own and writes_the_weight_itself(own, seen))):
         return None
-    labels = (*label(seen.saved, "saved here"), *(seen.needed if seen.failed != seen.written else ()))
-    return _finding(project, sites[0], Confidence.OBSERVED, labels, not seen.saved, sites[1:], seen.untracked)
+    proposals = [partial(_at_the_write if own else _from_outside, project, sites, seen)]
+    # A buffer stays the same tensor, and a loop would copy the whole of it in each turn.
+    proposals.insert(not (own and _should_stay(project, own, seen)), partial(own_copies, project, seen.saves))
+    saved = label(seen.saves[0].stack, "saved here") if seen.saves else ()
+    labels = (*saved, *(seen.needed if seen.failed != seen.written else ()))
+    at = Label(own.source.place(own.statement) if own else seen.written[0], "overwritten here")
+    harm = "writes to a leaf that needs a gradient" if seen.to_weights else OVERWRITES if seen.saves else GUARDED
+    outcome = fixes_or_reason(partial(whichever_work, *proposals))
+    return Finding(CODE, f"{_writer(own, seen.operation)} {harm}", Confidence.OBSERVED, at, labels, *outcome)
 
 
-def _is_the_write(statement: ast.stmt, operation: str) -> bool:
-    if not isinstance(statement, ast.AugAssign) or type(statement.op) not in OPERATORS:
-        return False
-    name = operation.removeprefix("__i").strip("_")
-    return name in OPERATORS[type(statement.op)][1].split() or operation == "__setitem__"
+def _should_stay(project: Project, site: Site, seen: HarmfulWrite) -> bool:
+    tensor, call = written_by(site, seen)
+    if isinstance(tensor, ast.Subscript):
+        in_loop = any(isinstance(outer, Loop) for outer in site.source.ancestors(site.statement))
+        saved_here = any(site in project.sites(save.stack[:1]) for save in seen.saves)
+        return isinstance(site.statement, ast.Assign) and (in_loop or saved_here)
+    stores = (node for node in site.routine.nodes if isinstance(getattr(node, "ctx", None), ast.Store))
+    return call is not None and isinstance(tensor, ast.Attribute) and tensor.attr not in map(last_name, stores)
 
 
-def _finding(
-    project: Project,
-    site: Site,
-    confidence: Confidence,
-    labels: tuple[Label, ...],
-    guarded: bool = False,
-    callers: Sequence[Site] = (),
-    untracked: bool = False,
-) -> Finding:
-    statement = site.statement
-    assert isinstance(statement, ast.AugAssign)
+def _at_the_write(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -> list[Fix]:
+    site = sites[0]
+    tensor, call = written_by(site, seen)
+    if seen.untracked:
+        raise Decline("the write is under `no_grad`, where going out of place would cut the graph")
+    if tensor is None:
+        raise Decline(f"fixgraph cannot tell which tensor `{seen.operation}` writes to here")
 
-    def propose() -> list[Fix]:
-        if untracked:
-            raise Decline("the write is under `no_grad`, where going out of place would cut the graph")
-        writes = [write for write in flow_of(project, site.routine).writes if write.statement is statement]
-        for write in writes:
-            require_unshared(project, write, callers)
-        return _fixes(site.source, statement, safe=bool(writes) and all(map(_is_safe, writes)))
+    def on_a_copy() -> list[Fix]:
+        whole = tensor.value if isinstance(tensor, ast.Subscript) else tensor
+        require_unshared(
+            project, site, whole, sites[1:], keeps_result=call is not None and not isinstance(site.statement, ast.Expr)
+        )
+        return copied_first(site.source, site.statement, whole)
 
-    harm = "writes to a view that autograd guards" if guarded else "overwrites a tensor that backward still needs"
-    at = Label(site.source.place(statement), "overwritten here")
-    return Finding(
-        CODE, f"`{OPERATORS[type(statement.op)][0]}` {harm}", confidence, at, labels, *fixes_or_reason(propose)
-    )
+    if call is not None:
+        return whichever_work(partial(by_call, project, sites, seen, call, tensor), on_a_copy)
+    if not isinstance(site.statement, ast.AugAssign):
+        return on_a_copy()
+    return _augmented(project, sites, site.statement) + ([] if isinstance(tensor, ast.Subscript) else on_a_copy())
+
+
+def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -> Iterator[Fix]:
+    """The write is in code that cannot be edited, which is given a copy."""
+    site, place = sites[0], next(place for place in seen.written if place.path in project.sources)
+    for call in (node for node in site.source.expression_at(place) if isinstance(node, ast.Call)):
+        for tensor in (argument for argument in call.args[:2] if isinstance(argument, ast.Name)):
+            require_unread(site.source, site.statement, tensor)
+            yield Fix((edits.clone(site.source, tensor),))
+
+
+def _augmented(project: Project, sites: Sequence[Site], statement: ast.AugAssign) -> list[Fix]:
+    site, target = sites[0], statement.target
+    require_unshared(project, site, target.value if isinstance(target, ast.Subscript) else target, sites[1:])
+    writes = [write for write in flow_of(project, site.routine).writes if write.statement is statement]
+    return augmented(site.source, statement, safe=bool(writes) and all(map(_is_safe, writes)))
 
 
 def _is_safe(write: Write) -> bool:
@@ -98,39 +122,3 @@ def _is_safe(write: Write) -> bool:
             is_new = last_name(call) in SAVE_OUTPUT and write.target.is_own and not write.aliases
             return is_new and write.target.is_tensor and write.operand.is_number
     return False
-
-
-def _fixes(source: Source, statement: ast.AugAssign, safe: bool) -> list[Fix]:
-    target = statement.target
-    if any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(target)):
-        raise Decline("out of place, the target would be evaluated twice, and it holds a call")
-    text, line, merged = ast.unparse(target), statement.lineno, _return_below(source, statement)
-    rebinding = Rebinding(line, text, returns=merged is not None)
-    rebind = Fix(source.path, lambda editor: editor.out_of_place(statement, merged), safe, rebinding=rebinding)
-    if not isinstance(target, ast.Subscript):
-        return [rebind]
-    # `x[i] = x[i] + y` mends a list or a dict. It would still write into a tensor, which has to be copied.
-    parts = target.slice.elts if isinstance(target.slice, ast.Tuple) else [target.slice]
-    fixes = [] if len(parts) > 1 or isinstance(parts[0], ast.Slice) else [rebind]
-    if isinstance(target.value, ast.Name):
-        name = target.value.id
-        copy = Rebinding(line, name)
-        fixes.append(Fix(source.path, lambda editor: editor.clone_before(statement, name), rebinding=copy))
-    if not fixes:
-        raise Decline(f"the write goes into a part of `{ast.unparse(target.value)}`, which others may rely on")
-    return fixes
-
-
-def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None:
-    """The `return x` right below, if merging the two loses nothing. No linter turns that form back."""
-    block, scope = source.block_of(statement), source.scope_of(statement)
-    match block[block.index(statement) + 1 :], statement.target:
-        case [ast.Return(value=ast.Name(id=returned)) as below, *_], ast.Name(id=name) if returned == name:
-            adjacent = below.lineno == last_line(statement) + 1 and source.lines[below.lineno - 1].split() == [
-                "return",
-                name,
-            ]
-            outlives = (ast.Global, ast.Nonlocal, ast.Try, ast.Lambda, Function)
-            if adjacent and not any(isinstance(node, outlives) for node in source.nodes_in(scope)):
-                return below
-    return None

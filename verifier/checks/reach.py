@@ -18,11 +18,13 @@ def check(evidence: Evidence) -> Answer:
     position = evidence.partner(start)
     if position is None:
         return Outcome.NOT_APPLICABLE, "the runs part before the fault"
-    wanted = _weights_trained(reference, range(start, len(reference.backwards)))
+    wanted = _weights_trained(reference, range(start, len(reference.backwards))) - evidence.given_up
     trained = _weights_trained(patched, range(position, len(patched.backwards)))
     if not patched.failure and patched.finished:  # or else another fault hides what comes later
         reached = {key for backward in patched.backwards[position:] for key in backward.reached}
-        for key in sorted(key for key in patched.cut - reached if evidence.learns(key) and _lasts(evidence, key)):
+        for key in sorted(
+            key for key in patched.cut - reached - evidence.given_up if evidence.learns(key) and _lasts(evidence, key)
+        ):
             return Outcome.FAILED, f"the detach cuts off `{patched.name(key)}`, which the program trains"
         for key in _in_order(reference, wanted - trained):
             step = reference.backwards[start].step

@@ -3,8 +3,9 @@
 import math
 
 from verifier.evidence import Answer, Evidence, Outcome
+from verifier.frames import where
 from verifier.gradients import is_weight
-from verifier.trace import Run, Trace, where
+from verifier.trace import Run, Trace
 from verifier.words import counted, passes
 
 NAME = "runs"

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.faults import growth
+from verifier.frames import where
 from verifier.numbers import ROUNDING_UNITS
 from verifier.sketches import gap
-from verifier.trace import Read, Signature, Trace, where
+from verifier.trace import Read, Signature, Trace
 from verifier.words import counted
 
 NAME = "same types and logs"

@@ -4,8 +4,9 @@ from collections import Counter
 
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.faults import FEWEST_LEAKED_STEPS, growth
+from verifier.frames import where
 from verifier.gradients import is_weight
-from verifier.trace import Backward, FaultKind, Trace, where
+from verifier.trace import Backward, FaultKind, Trace
 from verifier.words import counted
 
 NAME = "steady"
@@ -19,7 +20,7 @@ def check(evidence: Evidence) -> Answer:
     if steps < 3:
         return Outcome.NOT_APPLICABLE, "too few steps ran"
     # A loss term for every hundredth step drops out of the original too.
-    excused = {key for _, key in _lost_parts(evidence.reference)}
+    excused = {key for _, key in _lost_parts(evidence.reference)} | evidence.given_up
     for site, key in _lost_parts(patched):
         if key not in excused:
             place, name = where(patched.sites[site]), patched.name(key)

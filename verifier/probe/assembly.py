@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 
+from .batches import Batches
 from .constants import Constants
 from .cuts import Cuts
 from .derivatives import Derivatives
 from .dtypes import Dtypes
 from .ending import Ending
 from .forwards import Forwards
+from .layers import watch_construction
+from .leaks import Leaks
 from .leaves import Leaves
 from .leniency import EarlyEnd, HeldConstant, KeptGraphs, UntrackedUpdates, WritableViews
 from .lineage import Lineage
@@ -46,7 +49,7 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     if "leaf" in excused:
         watchers.append(UntrackedUpdates(leaves))
     watchers += [ending, Refusals(ending), constants, origins, updates, leaves, Settings(log, leaves, progress), window]
-    watchers += [Structure(log, leaves, progress), Dtypes(log, progress), Derivatives()]
+    watchers += [Structure(log, leaves, progress), Dtypes(log, progress), Derivatives(), Leaks(log, leaves, progress)]
     watchers.append(Reads(log, progress, plan["project"], lineage))
     if "overwritten" in excused:
         watchers.append(SavedTensors(log))
@@ -58,7 +61,8 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     if plan["held_constant"]:
         watchers.append(HeldConstant(plan["held_constant"]))
     if plan["explained"] is not None:
-        watchers.append(Reuse(log, leaves, updates, plan["explained"]))
+        batches = Batches(progress)
+        watchers += [batches, Reuse(log, leaves, updates, batches, progress, plan["explained"])]
     if excused:
         watchers.append(EarlyEnd(progress, window))
     if plan["detaching"]:
@@ -76,5 +80,6 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
         passes.attach(lambda function: function)
         Operations(watchers).attach()
         switch_off_compilation(log)
+        watch_construction()
     if not plan["checkpointing"]:
         switch_off_checkpointing(log)

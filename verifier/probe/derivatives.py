@@ -12,6 +12,7 @@ from .tensors import tensors_in
 
 # By these the author says that the result is meant as a constant.
 CONSTANT_MAKERS = {"detach", "detach_", "get data", "sign", "sign_", "sgn"}
+SCALINGS = {"clamp", "div", "mul", "neg", "__mul__", "__neg__", "__rmul__", "__truediv__"}
 SUMS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
 
 
@@ -19,13 +20,14 @@ class Derivatives(Watcher):
     def __init__(self) -> None:
         self.sources: Any = WeakIdKeyDictionary()  # the pass from whose result each tensor descends
         self.inert: Any = WeakIdKeyDictionary()  # the same, for sums with a term that has no graph at all
-        self.of_scalars = False  # a sum with a scalar's derivative is more likely a step of descent
+        self.descents: Any = WeakIdKeyDictionary()  # multiples of a scalar's derivative: a sum with one is a step
 
     def after_backward(self, backward: Backward) -> None:
         if not backward.event.get("creates_graph"):
             for tensor in tensors_in(backward.result):
                 self.sources[tensor] = backward.index
-                self.of_scalars |= not tensor.dim()
+                if not tensor.dim():
+                    self.descents[tensor] = True
 
     def after(self, operation: Operation) -> None:
         if not self.sources or operation.name in ("backward", "grad"):
@@ -39,14 +41,16 @@ class Derivatives(Watcher):
                 self.sources.pop(tensor, None)
             else:
                 self.sources[tensor] = max(found)
-                if tensor.requires_grad and not tensor.dim() and not self.of_scalars:
+                if operation.name in SCALINGS and sum(given in self.descents for given in inputs) == 1:
+                    self.descents[tensor] = True
+                if tensor.requires_grad and not tensor.dim():
                     self._note_inert_terms(operation, tensor)
 
     def _note_inert_terms(self, operation: Operation, total: torch.Tensor) -> None:
         for term in operation.inputs:
             if term in self.inert:
                 self.inert[total] = self.inert[term]
-            elif operation.name in SUMS and term in self.sources and not term.requires_grad:
+            elif operation.name in SUMS and term in self.sources and not (term.requires_grad or term in self.descents):
                 self.inert[total] = self.sources[term]
 
     def before_backward(self, backward: Backward) -> None:

@@ -21,8 +21,9 @@ from .tensors import unobserved
 KINDS = {
     "second backward": r"backward through the graph a second time",
     "overwritten": r"modified by an inplace operation",
-    "view": r"(is a view and|A view was created in).* modified inplace",
+    "view": r"(is a view and|A view was created in).* modified inplace|functions with out=\.\.\. arguments",
     "leaf": r"leaf Variable that requires grad is being used in an in-place operation",
+    "inert": r"does not require grad and does not have a grad_fn",
 }
 
 
@@ -32,9 +33,10 @@ def _line_of(error: BaseException) -> tuple[str, str] | None:
     return next(((kind, line) for kind, text in KINDS.items() for line in lines if re.search(text, line)), None)
 
 
-def kind_of(error: BaseException) -> str | None:
+def kind_of(error: BaseException, of_a_derivative: bool = False) -> str | None:
+    """A loss may lack a graph for many reasons. It is a graph fault only if `autograd.grad` gave it none."""
     found = _line_of(error)
-    return found and found[0]
+    return found[0] if found and (of_a_derivative or found[0] != "inert") else None
 
 
 class Ending(Watcher):

@@ -9,6 +9,10 @@ import torch
 
 Node = Any
 
+# Their results share the weight's memory, and so are never out of date.
+VIEWS = {"Alias", "AsStrided", "Expand", "Permute", "ReshapeAlias", "Select", "Slice", "Split", "Squeeze", "T"}
+VIEWS |= {"Transpose", "Unsqueeze", "View"}
+
 
 def clock() -> int:
     """The number that the next node will get. Nodes are numbered in the order they are built."""
@@ -17,6 +21,22 @@ def clock() -> int:
 
 def inputs_of(node: Node) -> list[Node]:
     return [child for child, _ in node.next_functions if child is not None]
+
+
+def name_of(node: Node) -> str:
+    return type(node).__name__.rstrip("0123456789").removesuffix("Backward")
+
+
+def is_view(node: Node) -> bool:
+    return name_of(node) in VIEWS
+
+
+def inputs_behind_views(node: Node) -> list[Node]:
+    inputs = inputs_of(node)
+    for child in inputs:
+        if is_view(child):
+            inputs += inputs_of(child)
+    return inputs
 
 
 def leaf_of(node: Node) -> torch.Tensor | None:
@@ -34,21 +54,25 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     return nodes
 
 
-def leading_to(nodes: list[Node], tensors: list[torch.Tensor]) -> list[Node]:
-    """The part of a graph that a backward runs when it is asked only about these tensors."""
+def downstream(starts: Iterable[Node], nodes: list[Node]) -> list[Node]:
+    """Those of the nodes that are among `starts`, or were computed from one."""
     users: dict[Node, list[Node]] = {}
     for node in nodes:
         for child in inputs_of(node):
             users.setdefault(child, []).append(node)
-    wanted = set(map(id, tensors))
-    found = [node for node in nodes if id(leaf_of(node)) in wanted]
-    found += [user for tensor in tensors for user in users.get(tensor.grad_fn, ())]
+    found = list(starts)
     seen = set(found)
     for node in found:
         new = set(users.get(node, ())) - seen
         seen |= new
         found += new
     return [node for node in nodes if node in seen]
+
+
+def leading_to(nodes: list[Node], tensors: list[torch.Tensor]) -> list[Node]:
+    """The part of a graph that a backward runs when it is asked only about these tensors."""
+    wanted, makers = set(map(id, tensors)), {tensor.grad_fn for tensor in tensors}
+    return downstream((n for n in nodes if id(leaf_of(n)) in wanted or not makers.isdisjoint(inputs_of(n))), nodes)
 
 
 def saves_tensors(node: Node) -> bool:

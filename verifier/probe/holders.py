@@ -1,56 +1,105 @@
-"""Finds the variables, attributes and containers that hold a tensor."""
+"""Finds the ways from the program's variables to a tensor, as the source could spell them."""
 
 from __future__ import annotations
 
-import gc
+import dataclasses
+import itertools
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, Union
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
+from torch import nn
 
-from . import graph
-from .places import frames
+from .graph import Node
+from .places import frames, place_of
 
-# From the tensor outwards: a string is a name or key, a number a place in a tuple, None any other slot.
-Trail = tuple[Union[str, int, None], ...]
-DEPTH = 4
+Holder = dict[str, Any]
+Route = tuple[tuple[str, Any, Any], ...]  # for each step: how it is taken, its key, and what it leads to
 
-
-def _slots(container: Any) -> Iterator[tuple[str | int | None, Any]]:
-    kind = type(container)
-    if issubclass(kind, tuple):
-        yield from enumerate(container)
-    elif issubclass(kind, (list, deque)):
-        yield from ((None, item) for item in container)
-    elif issubclass(kind, dict):
-        yield from ((key if isinstance(key, str) else None, item) for key, item in list(dict.items(container)))
-    elif kind.__dictoffset__ and kind.__module__ != "builtins":
-        yield from list(vars(container).items())
+MOST_MEMBERS = 32  # looked at from each end of a container, which may be a whole data set
+MOST_OBJECTS = 50_000  # behind one variable
+# A trainer's own frames hold the same objects many times over.
+LIBRARY_FRAMES = 3
 
 
-def holders_of(nodes: set[graph.Node]) -> list[Trail]:
-    """How the program reaches the tensors whose `grad_fn` is one of the nodes."""
-    # Copies make the stack's variables visible to the collector, as dicts.
-    containers = [dict(frame.f_locals) for frame in frames()] + gc.get_objects()
-    level: dict[int, set[Trail]] = {
-        id(item): {()} for item in containers if issubclass(type(item), torch.Tensor) and _made_by(item, nodes)
-    }
-    trails: set[Trail] = set()
-    for _ in range(DEPTH):
-        outer: dict[int, set[Trail]] = {}
-        for container in containers:
-            if not level.keys().isdisjoint(map(id, gc.get_referents(container))):
-                for key, item in _slots(container):
-                    for trail in level.get(id(item), ()):
-                        outer.setdefault(id(container), set()).add((*trail, key))
-        level = outer
-        trails.update(trail for found in outer.values() for trail in found if isinstance(trail[-1], str))
-    return sorted(trails, key=lambda trail: (len(trail), repr(trail)))
-
-
-def _made_by(tensor: torch.Tensor, nodes: set[graph.Node]) -> bool:
+def node_of(tensor: torch.Tensor) -> Node | None:
     try:
-        return tensor.grad_fn in nodes
+        return tensor.grad_fn
     except RuntimeError:  # a guarded view whose base has been written to has no valid `grad_fn`
-        return False
+        return None
+
+
+def _form(kind: type) -> str:
+    if issubclass(kind, tuple):
+        return "record" if hasattr(kind, "_fields") else "tuple"
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+        return "frozen"
+    forms = {"tensor": torch.Tensor, "network": nn.Module, "list": list, "deque": deque, "dict": dict}
+    return next((form for form, base in forms.items() if issubclass(kind, base)), "object")
+
+
+def _members(owner: Any) -> list[tuple[str, Any, Any]]:
+    kind, form = type(owner), _form(type(owner))
+    if form == "record":
+        return [("attribute", key, item) for key, item in zip(owner._fields, owner)]
+    if form in ("tuple", "list", "deque", "dict"):
+        pairs = list(dict.items(owner) if form == "dict" else enumerate(owner))
+        ends = pairs[:MOST_MEMBERS] + pairs[MOST_MEMBERS:][-MOST_MEMBERS:]
+        return [("item", key if type(key) in (str, int) else None, item) for key, item in ends]
+    if form == "tensor" or kind.__module__ == "builtins":
+        return []
+    if not kind.__dictoffset__:
+        fields = dataclasses.fields(owner) if dataclasses.is_dataclass(kind) else ()
+        return [("attribute", field.name, getattr(owner, field.name, None)) for field in fields]
+    attributes = dict(vars(owner))
+    layers = attributes.pop("_modules", {}) if form == "network" else {}
+    attributes.update(attributes.pop("_buffers", {}) if form == "network" else {})
+    # Which layers a torch container or wrapper has depends on the settings, so the source must not count on it.
+    how = "layer" if kind.__module__.startswith("torch.") or issubclass(kind, nn.Sequential) else "attribute"
+    members = [("attribute", key, item) for key, item in attributes.items()]
+    return members + [(how, key, layer) for key, layer in layers.items()]
+
+
+def _routes(root: Any, wanted: Callable[[Node], bool]) -> list[Route]:
+    found: list[Route] = []
+    pending: deque[tuple[Any, Route]] = deque([(root, ())])
+    seen = {id(root)}
+    while pending and len(seen) < MOST_OBJECTS:
+        owner, route = pending.popleft()
+        if issubclass(type(owner), torch.Tensor):
+            node = node_of(owner)
+            found += [route] if node is not None and wanted(node) else []
+        for how, key, item in _members(owner):
+            if id(item) not in seen or issubclass(type(item), torch.Tensor):
+                seen.add(id(item))
+                pending.append((item, (*route, (how, key, item))))
+    return found
+
+
+def _step(how: str, key: Any, value: Any) -> dict[str, Any]:
+    form = _form(type(value))
+    members = [item for _, _, item in _members(value)] if form in ("tuple", "list", "dict") else []
+    classes = (f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__)
+    return {
+        "how": how,
+        "key": key,
+        "form": form,
+        "classes": [name for name in classes if not name.startswith(("builtins.", "torch."))],
+        "length": len(members),
+        "uniform": len({_form(type(member)) for member in members}) == 1,
+    }
+
+
+def holders_of(wanted: Callable[[Node], bool]) -> Iterator[tuple[torch.Tensor, Holder]]:
+    """Each way from a frame of the stack to a tensor whose `grad_fn` is wanted."""
+    routes: dict[int, list[Route]] = {}
+    for depth, frame in enumerate(frames()):
+        if depth >= LIBRARY_FRAMES and "site-packages" in frame.f_code.co_filename:
+            continue
+        for name, root in {**frame.f_globals, **frame.f_locals}.items():
+            if id(root) not in routes:
+                routes[id(root)] = [] if name.startswith("__") else _routes(root, wanted)
+            for route in routes[id(root)]:
+                steps = [("variable", name, root), *route]
+                yield steps[-1][2], {"frame": [place_of(frame)], "steps": list(itertools.starmap(_step, steps))}

@@ -35,7 +35,12 @@ class EarlyEnd(Watcher):
 
 
 class WritableViews(Watcher):
-    """Makes `chunk` and its relatives return views that autograd lets the program write to."""
+    """Makes `chunk` and its relatives return views that autograd lets the program write to, and allows `out=`."""
+
+    def before(self, operation: Operation) -> None:
+        call = operation.call
+        if isinstance(operation.kwargs.get("out"), torch.Tensor):
+            operation.call = lambda *args, out, **kwargs: out.copy_(call(*args, **kwargs))
 
     def after(self, operation: Operation) -> None:
         if operation.name not in ("chunk", "split", "split_with_sizes", "unbind") or not operation.args:

@@ -89,7 +89,7 @@ class Passes:
         try:
             backward.result = function(**backward.options)
         except Exception as error:
-            if kind_of(error):
+            if kind_of(error, of_a_derivative=bool(backward.event["graphless"])):
                 with unobserved():
                     self.log.write("backward", finished=False, **backward.event)
                     self.ending.fail(error)

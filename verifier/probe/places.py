@@ -48,7 +48,7 @@ def caller() -> FrameType:
     return frame
 
 
-def _place(frame: FrameType) -> Place:
+def place_of(frame: FrameType) -> Place:
     code, path = frame.f_code, real_path(frame.f_code.co_filename)
     if hasattr(code, "co_positions"):
         first, last, column, end_column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
@@ -70,7 +70,7 @@ def stack() -> Stack:
     here = list(frames())
     key = tuple([(id(frame.f_code), frame.f_lasti) for frame in here])
     if key not in _stacks:
-        _stacks[key] = _unique(tuple(map(_place, here))), [frame.f_code for frame in here]
+        _stacks[key] = _unique(tuple(map(place_of, here))), [frame.f_code for frame in here]
     return _stacks[key][0]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .ending import Ending, kind_of
+from .layers import running_layer
 from .operations import Operation, Watcher
 from .places import stack
 from .tensors import storage_key
@@ -23,6 +24,8 @@ def describe_write(operation: Operation, tensor: torch.Tensor) -> dict[str, Any]
         "stack": stack(),
         "operation": operation.name,
         "weights": is_weight(tensor),
+        "to_parameter": isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter),
+        "layer": running_layer() if operation.kwargs.get("inplace") else (),
         "untracked": tensor.requires_grad and not torch.is_grad_enabled(),
     }
 

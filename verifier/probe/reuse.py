@@ -2,69 +2,141 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from . import graph
-from .holders import holders_of
+from .batches import Batches
+from .carriers import Sightings, by_origin, feeds_weights, only_added
+from .holders import node_of
 from .leaves import Leaves
 from .log import Log
-from .operations import Backward, Watcher
-from .origins import origin_of
-from .places import Stack
+from .operations import Backward, Operation, Watcher
+from .origins import KEY, Origins, origin_of
+from .places import Stack, stack
+from .progress import Progress
 from .updates import Updates
+
+# So many passes may lie between the first use of an old tensor and the backward that fails on it.
+PASSES_WATCHED = 3
+MOST_LOOKS = 12  # between two passes
+
+Join = tuple[graph.Node, graph.Node]  # a node, and the older one that it uses
 
 
 class Reuse(Watcher):
-    def __init__(self, log: Log, leaves: Leaves, updates: Updates, index: int) -> None:
-        self.log, self.leaves, self.updates, self.index = log, leaves, updates, index
+    def __init__(
+        self, log: Log, leaves: Leaves, updates: Updates, batches: Batches, progress: Progress, index: int
+    ) -> None:
+        self.log, self.leaves, self.updates, self.batches = log, leaves, updates, batches
+        self.origins: Origins = updates.origins
+        self.progress, self.index = progress, index
+        self.times: list[int] = []  # of each pass
+        self.graphs: dict[int, list[graph.Node]] = {}  # of the watched passes
+        self.built: dict[Stack, list[graph.Node]] = {}  # since the first of those
+        self.sightings, self.at_the_fault = Sightings(), Sightings()
+        self.looked_from: set[Stack] = set()
+
+    @property
+    def _is_near(self) -> bool:
+        return self.index - PASSES_WATCHED <= self.progress.backwards <= self.index
+
+    def _is_earlier(self, node: graph.Node | None) -> bool:
+        return bool(node and KEY in node.metadata and self.times and origin_of(node).time <= self.times[-1])
+
+    def before(self, operation: Operation) -> None:
+        """By the time of the backward, the slot that held the old tensor has often been given a new one."""
+        if self._is_near and any(self._is_earlier(node_of(tensor)) for tensor in operation.values):
+            is_read = operation.name in ("item", "detach", "get data", "backward", "__float__", "__format__")
+            if not is_read and stack() not in self.looked_from and len(self.looked_from) < MOST_LOOKS:
+                self.looked_from.add(stack())
+                self.sightings.look(self._is_earlier)
+
+    def after(self, operation: Operation) -> None:
+        if self._is_near and operation.built_at is not None:
+            self.built.setdefault(operation.built_at, []).extend(filter(None, map(node_of, operation.outputs)))
 
     def before_backward(self, backward: Backward) -> None:
-        if backward.index != self.index:
-            return
-        origins = {node: origin_of(node) for node in backward.nodes if graph.leaf_of(node) is None}
+        if backward.index == self.index:
+            self.sightings.look(self._is_earlier)
+            self.at_the_fault.look(lambda node: True)
+            self._explain(backward.nodes)
+            self.graphs, self.built, self.sightings, self.at_the_fault = {}, {}, Sightings(), Sightings()
+        elif self._is_near:
+            self.graphs[backward.index] = backward.nodes
+        self.times.append(self.origins.time)
+        self.looked_from.clear()
+
+    def _explain(self, nodes: list[graph.Node]) -> None:
+        origins = {node: origin_of(node) for node in nodes if graph.leaf_of(node) is None}
         freed = {node: origin.freed_by for node, origin in origins.items() if origin.freed_by is not None}
         # Behind `retain_graph=True` nothing was freed.
         old = freed or {node: origin.last_pass for node, origin in origins.items() if origin.last_pass is not None}
+        first = max(old.values(), default=max(0, self.index - 1))
         moved_at = max((leaf.changed_at for leaf in self.updates.moved), default=0)
         new = [node for node, origin in origins.items() if node not in old and origin.time > moved_at]
-        stale = self._trained_from(set(origins).difference(new))
+        trained = [node for node in nodes if (leaf := graph.leaf_of(node)) is not None and self.leaves.of(leaf).uses]
+        stale = set(graph.downstream(trained, nodes)).intersection(origins).difference(new)
+        outdated = graph.downstream(filter(self._has_old_weights, origins), nodes)
+        earlier = {node for node in graph.downstream(old, nodes) if origins[node].time <= self.times[first]}
         self.log.write(
             "reuse",
-            carriers=self._carriers(list(origins), old),
+            carriers=self._carriers(nodes, old.__contains__, old),
+            handed=self._carriers(nodes, earlier.__contains__, old),
             freed_nodes=len(freed),
             stale=list({place for node in stale for place in origins[node].stack}),
+            outdated=list({place for node in set(outdated).difference(new) for place in origins[node].stack}),
             fresh=list({place for node in new for place in origins[node].stack}),
             fresh_leaves=self.leaves.keys(child for node in new for child in graph.inputs_of(node)),
+            batches=self.batches.compare(first, self.index),
         )
 
-    def _trained_from(self, nodes: set[graph.Node]) -> set[graph.Node]:
-        """Those of the nodes that have a trained leaf behind them."""
-        found: set[graph.Node] = set()
-        for node in sorted(nodes, key=lambda node: node._sequence_nr()):
-            inputs = graph.inputs_of(node)
-            if found.intersection(inputs) or any(self.leaves.of(t).uses for t in graph.leaves_in(inputs)):
-                found.add(node)
-        return found
+    def _has_old_weights(self, node: graph.Node) -> bool:
+        weights = map(self.leaves.of, graph.leaves_in(graph.inputs_behind_views(node)))
+        return not graph.is_view(node) and any(origin_of(node).time <= leaf.changed_at for leaf in weights)
 
-    def _carriers(self, nodes: list[graph.Node], old: dict[graph.Node, int]) -> list[dict[str, Any]]:
+    def _carriers(
+        self, nodes: list[graph.Node], is_old: Callable[[graph.Node], bool], old: dict[graph.Node, int]
+    ) -> list[dict[str, Any]]:
         """The places where the new graph joins an old one, grouped by the code that built the old side."""
-        joins = [(root, root) for root in nodes[:1] if root in old]
-        joins += [(node, child) for node in nodes if node not in old for child in graph.inputs_of(node) if child in old]
-        groups: dict[Stack, list[tuple[graph.Node, graph.Node]]] = {}
-        for user, used in joins:
-            groups.setdefault(origin_of(used).stack, []).append((user, used))
-        carriers = []
-        for made, group in groups.items():
-            held = {used for _, used in group}
-            behind = graph.walk(held)
-            if any(map(graph.saves_tensors, behind)):
-                carriers.append(
-                    {
-                        "made": made,
-                        "used": list(dict.fromkeys(origin_of(user).stack for user, used in group if user is not used)),
-                        "holders": holders_of(held),
-                        "leaves": self.leaves.keys(behind),
-                        "freed_by": max(old[node] for node in held),
-                    }
-                )
-        return carriers
+        joins = [(root, root) for root in nodes[:1] if is_old(root)]
+        joins += [
+            (node, child) for node in nodes if not is_old(node) for child in filter(is_old, graph.inputs_of(node))
+        ]
+        groups = by_origin(used for _, used in joins)
+        # A part that saved nothing may be used again, and is at fault only if nothing else is.
+        saving = {made: held for made, held in groups.items() if any(map(graph.saves_tensors, graph.walk(held)))}
+        return [self._carrier(made, held, joins, nodes, old) for made, held in (saving or groups).items()]
+
+    def _carrier(
+        self,
+        made: Stack,
+        held: list[graph.Node],
+        joins: list[Join],
+        nodes: list[graph.Node],
+        old: dict[graph.Node, int],
+    ) -> dict[str, Any]:
+        behind, ours = graph.walk(held), set(held)
+        first = max(old.get(node, 0) for node in behind)
+        users = sorted((user for user, used in joins if used in ours and user is not used), key=_time)
+        first_graph, shared = self.graphs.get(first, []), set(nodes)
+        first_users = (node for node in first_graph if node not in shared and ours.intersection(graph.inputs_of(node)))
+        successors = [node for node in self.built.get(made, ()) if _time(node) > self.times[first]]
+        if ours.isdisjoint(self.at_the_fault.holders):  # the first step may have filled the slot from another line
+            slots, now = self.sightings.routes(held), self.at_the_fault
+            successors += [node for node in now.holders if slots & now.routes([node])]
+        return {
+            **self.sightings.describe(made, held, self.leaves),
+            "used": list(by_origin(users)),
+            "first_used": list(by_origin(first_users)),
+            "freed_by": first,
+            "remade": bool(successors),
+            "recurrent": not ours.isdisjoint(graph.walk(successors)),
+            "only_added": only_added(ours, nodes),
+            "fed_weights": feeds_weights(ours, first_graph),
+            "feeds_weights": feeds_weights(ours, nodes),
+        }
+
+
+def _time(node: graph.Node) -> int:
+    return origin_of(node).time if KEY in node.metadata else 0

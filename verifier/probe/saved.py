@@ -15,11 +15,12 @@ from .log import Log
 from .operations import Backward, Operation, Watcher
 from .places import stack
 from .refusals import describe_write, is_weight
-from .tensors import storage_key, unobserved
+from .tensors import storage_key, tensors_in, unobserved
 
 
 class Saved:
-    def __init__(self, tensor: torch.Tensor) -> None:
+    def __init__(self, tensor: torch.Tensor, operands: list[int] | None) -> None:
+        self.operands = operands  # its places among the arguments of the operation that saved it
         self.tensor = tensor.detach()  # shares memory and version, but makes no cycle with the graph
         self.version = self.seen_version = tensor._version
         self.stack, self.is_weight = stack(), is_weight(tensor)
@@ -34,20 +35,23 @@ class SavedTensors(Watcher):
         self.by_storage: dict[int | None, weakref.WeakSet[Saved]] = {}
         self.writing: dict[int | None, dict[str, Any]] = {}
         self.write_count = self.backward_index = 0
+        self.arguments: tuple[Any, ...] | None = None  # a custom function saves outside any operation
 
     def attach(self) -> None:
         torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack).__enter__()
 
     def _pack(self, tensor: torch.Tensor) -> Saved:
         with unobserved():
-            saved, key = Saved(tensor), storage_key(tensor)
+            key = storage_key(tensor)
+            sharing = [key in map(storage_key, tensors_in(argument)) for argument in self.arguments or ()]
+            saved = Saved(tensor, None if self.arguments is None else [i for i, shares in enumerate(sharing) if shares])
             self.by_storage.setdefault(key, weakref.WeakSet()).add(saved)
             if key in self.writing:  # `x *= x` saves the tensor that it is about to overwrite
                 saved.copy = saved.tensor.clone()
         return saved
 
     def before(self, operation: Operation) -> None:
-        self.writing = {}
+        self.writing, self.arguments = {}, (*operation.args, *operation.kwargs.values())
         for tensor in operation.written:
             key = storage_key(tensor)
             if not torch.is_grad_enabled() and not self.by_storage.get(key):
@@ -68,7 +72,7 @@ class SavedTensors(Watcher):
                     saved.writes.append(write)
                 elif not saved.writes:  # a write through `.data`, which backward is meant to see
                     saved.copy = None
-        self.writing = {}
+        self.writing, self.arguments = {}, None
 
     def before_backward(self, backward: Backward) -> None:
         self.backward_index = backward.index
@@ -80,7 +84,8 @@ class SavedTensors(Watcher):
                 return saved.tensor
         if not saved.reported:
             saved.reported = True
-            self.log.write("overwrite", backward=self.backward_index, saved=saved.stack, writes=saved.writes)
+            facts = {"saved": saved.stack, "operands": saved.operands, "writes": saved.writes}
+            self.log.write("overwrite", backward=self.backward_index, **facts)
         if saved.copy is None and any(write["weights"] for write in saved.writes):
             return saved.tensor  # the numbers mean nothing from here on, but the graphs still do
         if saved.copy is None:

@@ -1,4 +1,4 @@
-"""Logs the settings with which each optimizer steps."""
+"""Logs each step of an optimizer: where it is called, whose weights it holds, and its settings."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 from .leaves import Leaves
 from .log import Log
 from .operations import Watcher
+from .places import stack
 from .progress import Progress
 
 # Not all of a group's entries: some optimizers keep statistics of the gradients there.
@@ -18,7 +19,12 @@ class Settings(Watcher):
         self.log, self.leaves, self.progress = log, leaves, progress
 
     def stepped(self, optimizer: Any) -> None:
-        for group in optimizer.param_groups if self.progress.recording else ():
+        if not self.progress.recording:
+            return
+        owned = [self.leaves.of(tensor).key for group in optimizer.param_groups for tensor in group["params"]]
+        self.log.write_if_new(id(optimizer), "owns", optimizer=id(optimizer), keys=owned)
+        self.log.write("optimizer step", optimizer=id(optimizer), after=self.progress.backwards, stack=stack())
+        for group in optimizer.param_groups:
             settings = {
                 "the class": type(optimizer).__name__,
                 **{name: repr(group[name]) for name in NAMES if name in group},

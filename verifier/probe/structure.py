@@ -10,14 +10,6 @@ from .origins import origin_of
 from .places import Stack
 from .progress import Progress
 
-# Their results share the weight's memory, and so are never out of date.
-VIEW_NAMES = "Alias AsStrided Expand Permute ReshapeAlias Select Slice Split Squeeze T Transpose Unsqueeze View"
-VIEWS = {f"{name}Backward" for name in VIEW_NAMES.split()}
-
-
-def _is_view(node: graph.Node) -> bool:
-    return type(node).__name__.rstrip("0123456789") in VIEWS
-
 
 class Structure(Watcher):
     def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
@@ -33,11 +25,11 @@ class Structure(Watcher):
         afresh, stale, stale_nodes = set(), set(), []
         for node in inner:
             origin = origin_of(node)
-            for leaf in map(self.leaves.of, graph.leaves_in(self._inputs_behind_views(node))):
+            for leaf in map(self.leaves.of, graph.leaves_in(graph.inputs_behind_views(node))):
                 parts.setdefault(self._site(origin.stack), set()).add(leaf.key)
                 if origin.last_pass is None:
                     afresh.add(leaf.key)
-                if origin.time <= leaf.changed_at and not _is_view(node):
+                if origin.time <= leaf.changed_at and not graph.is_view(node):
                     stale.add(leaf.key)
                     stale_nodes.append(node)
         old = [node for node in inner if origin_of(node).last_pass is not None]
@@ -53,13 +45,6 @@ class Structure(Watcher):
             built_for=list({origin_of(node).first_pass for node in old}),
             revived=any(origin_of(node).freed_by is not None and graph.saves_tensors(node) for node in old),
         )
-
-    def _inputs_behind_views(self, node: graph.Node) -> list[graph.Node]:
-        inputs = graph.inputs_of(node)
-        for child in inputs:
-            if _is_view(child):
-                inputs += graph.inputs_of(child)
-        return inputs
 
     def _behind(self, nodes: list[graph.Node]) -> list[str]:
         return [self.leaves.of(tensor).key for tensor in graph.leaves_in(graph.walk(nodes))]

@@ -1,0 +1,69 @@
+"""Gives the operation that saved a tensor a copy of its own. Every write then still reaches every reader."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from codemods import edits
+from codemods.analysis.project import Project, Site
+from codemods.findings import Fix
+from codemods.observations import Save
+from codemods.source import Place, Source, last_name
+
+MOST_TRIES = 3
+Copy = tuple[tuple[Source, ast.expr], ...]
+
+
+def own_copies(project: Project, saves: Sequence[Save]) -> Iterator[Fix]:
+    """One write may hit what several operations saved."""
+    options = [list(dict.fromkeys(_copies(project, save))) for save in saves]
+    for rank in range(min(MOST_TRIES, max(map(len, options), default=0)) if all(options) else 0):
+        chosen = dict.fromkeys(part for own in options for part in own[min(rank, len(own) - 1)])
+        yield Fix(tuple(edits.clone(source, node) for source, node in chosen))
+
+
+def _operands(source: Source, node: ast.AST) -> list[ast.expr]:
+    """In the order in which torch is given them."""
+    match node:
+        case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
+            return [right, left] if isinstance(left, ast.Constant) else [left, right]
+        case ast.Subscript(value=tensor, slice=index):
+            return [tensor, index]
+        case ast.Call(func=function, args=arguments, keywords=keywords):
+            is_method = isinstance(function, ast.Attribute) and not source.imported_name(function)
+            is_layer = last_name(getattr(function, "value", node)) == "self" or last_name(function) == "apply"
+            return [
+                *[getattr(function, "value", node)] * (is_method and not is_layer),
+                *arguments,
+                *(k.value for k in keywords),
+            ]
+    return []
+
+
+def _can_be_copied(node: ast.expr) -> bool:
+    kinds = ast.Name | ast.Attribute | ast.Subscript | ast.Call
+    return isinstance(node, kinds) and not isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _operations(site: Site, place: Place) -> list[ast.expr | ast.stmt]:
+    found = [
+        node for node in site.source.expression_at(place) if isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
+    ]
+    statement = site.statement
+    is_whole = isinstance(statement, ast.AugAssign) and place.column in (None, statement.col_offset)
+    return [statement] * is_whole or [*found[::-1]]
+
+
+def _copies(project: Project, save: Save) -> Iterator[Copy]:
+    for place in [place for place in save.stack if place.path in project.sources][:1]:
+        [site] = project.sites([place])
+        for node in _operations(site, place):
+            operands = _operands(site.source, node)
+            result = [((site.source, node),)] if isinstance(node, ast.expr) else []
+            named = [operands[i] for i in save.operands or () if i < len(operands) and place == save.stack[0]]
+            if save.operands == ():
+                yield from result
+            if named and all(map(_can_be_copied, named)):
+                yield tuple((site.source, operand) for operand in named)
+            # Behind a call, the run's count is of another operation's arguments.
+            yield from (((site.source, operand),) for operand in operands if _can_be_copied(operand))
+            yield from result

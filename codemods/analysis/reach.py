@@ -1,0 +1,56 @@
+"""Whether a value may get into a loss, also on paths that no run took. It goes by names, and errs towards yes."""
+
+import ast
+
+from codemods.analysis.definitions import CUTS_GRAPH, header
+from codemods.analysis.passes import backward_calls
+from codemods.analysis.project import Project, Routine
+from codemods.source import last_name
+
+# A variable of one function, an attribute of any object (no function), or a function's result (no name).
+Name = tuple[Routine | None, str]
+
+
+def loss_reached_from(
+    project: Project, routine: Routine | None, name: str, as_graph: bool = True
+) -> tuple[Routine, ast.stmt] | None:
+    """A backward that the value can flow to: with its graph, or else at all."""
+    tainted: list[Name] = [(routine, name)]
+    for scope, current in tainted:
+        for reader, use in _uses(project, scope, current):
+            source, statement = reader.source, reader.source.statement_of(use)
+            around = [outer for outer in source.ancestors(use) if isinstance(outer, ast.Attribute | ast.Call)]
+            if as_graph and any(last_name(outer) in CUTS_GRAPH | {"len"} for outer in around):
+                continue
+            if any(call in around for call in backward_calls(statement)):
+                return reader, statement
+            tainted += [new for new in dict.fromkeys(_receivers(project, reader, statement, use)) if new not in tainted]
+    return None
+
+
+def _uses(project: Project, scope: Routine | None, name: str) -> list[tuple[Routine, ast.expr]]:
+    if scope and not name:
+        is_layer = scope.name in ("forward", "__call__")  # it is called by any name, and its result is for a loss
+        calls = (n for r in project.routines() for n in ((r, call) for call in r.nodes if isinstance(call, ast.Call)))
+        return list(calls if is_layer else project.calls_named(scope.name))
+    kind = ast.Name if scope else ast.Attribute
+    inner = [r for r in project.routines() if not scope or r == scope or scope.node in r.source.ancestors(r.node)]
+    found = ((r, node) for r in inner for node in r.nodes if isinstance(node, kind) and last_name(node) == name)
+    return [
+        (r, node) for r, node in found if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
+    ]
+
+
+def _receivers(project: Project, routine: Routine, statement: ast.stmt, use: ast.expr) -> list[Name]:
+    stored = [node for node in header(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    found: list[Name] = [(routine, "")] * isinstance(statement, ast.Return)
+    for call in (outer for outer in routine.source.ancestors(use) if isinstance(outer, ast.Call)):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in ("append", "appendleft", "extend", "insert"):
+            stored.append(call.func.value)
+        for callee in project.possible_callees(routine, call):
+            found += [(callee, key) for key, value in callee.bind(call).items() if use in ast.walk(value)]
+    for target in stored:
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        found.append((routine if isinstance(target, ast.Name) else None, last_name(target)))
+    return found

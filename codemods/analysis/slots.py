@@ -1,0 +1,166 @@
+"""Spells the variables and attributes in which a run found an old graph, and the code that cuts it there."""
+
+import ast
+import json
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from codemods import edits
+from codemods.analysis.definitions import names
+from codemods.analysis.project import Project, Routine
+from codemods.analysis.spelling import known_as, spelled, unused_name
+from codemods.findings import Decline, Edit
+from codemods.observations import Carrier, Holder, Route, Step
+
+IMMUTABLE = ("record", "frozen")
+
+
+@dataclass(frozen=True)
+class Code:
+    """An expression or a statement, under the loops that lead to it."""
+
+    text: str
+    headers: tuple[str, ...] = ()
+    imports: tuple[Edit, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    route: Route  # ends at what has to be assigned
+    insides: tuple[Route, ...]  # from that value on to each tensor
+
+    @property
+    def name(self) -> str:
+        return next(str(step.key) for step in reversed(self.route) if step.how != "item")
+
+    @property
+    def owner(self) -> Step | None:
+        """The object whose attribute it is."""
+        return next((self.route[i - 1] for i in range(len(self.route) - 1, 0, -1) if self.route[i].how != "item"), None)
+
+
+def plain_text(route: Route) -> str:
+    """Empty if the way leads through a container of layers, or by a key that cannot be spelled."""
+    if any(step.how == "layer" or step.key is None for step in route):
+        return ""
+    parts = {"variable": "{}".format, "attribute": ".{}".format, "item": lambda key: f"[{json.dumps(key)}]"}
+    return "".join(parts[step.how](step.key) for step in route)
+
+
+def address(routine: Routine, route: Route, marker: str = "") -> Code:
+    """How many members a container has may depend on the settings, so the code loops over them.
+
+    `marker` is an attribute by which a layer is known if its class cannot be named.
+    """
+    text, headers, index = "", list[str](), 0
+    networks = [position for position, step in enumerate(route) if step.form == "network"]
+    while index < len(route):
+        step = route[index]
+        if step.form == "network" and any(later.how == "layer" for later in route[index + 1 :]):
+            index, variable = networks[-1], unused_name(routine, "module")
+            test = _layer_test(routine, variable, route[index], marker or str(route[index + 1 :][0].key))
+            headers += [f"for {variable} in {text + plain_text((step,))}.modules()", f"if {test}"]
+            text = variable
+        elif step.how == "item" and not isinstance(step.key, str) and route[index - 1].uniform:
+            variable = unused_name(routine, "item" + "_" * len(headers))
+            headers.append(f"for {variable} in {text}{'.values()' * (route[index - 1].form == 'dict')}")
+            text = variable
+        elif step.key is None:
+            raise Decline(f"`{text}` holds the value under a key that cannot be spelled")
+        else:
+            text += plain_text((step,))
+        index += 1
+    return Code(text, tuple(headers))
+
+
+def _layer_test(routine: Routine, variable: str, layer: Step, marker: str) -> str:
+    for module, _, name in (dotted.rpartition(".") for dotted in layer.classes):
+        if known := known_as(routine.source, module, name):
+            return f"isinstance({variable}, {known})"
+    return f"hasattr({variable}, {json.dumps(marker)})"
+
+
+def holders_in(project: Project, routine: Routine, carriers: Iterable[Carrier]) -> list[Holder]:
+    holders = dict.fromkeys(holder for carrier in carriers for holder in carrier.holders)
+    frames = {frame: project.sites([frame]) for frame in {holder.frame for holder in holders}}
+    return [holder for holder in holders if any(site.routine == routine for site in frames[holder.frame])]
+
+
+def _slot_length(route: Route) -> int:
+    assignable = (
+        i for i, step in enumerate(route) if step.how != "item" and not (i and route[i - 1].form in IMMUTABLE)
+    )
+    length = max(assignable) + 1
+    while route[length - 1].form in ("dict", "list") and not route[length - 1].uniform:
+        length += 1
+    return length
+
+
+def slots_of(project: Project, routine: Routine, statement: ast.stmt, carriers: Sequence[Carrier]) -> list[Slot]:
+    """Those through which the statement gets at the carriers. Empty unless the function can reach them all."""
+    readers = {site.routine for carrier in carriers for stack in carrier.used for site in project.sites(stack)}
+    read = {getattr(node, "attr", getattr(node, "id", "")) for reader in readers for node in reader.nodes}
+    mentioned = {name.id for name in names(statement)}
+    found: dict[Code, Slot] = {}
+    for carrier in carriers:
+        routes = [holder.route for holder in holders_in(project, routine, [carrier])]
+        slots = [Slot(route[: (n := _slot_length(route))], (route[n - 1 :],)) for route in routes]
+        # The same tensor is often left in other variables too, which the next batch does not read.
+        slots = [slot for slot in slots if slot.route[0].key in mentioned] or slots
+        slots = [slot for slot in slots if slot.name in read] or slots
+        if not slots:
+            return []
+        roots = {slot.route[0].key for slot in slots if len(slot.route) == min(len(other.route) for other in slots)}
+        for slot in (slot for slot in slots if slot.route[0].key in roots):
+            known = found.setdefault(code := address(routine, slot.route), slot)
+            found[code] = replace(known, insides=(*known.insides, *slot.insides))
+    return list(found.values())
+
+
+def mapped(routine: Routine, text: str, insides: Sequence[Route], template: str, variable: str = "t") -> Code:
+    """The value in `text`, with each of its tensors put through the template."""
+    value = insides[0][0]
+    if value.form == "tensor":
+        return Code(template.format(text))
+    if value.uniform:
+        member = "t" if insides[0][1].form == "tensor" else variable.replace("t", "part", 1) + "_" * (variable != "t")
+        inner = mapped(routine, member, [inside[1:] for inside in insides], template, member)
+        forms = {
+            "tuple": f"tuple({inner.text} for {member} in {text})",
+            "list": f"[{inner.text} for {member} in {text}]",
+            "dict": f"{{key: {inner.text} for key, {member} in {text}.items()}}",
+        }
+        return replace(inner, text=forms[value.form])
+    if value.form not in ("tuple", *IMMUTABLE):
+        raise Decline(f"`{text}` is a {value.form} that cannot be rebuilt")
+    parts = {
+        step.key: mapped(routine, text + plain_text((step,)), [i[1:] for i in insides if i[1] == step], template)
+        for step in (inside[1] for inside in insides)
+    }
+    imports = tuple(edit for part in parts.values() for edit in part.imports)
+    if value.form == "tuple":
+        members = (parts[index].text if index in parts else f"{text}[{index}]" for index in range(value.length))
+        return Code(f"({', '.join(members)})", imports=imports)
+    fields = ", ".join(f"{key}={part.text}" for key, part in parts.items())
+    if value.form == "record":
+        return Code(f"{text}._replace({fields})", imports=imports)
+    function, needed = spelled(routine.source, "dataclasses", "replace", whole_module=True)
+    return Code(f"{function}({text}, {fields})", imports=imports[:1] or needed)
+
+
+def reassigned(routine: Routine, slot: Slot, template: str) -> Code:
+    target = address(routine, slot.route)
+    value = mapped(routine, target.text, slot.insides, template)
+    return Code(f"{target.text} = {value.text}", target.headers, value.imports)
+
+
+def inserted(routine: Routine, statements: Sequence[Code], anchor: ast.stmt, after: bool) -> tuple[Edit, ...]:
+    lines = []
+    for headers in dict.fromkeys(code.headers for code in statements):
+        block = "\n".join(dict.fromkeys(code.text for code in statements if code.headers == headers))
+        for header in reversed(headers):
+            block = f"{header}:\n{textwrap.indent(block, '    ')}"
+        lines.append(block)
+    imports = next((code.imports for code in statements if code.imports), ())
+    return (*imports, edits.insert(routine.source, anchor, "\n".join(lines), after))

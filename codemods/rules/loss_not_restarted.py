@@ -1,0 +1,81 @@
+"""A sum or list of loss terms still holds those of the last backward. It starts again from nothing."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codemods import edits
+from codemods.analysis.carried import is_same_call, leftover_terms, name_of, story
+from codemods.analysis.definitions import Loop, later_reads
+from codemods.analysis.project import Project, Routine
+from codemods.analysis.reach import loss_reached_from
+from codemods.analysis.restarts import combinations, restart_edits, restarting_statements, ways_to_restart
+from codemods.analysis.slots import Slot, slots_of
+from codemods.analysis.turns import Turn, turns_of
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.observations import Carrier, Observation, SecondBackward
+from codemods.source import last_name
+
+CODE, NAME = "FG203", "loss-not-restarted"
+CHOICES = (
+    Choice("start the sum again for each update: what is reported after the loop becomes the last update's alone"),
+    Choice("call backward on this step's loss, and add it to the total detached: the report stays as it is"),
+)
+
+
+def scan(project: Project, routine: Routine) -> Iterator[Finding]:
+    return iter(())  # only a run shows which terms are spent
+
+
+def diagnose(project: Project, seen: Observation) -> Finding | None:
+    if not isinstance(seen, SecondBackward) or not (carriers := leftover_terms(project, seen)):
+        return None
+    carrier = carriers[0]
+    at = Label(next((place for place in carrier.made if place.path in project.sources), carrier.made[0]), "added here")
+    message = f"{name_of(carriers)} still holds loss terms that an earlier backward has used"
+    outcome = fixes_or_reason(lambda: whichever_work(lambda: _fixes(project, seen, carriers)))
+    return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *outcome)
+
+
+def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> Iterator[Fix]:
+    for turn in turns_of(project, seen, carriers):
+        slots = slots_of(project, turn.routine, turn.use, carriers)
+        lists = [slot for slot in slots if slot.route[-1].form == "list"]
+        if not is_same_call(seen, carriers[0]) and not lists:  # a second pass of the same step
+            starts = [
+                s for slot in slots for s in restarting_statements(project, turn, slot) if s.lineno < turn.use.lineno
+            ]
+            yield from (Fix((edits.repeat(turn.source, start, turn.start),)) for start in starts[-1:])
+            continue
+        for slot in slots if turn.loops and not turn.is_intermittent else ():
+            _require_no_report(turn, slot)
+        slots += [
+            other for slot in lists[:1] for other in _companions(project, slot, carriers[0]) if other not in slots
+        ]
+        for ways in combinations([ways_to_restart(project, turn, slot) for slot in slots], most=2):
+            # A list is filled before the statement that first uses it.
+            for after in (True,) if lists or turn.is_intermittent else (False, True):
+                yield Fix(restart_edits(turn, ways, after))
+
+
+def _require_no_report(turn: Turn, slot: Slot) -> None:
+    name = str(slot.route[0].key)
+    for use in later_reads(turn.source, turn.loops[0], name) if len(slot.route) == 1 else ():
+        statement = turn.source.statement_of(use)
+        if turn.loops[0] not in turn.source.ancestors(use) and any(isinstance(n, ast.Div) for n in ast.walk(statement)):
+            raise Decline(f"line {use.lineno} also reports `{name}` as a total over the steps", CHOICES)
+
+
+def _companions(project: Project, slot: Slot, carrier: Carrier) -> Iterator[Slot]:
+    """Lists without a graph that grow in the same loop and feed the same loss, as rewards do."""
+    made = project.sites(carrier.made)
+    loops = [outer for site in made for outer in site.source.ancestors(site.statement) if isinstance(outer, Loop)][:1]
+    inside = [site.routine for site in made if not any(loop in ast.walk(site.routine.node) for loop in loops)]
+    for routine, call in project.calls_named("append"):
+        holder = getattr(call.func, "value", call)
+        in_step = routine in inside or any(loop in routine.source.ancestors(call) for loop in loops)
+        in_step |= any(loop in c.source.ancestors(n) for c, n in project.calls_named(routine.name) for loop in loops)
+        is_alike = isinstance(holder, ast.Name if len(slot.route) == 1 else ast.Attribute)
+        name, scope = last_name(holder), routine if isinstance(holder, ast.Name) else None
+        if in_step and is_alike and name != slot.name and loss_reached_from(project, scope, name, as_graph=False):
+            yield Slot((*slot.route[:-1], replace(slot.route[-1], key=name)), slot.insides)

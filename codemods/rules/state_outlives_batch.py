@@ -1,0 +1,120 @@
+"""State brings the last batch's graph into the next. It is reset or detached between the two."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from codemods.analysis import sequences
+from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
+from codemods.analysis.cutting import cuts, futile_detaches
+from codemods.analysis.dropping import cache_argument
+from codemods.analysis.project import Project, Routine
+from codemods.analysis.restarts import Way, combinations, restart_edits, ways_to_restart
+from codemods.analysis.slots import slots_of
+from codemods.analysis.turns import Turn, turns_of
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.observations import Carrier, HarmfulWrite, Observation, SecondBackward, label, listed
+
+CODE, NAME = "FG102", "state-outlives-batch"
+RESET = "each batch starts afresh, and knows nothing of the one before"
+DETACH = "each batch goes on from the last one's values, and no gradient flows back into that"
+
+
+def scan(project: Project, routine: Routine) -> Iterator[Finding]:
+    return iter(())  # only a run shows what lives from one batch to the next
+
+
+def diagnose(project: Project, seen: Observation) -> Finding | None:
+    if isinstance(seen, HarmfulWrite):
+        return _overwritten_cache(project, seen)
+    if not isinstance(seen, SecondBackward) or leftover_terms(project, seen):
+        return None
+    carriers = sorted(from_the_last_batch(seen), key=is_state, reverse=True)
+    if not any(map(is_state, carriers)) or not (turns := turns_of(project, seen, carriers)):
+        return None
+    learned = list(dict.fromkeys(leaf.name for c in carriers for leaf in c.leaves if leaf.only_at_the_start))
+    restarts = _restarts(project, turns, carriers)
+    resets = tuple(Fix(restart_edits(turn, ways, after)) for turn, ways in restarts for after in _placings(turn))
+    detaches = fixes_or_reason(lambda: whichever_work(lambda: map(Fix, cuts(project, seen, carriers))))[0]
+    loses = f"; {listed(learned)} stops learning after the first batch" if learned else ""
+    forced = [replace(fix, gives_up=tuple(learned)) for fix in detaches]
+    choices = (
+        Choice(RESET, "reset", _noted(resets, f"the state is reset, as --state asks: {RESET}")),
+        Choice(DETACH + loses, "detach", _noted(forced, f"the state is detached, as --state asks: {DETACH}{loses}")),
+    )
+
+    def propose() -> list[Fix]:
+        resetting, why = _choose(project, seen, carriers, turns, [ways for _, ways in restarts], learned)
+        done, effect, other = ("reset", RESET, "detach") if resetting else ("detached", DETACH, "reset")
+        note = f"the state is {done} because {why}: {effect}. `--state {other}` chooses otherwise"
+        if fixes := _noted(resets if resetting else detaches, note):
+            return list(fixes)
+        raise Decline(f"the state should be {done} because {why}, but the given files have no place for that")
+
+    at = Label(next((p for p in carriers[0].made if p.path in project.sources), carriers[0].made[0]), "computed here")
+    inner = label(carriers[0].made, "kept by this layer") if at.place != carriers[0].made[0] else ()
+    message = f"{name_of(carriers)} brings the graph of the last batch into the next"
+    fixes, reason, _ = fixes_or_reason(propose)
+    return Finding(CODE, message, Confidence.OBSERVED, at, (*inner, *story(seen, carriers[0])), fixes, reason, choices)
+
+
+def _noted(fixes: Sequence[Fix], note: str) -> tuple[Fix, ...]:
+    return tuple(replace(fix, notes=(note,)) for fix in fixes)
+
+
+def _placings(turn: Turn) -> list[bool]:
+    """Whether after the batch. Before it is better, since an evaluation may come in between."""
+    return [True] if turn.is_intermittent else [False, True]
+
+
+def _restarts(project: Project, turns: list[Turn], carriers: list[Carrier]) -> list[tuple[Turn, list[Way]]]:
+    """A running statistic beside the state is no part of a fresh start."""
+    state, found = [carrier for carrier in carriers if not carrier.pooled], []
+    for turn in turns:
+        try:
+            ways = [ways_to_restart(project, turn, slot) for slot in slots_of(project, turn.routine, turn.use, state)]
+        except Decline:
+            continue
+        found += [(turn, combination) for combination in combinations(ways)]
+    return sorted(found, key=lambda pair: not all(way.offered for way in pair[1]))
+
+
+def _choose(
+    project: Project,
+    seen: SecondBackward,
+    carriers: list[Carrier],
+    turns: list[Turn],
+    restarts: list[list[Way]],
+    learned: list[str],
+) -> tuple[bool, str]:
+    """Whether to reset, and why."""
+    offer = next((ways[0] for ways in restarts if all(way.offered for way in ways)), None)
+    for site in futile_detaches(project, seen, carriers):
+        return False, f"{site.source.path.name}:{site.statement.lineno} means to detach it, and drops the result"
+    for turn in turns:
+        slots = slots_of(project, turn.routine, turn.use, carriers)
+        if why := sequences.restart_with_each_sequence(project, turn, slots):
+            return False, why
+    if learned and offer:
+        return True, f"it starts from the trained {listed(learned)}, and `{offer.text}` offers a fresh start"
+    if learned:
+        raise Decline(f"it starts from the trained {listed(learned)}, and the code offers no way back to that start")
+    if why := sequences.follow_in_time(seen.batches, carriers):
+        return False, why
+    # Without a row for each example, it may be a statistic that is meant to last, whatever the order of the data.
+    per_example = any(set(c.shape) & set(seen.batches.shape[:2]) or c.feeds_weights for c in filter(is_state, carriers))
+    if per_example and (why := sequences.are_shuffled(project, seen.batches, turns)):
+        return True, why
+    is_unused = offer and not any(way.is_in_use and not way.dropped for ways in restarts for way in ways)
+    if per_example and offer and is_unused and (why := sequences.are_apart(seen.batches)):
+        return True, f"{why}, and the training never takes the fresh start that the code offers"
+    return False, "nothing shows that the batches are independent"
+
+
+def _overwritten_cache(project: Project, seen: HarmfulWrite) -> Finding | None:
+    if not (found := cache_argument(project, seen.written)):
+        return None
+    name, edits = found
+    message = f"`{name}` is a cache that outlives the batch, and updating it overwrites a tensor that backward needs"
+    labels = (*(found for save in seen.saves[:1] for found in label(save.stack, "saved here")), *seen.needed)
+    fix = Fix(edits, notes=(f"training no longer passes the optional `{name}`: {RESET}",))
+    return Finding(CODE, message, Confidence.OBSERVED, Label(seen.written[0], "overwritten here"), labels, (fix,))

@@ -1,0 +1,66 @@
+"""Weights are updated between a forward pass and its backward. The forward goes after, or the update does."""
+
+import ast
+from collections.abc import Iterator
+
+from codemods import edits
+from codemods.analysis.carried import from_the_last_batch, is_same_call, leftover_terms
+from codemods.analysis.passes import backward_calls
+from codemods.analysis.project import Project, Routine
+from codemods.analysis.repeating import forward_again
+from codemods.analysis.slices import blocks_around
+from codemods.analysis.turns import outermost_first
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.observations import Observation, SecondBackward, label, listed
+
+CODE, NAME = "FG204", "update-before-backward"
+MESSAGE = "weights are updated between a forward pass and its backward"
+CHOICES = (
+    Choice("run the forward again after the first update: the second loss trains the updated weights"),
+    Choice("detach the shared part for one of the losses: only the other one trains it"),
+    Choice("add the losses, and make one update: both train it from the same weights"),
+)
+
+
+def scan(project: Project, routine: Routine) -> Iterator[Finding]:
+    return iter(())  # only a run shows whose weights an update moves
+
+
+def diagnose(project: Project, seen: Observation) -> Finding | None:
+    if not isinstance(seen, SecondBackward) or not (seen.outdated_from and seen.updates_before):
+        return None
+    if from_the_last_batch(seen) or leftover_terms(project, seen) or seen.old_answers:
+        return None
+    if any(is_same_call(seen, carrier) or carrier.same_step for carrier in seen.carriers):
+        return None
+
+    def propose() -> list[Fix]:
+        if seen.contested:
+            raise Decline(f"two optimizers hold {listed(list(seen.contested))}, and the first has updated it", CHOICES)
+        return whichever_work(
+            lambda: _update_later(project, seen), lambda: [forward_again(project, seen, seen.outdated)]
+        )
+
+    update = seen.updates_before[0]
+    at = Label(next((place for place in update if place.path in project.sources), update[0]), "updated here")
+    labels = (*label(seen.outdated_from, "computed here, from the old weights"), *seen.needed)
+    return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))
+
+
+def _update_later(project: Project, seen: SecondBackward) -> Iterator[Fix]:
+    """Only where there is one loss. Another's gradient would get into the update."""
+    failed = outermost_first(project, seen.failed)
+    pairs = (zip(outermost_first(project, stack), failed, strict=False) for stack in seen.updates_before)
+    parted = [next(((ours, theirs) for ours, theirs in both if ours != theirs), None) for both in pairs]
+    if seen.carriers or not all(pair and pair[0].routine == pair[1].routine for pair in parted):
+        return
+    moves = []
+    for update, backward in filter(None, parted):
+        source, later = update.source, [site.statement for stack in seen.updates_after for site in project.sites(stack)]
+        root = next(iter(blocks_around(source, update.statement, but_not=backward.statement)), update.statement)
+        block = source.block_of(root)
+        ends = [s for s in block if s is not root and any(n is backward.statement or n in later for n in ast.walk(s))]
+        if not ends or sum(len(backward_calls(s)) for s in block) > 1 or root.lineno > backward.statement.lineno:
+            return
+        moves.append(edits.move(source, root, ends[-1], after=True))
+    yield Fix(tuple(moves))

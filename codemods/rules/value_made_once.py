@@ -1,0 +1,111 @@
+"""A value is made once from trained parameters, and used in every step. It is computed again in each."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from codemods.analysis.carried import handed, is_a_snapshot, is_same_call, leftover_terms, name_of, story
+from codemods.analysis.definitions import reaching, read
+from codemods.analysis.keeping import stores_of
+from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.properties import as_property
+from codemods.analysis.recomputing import guard_of, into_the_loop, narrowed_contexts, without_guard, without_memoizer
+from codemods.analysis.restarts import combinations, restart_edits, ways_to_restart
+from codemods.analysis.slots import slots_of
+from codemods.analysis.stores import MEMOIZERS, Store
+from codemods.analysis.turns import turns_of
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.observations import Carrier, Observation, SecondBackward, listed
+from codemods.source import Function
+
+CODE, NAME = "FG103", "value-made-once"
+CHOICES = (
+    Choice("detach it: it stays what the first batch made it, as in a data-dependent initialisation"),
+    Choice("compute it in each step: it follows the batch, and trains the weights behind it"),
+)
+
+
+def scan(project: Project, routine: Routine) -> Iterator[Finding]:
+    return iter(())  # FG101 reports such a cache from the source
+
+
+def diagnose(project: Project, seen: Observation) -> Finding | None:
+    if not isinstance(seen, SecondBackward) or seen.asks_again or leftover_terms(project, seen):
+        return None
+    carriers = [carrier for carrier in handed(seen) if _is_derived(project, seen, carrier)]
+    if not carriers:
+        return None
+    carrier = carriers[0]
+
+    def propose() -> list[Fix]:
+        stores = [store for store in stores_of(project, carrier)[:1] if _is_a_cache(store)]
+        if stores and carrier.pooled and _takes_arguments(stores[0]):
+            raise Decline("it is a statistic of the first batch", CHOICES)
+        return whichever_work(
+            *(partial(_uncached, project, seen, carrier, store) for store in stores),
+            lambda: map(Fix, narrowed_contexts(project, seen)),
+            partial(_from_the_constructor, project, seen, carrier),
+            lambda: map(Fix, into_the_loop(project, seen, turns_of(project, seen, carriers))),
+        )
+
+    at = Label(
+        next((place for place in carrier.made if place.path in project.sources), carrier.made[0]), "computed here"
+    )
+    message = f"{name_of(carriers)} is computed once from the trained {listed(carrier.trained)}, and used in every step"
+    return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))
+
+
+def _is_derived(project: Project, seen: SecondBackward, carrier: Carrier) -> bool:
+    """Not a snapshot of the weights, and not a value whose gradient the loop throws away."""
+    learns = any(leaf.learns_from_first or leaf.learns_from_second for leaf in carrier.leaves)
+    is_snapshot = is_a_snapshot(carrier)
+    if carrier.remade or not carrier.made or not learns or is_snapshot or seen.takes_turns:
+        return False
+    built = any(site.routine.name == "__init__" for site in project.sites(carrier.made))
+    return built or is_same_call(seen, carrier) or any(map(_is_a_cache, stores_of(project, carrier)[:1]))
+
+
+def _is_a_cache(store: Store) -> bool:
+    return bool(store.routine.decorators & MEMOIZERS or guard_of(store))
+
+
+def _takes_arguments(store: Store) -> bool:
+    source, statements = store.routine.source, [store.statement]
+    for statement in statements:
+        definitions = (d for use in read(statement) if use.id != "self" for d in reaching(source, statement, use.id))
+        statements += [
+            found for found in definitions if found not in statements and not isinstance(statement, Function)
+        ]
+    return store.routine.node in statements
+
+
+def _uncached(project: Project, seen: SecondBackward, carrier: Carrier, store: Store) -> list[Fix]:
+    guard = guard_of(store)
+    if guard is None:
+        return [Fix(without_memoizer(project, store))]
+
+    def emptied() -> Iterator[Fix]:
+        for turn in turns_of(project, seen, [carrier])[:1]:
+            slots = slots_of(project, turn.routine, turn.use, [carrier])
+            for ways in combinations([ways_to_restart(project, turn, slot) for slot in slots], most=2):
+                yield Fix(restart_edits(turn, ways, after=False))
+
+    def unguarded() -> list[Fix]:
+        return [Fix(without_guard(project, store, guard))]
+
+    # What is cached from an argument serves the later calls of a batch, which may pass another.
+    per_batch = _takes_arguments(store) and not store.depth
+    return whichever_work(*((emptied, unguarded) if per_batch else (unguarded, emptied)))
+
+
+def _from_the_constructor(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
+    sites, held = project.sites(carrier.made), {name for holder in carrier.holders for name in holder.names}
+    if any(site.routine.name == "__init__" for site in sites):
+        stores = [store for store in stores_of(project, carrier) if store.name in held]
+        storing = [
+            s
+            for s in sites
+            if isinstance(s.statement, ast.AugAssign) or any(s.statement is o.statement for o in stores)
+        ]
+        for site in storing[:1] or [Site(store.routine, store.statement) for store in stores[:1]]:
+            yield Fix(as_property(project, site, {site.statement for site in project.sites(seen.stale)}))

@@ -1,0 +1,67 @@
+"""What a run showed about the tensors that hold an old graph."""
+
+from dataclasses import dataclass
+
+from verifier.frames import Frame, Stack
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of the way from a variable to a tensor, and the value that it leads to."""
+
+    how: str  # "variable", "attribute", "item", or "layer" for a member of one of torch's containers
+    key: str | int | None
+    form: str  # "tensor", "tuple", "record", "list", "deque", "dict", "frozen", "network" or "object"
+    classes: list[str]  # the value's own and its bases, without torch's
+    length: int
+    uniform: bool  # its members are all of one form
+
+
+@dataclass(frozen=True)
+class Holder:
+    frame: Frame  # whose variable the way starts from
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """The tensors from one place that hold an old graph. Those of a leak have only the fields without a default."""
+
+    made: Stack
+    holders: tuple[Holder, ...]
+    shape: list[int]
+    leaves: list[str]
+    spent: bool  # a backward has freed what its graph saved
+    copies_weights: bool
+    pooled: bool  # it is a statistic over examples, or a collection of them
+    used: tuple[Stack, ...] = ()  # for the failing backward, the earliest first
+    first_used: tuple[Stack, ...] = ()  # for the one before
+    freed_by: int = 0
+    remade: bool = False  # its place has run again since
+    recurrent: bool = False  # and computed the new value from this one
+    only_added: bool = False  # it is a term of the failing loss
+    fed_weights: bool = False  # it was a layer's input on the way to the earlier loss
+    feeds_weights: bool = False  # and to the failing one
+
+
+@dataclass(frozen=True)
+class Batches:
+    """How the data of the failing backward relates to that of the one before."""
+
+    shuffled: bool
+    drawn_apart: bool  # each comes from random draws of its own
+    shape: list[int]  # of the input
+    # Slices that begin where the last ones ended: their size, the dimension, and whether one is another moved by 1.
+    following: list[tuple[int, int, bool]]
+
+
+@dataclass(frozen=True)
+class Reuse:
+    carriers: tuple[Carrier, ...]  # where the two graphs fork
+    handed: tuple[Carrier, ...]  # the values as they stood at the earlier backward
+    freed_nodes: int
+    stale: Stack  # every frame that built an old node with a trained leaf behind it
+    outdated: Stack  # the same, for a leaf that has changed since
+    fresh: Stack  # every frame that built a node since
+    fresh_leaves: list[str]
+    batches: Batches

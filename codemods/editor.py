@@ -88,7 +88,7 @@ class Editor(Syntax):
 
     def _parse(self, code: str) -> list[Any]:
         module = cst.parse_module(code + "\n")
-        return [_led_by(module.header, module.body[0]), *module.body[1:]]
+        return [_led_by([line.with_changes(indent=False) for line in module.header], module.body[0]), *module.body[1:]]
 
     def replace(self, node: ast.expr, template: str) -> None:
         """`{}` in the template stands for the expression, with the brackets that an operand needs."""

@@ -71,6 +71,7 @@ class Carrier:
     remade: bool  # a new value has been computed for its slot
     recurrent: bool  # from this one
     only_added: bool  # it is a term of the failing loss
+    is_target: bool  # that loss measures how far something new is from it
     fed_weights: bool  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool  # and is one on the way to the failing loss
 
@@ -110,7 +111,7 @@ class HarmfulWrite(Observation):
     to_parameter: bool
     untracked: bool  # under no_grad, to a tensor that has a graph
     layer: Stack  # where the layer was built, if one with `inplace=True` wrote
-    after_a_backward: bool
+    after_a_backward: bool  # that gave the leaf a gradient, and built no graph for a higher derivative
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ def observation(baseline: Baseline) -> seen.Observation:
 
 
 def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.HarmfulWrite:
+    passed = baseline.process.finished
     hit = (found for found in baseline.overwrites if any(other.stack == write.stack for other in found.writes))
     saves = (seen.Save(places(found.saved), None if found.operands is None else (*found.operands,)) for found in hit)
     return seen.HarmfulWrite(
@@ -49,7 +50,8 @@ def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.Har
         to_parameter=write.to_parameter,
         untracked=write.untracked,
         layer=places(write.layer),
-        after_a_backward=bool(baseline.process.finished),
+        after_a_backward=any(not last.creates_graph for last in passed[-1:])
+        and len(baseline.located.finished) > len(passed),
     )
 
 
@@ -71,7 +73,7 @@ def _second_backward(common: Common, baseline: Baseline, found: reuse.Reuse, mee
         updates_before=tuple(dict.fromkeys(map(places, [step.stack for step in before] or by_hand))),
         updates_after=tuple(places(step.stack) for step in after),
         contested=tuple(run.name(key) for key in run.leaves if key in theirs and key in meeting.backward.stale),
-        batches=_batches(found.batches),
+        batches=_batches(found.batches, run),
         sound=horizon is None or horizon.index > index,
         takes_turns=bool(meeting.leaked),
         asks_again=meeting.asks_again,
@@ -84,9 +86,9 @@ def _graphless(baseline: Baseline) -> tuple[seen.Stack, ...]:
     return tuple(places(baseline.process.backwards[source].stack) for source in baseline.graphless)
 
 
-def _batches(batches: reuse.Batches) -> seen.Batches:
+def _batches(batches: reuse.Batches, run: Trace) -> seen.Batches:
     following = tuple((size, dim, shifted) for size, dim, shifted in batches.following)
-    return seen.Batches(batches.shuffled, batches.drawn_apart, tuple(batches.shape), following)
+    return seen.Batches(batches.shuffled or run.shuffled, batches.drawn_apart, tuple(batches.shape), following)
 
 
 def _holder(holder: reuse.Holder) -> seen.Holder:

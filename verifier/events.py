@@ -111,6 +111,8 @@ class _Reader:
                 trace.rebindings.append(t.Rebinding(**fields))
             case "crash":
                 self.crash = fields["time"], fields["text"]
+            case "shuffled":
+                trace.shuffled = True
             case "stopped":
                 trace.stopped = True
             case "ran":

@@ -40,6 +40,7 @@ class Carrier:
     remade: bool = False  # its place has run again since
     recurrent: bool = False  # and computed the new value from this one
     only_added: bool = False  # it is a term of the failing loss
+    is_target: bool = False  # that loss measures how far something new is from it
     fed_weights: bool = False  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool = False  # and to the failing one
 

@@ -208,6 +208,7 @@ class Trace:
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
     torch_version: str = ""
+    shuffled: bool = False  # something, with Python's or NumPy's generator
     gpu_present: bool = False
     stopped: bool = False  # at the end of the window
 

@@ -1,9 +1,11 @@
 """What kind of value a run found carrying an old graph. Each kind has a rule of its own."""
 
 import ast
+import math
 from collections.abc import Sequence
 
 from codemods.analysis.project import Project
+from codemods.analysis.slots import slot_in
 from codemods.findings import Label
 from codemods.observations import Carrier, SecondBackward, label
 from codemods.source import last_name
@@ -19,11 +21,9 @@ def story(seen: SecondBackward, carrier: Carrier) -> tuple[Label, ...]:
 
 def name_of(carriers: Sequence[Carrier]) -> str:
     """The longest way to a tensor goes through what keeps it, and not just through a local variable."""
-    holders = [holder for holder in carriers[0].holders if holder.names]
-    if not holders:
-        return "a value"
-    route = max(holders, key=lambda holder: len(holder.route)).route
-    return f"`{next(step.key for step in reversed(route) if step.how in ('attribute', 'variable'))}`"
+    slots = [slot_in(holder.route) for holder in reversed(carriers[0].holders)]
+    longest = max(slots, key=lambda slot: (len(slot.route), len(slot.insides[0])), default=None)
+    return f"`{longest.name}`" if longest else "a value"
 
 
 def is_same_call(seen: SecondBackward, carrier: Carrier) -> bool:
@@ -51,7 +51,9 @@ def leftover_terms(project: Project, seen: SecondBackward) -> list[Carrier]:
 def _only_grows(project: Project, carrier: Carrier) -> bool:
     lists = {holder.names[-1] for holder in carrier.holders if [step.form for step in holder.route[-2:-1]] == ["list"]}
     sums = {holder.names[-1] for holder in carrier.holders}
-    if any(_adds_to(site.statement, sums) for stack in carrier.used for site in project.sites(stack[:1])):
+    if math.prod(carrier.shape) == 1 and any(
+        _adds_to(site.statement, sums) for stack in carrier.used for site in project.sites(stack[:1])
+    ):
         return True
     nodes = [node for routine in project.routines() for node in routine.nodes]
     methods = {node.attr for node in nodes if isinstance(node, ast.Attribute) and last_name(node.value) in lists}

@@ -58,6 +58,8 @@ def detached_at(store: Store, carrier: Carrier) -> Edits:
                 *(edits.replace(source, p, EACH["dict"]) for p in spread),
             )
         parts = parts or value.values
+    elif isinstance(value, ast.ListComp | ast.DictComp) and all(len(inside) == 2 for inside in insides):
+        parts = [value.value if isinstance(value, ast.DictComp) else value.elt]
     elif isinstance(value, ast.Call) and insides:  # a record
         parts = [given.value for given in value.keywords if given.arg in keys]
         parts += [given for given in value.args if last_name(given) in variables | keys and insides[0][0].classes]

@@ -10,7 +10,7 @@ from codemods.analysis.definitions import bound
 from codemods.analysis.project import Project, Routine, Site
 from codemods.findings import Decline, Edit, Fix, Rebinding
 from codemods.observations import HarmfulWrite
-from codemods.source import Function, Source, keyword, last_line, last_name
+from codemods.source import Function, Source, is_constant, keyword, last_line, last_name
 
 # These write values that owe nothing to the old ones, and have no twin without the underscore.
 FILLS = {"bernoulli_", "copy_", "exponential_", "fill_", "fill_diagonal_", "normal_", "random_", "uniform_", "zero_"}
@@ -80,7 +80,7 @@ def by_call(
     changes, whole = [], call
     if seen.layer:
         changes = _without_the_flag(project, site, seen, call)
-    elif flag := keyword(call, "out") or keyword(call, "inplace", len(call.args) - 1 if call.args[1:] else None):
+    elif flag := keyword(call, "out") or _flag_of(call):
         changes = [edits.drop_argument(source, call, flag)] if not facts.is_in_place(last_name(call)) else []
     if not changes and facts.is_in_place(last_name(call)):
         tensor, chain = _chain(source, call, tensor)
@@ -99,6 +99,10 @@ def by_call(
     if isinstance(statement, ast.Expr) and is_dropped:
         changes.append(edits.assign(source, statement, source.text(tensor)))
     yield Fix(tuple(changes), rebinding=Rebinding(statement.lineno, ast.unparse(tensor)) if is_dropped else None)
+
+
+def _flag_of(call: ast.Call) -> ast.expr | None:
+    return keyword(call, "inplace") or next((given for given in call.args[-1:] if is_constant(given, True)), None)
 
 
 def _chain(source: Source, call: ast.Call, tensor: ast.expr) -> tuple[ast.expr, list[ast.Call]]:
@@ -125,10 +129,7 @@ def _without_the_flag(project: Project, site: Site, seen: HarmfulWrite, call: as
             _require_only_the_result(routine, other)
     for built in project.sites(seen.layer[:1]):
         for constructor in (n for n in built.source.expression_at(seen.layer[0]) if isinstance(n, ast.Call)):
-            flag = keyword(constructor, "inplace") or next(
-                (a for a in constructor.args if ast.unparse(a) == "True"), None
-            )
-            if flag is not None:
+            if flag := _flag_of(constructor):
                 return [edits.drop_argument(built.source, constructor, flag)]
     return []
 

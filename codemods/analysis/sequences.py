@@ -4,15 +4,15 @@ import ast
 from collections.abc import Sequence
 
 from codemods.analysis.definitions import bound, names, reaching
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.libraries import METHODS
+from codemods.analysis.project import Project
 from codemods.analysis.restarts import restarting_statements
-from codemods.analysis.scripts import imported_files
 from codemods.analysis.slots import Slot
 from codemods.analysis.turns import Turn
 from codemods.observations import Batches, Carrier
 from codemods.source import last_name
 
-# torch's own ways to shuffle show in the run.
+# The run shows most ways to shuffle, but not the methods of a generator.
 SHUFFLES = {"permutation", "shuffle"}
 RANDOM_PICKS = {"random.choice", "random.choices", "random.randint", "random.randrange", "random.sample"}
 
@@ -50,23 +50,30 @@ def _feeds(turn: Turn, outer: ast.For | ast.While) -> bool:
     return outer in statements and (not counts or any(name.id in indexes for name in bound(outer)))
 
 
-def are_shuffled(project: Project, batches: Batches, turns: Sequence[Turn]) -> str:
+def is_per_example(batches: Batches, carrier: Carrier) -> bool:
+    """Otherwise it may be a statistic, such as a table of prototypes, whatever the order of the data."""
+    is_neuron = any(name.split(".")[0] in METHODS for h in carrier.holders for s in h.route for name in s.classes)
+    has_rows = not set(carrier.shape[:-1][:2]).isdisjoint(batches.shape[:2])
+    return is_neuron or has_rows or (len(carrier.shape) == 1 and carrier.feeds_weights)
+
+
+def are_shuffled(batches: Batches, turns: Sequence[Turn]) -> str:
     if batches.shuffled:
         return "the batches are shuffled"
-    sources = {source for turn in turns for source in (turn.source, *imported_files(project, turn.source))}
-    for routine in (routine for routine in project.routines() if routine.source in sources):
-        for call in (node for node in routine.nodes if isinstance(node, ast.Call)):
-            if last_name(call) in SHUFFLES or _picks_examples(routine, call, turns):
-                return f"{routine.source.path.name}:{call.lineno} puts the examples in a random order"
+    for turn in turns:
+        for call in (node for node in turn.routine.nodes if isinstance(node, ast.Call)):
+            always_runs = not any(isinstance(outer, ast.If | ast.IfExp) for outer in turn.source.ancestors(call))
+            if always_runs and (last_name(call) in SHUFFLES or _picks_examples(turn, call)):
+                return f"line {call.lineno} takes the examples in a random order"
     return ""
 
 
-def _picks_examples(routine: Routine, call: ast.Call, turns: Sequence[Turn]) -> bool:
-    """An agent also picks its actions at random, so the call has to be about data."""
-    name = routine.source.imported_name(call.func).removeprefix("numpy.")
-    around = list(routine.source.ancestors(call))
-    in_turn = any(turn.loops and around[1:3].count(turn.loops[0]) for turn in turns)
-    return name in RANDOM_PICKS and in_turn and any(isinstance(n, ast.Name) for a in call.args[:1] for n in ast.walk(a))
+def _picks_examples(turn: Turn, call: ast.Call) -> bool:
+    """In the batch's own loop, and from a variable: an agent picks its actions at random too, from a few numbers."""
+    name = turn.source.imported_name(call.func).removeprefix("numpy.")
+    statement = turn.source.statement_of(call)
+    is_early = turn.source.parents[statement] in turn.loops[:1] and statement.lineno < turn.use.lineno
+    return name in RANDOM_PICKS and is_early and any(isinstance(n, ast.Name) for a in call.args for n in ast.walk(a))
 
 
 def are_apart(batches: Batches) -> str:

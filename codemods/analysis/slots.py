@@ -87,14 +87,14 @@ def holders_in(project: Project, routine: Routine, carriers: Iterable[Carrier]) 
     return [holder for holder in holders if any(site.routine == routine for site in frames[holder.frame])]
 
 
-def _slot_length(route: Route) -> int:
+def slot_in(route: Route) -> Slot:
     assignable = (
         i for i, step in enumerate(route) if step.how != "item" and not (i and route[i - 1].form in IMMUTABLE)
     )
     length = max(assignable) + 1
     while route[length - 1].form in ("dict", "list") and not route[length - 1].uniform:
         length += 1
-    return length
+    return Slot(route[:length], (route[length - 1 :],))
 
 
 def slots_of(project: Project, routine: Routine, statement: ast.stmt, carriers: Sequence[Carrier]) -> list[Slot]:
@@ -104,8 +104,7 @@ def slots_of(project: Project, routine: Routine, statement: ast.stmt, carriers: 
     mentioned = {name.id for name in names(statement)}
     found: dict[Code, Slot] = {}
     for carrier in carriers:
-        routes = [holder.route for holder in holders_in(project, routine, [carrier])]
-        slots = [Slot(route[: (n := _slot_length(route))], (route[n - 1 :],)) for route in routes]
+        slots = [slot_in(holder.route) for holder in holders_in(project, routine, [carrier])]
         # The same tensor is often left in other variables too, which the next batch does not read.
         slots = [slot for slot in slots if slot.route[0].key in mentioned] or slots
         slots = [slot for slot in slots if slot.name in read] or slots

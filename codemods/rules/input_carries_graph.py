@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import partial
 
-from codemods.analysis.carried import from_the_last_batch, is_a_snapshot, leftover_terms
+from codemods.analysis.carried import from_the_last_batch, is_a_snapshot, is_same_call, leftover_terms
 from codemods.analysis.detaching import detach_notes, require_untrained
 from codemods.analysis.inputs import detached_where_made, detached_where_used, held_uses
 from codemods.analysis.optimizers import is_optimized
@@ -80,7 +80,8 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier], role
     at_uses = [detached_where_used(project, c, *(c.first_used, c.used)[:: 1 if first else -1]) for c in carriers]
     at_source = [] if first else [detached_where_made(project, carrier) for carrier in carriers]
     # One edit at the source reads better than several at the uses, and serves every loss that comes to use it.
-    is_constant = role is Role.CONSTANT or (role is Role.UNTRAINED and any(len(found) > 1 for found in at_uses))
+    is_reused = any(len(found) > 1 for found in at_uses) or is_same_call(seen, carriers[0])
+    is_constant = role is Role.CONSTANT or (role is Role.UNTRAINED and is_reused)
     proposals = [found for found in ((at_source, at_uses) if is_constant else (at_uses, at_source)) if any(found)]
     if not proposals:
         raise Decline("no variable in the files given to fixgraph holds this input by itself")

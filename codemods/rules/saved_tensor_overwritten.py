@@ -45,7 +45,9 @@ def _suspicion(project: Project, write: Write, confidence: Confidence, harm: str
 def _writer(site: Site | None, operation: str) -> str:
     if site and isinstance(site.statement, ast.AugAssign):
         return f"`{OPERATORS.get(type(site.statement.op), ('@=',))[0]}`"
-    return "this assignment" if operation == "__setitem__" else f"`{operation}`"
+    if operation == "__setitem__":
+        return "this assignment"
+    return f"`{operation}`" if operation.endswith("_") else f"an in-place `{operation}`"
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -61,6 +63,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     labels = (*saved, *(seen.needed if seen.failed != seen.written else ()))
     at = Label(own.source.place(own.statement) if own else seen.written[0], "overwritten here")
     harm = "writes to a leaf that needs a gradient" if seen.to_weights else OVERWRITES if seen.saves else GUARDED
+    harm = "cannot be differentiated" if "out=" in seen.error else harm
     outcome = fixes_or_reason(partial(whichever_work, *proposals))
     return Finding(CODE, f"{_writer(own, seen.operation)} {harm}", Confidence.OBSERVED, at, labels, *outcome)
 

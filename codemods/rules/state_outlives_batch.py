@@ -38,14 +38,16 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     loses = f"; {listed(learned)} stops learning after the first batch" if learned else ""
     forced = [replace(fix, gives_up=tuple(learned)) for fix in detaches]
     choices = (
-        Choice(RESET, "reset", _noted(resets, f"the state is reset, as --state asks: {RESET}")),
-        Choice(DETACH + loses, "detach", _noted(forced, f"the state is detached, as --state asks: {DETACH}{loses}")),
+        Choice(RESET, "reset", _noted(resets, f"the state is reset, as --state asks. Now {RESET}")),
+        Choice(
+            DETACH + loses, "detach", _noted(forced, f"the state is detached, as --state asks. Now {DETACH}{loses}")
+        ),
     )
 
     def propose() -> list[Fix]:
         resetting, why = _choose(project, seen, carriers, turns, [ways for _, ways in restarts], learned)
         done, effect, other = ("reset", RESET, "detach") if resetting else ("detached", DETACH, "reset")
-        note = f"the state is {done} because {why}: {effect}. `--state {other}` chooses otherwise"
+        note = f"the state is {done}, because {why}. Now {effect}. `--state {other}` chooses otherwise"
         if fixes := _noted(resets if resetting else detaches, note):
             return list(fixes)
         raise Decline(f"the state should be {done} because {why}, but the given files have no place for that")
@@ -100,12 +102,12 @@ def _choose(
         raise Decline(f"it starts from the trained {listed(learned)}, and the code offers no way back to that start")
     if why := sequences.follow_in_time(seen.batches, carriers):
         return False, why
-    # Without a row for each example, it may be a statistic that is meant to last, whatever the order of the data.
-    per_example = any(set(c.shape) & set(seen.batches.shape[:2]) or c.feeds_weights for c in filter(is_state, carriers))
-    if per_example and (why := sequences.are_shuffled(project, seen.batches, turns)):
+    if not any(sequences.is_per_example(seen.batches, carrier) for carrier in filter(is_state, carriers)):
+        return False, "it has no row for each example, and so is taken to be meant to last"
+    if why := sequences.are_shuffled(seen.batches, turns):
         return True, why
     is_unused = offer and not any(way.is_in_use and not way.dropped for ways in restarts for way in ways)
-    if per_example and offer and is_unused and (why := sequences.are_apart(seen.batches)):
+    if offer and is_unused and (why := sequences.are_apart(seen.batches)):
         return True, f"{why}, and the training never takes the fresh start that the code offers"
     return False, "nothing shows that the batches are independent"
 
@@ -116,5 +118,5 @@ def _overwritten_cache(project: Project, seen: HarmfulWrite) -> Finding | None:
     name, edits = found
     message = f"`{name}` is a cache that outlives the batch, and updating it overwrites a tensor that backward needs"
     labels = (*(found for save in seen.saves[:1] for found in label(save.stack, "saved here")), *seen.needed)
-    fix = Fix(edits, notes=(f"training no longer passes the optional `{name}`: {RESET}",))
+    fix = Fix(edits, notes=(f"training no longer passes the optional `{name}`. Now {RESET}",))
     return Finding(CODE, message, Confidence.OBSERVED, Label(seen.written[0], "overwritten here"), labels, (fix,))

@@ -20,8 +20,8 @@ from codemods.source import Function
 
 CODE, NAME = "FG103", "value-made-once"
 CHOICES = (
-    Choice("detach it: it stays what the first batch made it, as in a data-dependent initialisation"),
-    Choice("compute it in each step: it follows the batch, and trains the weights behind it"),
+    Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation"),
+    Choice("compute it in each step: it follows the weights behind it, and trains them"),
 )
 
 
@@ -36,13 +36,15 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not carriers:
         return None
     carrier = carriers[0]
+    caches = [store for store in stores_of(project, carrier)[:1] if _is_a_cache(store)]
 
     def propose() -> list[Fix]:
-        stores = [store for store in stores_of(project, carrier)[:1] if _is_a_cache(store)]
-        if stores and carrier.pooled and _takes_arguments(stores[0]):
+        if caches and carrier.pooled and _takes_arguments(caches[0]):
             raise Decline("it is a statistic of the first batch", CHOICES)
+        if carrier.is_target and all(leaf.used_afresh for leaf in carrier.leaves):
+            raise Decline("the loss holds the same weights against it, as against a target", CHOICES)
         return whichever_work(
-            *(partial(_uncached, project, seen, carrier, store) for store in stores),
+            *(partial(_uncached, project, seen, carrier, store) for store in caches),
             lambda: map(Fix, narrowed_contexts(project, seen)),
             partial(_from_the_constructor, project, seen, carrier),
             lambda: map(Fix, into_the_loop(project, seen, turns_of(project, seen, carriers))),
@@ -51,7 +53,8 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     at = Label(
         next((place for place in carrier.made if place.path in project.sources), carrier.made[0]), "computed here"
     )
-    message = f"{name_of(carriers)} is computed once from the trained {listed(carrier.trained)}, and used in every step"
+    name = next((f"`{store.name}`" for store in caches), name_of(carriers))
+    message = f"{name} is computed once from the trained {listed(carrier.trained)}, and used in every step"
     return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))
 
 

@@ -13,6 +13,7 @@ from .progress import Progress
 from .tensors import tensors_in
 
 DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "rand", "rand_like", "randint", "randn", "randn_like"}
+DRAWS |= {"randperm"}
 CONSTANTS = {"empty", "eye", "full", "ones", "zeros"}
 SLICING = {"__getitem__", "chunk", "narrow", "split", "split_with_sizes", "tensor_split"}
 MOST_SOURCES = 128  # of one tensor
@@ -51,6 +52,7 @@ class Batches(Watcher):
         self.bases: Any = WeakIdKeyDictionary()
         self.numbers = itertools.count()
         self.inputs: dict[int, list[tuple[frozenset[Source], list[int]]]] = {}  # what entered a graph, by pass
+        self.permutations: set[Source] = set()
         self.shuffled = False
 
     def _of(self, tensor: torch.Tensor) -> frozenset[Source]:
@@ -64,12 +66,14 @@ class Batches(Watcher):
                 self.inputs.setdefault(self.progress.backwards, []).extend((self._of(t), list(t.shape)) for t in data)
             return
         outputs, values = operation.outputs, operation.values
+        if operation.name in ("numpy", "tolist"):  # as a loader's sampler does
+            self.shuffled |= any(not self.permutations.isdisjoint(self._of(tensor)) for tensor in values)
         if not outputs or any(tensor.requires_grad for tensor in values):
             return
-        self.shuffled |= operation.name == "randperm"
         sources = frozenset(itertools.islice(itertools.chain.from_iterable(map(self._of, values)), MOST_SOURCES))
         if operation.name in DRAWS or not (values or CONSTANTS.intersection(operation.name.split("_"))):
             sources |= {Whole(next(self.numbers), operation.name in DRAWS)}
+            self.permutations.update(sources if operation.name == "randperm" else ())
         for tensor in outputs:
             self.sources[tensor] = sources.union(self._windows(operation, tensor), self._picks(operation))
 
@@ -102,14 +106,15 @@ class Batches(Watcher):
         before = {s for index in range(max(0, 2 * first - second + 1), first + 1) for s in self._sources(index)}
         inputs = [found for index in range(first + 1, second + 1) for found in self.inputs.get(index, ())]
         new = [(sources, shape) for sources, shape in inputs if not sources <= before]
-        batch, shape = new[0] if new else (frozenset(), [])
+        batch, shape = (new or inputs or [(frozenset(), [])])[0]
         wholes = [source for source in batch if isinstance(source, Whole)]
+        picks = [source for source in batch if isinstance(source, Pick)]
         windows = {source for sources, _ in new for source in sources - before if isinstance(source, Window)}
         following = [window for window in windows if _all_follow(window, windows, before)]
         return {
-            "shuffled": self.shuffled or any(isinstance(source, Pick) for source in batch - before),
+            "shuffled": self.shuffled or any(pick not in before or pick.draw in self.permutations for pick in picks),
             "drawn_apart": bool(wholes) and all(whole.drawn and whole not in before for whole in wholes),
-            "shape": shape or next((shape for _, shape in inputs), []),
+            "shape": shape,
             "following": sorted({(w.size, w.dim, _shifted(w, 1) in windows) for w in following}),
         }
 

@@ -38,16 +38,16 @@ class Sightings:
 
     def describe(self, made: Stack, held: list[graph.Node], leaves: Leaves) -> dict[str, Any]:
         holders = {text: holder for node in held for text, holder in self.holders.get(node, {}).items()}
-        behind = graph.walk(held)
+        behind, shapes = graph.walk(held), [self.shapes[node] for node in held if node in self.shapes]
         inner = [node for node in behind if graph.leaf_of(node) is None]
         return {
             "made": made,
             "holders": sorted(holders.values(), key=lambda holder: len(holder["steps"]))[:MOST_HOLDERS],
-            "shape": next((self.shapes[node] for node in held if node in self.shapes), []),
+            "shape": next(iter(shapes), []),
             "leaves": [leaves.of(tensor).key for tensor in graph.leaves_in(behind)],
             "spent": any(graph.saves_tensors(n) and origin_of(n).freed_by is not None for n in inner),
             "copies_weights": all(graph.name_of(node) in COPIES for node in inner),
-            "pooled": all(map(_pools_examples, held)),
+            "pooled": shapes[:1] == [[]] or all(map(_pools_examples, held)),
         }
 
 
@@ -63,7 +63,11 @@ def _pools_examples(start: graph.Node) -> bool:
     pending, seen = [start], {start}
     for node in pending:
         name = graph.name_of(node)
-        if name in POOLS or (name == "Cat" and node._saved_dim == 0):
+        if (
+            name in POOLS
+            or name.endswith(("Loss", "WithLogits", "Entropy"))
+            or (name == "Cat" and node._saved_dim == 0)
+        ):
             continue
         if name not in BLENDS:
             return False
@@ -82,6 +86,16 @@ def only_added(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
         return name in SUMS and (name not in ("Mul", "Div") or len(graph.inputs_of(node)) == 1)
 
     return all(map(is_linear, after.difference(held)))
+
+
+def is_target(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
+    """Whether the first thing done with the values and something else that learns is to take their difference."""
+    own = set(held)
+    for node in sorted(graph.downstream(held, nodes), key=lambda node: node._sequence_nr()):
+        if node not in own and not own.issuperset(graph.inputs_of(node)):
+            return graph.name_of(node) == "Sub" or graph.name_of(node).endswith("Loss")
+        own.add(node)
+    return False
 
 
 def feeds_weights(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:

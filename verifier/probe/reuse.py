@@ -7,7 +7,7 @@ from typing import Any
 
 from . import graph
 from .batches import Batches
-from .carriers import Sightings, by_origin, feeds_weights, only_added
+from .carriers import Sightings, by_origin, feeds_weights, is_target, only_added
 from .holders import node_of
 from .leaves import Leaves
 from .log import Log
@@ -133,6 +133,7 @@ class Reuse(Watcher):
             "remade": bool(successors),
             "recurrent": not ours.isdisjoint(graph.walk(successors)),
             "only_added": only_added(ours, nodes),
+            "is_target": is_target(ours, nodes),
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }

@@ -30,6 +30,17 @@ def _noting(log: Log, seed: Any) -> Any:
     return noted
 
 
+def _shuffling(log: Log, shuffle: Any) -> Any:
+    """Shuffled examples are independent, which decides what becomes of state between batches."""
+
+    @functools.wraps(shuffle)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        log.write_if_new(None, "shuffled")
+        return shuffle(*args, **kwargs)
+
+    return noted
+
+
 def seed_python(log: Log) -> None:
     seed: Any = random.Random.seed
 
@@ -42,6 +53,7 @@ def seed_python(log: Log) -> None:
     random.seed(SEED)
     random.Random.seed = repeating  # type: ignore[method-assign, assignment]
     random.seed = _noting(log, functools.partial(repeating, random._inst))
+    random.shuffle = _shuffling(log, random.shuffle)
 
 
 def seed_numpy(log: Log, numpy_random: Any) -> None:
@@ -49,6 +61,8 @@ def seed_numpy(log: Log, numpy_random: Any) -> None:
     # Every generator without a seed, `default_rng()` among them, gets its entropy here.
     numpy_random.bit_generator.randbits = lambda _: next(_spare_seeds)
     numpy_random.seed = _noting(log, numpy_random.seed)
+    for name in ("permutation", "shuffle"):
+        setattr(numpy_random, name, _shuffling(log, getattr(numpy_random, name)))
 
 
 def seed_torch(log: Log, torch: Any) -> None:

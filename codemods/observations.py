@@ -156,6 +156,7 @@ class SecondBackward(Observation):
     contested: tuple[str, ...]  # the outdated parameters that another optimizer is about to update too
     batches: Batches
     sound: bool  # with the graph kept, it would give the gradients that the program asks for
+    adds_up: bool  # the earlier gradient is still there
     takes_turns: bool  # the first loss leaked into a network whose own loss uses the first one's, updated
     asks_again: bool  # the network is run again on examples that it has answered
     old_answers: bool  # and those answers are constants, as in PPO

@@ -10,6 +10,7 @@ from verifier.baseline import Baseline
 from verifier.frames import Stack
 from verifier.gradients import trained_by
 from verifier.horizon import Meeting
+from verifier.sketches import size
 from verifier.trace import FaultKind, Trace, Write
 
 Common = tuple[str, int, seen.Stack, bool]
@@ -75,6 +76,7 @@ def _second_backward(common: Common, baseline: Baseline, found: reuse.Reuse, mee
         contested=tuple(run.name(key) for key in run.leaves if key in theirs and key in meeting.backward.stale),
         batches=_batches(found.batches, run),
         sound=horizon is None or horizon.index > index,
+        adds_up=any(size(meeting.backward.pending.get(key)) for key in meeting.behind),
         takes_turns=bool(meeting.leaked),
         asks_again=meeting.asks_again,
         old_answers=bool(horizon and horizon.reuses_old_answers),

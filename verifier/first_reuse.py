@@ -1,7 +1,7 @@
 """Judges the one pass at which the reference stops being right as a whole.
 
 Its loss there is still the one that the author wrote, and so are the gradients that go through no old weights.
-A patch keeps them, unless it computes the old value again or starts from a fresh state.
+A patch keeps them, unless it computes the old value again, starts from a fresh state or drops a spent term.
 """
 
 import math
@@ -25,6 +25,9 @@ def difference(evidence: Evidence, meeting: Meeting, position: int) -> str:
     )
     if gap(total(want.losses), total(got.losses), comparison.largest_loss) <= tolerance:
         return _other_gradient(meeting, got, tolerance)
+    spent = meeting.trace.backwards[meeting.first].losses
+    if gap(total(want.losses), total([*spent, *got.losses]), comparison.largest_loss) <= tolerance:
+        return ""  # the original's sum still held the earlier loss
     if meeting.is_recurrent and not meeting.behind.isdisjoint(got.inherited):
         return f"step {want.step} goes on from the values of the step before, but its loss is not the original's"
     if not meeting.is_recurrent and set(want.stale).isdisjoint(got.just_read):

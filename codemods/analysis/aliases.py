@@ -49,10 +49,7 @@ def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
             yield holder, value
 
 
-def require_unshared(
-    project: Project, site: Site, target: ast.expr, callers: Sequence[Site], keeps_result: bool = False
-) -> None:
-    """Of the write to `target`. With `keeps_result`, the statement itself uses the value that it writes."""
+def _require_unshared(project: Project, site: Site, target: ast.expr, callers: Sequence[Site]) -> None:
     source, statement, flow = site.source, site.statement, flow_of(project, site.routine)
     writes = [write for write in flow.writes if write.statement is statement]
     values = [write.target for write in writes] or [flow.values.get(target, Value())]
@@ -71,10 +68,24 @@ def require_unshared(
         return
     _require_no_holder(project, site.routine, statement, target.id)
     for argument in (part.name for part in memory if isinstance(part, Argument)):
-        is_dropped = not keeps_result or isinstance(statement, ast.Expr)
-        if is_dropped and not any(later_reads(source, statement, target.id)):
+        if not _is_used(site, target):
             raise Decline(f"the write to `{argument}` is only there for the caller, who would not see it")
         _require_callers_done(project, site.routine, argument, callers, CALLER_DEPTH)
+
+
+def _is_used(site: Site, target: ast.expr) -> bool:
+    """Whether the function itself goes on with what it has written."""
+    written = [node for assigned in getattr(site.statement, "targets", ()) for node in ast.walk(assigned)]
+    is_in_expression = isinstance(site.statement, ast.Assign | ast.Return) and target not in written
+    return is_in_expression or any(later_reads(site.source, site.statement, ast.unparse(target)))
+
+
+def require_droppable(project: Project, sites: Sequence[Site], target: ast.expr, to_a_leaf: bool) -> None:
+    """The first site is the write's, the others its callers'."""
+    if not to_a_leaf:
+        _require_unshared(project, sites[0], target, sites[1:])
+    elif not _is_used(sites[0], target):  # torch has always refused the write, so nothing else can rely on it
+        raise Decline(f"nothing in the function uses `{ast.unparse(target)}` after the write, so it is meant to last")
 
 
 def require_unread(source: Source, statement: ast.stmt, tensor: ast.expr) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from codemods import edits
 from codemods.analysis.project import Project, Site
+from codemods.analysis.torch_facts import SAVE_OUTPUT
 from codemods.findings import Fix
 from codemods.observations import Save
 from codemods.source import Place, Source, last_name
@@ -39,6 +40,10 @@ def _operands(source: Source, node: ast.AST) -> list[ast.expr]:
     return []
 
 
+def _calls_a_layer(source: Source, node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and not source.imported_name(node.func) and last_name(node) not in SAVE_OUTPUT
+
+
 def _can_be_copied(node: ast.expr) -> bool:
     kinds = ast.Name | ast.Attribute | ast.Subscript | ast.Call
     return isinstance(node, kinds) and not isinstance(getattr(node, "ctx", None), ast.Store)
@@ -58,7 +63,9 @@ def _copies(project: Project, save: Save) -> Iterator[Copy]:
         [site] = project.sites([place])
         for node in _operations(site, place):
             operands = _operands(site.source, node)
-            result = [((site.source, node),)] if isinstance(node, ast.expr) else []
+            # A forward hook gets a layer's result before the copy is made, and would miss the write.
+            is_hooked = project.calls_named("register_forward_hook") and _calls_a_layer(site.source, node)
+            result = [((site.source, node),)] if isinstance(node, ast.expr) and not is_hooked else []
             named = [operands[i] for i in save.operands or () if i < len(operands) and place == save.stack[0]]
             if save.operands == ():
                 yield from result

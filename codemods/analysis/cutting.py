@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from codemods import edits
 from codemods.analysis.definitions import Loop
+from codemods.analysis.keeping import detached_at, stores_of
 from codemods.analysis.libraries import library_calls
 from codemods.analysis.offers import own_calls
 from codemods.analysis.project import Project, Routine, Site
@@ -71,6 +72,16 @@ def cuts(project: Project, seen: SecondBackward, carriers: Sequence[Carrier]) ->
         if slots := slots_of(project, turn.routine, turn.use, carriers):
             codes = [_guarded(reassigned(turn.routine, slot, DETACH), slot) for slot in slots]
             yield inserted(turn.routine, codes, turn.start, after=False)
+    if turns and not _repeats_within(turns[0]):
+        yield from _at_the_stores(project, carriers)
+
+
+def _at_the_stores(project: Project, carriers: Sequence[Carrier]) -> Iterator[Edits]:
+    """For a slot that the loop cannot reach, such as another module's global, and that is filled once a batch."""
+    stores = {store: carrier for carrier in carriers for store in stores_of(project, carrier)[:1]}
+    around = (outer for store in stores for outer in store.routine.source.ancestors(store.statement))
+    if stores and not any(isinstance(outer, Loop) for outer in around):
+        yield tuple(edit for store, carrier in stores.items() for edit in detached_at(store, carrier))
 
 
 def _statements(project: Project, turn: Turn, slots: list[Slot]) -> Iterator[list[Code]]:

@@ -7,7 +7,14 @@ from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
 from codemods.findings import Decline
 from codemods.observations import Carrier, SecondBackward, listed
-from codemods.source import last_name
+from codemods.source import is_constant, last_name
+
+
+def makes_weights(statement: ast.stmt) -> bool:
+    nodes = list(ast.walk(statement))
+    flags = (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "requires_grad")
+    is_asked = any(not is_constant(flag, False) for flag in flags)
+    return is_asked or any(last_name(node) in ("Parameter", "requires_grad_") for node in nodes)
 
 
 def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, advice: str) -> None:
@@ -16,6 +23,12 @@ def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, 
             f"the program trains {listed(carrier.trained)} behind this value, and a detach would take "
             f"that gradient away. {advice}"
         )
+    for maker in project.sites(carrier.made[:1]):
+        if makes_weights(maker.statement):
+            raise Decline(
+                f"line {maker.statement.lineno} creates weights and keeps only a value that is computed from them, so "
+                "no optimizer can find them. Compute first, and make the result the parameter"
+            )
     idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
     names = {part for name in idle for part in name.split(".")}
     names |= {

@@ -75,8 +75,18 @@ def tenders(project: Project, slot: Slot, action: str) -> Iterator[tuple[Routine
             yield routine, index
 
 
-def own_calls(project: Project, routine: Routine, slot: Slot, action: str) -> Iterator[Code]:
+def _tends_only(routine: Routine, names: set[str]) -> bool:
+    touched = {node.attr for node in routine.nodes if isinstance(node, ast.Attribute)}
+    return touched <= names | CLEARS
+
+
+def own_calls(
+    project: Project, routine: Routine, slot: Slot, action: str, allowed: set[str] | None = None
+) -> Iterator[Code]:
+    """With `allowed`, only of functions that leave all other attributes alone."""
     for tender, index in tenders(project, slot, action):
+        if allowed is not None and not _tends_only(tender, allowed):
+            continue
         needed, route = required_parameters(tender), slot.route[: index + 1]
         if tender.owner and not needed:
             owner = address(routine, route, marker=tender.name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from codemods import edits
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.aliases import require_unread, require_unshared
+from codemods.analysis.aliases import require_droppable, require_unread
 from codemods.analysis.definitions import bound
 from codemods.analysis.project import Project, Routine, Site
 from codemods.findings import Decline, Edit, Fix, Rebinding
@@ -90,10 +90,8 @@ def by_call(
     is_dropped = isinstance(statement, ast.Expr) and statement.value is whole
     if not changes or (is_dropped and not isinstance(tensor, ast.Name | ast.Attribute)):
         return
-    rebinds = is_dropped or (
-        isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(tensor)
-    )
-    require_unshared(project, site, tensor, sites[1:], keeps_result=True)
+    rebinds = is_dropped or ast.unparse(tensor) in map(ast.unparse, getattr(statement, "targets", ()))
+    require_droppable(project, sites, tensor, seen.to_weights)
     if not rebinds:
         require_unread(source, statement, tensor)
     if isinstance(statement, ast.Expr) and is_dropped:

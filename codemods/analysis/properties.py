@@ -9,7 +9,7 @@ from codemods.analysis.carried import terms
 from codemods.analysis.definitions import bound, reaching, read
 from codemods.analysis.project import Class, Project, Routine, Site, attribute_of_self
 from codemods.analysis.recomputing import require_pure
-from codemods.analysis.spelling import free_names, locals_of, substituted
+from codemods.analysis.spelling import free_names, kept_as, locals_of, substituted
 from codemods.findings import Decline, Edit
 from codemods.source import Function, last_name
 
@@ -77,11 +77,7 @@ def _kept_in_attributes(project: Project, site: Site, names: list[str]) -> tuple
     assert isinstance(owner, Class)
     attributes = project.attributes(owner)
     for name in names:
-        copies = [
-            key
-            for key, values in attributes.items()
-            if [(m, ast.unparse(v)) for m, v in values] == [(site.routine, name)]
-        ]
+        copies = [copy] if (copy := kept_as(project, site.routine, name)) else []
         if not copies and (name in attributes or project.method(owner, name)):
             raise Decline(f"the value needs the constructor's `{name}`, which the object does not keep")
         if not copies and _may_be_a_tensor(site.routine, name):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from codemods import edits
 from codemods.analysis.definitions import Loop, bound, reaching, read, statements_in
+from codemods.analysis.detaching import makes_weights
 from codemods.analysis.effects import side_effect
 from codemods.analysis.project import Class, Project, Routine, Site
 from codemods.analysis.slices import blocks_around
@@ -134,10 +135,7 @@ def _require_movable(project: Project, loop: Site, roots: list[ast.stmt]) -> Non
         built = (project.resolve(source, n.func) for n in ast.walk(part) if isinstance(n, ast.Call))
         if isinstance(part, Function) or any(isinstance(cls, Class) and project.is_network(cls) for cls in built):
             raise Decline(f"line {part.lineno} makes the value once, and cannot run in each step")
-        if any(
-            last_name(node) in ("Parameter", "requires_grad_") or getattr(node, "arg", "") == "requires_grad"
-            for node in ast.walk(part)
-        ):
+        if makes_weights(part):
             raise Decline(f"line {part.lineno} creates the weights too. Give them a line of their own")
     require_pure(project, loop.routine, roots)
     inputs = {use.id for part in parts for use in read(part)} - {name.id for part in parts for name in bound(part)}

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from codemods import edits
 from codemods.analysis.definitions import bound, header, statements_in
@@ -10,11 +11,12 @@ from codemods.analysis.libraries import library_calls
 from codemods.analysis.offers import own_calls, tenders
 from codemods.analysis.project import Project, Routine
 from codemods.analysis.slots import Code, Slot, address, inserted, plain_text, reassigned
-from codemods.analysis.spelling import free_names, means_the_same, substituted
+from codemods.analysis.spelling import free_names, kept_as, means_the_same, substituted
 from codemods.analysis.turns import Turn
 from codemods.findings import Edit
-from codemods.source import last_name
+from codemods.source import is_constant, last_name
 
+MOST_WAYS = 3
 ZEROS = {"new_zeros", "zeros", "zeros_like"}
 WRAPPERS = {"Variable", "cuda", "double", "float", "to", "tuple"}
 
@@ -26,17 +28,30 @@ class Way:
     code: Code | None = None  # to insert
     statement: ast.stmt | None = None  # from before the loop, to run in each turn
     dropped: tuple[ast.Call, ast.expr] | None = None  # an argument to leave out
+    is_part: bool = False  # the code is taken from a statement before the loop
 
     @property
     def is_in_use(self) -> bool:
         """The program does start afresh this way, only less often than in each batch."""
-        return self.statement is not None
+        return self.is_part or (self.statement is not None and not self.dropped)
 
 
-def ways_to_restart(project: Project, turn: Turn, slot: Slot) -> list[Way]:
-    calls = [*library_calls(turn.routine, slot, "reset"), *own_calls(project, turn.routine, slot, "reset")]
-    ways = [*_from_the_loop(project, turn, slot), *(Way(code.text, True, code) for code in calls)]
-    return sorted([*ways, *_from_the_constructor(project, turn.routine, slot)], key=lambda way: not way.offered)
+def restarts(project: Project, turn: Turn, slots: Sequence[Slot], only_these: bool = False) -> list[list[Way]]:
+    """The best way for each slot, then the second best, and so on.
+
+    No check sees what else a restart throws away. With `only_these`, ways that may do so are left out.
+    """
+    ways = [_ways(project, turn, slot, slots, only_these) for slot in slots]
+    ranks = range(min(MOST_WAYS, max(map(len, ways), default=0)) if all(ways) else 0)
+    return [[own[min(rank, len(own) - 1)] for own in ways] for rank in ranks]
+
+
+def _ways(project: Project, turn: Turn, slot: Slot, slots: Sequence[Slot], only_these: bool) -> list[Way]:
+    routine, allowed = turn.routine, {other.name for other in slots} if only_these else None
+    calls = [*library_calls(routine, slot, "reset"), *own_calls(project, routine, slot, "reset", allowed)]
+    levels = _holders(slot)[-1:] if only_these else _holders(slot)
+    ways = [*_from_the_loop(project, turn, slot, slots, levels), *(Way(code.text, True, code) for code in calls)]
+    return sorted([*ways, *_from_the_constructor(project, routine, slot, levels)], key=lambda way: not way.offered)
 
 
 def _holders(slot: Slot) -> list[int]:
@@ -45,7 +60,7 @@ def _holders(slot: Slot) -> list[int]:
     return list(range(networks[-1] + 1 if networks else 0, len(slot.route)))
 
 
-def _is_an_offer(routine: Routine, value: ast.expr) -> bool:
+def _is_an_offer(routine: Routine, value: ast.expr | None) -> bool:
     return isinstance(value, ast.Call) and not (
         routine.source.imported_name(value.func).startswith("torch") or last_name(value) in ZEROS | WRAPPERS
     )
@@ -73,18 +88,45 @@ def restarting_statements(project: Project, turn: Turn, slot: Slot) -> list[ast.
     return found
 
 
-def _from_the_loop(project: Project, turn: Turn, slot: Slot) -> Iterator[Way]:
-    source = turn.source
+def _from_the_loop(project: Project, turn: Turn, slot: Slot, slots: Sequence[Slot], levels: list[int]) -> Iterator[Way]:
     statements = restarting_statements(project, turn, slot) if turn.loops else []
     first = next((s for s in reversed(statements) if s.lineno < turn.loops[0].lineno), None)
-    objects = {plain_text(slot.route[: i + 1]) for i in _holders(slot) if slot.route[i].form == "object"}
+    objects = {plain_text(slot.route[: i + 1]) for i in levels if slot.route[i].form == "object"}
     for call in (node for node in header(turn.use) if isinstance(node, ast.Call)):
         for given in (given for given in call.keywords if ast.unparse(given.value) in objects):
-            yield Way(f"{given.arg}={source.text(given.value)}", True, statement=first, dropped=(call, given.value))
-    if first:
-        value = first.value  # type: ignore[attr-defined]
-        offered = _is_an_offer(turn.routine, value) or (len(slot.route) == 1 and ast.unparse(value) == "None")
-        yield Way(source.text(first), offered, statement=first)
+            yield Way(
+                f"{given.arg}={turn.source.text(given.value)}", True, statement=first, dropped=(call, given.value)
+            )
+    if first and (levels == _holders(slot) or not isinstance(first, ast.Expr)):
+        own, others = ({plain_text(s.route[: i + 1]) for s in some for i in levels} for some in ([slot], slots))
+        yield from once_more(turn, first, own, others)
+
+
+def once_more(turn: Turn, statement: ast.stmt, own: set[str], together: set[str]) -> Iterator[Way]:
+    """The statement, or if it also starts other things than those `together`, its part for `own`."""
+    source, pairs = turn.source, list(_assigned(statement))
+    is_whole = all(ast.unparse(target).replace("'", '"') in together for target, _ in pairs)
+    if not pairs:  # a call of a reset method
+        yield Way(source.text(statement), True, statement=statement)
+    for target, value in pairs:
+        if ast.unparse(target).replace("'", '"') in own:
+            is_optional = isinstance(target, ast.Name) and is_constant(value, None)
+            offered = is_optional or _is_an_offer(turn.routine, value or getattr(statement, "value", None))
+            if is_whole:
+                yield Way(source.text(statement), offered, statement=statement)
+            elif value:
+                text = f"{source.text(target)} = {source.text(value)}"
+                yield Way(text, offered, Code(text), is_part=True)
+
+
+def _assigned(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr | None]]:
+    """Each target, with its value if that is an expression of its own."""
+    value = getattr(statement, "value", None)
+    for target in [statement.target] if isinstance(statement, ast.AnnAssign) else getattr(statement, "targets", ()):
+        if isinstance(target, ast.Tuple):
+            yield from zip_longest(target.elts, value.elts[: len(target.elts)] if isinstance(value, ast.Tuple) else ())
+        else:
+            yield target, value
 
 
 def _is_zero(project: Project, routine: Routine, value: ast.expr) -> bool:
@@ -102,29 +144,34 @@ def _is_zero(project: Project, routine: Routine, value: ast.expr) -> bool:
     return isinstance(value, ast.Call) and last_name(value) in ZEROS
 
 
-def _from_the_constructor(project: Project, routine: Routine, slot: Slot) -> Iterator[Way]:
-    has_method = any(tenders(project, slot, "reset"))  # one that takes arguments
-    for index in (i for i in _holders(slot) if i and slot.route[i].how == "attribute"):
+def _from_the_constructor(project: Project, routine: Routine, slot: Slot, levels: list[int]) -> Iterator[Way]:
+    """Or from a reset method that takes arguments, which the loop does not have."""
+    resetters = {tender for tender, _ in tenders(project, slot, "reset")}
+    for index in (i for i in levels if i and slot.route[i].how == "attribute"):
         cls, key = project.class_named(slot.route[index - 1].classes), str(slot.route[index].key)
-        for method, value in project.attributes(cls).get(key, ()) if cls else ():
-            is_first = method.name == "__init__" or any(
-                method == tender for tender, _ in tenders(project, slot, "reset")
-            )
-            if not is_first or not _is_only_state(project, slot, index) or _is_appended(method, value):
+        values = project.attributes(cls).get(key, ()) if cls and _is_only_state(project, slot, index) else ()
+        for method, value in values:
+            if (method.name != "__init__" and method not in resetters) or _is_appended(method, value):
                 continue
-            owner, offered = address(routine, slot.route[:index], key), has_method or _is_an_offer(method, value)
-            # A buffer moves to the GPU with its network, and a new tensor from the same line would not.
-            is_buffer = isinstance(method.source.parents[value], ast.Call) and not isinstance(value, ast.Constant)
-            if not is_buffer and all(means_the_same(name, method, routine) for name in free_names(value) - {"self"}):
-                text = f"{owner.text}.{key} = {substituted(method.source, value, {'self': owner.text})}"
-                yield Way(text, offered, Code(text, owner.headers))
-            elif index == len(slot.route) - 1 and _is_zero(project, method, value):
-                code = reassigned(
-                    routine,
-                    slot,
-                    "{0}.new_zeros({0}.shape)" if "torch" not in routine.source.imports else "torch.zeros_like({})",
-                )
-                yield Way(code.text, offered, code)
+            code = _assigned_again(project, routine, address(routine, slot.route[:index], key), key, method, value)
+            if not code and index == len(slot.route) - 1 and _is_zero(project, method, value):
+                has_torch = "torch" in routine.source.imports
+                code = reassigned(routine, slot, "torch.zeros_like({})" if has_torch else "{0}.new_zeros({0}.shape)")
+            if code:
+                yield Way(code.text, bool(resetters) or _is_an_offer(method, value), code)
+
+
+def _assigned_again(
+    project: Project, routine: Routine, owner: Code, key: str, method: Routine, value: ast.expr
+) -> Code | None:
+    # A buffer moves to the GPU with its network, and a new tensor from the same line would not.
+    if isinstance(method.source.parents[value], ast.Call) and not isinstance(value, ast.Constant):
+        return None
+    names = {name: f"{owner.text}.{kept}" for name in free_names(value) if (kept := kept_as(project, method, name))}
+    names["self"] = owner.text
+    if not all(means_the_same(name, method, routine) for name in free_names(value) - set(names)):
+        return None
+    return Code(f"{owner.text}.{key} = {substituted(method.source, value, names)}", owner.headers)
 
 
 def _is_appended(method: Routine, value: ast.expr) -> bool:
@@ -136,7 +183,7 @@ def restart_edits(turn: Turn, ways: Sequence[Way], after: bool) -> tuple[Edit, .
     source, found = turn.source, list[Edit]()
     anchor = turn.rest[-1] if after and turn.rest else turn.start
     after = after and bool(turn.rest)
-    for way in dict.fromkeys(ways):
+    for way in {(way.statement, way.dropped): way for way in ways}.values():
         if way.dropped:
             found.append(edits.drop_argument(source, *way.dropped))
             if way.statement and _reads(turn, way.statement) == [way.dropped[1]]:
@@ -155,9 +202,3 @@ def _reads(turn: Turn, statement: ast.stmt) -> list[ast.expr]:
     wanted = {name.id for inner in statements_in(statement) for name in bound(inner)}
     names = (node for node in ast.walk(turn.routine.node) if isinstance(node, ast.Name) and node.id in wanted)
     return [name for name in names if isinstance(name.ctx, ast.Load) and name.lineno > statement.lineno]
-
-
-def combinations(ways: Sequence[Sequence[Way]], most: int = 3) -> Iterator[list[Way]]:
-    """For several slots: the best way of each, then the second best, and so on."""
-    for rank in range(min(most, max(map(len, ways), default=0)) if all(ways) else 0):
-        yield [own[min(rank, len(own) - 1)] for own in ways]

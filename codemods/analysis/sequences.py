@@ -3,13 +3,14 @@
 import ast
 from collections.abc import Sequence
 
+from codemods.analysis.carried import from_the_last_batch, is_state
 from codemods.analysis.definitions import bound, names, reaching
 from codemods.analysis.libraries import METHODS
 from codemods.analysis.project import Project
 from codemods.analysis.restarts import restarting_statements
-from codemods.analysis.slots import Slot
-from codemods.analysis.turns import Turn
-from codemods.observations import Batches, Carrier
+from codemods.analysis.slots import Slot, slots_of
+from codemods.analysis.turns import Turn, turns_of
+from codemods.observations import Batches, Carrier, SecondBackward
 from codemods.source import last_name
 
 # The run shows most ways to shuffle, but not the methods of a generator.
@@ -33,6 +34,28 @@ def restart_with_each_sequence(project: Project, turn: Turn, slots: Sequence[Slo
         if loops[0] not in around and any(outer in around and _feeds(turn, outer) for outer in loops[1:]):
             return f"line {statement.lineno} restarts the state for each sequence, whose parts the batches are"
     return ""
+
+
+def backward_at_each_time_step(project: Project, seen: SecondBackward) -> Turn | None:
+    """The loop runs over the single steps of one sequence, which starts before it and has its update after it."""
+    state = [carrier for carrier in from_the_last_batch(seen) if is_state(carrier) and carrier.same_step]
+    for turn in turns_of(project, seen, state)[:1] if state and not seen.batches.following else ():
+        if not turn.loops or turn.is_intermittent or _updates(turn.loops[0]):
+            continue
+        block = turn.source.block_of(turn.loops[0])
+        before, after = block[: block.index(turn.loops[0])], block[block.index(turn.loops[0]) + 1 :]
+        slots = slots_of(project, turn.routine, turn.use, state)
+        starts = (start for slot in slots for start in restarting_statements(project, turn, slot))
+        if any(start in before for start in starts) and any(map(_updates, after)):
+            return turn
+    return None
+
+
+def _updates(statement: ast.stmt) -> bool:
+    """With an optimizer's `step`, whose result nothing takes, or by hand from the gradients."""
+    nodes = list(ast.walk(statement))
+    steps = (node.value for node in nodes if isinstance(node, ast.Expr))
+    return any(last_name(step) == "step" for step in steps) or any(getattr(n, "attr", "") == "grad" for n in nodes)
 
 
 def _feeds(turn: Turn, outer: ast.For | ast.While) -> bool:

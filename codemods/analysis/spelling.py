@@ -5,7 +5,7 @@ import builtins
 import itertools
 
 from codemods import edits
-from codemods.analysis.project import Routine
+from codemods.analysis.project import Project, Routine
 from codemods.findings import Decline, Edit
 from codemods.source import Function, Source
 
@@ -71,6 +71,13 @@ def means_the_same(name: str, here: Routine, there: Routine) -> bool:
     if here.source is there.source or hasattr(builtins, name):
         return True
     return there.source.imports.get(name) in {imported or "", f"{here.source.path.stem}.{name}"}
+
+
+def kept_as(project: Project, method: Routine, variable: str) -> str:
+    """The attribute in which the method keeps one of its variables for good, if there is one."""
+    attributes = project.attributes(method.owner).items() if method.owner else ()
+    texts = ((key, [(where, ast.unparse(value)) for where, value in values]) for key, values in attributes)
+    return next((key for key, values in texts if values == [(method, variable)]), "")
 
 
 def substituted(source: Source, node: ast.expr, names: dict[str, str]) -> str:

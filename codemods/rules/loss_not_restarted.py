@@ -4,13 +4,12 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods import edits
 from codemods.analysis.carried import is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import Loop, later_reads
 from codemods.analysis.project import Project, Routine
 from codemods.analysis.reach import loss_reached_from
-from codemods.analysis.restarts import combinations, restart_edits, restarting_statements, ways_to_restart
-from codemods.analysis.slots import Slot, slots_of
+from codemods.analysis.restarts import once_more, restart_edits, restarting_statements, restarts
+from codemods.analysis.slots import Code, Slot, inserted, slots_of
 from codemods.analysis.turns import Turn, turns_of
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
 from codemods.observations import Carrier, Observation, SecondBackward
@@ -42,17 +41,18 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> I
         slots = slots_of(project, turn.routine, turn.use, carriers)
         lists = [slot for slot in slots if slot.route[-1].form == "list"]
         if not is_same_call(seen, carriers[0]) and not lists:  # a second pass of the same step
-            starts = [
-                s for slot in slots for s in restarting_statements(project, turn, slot) if s.lineno < turn.use.lineno
-            ]
-            yield from (Fix((edits.repeat(turn.source, start, turn.start),)) for start in starts[-1:])
+            names = {str(slot.route[0].key) for slot in slots}
+            starts = (start for slot in slots[:1] for start in restarting_statements(project, turn, slot))
+            for start in [start for start in starts if start.lineno < turn.use.lineno][-1:]:
+                codes = [way.code or Code(way.text) for way in once_more(turn, start, names, names)]
+                yield from [Fix(inserted(turn.routine, codes, turn.start, after=False))] if codes else ()
             continue
         for slot in slots if turn.loops and not turn.is_intermittent else ():
             _require_no_report(turn, slot)
         slots += [
             other for slot in lists[:1] for other in _companions(project, slot, carriers[0]) if other not in slots
         ]
-        for ways in combinations([ways_to_restart(project, turn, slot) for slot in slots], most=2):
+        for ways in restarts(project, turn, slots, only_these=True):
             # A list is filled before the statement that first uses it.
             for after in (True,) if lists or turn.is_intermittent else (False, True):
                 yield Fix(restart_edits(turn, ways, after))

@@ -37,7 +37,9 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         lambda: map(Fix, cuts(project, seen, [carrier])),
     )
     at = _place(project, carrier, updates)
-    message = f"{name_of([carrier])} keeps the graph of an earlier step, and a later loss uses it"
+    targets = (accumulation(site) for stack in updates for site in _updating(project, stack, carrier)[:1])
+    name = next((f"`{last_name(found[0])}`" for found in targets if found), name_of([carrier]))
+    message = f"{name} keeps the graph of an earlier step, and a later loss uses it"
     return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))
 
 

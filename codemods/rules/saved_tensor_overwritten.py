@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from codemods import edits
-from codemods.analysis.aliases import require_unread, require_unshared
+from codemods.analysis.aliases import require_droppable, require_unread
 from codemods.analysis.copying import own_copies
 from codemods.analysis.definitions import Loop
 from codemods.analysis.flow import flow_of
@@ -88,16 +88,15 @@ def _at_the_write(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -
 
     def on_a_copy() -> list[Fix]:
         whole = tensor.value if isinstance(tensor, ast.Subscript) else tensor
-        require_unshared(
-            project, site, whole, sites[1:], keeps_result=call is not None and not isinstance(site.statement, ast.Expr)
-        )
+        require_droppable(project, sites, whole, seen.to_weights)
         return copied_first(site.source, site.statement, whole)
 
     if call is not None:
         return whichever_work(partial(by_call, project, sites, seen, call, tensor), on_a_copy)
     if not isinstance(site.statement, ast.AugAssign):
         return on_a_copy()
-    return _augmented(project, sites, site.statement) + ([] if isinstance(tensor, ast.Subscript) else on_a_copy())
+    fixes = _augmented(project, sites, site.statement, seen.to_weights)
+    return fixes if isinstance(tensor, ast.Subscript) else fixes + on_a_copy()
 
 
 def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -> Iterator[Fix]:
@@ -109,9 +108,9 @@ def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -
             yield Fix((edits.clone(site.source, tensor),))
 
 
-def _augmented(project: Project, sites: Sequence[Site], statement: ast.AugAssign) -> list[Fix]:
+def _augmented(project: Project, sites: Sequence[Site], statement: ast.AugAssign, to_a_leaf: bool = False) -> list[Fix]:
     site, target = sites[0], statement.target
-    require_unshared(project, site, target.value if isinstance(target, ast.Subscript) else target, sites[1:])
+    require_droppable(project, sites, target.value if isinstance(target, ast.Subscript) else target, to_a_leaf)
     writes = [write for write in flow_of(project, site.routine).writes if write.statement is statement]
     return augmented(site.source, statement, safe=bool(writes) and all(map(_is_safe, writes)))
 

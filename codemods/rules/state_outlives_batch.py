@@ -1,5 +1,6 @@
 """State brings the last batch's graph into the next. It is reset or detached between the two."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from codemods.analysis.carried import from_the_last_batch, is_state, leftover_te
 from codemods.analysis.cutting import cuts, futile_detaches
 from codemods.analysis.dropping import cache_argument
 from codemods.analysis.project import Project, Routine
-from codemods.analysis.restarts import Way, combinations, restart_edits, ways_to_restart
+from codemods.analysis.restarts import Way, restart_edits, restarts
 from codemods.analysis.slots import slots_of
 from codemods.analysis.turns import Turn, turns_of
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
@@ -28,24 +29,18 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         return _overwritten_cache(project, seen)
     if not isinstance(seen, SecondBackward) or leftover_terms(project, seen):
         return None
+    if sequences.backward_at_each_time_step(project, seen):
+        return None
     carriers = sorted(from_the_last_batch(seen), key=is_state, reverse=True)
     if not any(map(is_state, carriers)) or not (turns := turns_of(project, seen, carriers)):
         return None
     learned = list(dict.fromkeys(leaf.name for c in carriers for leaf in c.leaves if leaf.only_at_the_start))
-    restarts = _restarts(project, turns, carriers)
-    resets = tuple(Fix(restart_edits(turn, ways, after)) for turn, ways in restarts for after in _placings(turn))
+    starts = _restarts(project, turns, carriers)
+    resets = tuple(Fix(restart_edits(turn, ways, after)) for turn, ways in starts for after in _placings(turn))
     detaches = fixes_or_reason(lambda: whichever_work(lambda: map(Fix, cuts(project, seen, carriers))))[0]
-    loses = f"; {listed(learned)} stops learning after the first batch" if learned else ""
-    forced = [replace(fix, gives_up=tuple(learned)) for fix in detaches]
-    choices = (
-        Choice(RESET, "reset", _noted(resets, f"the state is reset, as --state asks. Now {RESET}")),
-        Choice(
-            DETACH + loses, "detach", _noted(forced, f"the state is detached, as --state asks. Now {DETACH}{loses}")
-        ),
-    )
 
     def propose() -> list[Fix]:
-        resetting, why = _choose(project, seen, carriers, turns, [ways for _, ways in restarts], learned)
+        resetting, why = _choose(project, seen, carriers, turns, [ways for _, ways in starts], learned)
         done, effect, other = ("reset", RESET, "detach") if resetting else ("detached", DETACH, "reset")
         note = f"the state is {done}, because {why}. Now {effect}. `--state {other}` chooses otherwise"
         if fixes := _noted(resets if resetting else detaches, note):
@@ -56,7 +51,17 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     inner = label(carriers[0].made, "kept by this layer") if at.place != carriers[0].made[0] else ()
     message = f"{name_of(carriers)} brings the graph of the last batch into the next"
     fixes, reason, _ = fixes_or_reason(propose)
+    choices = _choices(resets, detaches, learned)
     return Finding(CODE, message, Confidence.OBSERVED, at, (*inner, *story(seen, carriers[0])), fixes, reason, choices)
+
+
+def _choices(resets: Sequence[Fix], detaches: Sequence[Fix], learned: list[str]) -> tuple[Choice, ...]:
+    detach = DETACH + (f"; {listed(learned)} stops learning after the first batch" if learned else "")
+    forced = [replace(fix, gives_up=tuple(learned)) for fix in detaches]
+    return (
+        Choice(RESET, "reset", _noted(resets, f"the state is reset, as --state asks. Now {RESET}")),
+        Choice(detach, "detach", _noted(forced, f"the state is detached, as --state asks. Now {detach}")),
+    )
 
 
 def _noted(fixes: Sequence[Fix], note: str) -> tuple[Fix, ...]:
@@ -72,11 +77,9 @@ def _restarts(project: Project, turns: list[Turn], carriers: list[Carrier]) -> l
     """A running statistic beside the state is no part of a fresh start."""
     state, found = [carrier for carrier in carriers if not carrier.pooled], []
     for turn in turns:
-        try:
-            ways = [ways_to_restart(project, turn, slot) for slot in slots_of(project, turn.routine, turn.use, state)]
-        except Decline:
-            continue
-        found += [(turn, combination) for combination in combinations(ways)]
+        with contextlib.suppress(Decline):
+            slots = slots_of(project, turn.routine, turn.use, state)
+            found += [(turn, ways) for ways in restarts(project, turn, slots)]
     return sorted(found, key=lambda pair: not all(way.offered for way in pair[1]))
 
 
@@ -85,11 +88,11 @@ def _choose(
     seen: SecondBackward,
     carriers: list[Carrier],
     turns: list[Turn],
-    restarts: list[list[Way]],
+    starts: list[list[Way]],
     learned: list[str],
 ) -> tuple[bool, str]:
     """Whether to reset, and why."""
-    offer = next((ways[0] for ways in restarts if all(way.offered for way in ways)), None)
+    offer = next((ways[0] for ways in starts if all(way.offered for way in ways)), None)
     for site in futile_detaches(project, seen, carriers):
         return False, f"{site.source.path.name}:{site.statement.lineno} means to detach it, and drops the result"
     for turn in turns:
@@ -106,7 +109,7 @@ def _choose(
         return False, "it has no row for each example, and so is taken to be meant to last"
     if why := sequences.are_shuffled(seen.batches, turns):
         return True, why
-    is_unused = offer and not any(way.is_in_use and not way.dropped for ways in restarts for way in ways)
+    is_unused = offer and not any(way.is_in_use for ways in starts for way in ways)
     if offer and is_unused and (why := sequences.are_apart(seen.batches)):
         return True, f"{why}, and the training never takes the fresh start that the code offers"
     return False, "nothing shows that the batches are independent"

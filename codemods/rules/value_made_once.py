@@ -10,7 +10,7 @@ from codemods.analysis.keeping import stores_of
 from codemods.analysis.project import Project, Routine, Site
 from codemods.analysis.properties import as_property
 from codemods.analysis.recomputing import guard_of, into_the_loop, narrowed_contexts, without_guard, without_memoizer
-from codemods.analysis.restarts import combinations, restart_edits, ways_to_restart
+from codemods.analysis.restarts import restart_edits, restarts
 from codemods.analysis.slots import slots_of
 from codemods.analysis.stores import MEMOIZERS, Store
 from codemods.analysis.turns import turns_of
@@ -90,7 +90,7 @@ def _uncached(project: Project, seen: SecondBackward, carrier: Carrier, store: S
     def emptied() -> Iterator[Fix]:
         for turn in turns_of(project, seen, [carrier])[:1]:
             slots = slots_of(project, turn.routine, turn.use, [carrier])
-            for ways in combinations([ways_to_restart(project, turn, slot) for slot in slots], most=2):
+            for ways in restarts(project, turn, slots, only_these=True):
                 yield Fix(restart_edits(turn, ways, after=False))
 
     def unguarded() -> list[Fix]:

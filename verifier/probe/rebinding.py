@@ -80,12 +80,12 @@ class Rebindings(Watcher):
             return None
 
     def _rebound(self, edit: int, old: Any, new: Any) -> None:
-        if isinstance(old, torch.Tensor) and is_weight(old) and old.requires_grad and torch.is_grad_enabled():
-            return  # torch refused that write, so nothing can have depended on it
         if isinstance(old, torch.Tensor) and storage_key(old) is not None:
             self._report(edit, "seen")
             if new.dtype != old.dtype:
                 self._report(edit, "dtype", detail=f"{old.dtype} to {new.dtype}".replace("torch.", ""))
+            if is_weight(old) and old.requires_grad and torch.is_grad_enabled():
+                return  # torch refused that write, so nothing can have depended on it
             record = Superseded(edit, StorageWeakRef(old.untyped_storage()), _layout(old), self.step)
             self.superseded.setdefault(storage_key(old), []).append(record)
         elif hasattr(old, "__setitem__"):

@@ -14,8 +14,9 @@ from .tensors import storage_key
 
 
 def is_weight(tensor: torch.Tensor) -> bool:
+    """A parameter may be frozen only for the moment. One that never had a gradient is as good as a buffer."""
     base = tensor if tensor._base is None else tensor._base
-    return isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad)
+    return base.is_leaf and (base.requires_grad or base.grad is not None)
 
 
 def describe_write(operation: Operation, tensor: torch.Tensor) -> dict[str, Any]:

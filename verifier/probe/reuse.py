@@ -125,12 +125,15 @@ class Reuse(Watcher):
         if ours.isdisjoint(self.at_the_fault.holders):  # the first step may have filled the slot from another line
             slots, now = self.sightings.routes(held), self.at_the_fault
             successors += [node for node in now.holders if slots & now.routes([node])]
+        facts = self.sightings.describe(made, held, self.leaves)
+        # autocast keeps its copy of a weight, though the line that made it runs again.
+        is_a_cast = facts["copies_weights"] and not facts["holders"]
         return {
-            **self.sightings.describe(made, held, self.leaves),
+            **facts,
             "used": list(by_origin(users)),
             "first_used": list(by_origin(first_users)),
             "freed_by": first,
-            "remade": bool(successors),
+            "remade": bool(successors) and not is_a_cast,
             "recurrent": not ours.isdisjoint(graph.walk(successors)),
             "only_added": only_added(ours, nodes),
             "is_target": is_target(ours, nodes),

@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 # The release that the project is developed against. Users bring their own.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/installed
 	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
@@ -19,10 +19,15 @@ lint: $(VENV)/installed
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
-	"$(BIN)/mypy" benchmarks
+	"$(BIN)/mypy" benchmarks docs
+
+docs: $(VENV)/installed
+	"$(BIN)/python" docs/make_rule_pages.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/pip" install --quiet "$(TORCH)"
 	"$(BIN)/pip" install --quiet --editable ".[torch,dev]"
+	@# It asks for torchvision and torchaudio, which would bring another torch. Its neurons need only loguru.
+	"$(BIN)/pip" install --quiet --no-deps spikingjelly==2.0.0
 	touch "$@"

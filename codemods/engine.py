@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from codemods.analysis.packages import package_at_fault
 from codemods.analysis.project import Project
 from codemods.findings import Confidence, Finding
 from codemods.observations import Observation
@@ -42,6 +43,8 @@ def scan(project: Project) -> list[Finding]:
 def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> list[Finding]:
     """The findings that have fixes, best first, and then one that says why none may hold. `chosen` names a choice."""
     found = [finding for rule in all_rules().values() if (finding := rule.diagnose(project, seen))]
+    if package := package_at_fault(seen):
+        found = [replace(f, message=f"{f.message} (in the installed package `{package}`)") for f in found]
     for finding in found:
         if _is_ignored(project, finding):
             return [replace(finding, fixes=(), choices=(), declined=f"the line is marked `{ignore_comment(finding)}`")]
@@ -49,11 +52,4 @@ def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> 
             reason = "" if choice.fixes else f"the source shows no way to {chosen} this value"
             return [replace(finding, fixes=choice.fixes, declined=reason, choices=())]
     open_questions = [finding for finding in found if finding.choices and not finding.fixes]
-    best = [finding for finding in found if finding.fixes] + open_questions[:1] or found[:1]
-    return [_with_package(finding) for finding in best]
-
-
-def _with_package(finding: Finding) -> Finding:
-    places = (label.place for label in (finding.at, *finding.labels) if not label.text.startswith(("needed", "its")))
-    package = next((place.package for place in places if place.package), "")
-    return replace(finding, message=f"{finding.message} (in the installed package `{package}`)") if package else finding
+    return [finding for finding in found if finding.fixes] + open_questions[:1] or found[:1]

@@ -24,6 +24,7 @@ class Step:
     key: str | int | None
     form: str  # "tensor", "tuple", "record" (a named tuple), "list", "deque", "dict", "frozen", "network", "object"
     classes: tuple[str, ...]  # with their modules
+    fields: tuple[str, ...]  # of a named tuple or a dataclass
     length: int
     uniform: bool
 
@@ -111,6 +112,7 @@ class HarmfulWrite(Observation):
     to_parameter: bool
     untracked: bool  # under no_grad, to a tensor that has a graph
     layer: Stack  # where the layer was built, if one with `inplace=True` wrote
+    learned_start: tuple[str, ...]  # the parameters that only the first batch would train, once the write is mended
     after_a_backward: bool  # that gave the leaf a gradient, and built no graph for a higher derivative
 
 

@@ -39,7 +39,8 @@ def observation(baseline: Baseline) -> seen.Observation:
 
 
 def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.HarmfulWrite:
-    passed = baseline.process.finished
+    passed, meeting = baseline.process.finished, baseline.horizon
+    start = meeting.behind.difference(meeting.backward.afresh) if meeting and meeting.is_recurrent else ()
     hit = (found for found in baseline.overwrites if any(other.stack == write.stack for other in found.writes))
     saves = (seen.Save(places(found.saved), None if found.operands is None else (*found.operands,)) for found in hit)
     return seen.HarmfulWrite(
@@ -51,6 +52,7 @@ def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.Har
         to_parameter=write.to_parameter,
         untracked=write.untracked,
         layer=places(write.layer),
+        learned_start=tuple(sorted(map(baseline.located.name, start))),
         after_a_backward=any(not last.creates_graph for last in passed[-1:])
         and len(baseline.located.finished) > len(passed),
     )
@@ -94,7 +96,9 @@ def _batches(batches: reuse.Batches, run: Trace) -> seen.Batches:
 
 
 def _holder(holder: reuse.Holder) -> seen.Holder:
-    route = (seen.Step(s.how, s.key, s.form, tuple(s.classes), s.length, s.uniform) for s in holder.steps)
+    route = (
+        seen.Step(s.how, s.key, s.form, tuple(s.classes), tuple(s.fields), s.length, s.uniform) for s in holder.steps
+    )
     return seen.Holder(Place(**vars(holder.frame)), tuple(route))
 
 

@@ -51,7 +51,7 @@ def test_a_command_runs_from_the_current_folder_and_the_window_passes_the_failur
 
 
 def test_a_set_of_edits_that_never_gets_through_is_not_written(tmp_path):
-    text = BROKEN.replace("    gate.square()", "    gate = gate.exp()\n    gate.clamp_(0, 5)\n    gate.square()")
+    text = BROKEN.replace("    gate.square().sum()", "    loss = gate.square().sum()\n    loss.backward()\n    loss")
 
     status, report = report_of("apply", ".", cwd=write(tmp_path, train=text))
 

@@ -3,10 +3,6 @@
 The patches to one program share its baseline, which is why they are one test.
 """
 
-import contextlib
-import os
-import sys
-
 import pytest
 from support import write
 
@@ -14,8 +10,7 @@ from codemods.source import Source
 from fixgraph.hunks import edits_between
 from verifier.baseline import examine, with_old_answers_constant
 from verifier.launch import Runner
-from verifier.plan import Job, Plan
-from verifier.sandbox import Sandbox
+from verifier.plan import Plan
 from verifier.verdict import judge, try_patch
 
 STEPS = 8
@@ -51,14 +46,8 @@ class Patches:
 
 
 @pytest.fixture
-def patches_to(tmp_path):
-    def start(text):
-        path = write(tmp_path, train=HEAD + text) / "train.py"
-        job = Job((sys.executable, "train.py"), tmp_path, tmp_path, dict(os.environ), 120)
-        return Patches(Runner(stack.enter_context(Sandbox(job))), path)
-
-    with contextlib.ExitStack() as stack:
-        yield start
+def patches_to(bench):
+    return lambda text: Patches(Runner(bench.sandbox), write(bench.clear(), train=HEAD + text) / "train.py")
 
 
 IN_PLACE = """\

@@ -1,5 +1,5 @@
 import pytest
-from support import FIXTURES, contents, copy_program, git_apply, report_of
+from support import FIXTURES, contents, copy_program, git_apply
 
 
 def fixtures_with(wanted):
@@ -11,11 +11,11 @@ def fixtures_with(wanted):
 
 
 @fixtures_with({"expected.diff"})
-def test_is_rewritten_exactly_so(fixture, tmp_path):
-    program, expected = copy_program(fixture, tmp_path / "program"), copy_program(fixture, tmp_path / "expected")
+def test_is_rewritten_exactly_so(fixture, bench, tmp_path):
+    program, expected = bench.take(fixture), copy_program(fixture, tmp_path / "expected")
     git_apply((FIXTURES / fixture / "expected.diff").read_bytes(), expected)
 
-    status, report = report_of("apply", ".", cwd=program)
+    status, report = bench.apply()
 
     assert status == 0, report
     assert contents(program) == contents(expected)
@@ -24,11 +24,11 @@ def test_is_rewritten_exactly_so(fixture, tmp_path):
 
 
 @fixtures_with({"declined.txt"})
-def test_is_declined_with_the_reason(fixture, tmp_path):
-    program = copy_program(fixture, tmp_path / "program")
+def test_is_declined_with_the_reason(fixture, bench):
+    program = bench.take(fixture)
     before = contents(program)
 
-    status, report = report_of("apply", ".", cwd=program)
+    status, report = bench.apply()
 
     [finding] = report["findings"]
     assert (status, finding["status"], finding["name"]) == (1, "declined", fixture.split("/")[0])
@@ -37,11 +37,11 @@ def test_is_declined_with_the_reason(fixture, tmp_path):
 
 
 @fixtures_with(set())
-def test_is_left_alone(fixture, tmp_path):
-    program = copy_program(fixture, tmp_path / "program")
+def test_is_left_alone(fixture, bench):
+    program = bench.take(fixture)
     before = contents(program)
 
-    status, report = report_of("apply", ".", cwd=program)
+    status, report = bench.apply()
 
     assert status == 0, report
     assert report["run"]["steps"] >= 6

@@ -1,6 +1,8 @@
 """The boundaries between the packages, and between the code and its docs."""
 
 import ast
+import re
+import runpy
 import sys
 
 import pytest
@@ -35,8 +37,9 @@ def test_a_package_imports_only_what_it_may(files, allowed):
 
 def test_every_rule_has_fixtures_and_docs():
     docs = (ROOT / "docs" / "rules.md").read_text()
-    headings = [line for line in docs.splitlines() if line.startswith("## FG")]
-    assert headings == [f"## {rule.CODE} {rule.NAME}" for rule in all_rules().values()]
+    assert re.findall(r"^\| \[(FG.*?)\]", docs, re.M) == [f"{rule.CODE} {rule.NAME}" for rule in all_rules().values()]
+    pages = runpy.run_path(str(ROOT / "docs" / "make_rule_pages.py"))["pages"]()
+    assert {page: page.read_text() for page in (ROOT / "docs" / "rules").iterdir()} == pages, "run `make docs`"
     assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {
         "jobs",
         *(r.NAME for r in all_rules().values()),

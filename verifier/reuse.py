@@ -13,6 +13,7 @@ class Step:
     key: str | int | None
     form: str  # "tensor", "tuple", "record", "list", "deque", "dict", "frozen", "network" or "object"
     classes: list[str]  # the value's own and its bases, without torch's
+    fields: list[str]  # of a named tuple or a dataclass, in their order
     length: int
     uniform: bool  # its members are all of one form
 

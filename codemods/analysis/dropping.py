@@ -5,6 +5,7 @@ import ast
 from codemods import edits
 from codemods.analysis.definitions import Loop, header, reaching
 from codemods.analysis.project import Project
+from codemods.analysis.spelling import mentions
 from codemods.findings import Edit
 from codemods.observations import Stack
 from codemods.source import last_name
@@ -23,7 +24,6 @@ def cache_argument(project: Project, written: Stack) -> tuple[str, tuple[Edit, .
             name = given.id if isinstance(given, ast.Name) and loops else ""
             match reaching(source, site.statement, name):
                 case [ast.Assign(value=ast.Call() as built) as made] if last_name(built) == owner.node.name:
-                    reads = [n for n in ast.walk(site.routine.node) if isinstance(n, ast.Name) and n.id == name]
-                    if loops[0] not in source.ancestors(made) and len(reads) == 2:
+                    if loops[0] not in source.ancestors(made) and len(mentions(site.routine, name)) == 2:
                         return name, (edits.drop_argument(source, call, given), edits.remove(source, made))
     return None

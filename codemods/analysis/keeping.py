@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from codemods import edits
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.carried import terms
-from codemods.analysis.definitions import value_uses
+from codemods.analysis.definitions import later_reads, value_uses
 from codemods.analysis.project import Project, Site
+from codemods.analysis.spelling import known_as
 from codemods.analysis.stores import Store, stores_in
 from codemods.findings import Edit
 from codemods.observations import Carrier
@@ -16,7 +17,6 @@ from codemods.source import Source, last_name
 Edits = tuple[Edit, ...]
 EACH = {
     "tuple": "tuple(t.detach() for t in {})",
-    "record": "{}._make(t.detach() for t in {})",
     "list": "[t.detach() for t in {}]",
     "dict": "{k: t.detach() for k, t in {}.items()}",
 }
@@ -45,7 +45,6 @@ def detached_at(store: Store, carrier: Carrier) -> Edits:
     insides = [route[[step.key for step in route].index(store.name) + store.depth :] for route in routes]
     insides = [inside for inside in insides if len(inside) > 1]
     keys = {inside[1].key for inside in insides}
-    variables = {holder.names[0] for holder in carrier.holders if len(holder.route) == 1}
     parts: list[ast.expr] = []
     if isinstance(value, ast.Tuple | ast.List):
         parts = [part for index, part in enumerate(value.elts) if index in keys] or value.elts
@@ -62,7 +61,7 @@ def detached_at(store: Store, carrier: Carrier) -> Edits:
         parts = [value.value if isinstance(value, ast.DictComp) else value.elt]
     elif isinstance(value, ast.Call) and insides:  # a record
         parts = [given.value for given in value.keywords if given.arg in keys]
-        parts += [given for given in value.args if last_name(given) in variables | keys and insides[0][0].classes]
+        parts += [given for given, field in zip(value.args, insides[0][0].fields, strict=False) if field in keys]
     if not parts and (insides or store.unpacks):
         return (edits.replace(source, value, EACH.get(insides[0][0].form if insides else "", EACH["tuple"])),)
     return tuple(edits.detach(source, part) for part in parts or [value])
@@ -98,17 +97,29 @@ def detached_additions(project: Project, sites: list[Site]) -> Iterator[Edits]:
     _, added = accumulation(site) or (None, [])
     # A meter's other callers may pass plain numbers.
     uses = [use.id for use in value_uses(source, site.statement) if use.id in site.routine.parameters]
-    for caller in sites[1:2] if isinstance(sites[1:2] and sites[1].statement, ast.Expr) else ():
-        calls = (call for _, call in project.calls_named(site.routine.name) if call in ast.walk(caller.statement))
-        arguments = next(map(site.routine.bind, calls), {})
-        for name in [name for name in dict.fromkeys(uses) if name in arguments][:2]:
-            yield (edits.detach(caller.source, arguments[name]),)
+    if uses and not any(isinstance(node, ast.Call) for part in added for node in ast.walk(part)):
+        yield from _detached_arguments(project, sites, list(dict.fromkeys(uses))[:2])
+        return
     factors = [_likely_tensor(source, part) for part in added]
     yield tuple(edits.detach(source, factor) for factor in factors)
     if isinstance(site.statement, ast.Assign) and [site.statement.value] != factors:
         yield (edits.detach(source, site.statement.value),)
     elif factors != added:
         yield tuple(edits.detach(source, part) for part in added)
+
+
+def _detached_arguments(project: Project, sites: list[Site], names: list[str]) -> Iterator[Edits]:
+    site = sites[0]
+    for caller in (caller for caller in sites[1:2] if isinstance(caller.statement, ast.Expr)):
+        calls = (call for _, call in project.calls_named(site.routine.name) if call in ast.walk(caller.statement))
+        arguments = next(map(site.routine.bind, calls), {})
+        yield from ((edits.detach(caller.source, arguments[name]),) for name in names if name in arguments)
+    is_tensor = known_as(site.source, "torch", "is_tensor")
+    for name in names:
+        readers = (site.source.statement_of(use) for use in later_reads(site.source, site.statement, name))
+        if not any(isinstance(reader, ast.Return) for reader in readers):
+            test = f"{is_tensor}({name})" if is_tensor else f'hasattr({name}, "detach")'
+            yield (edits.insert(site.source, site.statement, f"if {test}:\n    {name} = {name}.detach()"),)
 
 
 def _likely_tensor(source: Source, node: ast.expr) -> ast.expr:

@@ -11,7 +11,7 @@ from codemods.analysis.libraries import library_calls
 from codemods.analysis.offers import own_calls, tenders
 from codemods.analysis.project import Project, Routine
 from codemods.analysis.slots import Code, Slot, address, inserted, plain_text, reassigned
-from codemods.analysis.spelling import free_names, kept_as, means_the_same, substituted
+from codemods.analysis.spelling import free_names, kept_as, means_the_same, mentions, substituted
 from codemods.analysis.turns import Turn
 from codemods.findings import Edit
 from codemods.source import is_constant, last_name
@@ -60,10 +60,14 @@ def _holders(slot: Slot) -> list[int]:
     return list(range(networks[-1] + 1 if networks else 0, len(slot.route)))
 
 
-def _is_an_offer(routine: Routine, value: ast.expr | None) -> bool:
-    return isinstance(value, ast.Call) and not (
-        routine.source.imported_name(value.func).startswith("torch") or last_name(value) in ZEROS | WRAPPERS
-    )
+def _is_an_offer(project: Project, routine: Routine, value: ast.expr | None) -> bool:
+    """A function or class that exists to make the state, unlike a tensor's method or a layer."""
+    if not isinstance(value, ast.Call) or routine.source.imported_name(value.func).startswith("torch"):
+        return False
+    is_own = project.possible_callees(routine, value) or project.resolve(routine.source, value.func)
+    name = last_name(value)
+    is_imported_class = routine.source.imported_name(value.func) and name[:1].isupper()
+    return bool(is_own or is_imported_class) or name.startswith(("init_", "reset_"))
 
 
 def _is_only_state(project: Project, slot: Slot, index: int) -> bool:
@@ -99,10 +103,10 @@ def _from_the_loop(project: Project, turn: Turn, slot: Slot, slots: Sequence[Slo
             )
     if first and (levels == _holders(slot) or not isinstance(first, ast.Expr)):
         own, others = ({plain_text(s.route[: i + 1]) for s in some for i in levels} for some in ([slot], slots))
-        yield from once_more(turn, first, own, others)
+        yield from once_more(project, turn, first, own, others)
 
 
-def once_more(turn: Turn, statement: ast.stmt, own: set[str], together: set[str]) -> Iterator[Way]:
+def once_more(project: Project, turn: Turn, statement: ast.stmt, own: set[str], together: set[str]) -> Iterator[Way]:
     """The statement, or if it also starts other things than those `together`, its part for `own`."""
     source, pairs = turn.source, list(_assigned(statement))
     is_whole = all(ast.unparse(target).replace("'", '"') in together for target, _ in pairs)
@@ -111,7 +115,7 @@ def once_more(turn: Turn, statement: ast.stmt, own: set[str], together: set[str]
     for target, value in pairs:
         if ast.unparse(target).replace("'", '"') in own:
             is_optional = isinstance(target, ast.Name) and is_constant(value, None)
-            offered = is_optional or _is_an_offer(turn.routine, value or getattr(statement, "value", None))
+            offered = is_optional or _is_an_offer(project, turn.routine, value or getattr(statement, "value", None))
             if is_whole:
                 yield Way(source.text(statement), offered, statement=statement)
             elif value:
@@ -158,7 +162,7 @@ def _from_the_constructor(project: Project, routine: Routine, slot: Slot, levels
                 has_torch = "torch" in routine.source.imports
                 code = reassigned(routine, slot, "torch.zeros_like({})" if has_torch else "{0}.new_zeros({0}.shape)")
             if code:
-                yield Way(code.text, bool(resetters) or _is_an_offer(method, value), code)
+                yield Way(code.text, bool(resetters) or _is_an_offer(project, method, value), code)
 
 
 def _assigned_again(
@@ -200,5 +204,5 @@ def restart_edits(turn: Turn, ways: Sequence[Way], after: bool) -> tuple[Edit, .
 def _reads(turn: Turn, statement: ast.stmt) -> list[ast.expr]:
     """Of the variables that the statement binds."""
     wanted = {name.id for inner in statements_in(statement) for name in bound(inner)}
-    names = (node for node in ast.walk(turn.routine.node) if isinstance(node, ast.Name) and node.id in wanted)
+    names = (node for name in wanted for node in mentions(turn.routine, name))
     return [name for name in names if isinstance(name.ctx, ast.Load) and name.lineno > statement.lineno]

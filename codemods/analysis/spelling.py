@@ -41,7 +41,7 @@ def spelled(source: Source, module: str, name: str, whole_module: bool = False) 
         line = f"from {package} import {stem}" if package else f"import {module}"
     top = module.split(".")[0]
     relatives = [node for node in imports if top in ast.unparse(node).replace(".", " ").split()]
-    edit = edits.insert(source, relatives[0] if relatives else imports[-1], line, after=not relatives)
+    edit = edits.insert(source, (relatives or imports[-1:])[0], line, after=not relatives)
     return f"{stem}.{name}" if whole_module else name, (edit,)
 
 
@@ -61,6 +61,14 @@ def free_names(node: ast.AST) -> set[str]:
 def locals_of(routine: Routine) -> set[str]:
     stored = (node.id for node in routine.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     return set() if isinstance(routine.node, ast.Module) else {*stored, *routine.parameters}
+
+
+def mentions(routine: Routine, name: str) -> list[ast.Name]:
+    """Of the function's variable: also in the functions within it that have none of that name."""
+    source = routine.source
+    inner = (Routine(source, scope) for scope in source.scopes if routine.node in source.ancestors(scope))
+    scopes = [routine, *(other for other in inner if name not in locals_of(other) or other.declares(name))]
+    return [node for scope in scopes for node in scope.nodes if isinstance(node, ast.Name) and node.id == name]
 
 
 def means_the_same(name: str, here: Routine, there: Routine) -> bool:

@@ -44,7 +44,7 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> I
             names = {str(slot.route[0].key) for slot in slots}
             starts = (start for slot in slots[:1] for start in restarting_statements(project, turn, slot))
             for start in [start for start in starts if start.lineno < turn.use.lineno][-1:]:
-                codes = [way.code or Code(way.text) for way in once_more(turn, start, names, names)]
+                codes = [way.code or Code(way.text) for way in once_more(project, turn, start, names, names)]
                 yield from [Fix(inserted(turn.routine, codes, turn.start, after=False))] if codes else ()
             continue
         for slot in slots if turn.loops and not turn.is_intermittent else ():

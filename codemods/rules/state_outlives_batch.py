@@ -116,10 +116,15 @@ def _choose(
 
 
 def _overwritten_cache(project: Project, seen: HarmfulWrite) -> Finding | None:
-    if not (found := cache_argument(project, seen.written)):
+    """Any other write is mended first, and the state judged when the next batch comes to use it."""
+    if not seen.learned_start or not (found := cache_argument(project, seen.written)):
         return None
     name, edits = found
     message = f"`{name}` is a cache that outlives the batch, and updating it overwrites a tensor that backward needs"
     labels = (*(found for save in seen.saves[:1] for found in label(save.stack, "saved here")), *seen.needed)
-    fix = Fix(edits, notes=(f"training no longer passes the optional `{name}`. Now {RESET}",))
-    return Finding(CODE, message, Confidence.OBSERVED, Label(seen.written[0], "overwritten here"), labels, (fix,))
+    why = f"it starts from the trained {listed(list(seen.learned_start))}, and `{name}` is optional"
+    fixes = _noted([Fix(edits)], f"the state is reset, because {why}. Now {RESET}")
+    at = Label(seen.written[0], "overwritten here")
+    return Finding(
+        CODE, message, Confidence.OBSERVED, at, labels, fixes, "", _choices(fixes, (), [*seen.learned_start])
+    )

@@ -86,6 +86,7 @@ def _step(how: str, key: Any, value: Any) -> dict[str, Any]:
         "key": key,
         "form": form,
         "classes": [name for name in classes if not name.startswith(("builtins.", "torch."))],
+        "fields": [*getattr(type(value), "_fields", getattr(type(value), "__dataclass_fields__", ()))],
         "length": len(members),
         "uniform": len({_form(type(member)) for member in members}) == 1,
     }

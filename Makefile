@@ -26,8 +26,10 @@ docs: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"
-	"$(BIN)/pip" install --quiet "$(TORCH)"
-	"$(BIN)/pip" install --quiet --editable ".[torch,dev]"
+	"$(BIN)/pip" install --quiet --no-compile "$(TORCH)"
+	"$(BIN)/pip" install --quiet --no-compile --editable ".[torch,dev]"
 	@# It asks for torchvision and torchaudio, which would bring another torch. Its neurons need only loguru.
-	"$(BIN)/pip" install --quiet --no-deps spikingjelly==2.0.0
+	"$(BIN)/pip" install --quiet --no-compile --no-deps spikingjelly==2.0.0
+	@# pip would compile on one core. Some packages ship files for newer Pythons, which fail here.
+	"$(BIN)/python" -m compileall -qq -j 0 "$(VENV)/lib" || true
 	touch "$@"

@@ -8,7 +8,7 @@ from typing import Any
 
 import libcst as cst
 
-from codemods.findings import Fix
+from codemods.findings import Decline, Fix
 from codemods.source import Function, Source
 from codemods.syntax import Syntax
 
@@ -20,9 +20,12 @@ TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 def rewrite(fix: Fix) -> dict[Path, bytes]:
     editors = {source: Editor(source) for source in dict.fromkeys(edit.source for edit in fix.edits)}
-    for edit in fix.edits:
-        edit.make(editors[edit.source])
-    return {source.path: editor.result() for source, editor in editors.items()}
+    try:
+        for edit in fix.edits:
+            edit.make(editors[edit.source])
+        return {source.path: editor.result() for source, editor in editors.items()}
+    except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
+        raise Decline("the edit would not be valid Python") from error
 
 
 class _Apply(cst.CSTTransformer):

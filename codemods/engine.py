@@ -7,7 +7,7 @@ from codemods.analysis.packages import package_at_fault
 from codemods.analysis.project import Project
 from codemods.findings import Confidence, Finding
 from codemods.observations import Observation
-from codemods.rules import all_rules
+from codemods.rules import Scanner, all_rules
 from codemods.source import Place
 
 IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\[([^\]]*)\]")
@@ -27,8 +27,9 @@ def _is_ignored(project: Project, finding: Finding) -> bool:
 
 def scan(project: Project) -> list[Finding]:
     found: dict[tuple[Place, str], Finding] = {}
+    scanners = [rule for rule in all_rules().values() if isinstance(rule, Scanner)]
     for routine in project.routines():
-        for rule in all_rules().values():
+        for rule in scanners:
             for finding in rule.scan(project, routine):
                 key = finding.at.place, finding.rule
                 if key not in found or (found[key].confidence, finding.confidence) == (

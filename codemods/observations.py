@@ -73,6 +73,7 @@ class Carrier:
     recurrent: bool  # from this one
     only_added: bool  # it is a term of the failing loss
     is_target: bool  # that loss measures how far something new is from it
+    has_twin: bool  # that loss also computes the same thing anew
     fed_weights: bool  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool  # and is one on the way to the failing loss
 
@@ -135,6 +136,7 @@ class Batches:
     """How the failing backward's data relates to that of the one before."""
 
     shuffled: bool
+    overlap: bool  # the input begins with the values at which the last target ended
     drawn_apart: bool
     shape: tuple[int, ...]
     following: tuple[

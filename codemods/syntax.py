@@ -43,6 +43,8 @@ class Syntax:
 
     def statement(self, node: ast.stmt, kind: type = cst.BaseStatement) -> Any:
         """By default the statement as a whole line, or block."""
+        if isinstance(node, ast.If) and self.source.lines[node.lineno - 1].lstrip().startswith("elif"):
+            raise Decline(f"the `elif` on line {node.lineno} cannot be edited on its own")
         for found in self.statements.get(self._start(node), ()):
             if isinstance(found, kind) and not (isinstance(found, cst.SimpleStatementLine) and found.body[1:]):
                 return found

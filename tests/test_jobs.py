@@ -89,17 +89,20 @@ def test_torch_compile(project):
     assert any("the numbers come from eager runs" in note for note in report["notes"])
 
 
-@pytest.mark.parametrize("option", ["", "--fsdp"], ids=["DDP", "FSDP2"])
-def test_torchrun(option, project):
-    report = repaired(project, "in_place", f"{TORCHRUN} {option}")
-    assert "on each of 2 ranks" in evidence(report, "runs")
-    assert evidence(report, "replay").endswith("in 10 backward passes")
+def is_replayed_on_two_ranks(report):
+    on_both = "on each of 2 ranks" in evidence(report, "runs")
+    return on_both and evidence(report, "replay").endswith("in 10 backward passes")
 
 
-def test_two_agents_with_a_shared_trace_folder(project, tmp_path):
+def test_fsdp2_under_torchrun(project):
+    assert is_replayed_on_two_ranks(repaired(project, "in_place", f"{TORCHRUN} --fsdp"))
+
+
+def test_ddp_under_two_agents_with_a_shared_trace_folder(project, tmp_path):
     (shared := tmp_path / "shared").mkdir()
     report = repaired(project, "in_place", "sh two_agents.sh {port}", "--trace-dir", shared)
     assert (report["run"]["ranks"], list(shared.iterdir())) == (2, [])
+    assert is_replayed_on_two_ranks(report)
 
 
 def test_one_rank_that_fails_ends_the_run(project):

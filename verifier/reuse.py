@@ -42,6 +42,7 @@ class Carrier:
     recurrent: bool = False  # and computed the new value from this one
     only_added: bool = False  # it is a term of the failing loss
     is_target: bool = False  # that loss measures how far something new is from it
+    has_twin: bool = False  # that loss also computes the same thing anew
     fed_weights: bool = False  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool = False  # and to the failing one
 
@@ -51,6 +52,7 @@ class Batches:
     """How the data of the failing backward relates to that of the one before."""
 
     shuffled: bool
+    overlap: bool  # the input begins with the values at which the last target ended
     drawn_apart: bool  # each comes from random draws of its own
     shape: list[int]  # of the input
     # Slices that begin where the last ones ended: their size, the dimension, and whether one is another moved by 1.

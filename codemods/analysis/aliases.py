@@ -165,6 +165,10 @@ def _require_callers_done(
         statement = source.statement_of(call)
         if passed is not None and source.parents[call] is statement and isinstance(statement, ast.Expr):
             raise Decline(f"the call at {source.path.name}:{call.lineno} drops the result, and needs the write")
+        if isinstance(passed, ast.Attribute) and root_name(passed) == "self":
+            raise Decline(
+                f"the call at {source.path.name}:{call.lineno} passes its own `{passed.attr}` to be written to"
+            )
         for name in _shared(passed) if passed else ():
             rebound = any(target.id == name.id for target in bound(statement))
             for use in () if rebound else later_reads(source, statement, name.id):

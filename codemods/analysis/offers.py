@@ -75,6 +75,16 @@ def tenders(project: Project, slot: Slot, action: str) -> Iterator[tuple[Routine
             yield routine, index
 
 
+def undoes_more(project: Project, tender: Routine, slot: Slot) -> bool:
+    """Whether it also sets something that the program changes apart from the state, such as a schedule."""
+
+    def stored(routine: Routine) -> set[str]:
+        return {n.attr for n in routine.nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
+
+    others = (stored(routine) for routine in project.routines() if routine.name not in ("__init__", "forward"))
+    return any(found & stored(tender) and slot.name not in found for found in others)
+
+
 def _tends_only(routine: Routine, names: set[str]) -> bool:
     touched = {node.attr for node in routine.nodes if isinstance(node, ast.Attribute)}
     return touched <= names | CLEARS
@@ -85,7 +95,7 @@ def own_calls(
 ) -> Iterator[Code]:
     """With `allowed`, only of functions that leave all other attributes alone."""
     for tender, index in tenders(project, slot, action):
-        if allowed is not None and not _tends_only(tender, allowed):
+        if undoes_more(project, tender, slot) or (allowed is not None and not _tends_only(tender, allowed)):
             continue
         needed, route = required_parameters(tender), slot.route[: index + 1]
         if tender.owner and not needed:

@@ -32,6 +32,14 @@ def _names_other_networks(site: Site, names: Collection[str]) -> bool:
     """Whether the statement spells out whose parameters it takes, and they are none of `names`."""
     networks = [network for node in header(site.statement) if isinstance(node, ast.Call) for network in _networks(node)]
     anything = {*names, *site.routine.parameters, "self"}
+    for assignment in (node for node in site.source.parents if isinstance(node, ast.Assign)):
+        parts = [
+            *getattr(assignment.value, "args", ()),
+            *(word.value for word in getattr(assignment.value, "keywords", ())),
+        ]
+        held = (inner for part in parts for inner in getattr(part, "elts", [part]))
+        if any(isinstance(part, ast.Name | ast.Attribute) and last_name(part) in names for part in held):
+            anything.update(map(last_name, assignment.targets))  # a wrapper, such as a Sequential of it and a head
     return bool(networks) and not any(last_name(network) in anything for network in networks)
 
 

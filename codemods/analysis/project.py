@@ -1,7 +1,7 @@
 """The files under study, and what a name in one of them refers to."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
@@ -120,6 +120,11 @@ class Project:
             for place in stack
             if (source := self.sources.get(place.path)) and (statement := source.statement_at(place))
         ]
+
+    def own_place(self, *stacks: Sequence[Place]) -> Place:
+        """The innermost frame that lies in the project, of the first stack that has one; else just the first frame."""
+        places = [place for stack in stacks for place in stack]
+        return min(places, key=lambda place: place.path not in self.sources, default=Place(next(iter(self.sources)), 1))
 
     def class_named(self, dotted_names: Iterable[str]) -> Class | None:
         """The first of a value's classes, as a run named them, that the project defines."""

@@ -37,15 +37,14 @@ def without_memoizer(project: Project, store: Store) -> Edits:
     return change, *edits.drop_import(routine.source, decorator)
 
 
-def _tests(statement: ast.stmt, store: Store) -> bool:
+def _tests(guard: ast.If, condition: ast.expr, store: Store) -> bool:
     """The slot itself, a flag that is set with it, or a variable that was read from it."""
-    if not isinstance(statement, ast.If):
-        return False
     source = store.routine.source
     stored = (n for s in source.block_of(store.statement) for n in ast.walk(s) if isinstance(n, ast.Attribute))
     signs = {store.name, *(node.attr for node in stored if isinstance(node.ctx, ast.Store))}
-    definitions = (d for use in read(statement) for d in reaching(source, statement, use.id))
-    parts = [statement.test, *(d.value for d in definitions if isinstance(d, ast.Assign))]
+    variables = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
+    definitions = (found for name in variables for found in reaching(source, guard, name))
+    parts = [condition, *(found.value for found in definitions if isinstance(found, ast.Assign))]
     return any({last_name(n), getattr(n, "value", "")} & signs for part in parts for n in ast.walk(part))
 
 
@@ -60,18 +59,26 @@ def guard_of(store: Store) -> ast.If | None:
             s for s in block[: block.index(statement)] if isinstance(s, ast.If) and isinstance(s.body[-1], ast.Return)
         ]
         for candidate in (statement, *exits):
-            if isinstance(candidate, ast.If) and _tests(candidate, store):
+            if isinstance(candidate, ast.If) and _tests(candidate, candidate.test, store):
                 return candidate
     return None
 
 
 def without_guard(project: Project, store: Store, guard: ast.If) -> Edits:
     routine, source = store.routine, store.routine.source
+    in_body = any(store.statement in statements_in(inner) for inner in guard.body)
+    # A condition that is not about the cache, and can keep the store from running, has to stay.
+    if isinstance(guard.test, ast.BoolOp) and isinstance(guard.test.op, ast.And) == in_body:
+        others = [part for part in guard.test.values if not _tests(guard, part, store)]
+        if others:
+            require_pure(project, routine, source.block_of(store.statement))
+            texts = (f"({source.text(part)})" if isinstance(part, ast.BoolOp) else source.text(part) for part in others)
+            return (edits.replace(source, guard.test, (" and " if in_body else " or ").join(texts)),)
     if guard not in source.ancestors(store.statement):
         block = source.block_of(guard)
         require_pure(project, routine, block[block.index(guard) + 1 :])
         return (edits.unwrap(source, guard, guard.orelse) if guard.orelse else edits.remove(source, guard),)
-    kept = guard.body if any(store.statement in statements_in(inner) for inner in guard.body) else guard.orelse
+    kept = guard.body if in_body else guard.orelse
     require_pure(project, routine, kept)
     return _as_a_plain_function(project, store, guard, kept) or (edits.unwrap(source, guard, kept),)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from codemods import edits
-from codemods.analysis.definitions import Loop, bound, names, reaching, read, statements_in
+from codemods.analysis.definitions import Loop, bound, names, reaching, read, statements_in, value_uses
 from codemods.analysis.passes import backward_call
 from codemods.analysis.project import Project, Site
 from codemods.analysis.slices import Slice, blocks_around, require_repeatable, stale_slice
@@ -39,6 +39,7 @@ def _repeat(project: Project, second: Site, whole: Slice, stale: Collection[ast.
     for statement in stale:
         if statement in source.nodes_in(scope) and statement not in whole.statements:
             raise Decline(f"line {statement.lineno} is part of the forward pass, and cannot be repeated on its own")
+    _require_no_later_part(source, whole)
     anchor = _anchor(second, whole)
     require_repeatable(project, source, whole, anchor)
     moved = _only_for_the_second_pass(source, whole, anchor)
@@ -49,6 +50,18 @@ def _repeat(project: Project, second: Site, whole: Slice, stale: Collection[ast.
     copies = (Edit(source, _copying(source, found, anchor, moved)),) if copied else ()
     moves = (edits.move(source, statement, anchor) for statement in moved)
     return Fix((*copies, *moves, *uncached_casts(source, anchor)), repeats_forward=True, notes=(NOTE,) * bool(copied))
+
+
+def _require_no_later_part(source: Source, found: Slice) -> None:
+    """A term that only later steps compute from the old forward pass would bring the fault back."""
+    for reader in {*found.statements, *map(source.statement_of, found.uses)}:
+        for term in (d for use in read(reader) for d in reaching(source, reader, use.id) if d not in found.statements):
+            branch = source.parents.get(term)
+            inputs = (d for use in value_uses(source, term) for d in reaching(source, term, use.id))
+            if isinstance(branch, ast.If) and any(d in found.statements for d in inputs):
+                causes = (d for use in read(branch) for d in reaching(source, branch, use.id))
+                if any(isinstance(cause, Loop | ast.AugAssign) for cause in causes):
+                    raise Decline(f"line {term.lineno} adds to the loss only in later steps; more --steps may reach it")
 
 
 def uncached_casts(source: Source, statement: ast.stmt) -> tuple[Edit, ...]:

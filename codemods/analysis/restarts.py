@@ -8,7 +8,7 @@ from itertools import zip_longest
 from codemods import edits
 from codemods.analysis.definitions import bound, header, statements_in
 from codemods.analysis.libraries import library_calls
-from codemods.analysis.offers import own_calls, tenders
+from codemods.analysis.offers import own_calls, tenders, undoes_more
 from codemods.analysis.project import Project, Routine
 from codemods.analysis.slots import Code, Slot, address, inserted, plain_text, reassigned
 from codemods.analysis.spelling import free_names, kept_as, means_the_same, mentions, substituted
@@ -101,7 +101,10 @@ def _from_the_loop(project: Project, turn: Turn, slot: Slot, slots: Sequence[Slo
             yield Way(
                 f"{given.arg}={turn.source.text(given.value)}", True, statement=first, dropped=(call, given.value)
             )
-    if first and (levels == _holders(slot) or not isinstance(first, ast.Expr)):
+    resets_more = levels != _holders(slot) or any(
+        undoes_more(project, t, slot) for t, _ in tenders(project, slot, "reset")
+    )
+    if first and not (isinstance(first, ast.Expr) and resets_more):
         own, others = ({plain_text(s.route[: i + 1]) for s in some for i in levels} for some in ([slot], slots))
         yield from once_more(project, turn, first, own, others)
 

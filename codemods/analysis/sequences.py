@@ -15,14 +15,15 @@ from codemods.source import last_name
 
 # The run shows most ways to shuffle, but not the methods of a generator.
 SHUFFLES = {"permutation", "shuffle"}
-RANDOM_PICKS = {"random.choice", "random.choices", "random.randint", "random.randrange", "random.sample"}
+RANDOM_MEMBERS = {"random.choice", "random.choices", "random.sample"}
+RANDOM_INDEXES = {"random.randint", "random.randrange"}
 
 
 def follow_in_time(batches: Batches, carriers: Sequence[Carrier]) -> str:
     """Slices along the batch dimension follow each other too, but the state has a dimension of their size."""
     sizes = {size for carrier in carriers for size in carrier.shape}
     along_time = any(sizes and (shifted or size not in sizes) for size, _, shifted in batches.following)
-    return "each batch is the next stretch of the same sequences" * along_time
+    return "each batch is the next stretch of the same sequences" * (along_time or batches.overlap)
 
 
 def restart_with_each_sequence(project: Project, turn: Turn, slots: Sequence[Slot]) -> str:
@@ -92,11 +93,13 @@ def are_shuffled(batches: Batches, turns: Sequence[Turn]) -> str:
 
 
 def _picks_examples(turn: Turn, call: ast.Call) -> bool:
-    """In the batch's own loop, and from a variable: an agent picks its actions at random too, from a few numbers."""
+    """In the batch's own loop, and from the data: a window's length may be random too."""
     name = turn.source.imported_name(call.func).removeprefix("numpy.")
     statement = turn.source.statement_of(call)
     is_early = turn.source.parents[statement] in turn.loops[:1] and statement.lineno < turn.use.lineno
-    return name in RANDOM_PICKS and is_early and any(isinstance(n, ast.Name) for a in call.args for n in ast.walk(a))
+    from_a_variable = any(isinstance(given, ast.Name | ast.Attribute | ast.Call) for given in call.args[:1])
+    sizes = any(last_name(node) in ("len", "shape", "size") for given in call.args for node in ast.walk(given))
+    return is_early and ((name in RANDOM_MEMBERS and from_a_variable) or (name in RANDOM_INDEXES and sizes))
 
 
 def are_apart(batches: Batches) -> str:

@@ -34,11 +34,6 @@ class Slot:
     def name(self) -> str:
         return next(str(step.key) for step in reversed(self.route) if step.how != "item")
 
-    @property
-    def owner(self) -> Step | None:
-        """The object whose attribute it is."""
-        return next((self.route[i - 1] for i in range(len(self.route) - 1, 0, -1) if self.route[i].how != "item"), None)
-
 
 def plain_text(route: Route) -> str:
     """Empty if the way leads through a container of layers, or by a key that cannot be spelled."""

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from codemods import edits
 from codemods.analysis.definitions import bound, names
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Site
+from codemods.analysis.project import Project, Routine, Site
 from codemods.analysis.spelling import unused_name
 from codemods.findings import Fix
+from codemods.source import last_name
 
+HELPER_DEPTH = 2
 TERMS = ast.Name | ast.Attribute | ast.Subscript | ast.BinOp | ast.Call
 
 
@@ -25,7 +27,7 @@ def _loss_of(statement: ast.stmt) -> tuple[str, ast.expr] | None:
     return None
 
 
-def in_one_call(first: Site) -> Iterator[Fix]:
+def in_one_call(project: Project, first: Site) -> Iterator[Fix]:
     """The backward at the site, with those that follow it in its block."""
     source, start = first.source, _loss_of(first.statement)
     if start is None:
@@ -34,7 +36,7 @@ def in_one_call(first: Site) -> Iterator[Fix]:
     for statement in block[block.index(first.statement) + 1 :]:
         if (found := _loss_of(statement)) and found[0] == start[0]:
             losses[statement] = found[1]
-        elif not _lets_them_wait(statement, list(losses)):
+        elif not _lets_them_wait(statement, list(losses)) or touches_gradients(project, first.routine, statement):
             break
     *earlier, last = losses
     if earlier:
@@ -44,22 +46,30 @@ def in_one_call(first: Site) -> Iterator[Fix]:
 
 
 def _lets_them_wait(statement: ast.stmt, backwards: list[ast.stmt]) -> bool:
-    """An assignment that neither looks at a gradient nor replaces a part of an earlier loss."""
+    """An assignment that replaces no part of an earlier loss."""
     needed = {name.id for backward in backwards for name in names(backward)}
     plain = isinstance(statement, ast.Assign) and all(isinstance(t, ast.Name | ast.Tuple) for t in statement.targets)
-    return plain and not _touches_gradients(statement) and needed.isdisjoint(name.id for name in bound(statement))
+    return plain and needed.isdisjoint(name.id for name in bound(statement))
 
 
-def _touches_gradients(statement: ast.stmt) -> bool:
-    return any(
-        "grad" in getattr(node, "attr", "") or getattr(node, "attr", "") == "step" for node in ast.walk(statement)
-    )
+def touches_gradients(project: Project, routine: Routine, node: ast.AST, depth: int = HELPER_DEPTH) -> bool:
+    """Reads, changes or uses them, also in a helper."""
+    nodes = list(ast.walk(node))
+    if any(
+        isinstance(n, ast.Attribute | ast.Call) and ("grad" in last_name(n) or last_name(n) == "step") for n in nodes
+    ):
+        return True
+    calls = (call for call in nodes if isinstance(call, ast.Call)) if depth else ()
+    helpers = (helper for call in calls for helper in project.possible_callees(routine, call))
+    return any(touches_gradients(project, helper, helper.node, depth - 1) for helper in helpers)
 
 
-def after_the_loop(site: Site) -> Iterator[Fix]:
+def after_the_loop(project: Project, site: Site) -> Iterator[Fix]:
     """The backward at the site runs in each turn of a loop."""
     source, loop, found = site.source, site.source.parents[site.statement], _loss_of(site.statement)
-    if found is None or not isinstance(loop, ast.For) or len(backward_calls(loop)) > 1 or _touches_gradients(loop):
+    if found is None or not isinstance(loop, ast.For) or len(backward_calls(loop)) > 1:
+        return
+    if touches_gradients(project, site.routine, loop) or any(isinstance(n, ast.Continue) for n in ast.walk(loop)):
         return
     call, loss = found
     if loop.body == [site.statement] and ast.unparse(loop.target) == ast.unparse(loss):

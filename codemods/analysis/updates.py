@@ -5,7 +5,6 @@ import ast
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import Loop, reaching
 from codemods.analysis.outofplace import written_by
-from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project, Site
 from codemods.observations import HarmfulWrite
 from codemods.source import last_name, root_name
@@ -16,8 +15,18 @@ def is_an_update(project: Project, seen: HarmfulWrite) -> bool:
     sites = project.sites(seen.written)
     if any(site.routine.name in ("forward", "__call__") for site in sites) or seen.layer:
         return False
+    if seen.after_a_backward or not seen.to_parameter:
+        return seen.after_a_backward
+    if any(site.routine.name == "__init__" for site in sites):
+        return True
     loops = (outer for site in sites for outer in site.source.ancestors(site.statement) if isinstance(outer, Loop))
-    return seen.after_a_backward or (seen.to_parameter and not any(map(backward_calls, loops)))
+    in_a_trainer = any(place.package for place in seen.written)
+    return not in_a_trainer and all(map(_is_over_weights, loops))
+
+
+def _is_over_weights(loop: ast.For | ast.While) -> bool:
+    parts = ast.walk(loop.iter) if isinstance(loop, ast.For) else ()
+    return any(last_name(part).endswith(("children", "modules", "parameters")) for part in parts)
 
 
 def writes_the_weight_itself(site: Site, seen: HarmfulWrite) -> bool:
@@ -32,13 +41,21 @@ def writes_the_weight_itself(site: Site, seen: HarmfulWrite) -> bool:
     return seen.to_parameter and isinstance(tensor, ast.Attribute)
 
 
-def is_in_place_write(statement: ast.stmt) -> bool:
-    """Not `total += loss`, which may be meant to keep its graph."""
+def continues_the_update(first: ast.stmt, statement: ast.stmt) -> bool:
+    """Another write to the same variable or to an attribute. Not `total += loss`, which may need its graph."""
+    target = _target(statement)
+    if target is None:
+        return False
+    if isinstance(statement, ast.AugAssign):
+        return any(last_name(node) == "grad" for node in ast.walk(statement.value))
+    is_attribute = any(isinstance(node, ast.Attribute) for node in ast.walk(target))
+    return is_attribute or root_name(target) == root_name(_target(first) or first)
+
+
+def _target(statement: ast.stmt) -> ast.expr | None:
     match statement:
-        case ast.AugAssign(target=target, value=value):
-            return not isinstance(target, ast.Name) or any(last_name(node) == "grad" for node in ast.walk(value))
-        case ast.Assign(targets=[ast.Subscript(value=ast.Attribute() as target)]):
-            return bool(root_name(target))
-        case ast.Expr(value=call):
-            return facts.is_in_place(last_name(call))
-    return False
+        case ast.AugAssign(target=target) | ast.Assign(targets=[ast.Subscript() as target]):
+            return target
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=target, attr=method))) if facts.is_in_place(method):
+            return target
+    return None

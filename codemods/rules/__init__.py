@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Iterator
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 from codemods.analysis.project import Project, Routine
 from codemods.findings import Finding
@@ -15,11 +15,16 @@ class Rule(Protocol):
     CODE: str
     NAME: str
 
-    def scan(self, project: Project, routine: Routine) -> Iterator[Finding]:
-        """The findings that the source alone shows."""
-
     def diagnose(self, project: Project, seen: Observation) -> Finding | None:
         """The finding for a fault that a run has shown, if it is of this rule's kind."""
+
+
+@runtime_checkable
+class Scanner(Protocol):
+    """A rule whose faults may show without a run."""
+
+    def scan(self, project: Project, routine: Routine) -> Iterator[Finding]:
+        """The findings that the source alone shows."""
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from codemods.analysis.carried import is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import Loop, later_reads
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
 from codemods.analysis.reach import loss_reached_from
 from codemods.analysis.restarts import once_more, restart_edits, restarting_statements, restarts
 from codemods.analysis.slots import Code, Slot, inserted, slots_of
@@ -16,21 +16,22 @@ from codemods.observations import Carrier, Observation, SecondBackward
 from codemods.source import last_name
 
 CODE, NAME = "FG203", "loss-not-restarted"
+AVERAGES = {"average", "len", "mean", "median", "std"}
+BASELINE_CHOICES = (
+    Choice("empty that list too: the average is of one update's values"),
+    Choice("empty only the others: the average is of all values so far, as a baseline's is"),
+)
 CHOICES = (
     Choice("start the sum again for each update: what is reported after the loop becomes the last update's alone"),
     Choice("call backward on this step's loss, and add it to the total detached: the report stays as it is"),
 )
 
 
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows which terms are spent
-
-
 def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not isinstance(seen, SecondBackward) or not (carriers := leftover_terms(project, seen)):
         return None
     carrier = carriers[0]
-    at = Label(next((place for place in carrier.made if place.path in project.sources), carrier.made[0]), "added here")
+    at = Label(project.own_place(carrier.made), "added here")
     message = f"{name_of(carriers)} still holds loss terms that an earlier backward has used"
     outcome = fixes_or_reason(lambda: whichever_work(lambda: _fixes(project, seen, carriers)))
     return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *outcome)
@@ -59,11 +60,22 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> I
 
 
 def _require_no_report(turn: Turn, slot: Slot) -> None:
-    name = str(slot.route[0].key)
-    for use in later_reads(turn.source, turn.loops[0], name) if len(slot.route) == 1 else ():
-        statement = turn.source.statement_of(use)
-        if turn.loops[0] not in turn.source.ancestors(use) and any(isinstance(n, ast.Div) for n in ast.walk(statement)):
+    """A sum that gets one term for each update is there for the report, and so is one that is averaged."""
+    name, loop = str(slot.route[0].key), turn.loops[0]
+    for use in later_reads(turn.source, loop, name) if len(slot.route) == 1 else ():
+        is_averaged = any(isinstance(node, ast.Div) for node in ast.walk(turn.source.statement_of(use)))
+        has_one_term = turn.use in loop.body and slot.route[-1].form == "tensor"
+        if loop not in turn.source.ancestors(use) and (is_averaged or has_one_term):
             raise Decline(f"line {use.lineno} also reports `{name}` as a total over the steps", CHOICES)
+
+
+def _is_only_averaged(project: Project, name: str) -> bool:
+    reads = [(r, n) for r in project.routines() for n in r.nodes if isinstance(getattr(n, "ctx", None), ast.Load)]
+    outers = (
+        [*r.source.ancestors(n)][:2] for r, n in reads if last_name(n) == name and not isinstance(n, ast.Subscript)
+    )
+    users = {last_name(outer[isinstance(outer[0], ast.Subscript)]) for outer in outers} - {"append"}
+    return bool(users & AVERAGES) and users <= AVERAGES | {"sum"}
 
 
 def _companions(project: Project, slot: Slot, carrier: Carrier) -> Iterator[Slot]:
@@ -78,4 +90,6 @@ def _companions(project: Project, slot: Slot, carrier: Carrier) -> Iterator[Slot
         is_alike = isinstance(holder, ast.Name if len(slot.route) == 1 else ast.Attribute)
         name, scope = last_name(holder), routine if isinstance(holder, ast.Name) else None
         if in_step and is_alike and name != slot.name and loss_reached_from(project, scope, name, as_graph=False):
+            if _is_only_averaged(project, name):
+                raise Decline(f"`{name}` grows beside it, and only its average enters the loss", BASELINE_CHOICES)
             yield Slot((*slot.route[:-1], replace(slot.route[-1], key=name)), slot.insides)

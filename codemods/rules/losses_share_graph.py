@@ -1,11 +1,9 @@
 """Several losses go through one graph, and all are meant to train it. They are added up, or the graph is kept."""
 
-from collections.abc import Iterator
-
 from codemods import edits
 from codemods.analysis.carried import from_the_last_batch, is_same_call, leftover_terms
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
 from codemods.analysis.sequences import backward_at_each_time_step
 from codemods.analysis.summing import after_the_loop, in_one_call
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason
@@ -21,10 +19,6 @@ TARGET_CHOICES = (
     Choice("detach the shared value in the first loss: that loss trains only the network that is updated after it"),
     Choice("pass `retain_graph=True` to the first backward: both losses train the shared part"),
 )
-
-
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows whether both gradients are used
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -48,7 +42,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
                 "the first loss is a term of the second too, so its gradient would count twice", TWICE_CHOICES
             )
         kept = Fix((edits.set_argument(first.source, backward_calls(first.statement)[0], "retain_graph", "True"),))
-        return [*(after_the_loop if is_same_call(seen, carrier) else in_one_call)(first), kept]
+        return [*(after_the_loop if is_same_call(seen, carrier) else in_one_call)(project, first), kept]
 
     at = Label(first.source.place(first.statement), "its graph is freed here")
     labels = (*label(carrier.made, "both losses use this"), *seen.needed)

@@ -1,8 +1,6 @@
 """A run showed a graph fault that no other rule recognises. It is told by file and line, and left alone."""
 
-from collections.abc import Iterator
-
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
 from codemods.findings import Confidence, Finding, Label
 from codemods.observations import (
     GrowingGraph,
@@ -14,13 +12,8 @@ from codemods.observations import (
     label,
     listed,
 )
-from codemods.source import Place
 
 CODE, NAME = "FG901", "other-graph-fault"
-
-
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows these
 
 
 def diagnose(project: Project, seen: Observation) -> Finding:
@@ -51,5 +44,5 @@ def diagnose(project: Project, seen: Observation) -> Finding:
         reason = "the gradient is of old weights. Run that forward pass after the update, or that backward before it"
     if culprit and culprit[0].path not in project.sources:
         reason = f"{culprit[0].path.name} is not among the files given to fixgraph, and {reason}"
-    at = labels[0] if labels else Label(Place(next(iter(project.sources)), 1), "")
+    at = labels[0] if labels else Label(project.own_place(), "")
     return Finding(CODE, seen.error, Confidence.OBSERVED, at, labels[1:], declined=reason)

@@ -7,17 +7,13 @@ from functools import partial
 from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
 from codemods.analysis.cutting import cuts
 from codemods.analysis.keeping import accumulation, detached_additions, detached_at, stores_of
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project, Site
 from codemods.analysis.reach import loss_reached_from
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
 from codemods.observations import Carrier, GrowingGraph, Observation, SecondBackward, Stack, label
 from codemods.source import last_name
 
 CODE, NAME = "FG104", "record-keeps-graph"
-
-
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows which stored values have a graph
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -71,7 +67,7 @@ def _is_lasting(site: Site, target: ast.expr) -> bool:
 def _place(project: Project, carrier: Carrier, updates: list[Stack]) -> Label:
     sites = [_updating(project, stack, carrier)[0] for stack in updates]
     sites += [Site(store.routine, store.statement) for store in stores_of(project, carrier)]
-    return Label(sites[0].source.place(sites[0].statement) if sites else carrier.made[0], "kept here")
+    return Label(sites[0].source.place(sites[0].statement) if sites else project.own_place(carrier.made), "kept here")
 
 
 def _at_the_store(project: Project, carrier: Carrier, updates: list[Stack]) -> Iterator[Fix]:

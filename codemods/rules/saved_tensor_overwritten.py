@@ -101,7 +101,7 @@ def _at_the_write(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -
 
 def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -> Iterator[Fix]:
     """The write is in code that cannot be edited, which is given a copy."""
-    site, place = sites[0], next(place for place in seen.written if place.path in project.sources)
+    site, place = sites[0], project.own_place(seen.written)
     for call in (node for node in site.source.expression_at(place) if isinstance(node, ast.Call)):
         for tensor in (argument for argument in call.args[:2] if isinstance(argument, ast.Name)):
             require_unread(site.source, site.statement, tensor)

@@ -50,5 +50,5 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     made = moved[0].made
     computed = [place for place, freeing in zip(made[::-1], moved[0].freed_by[::-1], strict=False) if place != freeing]
     labels = (*label(tuple(computed) or made, "computed here"), *moved[0].freed)
-    at = Label(next(place for place in seen.failed if place.path in project.sources), seen.needed[0].text)
+    at = Label(project.own_place(seen.failed), seen.needed[0].text)
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))

@@ -1,14 +1,14 @@
 """State brings the last batch's graph into the next. It is reset or detached between the two."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from codemods.analysis import sequences
 from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
 from codemods.analysis.cutting import cuts, futile_detaches
 from codemods.analysis.dropping import cache_argument
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
 from codemods.analysis.restarts import Way, restart_edits, restarts
 from codemods.analysis.slots import slots_of
 from codemods.analysis.turns import Turn, turns_of
@@ -18,10 +18,6 @@ from codemods.observations import Carrier, HarmfulWrite, Observation, SecondBack
 CODE, NAME = "FG102", "state-outlives-batch"
 RESET = "each batch starts afresh, and knows nothing of the one before"
 DETACH = "each batch goes on from the last one's values, and no gradient flows back into that"
-
-
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows what lives from one batch to the next
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -47,8 +43,8 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
             return list(fixes)
         raise Decline(f"the state should be {done} because {why}, but the given files have no place for that")
 
-    at = Label(next((p for p in carriers[0].made if p.path in project.sources), carriers[0].made[0]), "computed here")
-    inner = label(carriers[0].made, "kept by this layer") if at.place != carriers[0].made[0] else ()
+    at = Label(project.own_place(carriers[0].made), "computed here")
+    inner = label(carriers[0].made, "kept by this layer") if at.place not in carriers[0].made[:1] else ()
     message = f"{name_of(carriers)} brings the graph of the last batch into the next"
     fixes, reason, _ = fixes_or_reason(propose)
     choices = _choices(resets, detaches, learned)

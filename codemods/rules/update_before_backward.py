@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from codemods import edits
 from codemods.analysis.carried import from_the_last_batch, is_same_call, leftover_terms
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
 from codemods.analysis.repeating import forward_again
 from codemods.analysis.slices import blocks_around
+from codemods.analysis.summing import touches_gradients
 from codemods.analysis.turns import outermost_first
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
 from codemods.observations import Observation, SecondBackward, label, listed
+from codemods.source import last_name
 
 CODE, NAME = "FG204", "update-before-backward"
 MESSAGE = "weights are updated between a forward pass and its backward"
@@ -20,10 +22,6 @@ CHOICES = (
     Choice("detach the shared part for one of the losses: only the other one trains it"),
     Choice("add the losses, and make one update: both train it from the same weights"),
 )
-
-
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows whose weights an update moves
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -42,7 +40,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         )
 
     update = seen.updates_before[0]
-    at = Label(next((place for place in update if place.path in project.sources), update[0]), "updated here")
+    at = Label(project.own_place(update), "updated here")
     labels = (*label(seen.outdated_from, "computed here, from the old weights"), *seen.needed)
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))
 
@@ -62,5 +60,8 @@ def _update_later(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         ends = [s for s in block if s is not root and any(n is backward.statement or n in later for n in ast.walk(s))]
         if not ends or sum(len(backward_calls(s)) for s in block) > 1 or root.lineno > backward.statement.lineno:
             return
+        # Clipping and masking come before the update too.
+        rest = (s for s in block[block.index(ends[-1]) :] if last_name(getattr(s, "value", s)) != "zero_grad")
+        ends += [statement for statement in rest if touches_gradients(project, update.routine, statement)]
         moves.append(edits.move(source, root, ends[-1], after=True))
     yield Fix(tuple(moves))

@@ -7,7 +7,7 @@ from functools import partial
 from codemods.analysis.carried import handed, is_a_snapshot, is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import reaching, read
 from codemods.analysis.keeping import stores_of
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project, Site
 from codemods.analysis.properties import as_property
 from codemods.analysis.recomputing import guard_of, into_the_loop, narrowed_contexts, without_guard, without_memoizer
 from codemods.analysis.restarts import restart_edits, restarts
@@ -25,10 +25,6 @@ CHOICES = (
 )
 
 
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # FG101 reports such a cache from the source
-
-
 def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not isinstance(seen, SecondBackward) or seen.asks_again or leftover_terms(project, seen):
         return None
@@ -43,6 +39,9 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
             raise Decline("it is a statistic of the first batch", CHOICES)
         if carrier.is_target and all(leaf.used_afresh for leaf in carrier.leaves):
             raise Decline("the loss holds the same weights against it, as against a target", CHOICES)
+        is_a_table = len(carrier.shape) > 1 and carrier.shape[-1] > 1  # such as the embeddings of other examples
+        if carrier.has_twin and not is_a_table:
+            raise Decline("the loss also computes it anew, so this may be meant as its first value", CHOICES)
         return whichever_work(
             *(partial(_uncached, project, seen, carrier, store) for store in caches),
             lambda: map(Fix, narrowed_contexts(project, seen)),
@@ -50,9 +49,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
             lambda: map(Fix, into_the_loop(project, seen, turns_of(project, seen, carriers))),
         )
 
-    at = Label(
-        next((place for place in carrier.made if place.path in project.sources), carrier.made[0]), "computed here"
-    )
+    at = Label(project.own_place(carrier.made), "computed here")
     name = next((f"`{store.name}`" for store in caches), name_of(carriers))
     message = f"{name} is computed once from the trained {listed(carrier.trained)}, and used in every step"
     return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))

@@ -1,12 +1,11 @@
 """An update or an initialisation writes to a leaf while autograd is on. It goes under `torch.no_grad()`."""
 
 import ast
-from collections.abc import Iterator
 
 from codemods import edits
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project, Site
 from codemods.analysis.spelling import spelled
-from codemods.analysis.updates import is_an_update, is_in_place_write, writes_the_weight_itself
+from codemods.analysis.updates import continues_the_update, is_an_update, writes_the_weight_itself
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason
 from codemods.observations import HarmfulWrite, Observation
 
@@ -18,10 +17,6 @@ CHOICES = (
     Choice("put it under `torch.no_grad()`: the weights themselves change, again in each forward pass"),
     Choice("compute a new tensor and use that: the weights stay, and the gradient goes through the operation"),
 )
-
-
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    return iter(())  # only a run shows which tensors are leaves
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -36,7 +31,14 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         if not is_update and seen.operation not in PROJECTIONS:
             raise Decline("the forward pass changes its own weights", CHOICES)
         context, imports = spelled(site.source, "torch", "no_grad", whole_module=True)
-        return [Fix((*imports, edits.wrap(site.source, _block(site), f"with {context}()")))]
+        return [
+            Fix(
+                (
+                    *imports,
+                    edits.wrap(site.source, _block(site) if is_update else [site.statement], f"with {context}()"),
+                )
+            )
+        ]
 
     at = Label(site.source.place(site.statement), "written here")
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, (), *fixes_or_reason(propose))
@@ -47,7 +49,7 @@ def _block(site: Site) -> list[ast.stmt]:
     block, outer = site.source.block_of(site.statement), site.source.parents[site.statement]
     writes = [site.statement]
     for statement in block[block.index(site.statement) + 1 :]:
-        if not is_in_place_write(statement):
+        if not continues_the_update(site.statement, statement):
             break
         writes.append(statement)
     return [outer] if isinstance(outer, ast.For) and writes == block else writes

@@ -61,7 +61,7 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     if plan["held_constant"]:
         watchers.append(HeldConstant(plan["held_constant"]))
     if plan["explained"] is not None:
-        batches = Batches(progress)
+        batches = Batches(progress, plan["explained"])
         watchers += [batches, Reuse(log, leaves, updates, batches, progress, plan["explained"])]
     if excused:
         watchers.append(EarlyEnd(progress, window))

@@ -10,12 +10,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .operations import Operation, Watcher
 from .progress import Progress
-from .tensors import tensors_in
+from .tensors import is_readable, tensors_in
 
 DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "rand", "rand_like", "randint", "randn", "randn_like"}
 DRAWS |= {"randperm"}
 CONSTANTS = {"empty", "eye", "full", "ones", "zeros"}
 SLICING = {"__getitem__", "chunk", "narrow", "split", "split_with_sizes", "tensor_split"}
+PASSES_KEPT = 2
+MOST_KEPT = 4  # from each end of a pass
 MOST_SOURCES = 128  # of one tensor
 
 
@@ -46,12 +48,13 @@ Source = Union[Whole, Window, Pick]
 
 
 class Batches(Watcher):
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, progress: Progress, last: int) -> None:
+        self.progress, self.last = progress, last
         self.sources: Any = WeakIdKeyDictionary()
         self.bases: Any = WeakIdKeyDictionary()
         self.numbers = itertools.count()
         self.inputs: dict[int, list[tuple[frozenset[Source], list[int]]]] = {}  # what entered a graph, by pass
+        self.data: dict[int, list[torch.Tensor]] = {}  # of the last passes: the first inputs, and the targets
         self.permutations: set[Source] = set()
         self.shuffled = False
 
@@ -60,9 +63,12 @@ class Batches(Watcher):
         return sources
 
     def after(self, operation: Operation) -> None:
+        if self.progress.backwards > self.last or any(tensor.is_nested for tensor in operation.inputs):
+            return
         if operation.built_at is not None:
             if self.progress.recording:
-                data = (tensor for tensor in operation.values if not tensor.requires_grad)
+                data = [tensor for tensor in operation.values if not tensor.requires_grad]
+                self._keep(data)
                 self.inputs.setdefault(self.progress.backwards, []).extend((self._of(t), list(t.shape)) for t in data)
             return
         outputs, values = operation.outputs, operation.values
@@ -76,6 +82,24 @@ class Batches(Watcher):
             self.permutations.update(sources if operation.name == "randperm" else ())
         for tensor in outputs:
             self.sources[tensor] = sources.union(self._windows(operation, tensor), self._picks(operation))
+
+    def _keep(self, data: list[torch.Tensor]) -> None:
+        if self.progress.backwards >= self.last - PASSES_KEPT:
+            kept = self.data.setdefault(self.progress.backwards, [])
+            kept += [tensor for tensor in data if tensor.dim() and is_readable(tensor)]
+            del kept[MOST_KEPT:-MOST_KEPT]
+
+    def _overlaps(self, first: int, second: int) -> bool:
+        """The target of one window ends where the input of the next begins, as in a language model."""
+        old, new = self.data.get(first, []), self.data.get(second, [])
+        for x, dim in itertools.product([tensor for tensor in new[:1] if tensor.dim() > 1 and tensor.numel()], (0, 1)):
+            start = x.select(dim, 0)
+            shaped = (y.reshape(old[0].shape) for y in old[1:] if y.numel() == old[0].numel() and y.dtype == x.dtype)
+            ends = (y.select(dim, -1) for y in shaped if y.dim() == x.dim() and y.numel())
+            varies = bool((start != start.flatten()[0]).any())  # unlike padding, or a token that begins every sequence
+            if varies and any(end.device == x.device and torch.equal(end, start) for end in ends):
+                return True
+        return False
 
     def _picks(self, operation: Operation) -> list[Pick]:
         if operation.name not in ("__getitem__", "index_select"):
@@ -113,6 +137,7 @@ class Batches(Watcher):
         following = [window for window in windows if _all_follow(window, windows, before)]
         return {
             "shuffled": self.shuffled or any(pick not in before or pick.draw in self.permutations for pick in picks),
+            "overlap": self._overlaps(first, second),
             "drawn_apart": bool(wholes) and all(whole.drawn and whole not in before for whole in wholes),
             "shape": shape,
             "following": sorted({(w.size, w.dim, _shifted(w, 1) in windows) for w in following}),

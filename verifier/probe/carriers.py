@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ SUMS = COPIES | {"Add", "Div", "Mean", "Mul", "Neg", "Sub", "Sum"}
 BLENDS = (SUMS | {"Clamp", "Lerp", "Pow", "Rsub", "Sqrt"}) - {"Cat", "Mean", "Sum"}
 POOLS = {"Amax", "Amin", "CopySlices", "IndexAdd", "IndexCopy", "IndexPut", "Max", "Mean", "Min", "Std", "StdMean"}
 POOLS |= {"Sum", "Var", "VarMean"}
+MOST_COMPARED = 64
 MOST_HOLDERS = 200  # of one carrier
 
 
@@ -96,6 +98,19 @@ def is_target(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
             return graph.name_of(node) == "Sub" or graph.name_of(node).endswith("Loss")
         own.add(node)
     return False
+
+
+def has_twin(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
+    """Whether the loss also does the same operations on the same weights anew."""
+
+    def form(start: graph.Node) -> tuple[Counter[str], set[int]]:
+        behind = graph.walk([start])
+        return Counter(map(graph.name_of, behind)), set(map(id, graph.leaves_in(behind)))
+
+    first = next(iter(held))
+    apart = set(graph.downstream(held, nodes)).union(graph.walk(held))
+    alike = [node for node in nodes if node not in apart and graph.name_of(node) == graph.name_of(first)]
+    return any(form(node) == form(first) for node in alike[:MOST_COMPARED])
 
 
 def feeds_weights(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:

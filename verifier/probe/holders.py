@@ -39,13 +39,23 @@ def _form(kind: type) -> str:
     return next((form for form, base in forms.items() if issubclass(kind, base)), "object")
 
 
+def _ends(container: Any, form: str) -> list[tuple[Any, Any]]:
+    """The first and the last members, with their keys."""
+    base: Any = {"tuple": tuple, "list": list, "deque": deque, "dict": dict}[form]  # a subclass may load lazily
+    length = base.__len__(container)
+    indexes = [*range(min(length, MOST_MEMBERS)), *range(max(MOST_MEMBERS, length - MOST_MEMBERS), length)]
+    if form != "dict":
+        return [(index, base.__getitem__(container, index)) for index in indexes]
+    last = itertools.islice(reversed(dict.items(container)), max(0, len(indexes) - MOST_MEMBERS))
+    return [*itertools.islice(dict.items(container), MOST_MEMBERS), *last]
+
+
 def _members(owner: Any) -> list[tuple[str, Any, Any]]:
     kind, form = type(owner), _form(type(owner))
     if form == "record":
         return [("attribute", key, item) for key, item in zip(owner._fields, owner)]
     if form in ("tuple", "list", "deque", "dict"):
-        pairs = list(dict.items(owner) if form == "dict" else enumerate(owner))
-        ends = pairs[:MOST_MEMBERS] + pairs[MOST_MEMBERS:][-MOST_MEMBERS:]
+        ends = _ends(owner, form)
         return [("item", key if type(key) in (str, int) else None, item) for key, item in ends]
     if form == "tensor" or kind.__module__ == "builtins":
         return []
@@ -99,8 +109,10 @@ def holders_of(wanted: Callable[[Node], bool]) -> Iterator[tuple[torch.Tensor, H
         if depth >= LIBRARY_FRAMES and "site-packages" in frame.f_code.co_filename:
             continue
         for name, root in {**frame.f_globals, **frame.f_locals}.items():
+            if name.startswith("__") or not name.isidentifier():  # a comprehension's `.0`
+                continue
             if id(root) not in routes:
-                routes[id(root)] = [] if name.startswith("__") else _routes(root, wanted)
+                routes[id(root)] = _routes(root, wanted)
             for route in routes[id(root)]:
                 steps = [("variable", name, root), *route]
                 yield steps[-1][2], {"frame": [place_of(frame)], "steps": list(itertools.starmap(_step, steps))}

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import graph
 from .batches import Batches
-from .carriers import Sightings, by_origin, feeds_weights, is_target, only_added
+from .carriers import Sightings, by_origin, feeds_weights, has_twin, is_target, only_added
 from .holders import node_of
 from .leaves import Leaves
 from .log import Log
@@ -33,7 +33,9 @@ class Reuse(Watcher):
         self.progress, self.index = progress, index
         self.times: list[int] = []  # of each pass
         self.graphs: dict[int, list[graph.Node]] = {}  # of the watched passes
-        self.built: dict[Stack, list[graph.Node]] = {}  # since the first of those
+        self.last_built: dict[Stack, int] = {}  # the time at which each place last built a node
+        # Only for the places whose old tensors the program holds: any other graph has to be free to go.
+        self.built: dict[Stack, list[graph.Node]] = {}
         self.sightings, self.at_the_fault = Sightings(), Sightings()
         self.looked_from: set[Stack] = set()
 
@@ -51,10 +53,12 @@ class Reuse(Watcher):
             if not is_read and stack() not in self.looked_from and len(self.looked_from) < MOST_LOOKS:
                 self.looked_from.add(stack())
                 self.sightings.look(self._is_earlier)
+                self.built = {made: self.built.get(made, []) for made in by_origin(self.sightings.holders)}
 
     def after(self, operation: Operation) -> None:
         if self._is_near and operation.built_at is not None:
-            self.built.setdefault(operation.built_at, []).extend(filter(None, map(node_of, operation.outputs)))
+            self.last_built[operation.built_at] = self.origins.time
+            self.built.get(operation.built_at, []).extend(filter(None, map(node_of, operation.outputs)))
 
     def before_backward(self, backward: Backward) -> None:
         if backward.index == self.index:
@@ -133,10 +137,11 @@ class Reuse(Watcher):
             "used": list(by_origin(users)),
             "first_used": list(by_origin(first_users)),
             "freed_by": first,
-            "remade": bool(successors) and not is_a_cast,
+            "remade": (bool(successors) or self.last_built.get(made, 0) > self.times[first]) and not is_a_cast,
             "recurrent": not ours.isdisjoint(graph.walk(successors)),
             "only_added": only_added(ours, nodes),
             "is_target": is_target(ours, nodes),
+            "has_twin": has_twin(held, nodes),
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }

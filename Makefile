@@ -31,5 +31,5 @@ $(VENV)/installed: pyproject.toml
 	@# It asks for torchvision and torchaudio, which would bring another torch. Its neurons need only loguru.
 	"$(BIN)/pip" install --quiet --no-compile --no-deps spikingjelly==2.0.0
 	@# pip would compile on one core. Some packages ship files for newer Pythons, which fail here.
-	"$(BIN)/python" -m compileall -qq -j 0 "$(VENV)/lib" || true
+	"$(BIN)/python" -m compileall -qq -j 0 "$(VENV)/lib" codemods fixgraph verifier || true
 	touch "$@"

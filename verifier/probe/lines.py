@@ -13,6 +13,13 @@ from .log import Log
 from .places import real_path
 
 
+def _stop_tracing(frame: FrameType | None) -> None:
+    """Tracing slows every call down. In Python 3.9, a frame that keeps its tracer stays on its last traced line."""
+    sys.settrace(None)
+    while frame is not None:
+        frame.f_trace, frame = None, frame.f_back
+
+
 class LineTracer:
     def __init__(self, log: Log, watched: list[tuple[str, int, int]], to_the_end: bool) -> None:
         self.log, self.to_the_end = log, to_the_end
@@ -43,7 +50,8 @@ class LineTracer:
             self.unseen -= seen
             self.log.write("ran", path=path, line=line)
             if not self.unseen and not self.to_the_end:
-                sys.settrace(None)  # tracing slows every call down
+                _stop_tracing(frame)
+                return None
         for listener in self.listeners:
             listener(frame, event, argument)
         return self.on_line

@@ -60,7 +60,8 @@ class Repair:
         baseline = self._mend_all(self._examine(until_failure), until_failure)
         if not self.stuck and (removal := self._removal(self.last, retention.hiding(self.last))):
             with self._if_it_works():
-                self.patch = replace(self.patch.with_fix(removal), edits=self.patch.edits)
+                bare = self.patch.with_fix(removal)
+                self.patch = replace(bare, edits=bare.edits[:-1])  # it is judged with the fix that it leads to
                 uncovered = self._examine(until_failure)
                 if uncovered.fault and uncovered.fault.kind is FaultKind.SECOND_BACKWARD:
                     following = self._mend_all(uncovered, until_failure)
@@ -77,7 +78,8 @@ class Repair:
     def _if_it_works(self) -> Iterator[None]:
         """For a program that trains rightly as it is: edits that do not get through are taken back."""
         before = self.patch, self.told, self.mended, self.verdicts, self.last, list(self.errors)
-        yield
+        with contextlib.suppress(Decline):
+            yield
         if self.stuck or self.told is not self.patch:
             self.patch, self.told, self.mended, self.verdicts, self.last, self.errors = before
             self.stuck = None

@@ -46,3 +46,12 @@ def test_is_left_alone(fixture, bench):
     assert status == 0, report
     assert report["run"]["steps"] >= 6
     assert contents(program) == before
+
+
+def test_a_retained_graph_in_a_file_that_cannot_be_rewritten_is_left(bench):
+    script = bench.take("input-carries-graph/teacher-behind-retain-graph") / "train.py"
+    script.write_bytes(saved := script.read_bytes().replace(b"\n", b"\r"))
+
+    status, report = bench.apply()
+
+    assert (status, report["findings"], script.read_bytes()) == (0, [], saved)

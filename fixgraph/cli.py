@@ -72,6 +72,10 @@ def apply(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing; print a diff for `git apply`.")] = False,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Run nothing; write only the safe fixes.")] = False,
     state: Annotated[State | None, typer.Option(help="What to do with state that outlives its batch.")] = None,
+    harness: Annotated[bool, typer.Option("--harness", help="Train each module alone, even with a script.")] = False,
+    save_harness: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep each harness that showed a fault, as a pytest test.")
+    ] = None,
     python: PythonOption = None,
     steps: StepsOption = 10,
     until_failure: UntilFailureOption = False,
@@ -83,7 +87,9 @@ def apply(
 ) -> None:
     """Run the program, fix its graph faults, verify the fixes and write them.
 
-    The training script under PATH is found by itself. To choose, end the line with -- COMMAND, as in:
+    The training script under PATH is found by itself. With none, each module is trained in a harness.
+
+    To say what to run, end the line with -- COMMAND, as in:
 
     fixgraph apply src/ -- python train.py --config small.yaml
     """
@@ -91,10 +97,12 @@ def apply(
     def work() -> Report:
         if no_verify and context.obj:
             raise FixgraphError("--no-verify runs nothing, so it takes no command")
+        if no_verify and (harness or save_harness):
+            raise FixgraphError("--no-verify runs nothing, so it takes neither --harness nor --save-harness")
         if no_verify:
             return commands.apply_unverified(paths, dry_run)
         options = Options(paths, context.obj, python, steps, timeout, device, not no_overlay, trace_dir, until_failure)
-        options = replace(options, state=state)
+        options = replace(options, state=state, harness=harness, save_harness=save_harness and save_harness.resolve())
         return _with_progress(partial(commands.apply, options, dry_run))
 
     _finish(work, output_format, diff_only=dry_run)

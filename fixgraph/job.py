@@ -41,6 +41,8 @@ class Options:
     trace_dir: Path | None = None
     until_failure: bool = False
     state: State | None = None
+    harness: bool = False
+    save_harness: Path | None = None
 
 
 def project_root(paths: Sequence[Path]) -> Path:
@@ -58,9 +60,13 @@ def make_job(project: Project, options: Options) -> Job | None:
         cwd = Path.cwd()
     command = command or _configured_command(root)
     named = bool(command) or all(path.is_file() for path in options.paths)
-    command = command or _script_command(project, root, options.paths)
-    if not command:
-        return None
+    if not command and not options.harness:
+        command = _script_command(project, root, options.paths)
+    return job_for(command, cwd, named, options) if command else None
+
+
+def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job:
+    root = project_root(options.paths)
     python = _interpreter(options.python, root)
     if command[0] in ("python", "python3"):
         command[0] = python

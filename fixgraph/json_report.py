@@ -6,7 +6,7 @@ from typing import Any
 from codemods.findings import Label
 from codemods.rules import all_rules
 from fixgraph.files import shown
-from fixgraph.report import Report, Result
+from fixgraph.report import Coverage, Report, Result
 from verifier.verdict import Check
 
 SCHEMA = 1
@@ -26,6 +26,7 @@ def render(report: Report) -> str:
         "findings": [_finding(report, result) for result in report.results],
         "verdict": report.verdict and {"verified": not report.rejected, "checks": _checks(report.verdict.checks)},
         "run": run,
+        "harness": report.coverage and _coverage(report.coverage),
         "diff": report.diff.decode(errors="surrogateescape"),
         "partial_diff": report.partial_diff.decode(errors="surrogateescape"),
         "written": [shown(path) for path in sorted(report.files) if report.written],
@@ -33,6 +34,14 @@ def render(report: Report) -> str:
         "errors": report.errors,
     }
     return json.dumps(document, indent=2)
+
+
+def _coverage(coverage: Coverage) -> dict[str, Any]:
+    return vars(coverage) | {
+        "modules": coverage.modules,
+        "unbuilt": [vars(module) | {"path": shown(module.path)} for module in coverage.unbuilt],
+        "saved": list(map(shown, coverage.saved)),
+    }
 
 
 def _checks(checks: tuple[Check, ...]) -> list[dict[str, str]]:
@@ -59,4 +68,5 @@ def _finding(report: Report, result: Result) -> dict[str, Any]:
         "checks": _checks(result.checks),
         "choices": [{"state": choice.name or None, "effect": choice.effect} for choice in result.choices],
         "notes": result.notes,
+        "harness": result.harness and vars(result.harness),
     }

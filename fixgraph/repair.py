@@ -1,10 +1,9 @@
 """The loop: run, locate the fault, try the rules' edits, keep the one that holds, until no fault is left."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from codemods.analysis.project import Project
 from codemods.engine import diagnose
 from codemods.findings import Decline, Finding, Fix
 from codemods.retention import without_retention
@@ -21,7 +20,7 @@ from verifier.faults import first_fault
 from verifier.frames import Stack
 from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.trace import FaultKind, Run
+from verifier.trace import Fault, FaultKind, Run
 from verifier.verdict import Verdict, judge, try_patch
 
 REJECTED = "was tried and rejected by the"
@@ -44,10 +43,17 @@ class Repair:
     """After `run`: `patch` holds the kept edits, `last` is their last run, and `stuck` or `leak` what is left."""
 
     def __init__(
-        self, project: Project, runner: Runner, steps: int, watched: Sequence[Place], state: str | None = None
+        self,
+        patch: Patch,
+        runner: Runner,
+        steps: int,
+        watched: Sequence[Place],
+        state: str | None = None,
+        confirm: Callable[[Patch, Patch, Fault], None] = lambda *_: None,
     ) -> None:
-        self.runner, self.watched, self.state = runner, watched, state
-        self.plan, self.patch = Plan(steps), Patch.empty(project)
+        """`confirm` is shown the code before and after each edit that holds, and may still decline it."""
+        self.runner, self.watched, self.state, self.confirm = runner, watched, state, confirm
+        self.plan, self.patch = Plan(steps), replace(patch, edits=())
         self.told = self.patch  # the edits that `mended` accounts for
         self.mended: tuple[Mended, ...] = ()
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
@@ -143,6 +149,8 @@ class Repair:
         if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
             check = verdicts[-1].failed[0]
             raise Decline(f"{tried} {REJECTED} {check.name} check: the fault is still there: {check.evidence}")
+        assert baseline.fault is not None
+        self.confirm(self.told, patch, baseline.fault)
         mended = Mended(
             self.patch.in_original(finding), patch.lines_since(self.told), notes, baseline, self.told is not self.patch
         )
@@ -167,11 +175,11 @@ class Repair:
                 excused = (*excused, *((steady.NAME,) if is_leak else OPEN_UNTIL_THE_END))
             verdicts.append(judge(self.runner, baseline, trial, range(index, index + 1)))
             for check in verdicts[-1].failed_apart_from(excused):
-                raise Decline(f"{tried} {REJECTED} {check.name} check: {_briefly(check.evidence)}")
+                raise Decline(f"{tried} {REJECTED} {check.name} check: {briefly(check.evidence)}")
         return verdicts
 
 
-def _briefly(evidence: str) -> str:
+def briefly(evidence: str) -> str:
     """Of a crash, the error and not its traceback."""
     first, *output = evidence.splitlines()
     return " ".join([first, *output[-1:]])

@@ -22,6 +22,41 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class Trained:
+    """The harness that a result's evidence comes from."""
+
+    name: str
+    build: str  # empty for a function
+    call: str
+    shapes: dict[str, list[list[int]]]  # of the tensors in each input
+    conditions: tuple[str, ...]  # without which the fault does not show
+
+
+@dataclass(frozen=True)
+class Unbuilt:
+    name: str
+    path: Path
+    reason: str
+    tries: int
+
+
+@dataclass
+class Coverage:
+    """What became of the modules that a harness was wanted for."""
+
+    trained: list[str] = field(default_factory=list)
+    unbuilt: list[Unbuilt] = field(default_factory=list)
+    for_inference: list[str] = field(default_factory=list)
+    out_of_time: list[str] = field(default_factory=list)
+    saved: list[Path] = field(default_factory=list)
+    starter: str = ""
+
+    @property
+    def modules(self) -> int:
+        return len(self.trained) + len(self.unbuilt) + len(self.for_inference) + len(self.out_of_time)
+
+
+@dataclass(frozen=True)
 class Result:
     finding: Finding
     status: Status
@@ -30,6 +65,7 @@ class Result:
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     diff: bytes = b""  # of an edit that no run has tried
+    harness: Trained | None = None
 
     @property
     def choices(self) -> tuple[Choice, ...]:
@@ -49,6 +85,7 @@ class Report:
     command: tuple[str, ...] = ()
     run: Run | None = None  # that the outcome rests on
     verdict: Verdict | None = None  # on the patch given to `verify`
+    coverage: Coverage | None = None
     files: dict[Path, bytes] = field(default_factory=dict)  # to be written
     diff: bytes = b""
     partial_diff: bytes = b""  # of edits that are held back

@@ -56,23 +56,20 @@ def _before(mended: Mended) -> str:
     return f"failed in step {fault.step} {'without `retain_graph=True`' if mended.was_hidden else 'before'}"
 
 
-def _identity(finding: Finding) -> tuple[str, Path, int]:
+def identity(finding: Finding) -> tuple[str, Path, int]:
     return finding.rule, finding.at.place.path, finding.at.place.line
 
 
-def suspected(repair: Repair, findings: Sequence[Finding]) -> Iterator[Result]:
-    """What became of the scan's findings, once the program gets through."""
-    patch = repair.patch
-    if repair.mended:
-        left = {_identity(patch.in_original(finding)) for finding in scan(patch.project)}
-        left -= {_identity(mended.finding) for mended in repair.mended}
-        findings = [finding for finding in findings if _identity(finding) in left]
-    for finding in findings:
-        if repair.last.ran_any(*patch.span(finding.at.place)):
-            detail = f"the line ran and did not fail. To silence it in `check`, add `{ignore_comment(finding)}`"
-            yield Result(finding, Status.CLEARED, detail)
-        else:
-            yield unproven(Patch.empty(patch.original), finding, "no run reached this line")
+def still_suspected(patch: Patch, findings: Sequence[Finding], told: Sequence[Result]) -> list[Finding]:
+    """The scan's findings that the edits have not removed, and that no run has shown."""
+    left = set(map(identity, map(patch.in_original, scan(patch.project)) if patch.files else findings))
+    left -= {identity(result.finding) for result in told}
+    return [finding for finding in findings if identity(finding) in left]
+
+
+def cleared(finding: Finding, where: str = "") -> Result:
+    detail = f"the line ran{where} and did not fail. To silence it in `check`, add `{ignore_comment(finding)}`"
+    return Result(finding, Status.CLEARED, detail)
 
 
 def unproven(patch: Patch, finding: Finding, why: str) -> Result:

@@ -12,7 +12,7 @@ from codemods.findings import Confidence, Finding, Label
 from codemods.rules import all_rules
 from codemods.source import Place, characters
 from fixgraph.files import shown
-from fixgraph.report import Report, Result, Status
+from fixgraph.report import Report, Result, Status, Trained
 from verifier.checks import reproduced
 from verifier.evidence import Outcome
 from verifier.trace import Run
@@ -46,6 +46,8 @@ def render(report: Report) -> Iterator[Text]:
     if report.partial_diff:
         yield line("\n" + report.partial_diff.decode(errors="replace"), "partial diff, not written:")
     yield from (line(note, "note: ") for note in report.notes)
+    if report.coverage and report.coverage.starter:
+        yield line(f"\n{report.coverage.starter}", "starter file:")
     if report.results or not report.errors:
         yield line(_summary(report))
 
@@ -62,11 +64,22 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
     if result.detail:
         yield line(result.detail, *HEADINGS[result.status])
+    if result.harness:
+        yield line(_harness(result.harness), "evidence from a harness: ")
     for choice in result.choices:
         how = f"`--state {choice.name}`: " if choice.fixes else f"{choice.name} it: " * bool(choice.name)
         yield line(how + choice.effect, "  choice: ")
     yield from map(_check, result.checks)
     yield from (line(note, "note: ") for note in result.notes)
+
+
+def _harness(harness: Trained) -> str:
+    call = f"model = {harness.build}; " * bool(harness.build) + harness.call
+    inputs = (
+        f"{name} {' and '.join(str(tuple(shape)) for shape in shapes)}" for name, shapes in harness.shapes.items()
+    )
+    needs = f". The fault needs {' and '.join(harness.conditions)}" * bool(harness.conditions)
+    return f"`{call}`" + f", with the shapes {', '.join(inputs)}" * bool(harness.shapes) + needs
 
 
 def _check(check: Check) -> Text:

@@ -17,8 +17,12 @@ def about_runs(run: Run, project: Project, sandbox: Sandbox, until_failure: bool
         yield f"steps after step {trace.steps} were not compared"
     elif trace.stopped:
         yield f"steps after step {trace.steps} were not run; --until-failure goes on until a fault shows"
+    yield from about_the_setting(run, project, sandbox)
+
+
+def about_the_setting(run: Run, project: Project, sandbox: Sandbox) -> Iterator[str]:
     if not any(name.startswith("cuda") for name in run.devices):
-        if trace.gpu_present:
+        if run.lead.gpu_present:
             yield "there is a GPU, but the program did not train on it"
         elif any(b"cuda" in source.data for source in project.sources.values()):
             yield "the code is written for a GPU too, but ran on none: its GPU branches and kernels were not run"

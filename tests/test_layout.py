@@ -9,7 +9,7 @@ import pytest
 from support import FIXTURES, ROOT
 
 from codemods.rules import all_rules
-from verifier.verdict import CHECKS
+from verifier.verdict import HARNESS_CHECKS
 
 
 def imports(files):
@@ -48,6 +48,6 @@ def test_every_rule_has_fixtures_and_docs():
 
 def test_every_check_is_run_and_has_docs():
     files = {path.stem for path in (ROOT / "verifier" / "checks").glob("[!_]*.py")}
-    assert files == {check.NAME.replace(" ", "_") for check in CHECKS}
+    assert files == {check.NAME.replace(" ", "_") for check in HARNESS_CHECKS}
     docs = (ROOT / "docs" / "verification.md").read_text()
-    assert [check.NAME for check in CHECKS if f"| {check.NAME} |" not in docs] == []
+    assert [check.NAME for check in HARNESS_CHECKS if f"| {check.NAME} |" not in docs] == []

@@ -109,6 +109,9 @@ class _Reader:
                 trace.cut.update(fields["leaves"])
             case "rebinding":
                 trace.rebindings.append(t.Rebinding(**fields))
+            case "call":
+                values = {name: t.Left(**left) for name, left in fields["values"].items()}
+                trace.calls.append(t.Call(fields["after"], values))
             case "crash":
                 self.crash = fields["time"], fields["text"]
             case "shuffled":

@@ -1,16 +1,17 @@
 """Runs the user's command under the probe, and stops all its ranks together."""
 
+import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from verifier.errors import CannotRun
 from verifier.events import read_run
-from verifier.plan import Plan, Span
+from verifier.plan import Harness, Plan, Span
 from verifier.sandbox import Sandbox, Stage
 from verifier.trace import Run
 
@@ -20,34 +21,49 @@ GRACE_SECONDS = {"window": 30, "failure": 2}
 
 
 class Runner:
-    def __init__(self, sandbox: Sandbox, progress: Callable[[str], None] = lambda _: None) -> None:
-        self.sandbox, self.progress = sandbox, progress
+    def __init__(
+        self, sandbox: Sandbox, progress: Callable[[str], None] = lambda _: None, harness: Harness | None = None
+    ) -> None:
+        self.sandbox, self.progress, self.harness = sandbox, progress, harness
         self.count = 0
 
     def run(self, plan: Plan, doing: str) -> Run:
         self.count += 1
         self.progress(f"run {self.count}: {doing}")
-        job = self.sandbox.job
+        job, harness = self.sandbox.job, self.harness
         timeout = job.timeout * plan.patience
-        try:
-            with self.sandbox.stage(plan.files) as stage:
-                settings = {**_probe_plan(plan, stage), "project": str(stage.inside(job.project))}
-                (stage.traces / "plan.json").write_text(json.dumps(settings | {"remote": bool(job.shared)}), "utf-8")
-                stage.start()
-                ending = _wait(stage, timeout)
-                stage.stop()
-                run = read_run(stage.traces, stage.outside)
-                run.timed_out, run.output = ending is None, stage.output()
-                run.crash = ending or run.crash
-        except OSError as error:
-            raise CannotRun(f"cannot run `{job.command[0]}`: {error}") from error
-        if run.output.endswith("No module named 'torch'") and Path(job.command[0]).name.startswith("python"):
-            advice = "Activate the environment that you train in, or pass --python."
-            raise CannotRun(f"{job.command[0]} has no torch. {advice}")
+        with self.stage({**plan.files, harness.path: harness.text.encode()} if harness else plan.files) as stage:
+            settings = {**_probe_plan(plan, harness, stage), "project": str(stage.inside(job.project))}
+            ending = self._execute(stage, settings | {"remote": bool(job.shared)}, timeout)
+            run = read_run(stage.traces, stage.outside)
+            run.timed_out, run.output = ending is None, stage.output()
+            run.crash = ending or run.crash
         if run.timed_out and not (math.isinf(plan.steps) and run.lead.steps):
             tail = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
             raise CannotRun(f"a run took more than {timeout:g} s; see --timeout and --steps. {tail}")
         return run
+
+    @contextlib.contextmanager
+    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
+        try:
+            with self.sandbox.stage(files) as stage:
+                yield stage
+        except OSError as error:
+            raise CannotRun(f"cannot run `{self.sandbox.job.command[0]}`: {error}") from error
+
+    def unprobed(self, stage: Stage, timeout: float) -> str | None:
+        """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
+        return self._execute(stage, {}, timeout)
+
+    def _execute(self, stage: Stage, settings: dict[str, Any], timeout: float) -> str | None:
+        (stage.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
+        stage.start()
+        ending = _wait(stage, timeout)
+        stage.stop()
+        program = self.sandbox.job.command[0]
+        if stage.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
+            raise CannotRun(f"{program} has no torch. Activate the environment that you train in, or pass --python.")
+        return ending
 
 
 def _wait(stage: Stage, timeout: float) -> str | None:
@@ -67,14 +83,16 @@ def _wait(stage: Stage, timeout: float) -> str | None:
         time.sleep(POLL_SECONDS)
 
 
-def _probe_plan(plan: Plan, stage: Stage) -> dict[str, Any]:
+def _probe_plan(plan: Plan, harness: Harness | None, stage: Stage) -> dict[str, Any]:
     def placed(items: Iterable[tuple[Path, *tuple[Any, ...]]]) -> list[tuple[Any, ...]]:
         return [(str(stage.inside(path)), *position) for path, *position in items]
 
     def statements(wanted: Callable[[Any], bool]) -> list[Span]:
         return [span for edit in plan.edits if wanted(edit) for span in edit.statements]
 
+    calls = [(harness.path, harness.line, harness.line)] if harness else []
     return {
+        "harness": harness and vars(harness) | {"path": str(stage.inside(harness.path))},
         "steps": plan.steps,
         "unrecorded": plan.unrecorded,
         "closely": plan.closely and not plan.mode.compiling,
@@ -84,7 +102,7 @@ def _probe_plan(plan: Plan, stage: Stage) -> dict[str, Any]:
         "explained": plan.explained,
         "derivatives_with_graphs": plan.derivatives_with_graphs,
         "held_constant": [placed(map(astuple, stack)) for stack in plan.held_constant],
-        "watched": placed([*plan.watched, *statements(lambda _: True)]),
+        "watched": placed([*plan.watched, *calls, *statements(lambda _: True)]),
         # A repeated forward may copy a detach that the author wrote, and going out of place adds none.
         "detaching": placed(statements(lambda edit: not (edit.repeats_forward or edit.out_of_place))),
         "rebindings": [

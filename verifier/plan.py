@@ -20,6 +20,19 @@ class Job:
     overlay: bool = True  # use one where the system allows it
     shared: Path | None = None  # a folder that every machine of the job can reach
     named: bool = True  # the user chose the command; else fixgraph found the script
+    starts_with_torch: bool = False  # the program imports it before any of the project's code
+
+
+@dataclass(frozen=True)
+class Harness:
+    """A program that fixgraph wrote. It exists only in the runs."""
+
+    path: Path
+    text: str
+    line: int  # on which the function that makes the call returns
+    arguments: tuple[str, ...]  # that function's variables which the call is given
+    spare: tuple[str, ...]  # those whose write an edit may drop
+    keeps_graphs: bool  # an attribute that has a graph after a call must keep it
 
 
 @dataclass(frozen=True)

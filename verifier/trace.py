@@ -183,6 +183,22 @@ class Rebinding:
     stack: Stack
 
 
+@dataclass(frozen=True)
+class Left:
+    """One value that a harness's call left behind."""
+
+    role: str  # "result", "argument", "spare argument", "attribute" or "exposed attribute"
+    value: Sketch
+    has_graph: bool = False
+    is_written: bool = False  # of an argument
+
+
+@dataclass(frozen=True)
+class Call:
+    after: int  # so many backward passes
+    values: dict[str, Left]
+
+
 @dataclass
 class Trace:
     """Of one process that trains."""
@@ -207,6 +223,7 @@ class Trace:
     kept: tuple[Carrier, ...] = ()  # what holds the graphs of old steps
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     torch_version: str = ""
     shuffled: bool = False  # something, with Python's or NumPy's generator
     gpu_present: bool = False

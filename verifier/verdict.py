@@ -11,6 +11,7 @@ from verifier.checks import (
     replay,
     reproduced,
     runs,
+    same_arguments,
     same_effect,
     same_start,
     same_types_and_logs,
@@ -25,6 +26,7 @@ from verifier.trace import Run
 
 # The first failure is the reason that the user is given, so causes come before their symptoms.
 CHECKS = (reproduced, same_effect, runs, same_start, reach, fresh, replay, steady, needed, same_types_and_logs)
+HARNESS_CHECKS = (*CHECKS, same_arguments)
 ON_NUMBERS = (same_start.NAME, replay.NAME, same_types_and_logs.NAME)
 
 
@@ -62,20 +64,22 @@ def try_patch(runner: Runner, plan: Plan, doing: str) -> Trial:
 
 
 def judge(runner: Runner, baseline: Baseline, trial: Trial, judged: range) -> Verdict:
-    verdict = _judge(baseline, trial, judged, None)
+    verdict = _judge(runner, baseline, trial, judged, None)
     if not any(check.name in ON_NUMBERS for check in verdict.failed):
         return verdict
     # Differing numbers speak against an edit only as far as the program agrees with itself.
-    return _judge(baseline, trial, judged, runner.run(baseline.plan, "checking that the program repeats itself"))
+    return _judge(
+        runner, baseline, trial, judged, runner.run(baseline.plan, "checking that the program repeats itself")
+    )
 
 
-def _judge(baseline: Baseline, trial: Trial, judged: range, again: Run | None) -> Verdict:
+def _judge(runner: Runner, baseline: Baseline, trial: Trial, judged: range, again: Run | None) -> Verdict:
     processes = sorted(baseline.original.traces, key=lambda trace: trace is not baseline.process)
     evidences = [Evidence(baseline, trial, judged, trace, again.like(trace) if again else None) for trace in processes]
     for evidence in evidences:
         _require_repeatable(evidence)
     checks = []
-    for check in CHECKS:
+    for check in HARNESS_CHECKS if runner.harness else CHECKS:
         answers: list[tuple[int, Answer]] = [(evidence.original.rank, check.check(evidence)) for evidence in evidences]
         rank, (outcome, text) = next((found for found in answers if found[1][0] is Outcome.FAILED), answers[0])
         has_ranks = outcome is Outcome.FAILED and any(trace.rank for trace in processes)

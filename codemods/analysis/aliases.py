@@ -141,7 +141,7 @@ def _require_holder_unread(project: Project, source: Source, write: ast.stmt, ho
                     raise Decline(f"`{ast.unparse(holder)}` holds the same tensor, and {place} would miss the write")
 
 
-def _calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Iterator[tuple[Routine, ast.Call]]:
+def calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Iterator[tuple[Routine, ast.Call]]:
     """Direct calls only: a `Sequential` hands its layers other tensors than it was given."""
     owner = callee.owner
     if callee.name != "forward" or owner is None:
@@ -160,7 +160,7 @@ def _calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> It
 def _require_callers_done(
     project: Project, callee: Routine, argument: str, observed: Sequence[Site], depth: int
 ) -> None:
-    for caller, call in _calls_of(project, callee, observed):
+    for caller, call in calls_of(project, callee, observed):
         source, passed = caller.source, callee.bind(call).get(argument)
         statement = source.statement_of(call)
         if passed is not None and source.parents[call] is statement and isinstance(statement, ast.Expr):

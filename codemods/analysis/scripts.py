@@ -16,6 +16,13 @@ def training_scripts(project: Project) -> list[Source]:
     return [s for s in found if _has_main_guard(s) or not any(s in imported_files(project, o) for o in found)]
 
 
+@remembered
+def trains_when_imported(project: Project, source: Source) -> bool:
+    return any(
+        _trains(project, file) and not _has_main_guard(file) for file in (source, *imported_files(project, source))
+    )
+
+
 def _has_main_guard(source: Source) -> bool:
     return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
 
@@ -35,6 +42,7 @@ def imported_files(project: Project, source: Source) -> list[Source]:
     return found[1:]
 
 
+@remembered
 def _trains(project: Project, source: Source) -> bool:
     if source.path.name == "__init__.py":
         return False

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .batches import Batches
+from .calls import Calls
 from .constants import Constants
 from .cuts import Cuts
 from .derivatives import Derivatives
@@ -71,6 +72,8 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
         rebindings = Rebindings(log, plan["rebindings"])
         tracer.listeners.append(rebindings.on_line)
         watchers.append(rebindings)
+    if plan["harness"]:
+        tracer.listeners.append(Calls(log, progress, plan["harness"]).on_line)
     for watcher in watchers:
         watcher.attach()
     passes = Passes(log, leaves, progress, ending, watchers)

@@ -18,8 +18,10 @@ def start() -> None:
     folder = os.environ["FIXGRAPH_TRACE"]
     with open(os.path.join(folder, "plan.json"), encoding="utf-8") as file:
         plan = json.load(file)
+    if not plan:
+        return
     log = Log(folder)
-    tracer = LineTracer(log, plan["watched"], to_the_end=bool(plan["rebindings"]))
+    tracer = LineTracer(log, plan["watched"], to_the_end=bool(plan["rebindings"] or plan["harness"]))
 
     def attach(torch: Any) -> None:
         from .assembly import assemble

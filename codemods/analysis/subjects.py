@@ -1,0 +1,119 @@
+"""What a harness could be built around: the project's modules, and whatever holds or calls a line."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+from codemods.analysis.aliases import calls_of
+from codemods.analysis.project import Class, Project, Routine, remembered
+from codemods.analysis.stores import stores_in
+from codemods.analysis.torch_facts import NO_GRAD, is_in_place
+from codemods.source import Function, Place, Source, keyword, last_line, last_name
+
+Definition = Class | Routine
+FunctionName = tuple[Path, str, str]  # with its class. Edits move lines, and leave names
+CALLER_DEPTH = 3
+
+
+def is_test_or_setup(source: Source) -> bool:
+    path = source.path
+    return (
+        path.stem in ("conftest", "setup", "__main__") or path.stem.startswith("test_") or path.stem.endswith("_test")
+    )
+
+
+def _is_importable(source: Source, node: ast.AST) -> bool:
+    nested = any(isinstance(outer, Function | ast.ClassDef) for outer in source.ancestors(node))
+    return not nested and not is_test_or_setup(source)
+
+
+def _is_layer(project: Project, cls: Class) -> bool:
+    bases = (known.source.imported_name(base) for known in project.lineage(cls) for base in known.node.bases)
+    return bool(cls.node.bases) and (project.is_network(cls) or any(base.startswith("torch.nn.") for base in bases))
+
+
+def _is_function(project: Project, cls: Class) -> bool:
+    return any(last_name(base) == "Function" for known in project.lineage(cls) for base in known.node.bases)
+
+
+@remembered
+def modules(project: Project) -> list[Class]:
+    """In the order of their files, so that a part comes before what is made of it."""
+    nodes = ((source, node) for source in project.sources.values() for node in source.nodes_in(source.tree))
+    classes = (Class(s, node) for s, node in nodes if isinstance(node, ast.ClassDef) and _is_importable(s, node))
+    return [cls for cls in classes if _is_layer(project, cls) and not _is_function(project, cls)]
+
+
+@remembered
+def _functions_by_line(project: Project, source: Source) -> dict[int, Routine]:
+    """The outermost, since a closure cannot be called alone."""
+    functions = (scope for scope in reversed(source.scopes) if isinstance(scope, Function))
+    return {line: Routine(source, node) for node in functions for line in range(node.lineno, last_line(node) + 1)}
+
+
+def routine_at(project: Project, path: Path, line: int) -> Routine | None:
+    return _functions_by_line(project, project.sources[path]).get(line) if path in project.sources else None
+
+
+def function_at(project: Project, path: Path, line: int) -> FunctionName | None:
+    routine = routine_at(project, path, line)
+    return (path, routine.owner.node.name if routine.owner else "", routine.name) if routine else None
+
+
+def definition_of(routine: Routine) -> Definition | None:
+    found = routine.owner or routine
+    return found if routine.name and _is_importable(found.source, found.node) else None
+
+
+def users(project: Project, definition: Definition) -> list[Definition]:
+    """The modules and functions that build, extend or call it, directly or not. The nearest come first."""
+    found, newest = [definition], [definition]
+    for _ in range(CALLER_DEPTH):
+        newest = [user for known in newest for user in _direct_users(project, known) if user not in found]
+        found += dict.fromkeys(newest)
+    return [user for user in found[1:] if user in modules(project)]
+
+
+def _direct_users(project: Project, definition: Definition) -> Iterator[Definition]:
+    name = getattr(definition.node, "name", "")
+    for routine in project.routines():
+        is_named = any(isinstance(node, ast.Name | ast.Attribute) and last_name(node) == name for node in routine.nodes)
+        if is_named and (user := definition_of(routine)):
+            yield user
+    yield from (cls for cls in modules(project) if definition in project.lineage(cls)[1:])
+
+
+def is_for_inference(project: Project, routine: Routine, depth: int = CALLER_DEPTH) -> bool:
+    """Whether gradients are off wherever the project runs it. A script that evaluates a model says nothing of that."""
+    if not routine.decorators.isdisjoint(NO_GRAD):
+        return True
+    calls = [
+        (caller, call)
+        for caller, call in calls_of(project, routine, ())
+        if caller != routine and not is_test_or_setup(caller.source)
+    ]
+    is_a_part = routine.name != "forward" or all(project.is_network(caller.owner) for caller, _ in calls)
+    return bool(depth and calls and is_a_part) and all(
+        _has_gradients_off(caller.source, call) or is_for_inference(project, caller, depth - 1)
+        for caller, call in calls
+    )
+
+
+def _has_gradients_off(source: Source, node: ast.AST) -> bool:
+    blocks = (outer for outer in source.ancestors(node) if isinstance(outer, ast.With))
+    return any(last_name(item.context_expr) in NO_GRAD for block in blocks for item in block.items)
+
+
+def writing_lines(project: Project, cls: Class) -> list[Place]:
+    """The statements of its methods that write in place or keep a value."""
+    found = []
+    for method in (method for method in project.methods(cls) if method.name != "__init__"):
+        nodes = [store.statement for store in stores_in(project, method)] + [*filter(_writes, method.nodes)]
+        found += [method.source.place(method.source.statement_of(node)) for node in nodes]
+    return found
+
+
+def _writes(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return is_in_place(last_name(node)) or keyword(node, "out") is not None
+    return isinstance(node, ast.AugAssign) or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))

@@ -1,0 +1,94 @@
+"""Decides what the scout is asked about, and gives it what the source tells."""
+
+import ast
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codemods.analysis import subjects
+from codemods.analysis.examples import Usage, snippets, usages
+from codemods.analysis.project import Class, Project
+from codemods.analysis.scripts import trains_when_imported
+from codemods.analysis.subjects import Definition
+from codemods.source import Place, Source, SourceError
+from fixgraph.files import files_under
+from fixgraph.harness.importing import import_of
+from verifier.probe.scout.protocol import Answer, Example, Line, Outcome, Subject
+
+MOST_PAGES, LARGEST_PAGE = 200, 1 << 20
+MOST_FALLBACKS = 4  # for one finding
+
+
+@dataclass(frozen=True)
+class Question:
+    definition: Definition
+    search_path: tuple[Path, ...]
+    subject: Subject
+    settled: Answer | None  # from the source, so that it is not run
+
+    @property
+    def is_module(self) -> bool:
+        return isinstance(self.definition, Class)
+
+
+def questions(project: Project, root: Path, suspected: Sequence[Place], everything: bool) -> list[Question]:
+    """Those with findings come first."""
+    held: dict[Definition, list[Place]] = {}
+    fallbacks: dict[Definition, list[Place]] = {}
+    for place in suspected:
+        routine = subjects.routine_at(project, place.path, place.line)
+        holder = routine and not subjects.is_for_inference(project, routine) and subjects.definition_of(routine)
+        if holder:
+            if not isinstance(holder, Class) or holder in subjects.modules(project):
+                held.setdefault(holder, []).append(place)
+            for user in subjects.users(project, holder)[:MOST_FALLBACKS]:
+                fallbacks.setdefault(user, []).append(place)
+    asked = list(dict.fromkeys([*held, *fallbacks, *(subjects.modules(project) if everything else ())]))
+    classes = [definition for definition in asked if isinstance(definition, Class)]
+    examples = usages(project, classes, _pages(project, root)) if classes else {}
+
+    def question(definition: Definition) -> Question:
+        search_path, module = import_of(definition.source, root)
+        name = getattr(definition.node, "name", "")
+        writes = subjects.writing_lines(project, definition) if everything and isinstance(definition, Class) else []
+        subject = Subject(
+            str(definition.source.path),
+            module,
+            name,
+            _lines([*held.get(definition, ()), *fallbacks.get(definition, ())]),
+            _lines(writes),
+            [_example(usage, root) for usage in examples.get(name, ())],
+            [(list(shape), high) for usage in examples.get(name, ()) for shape, high in usage.shapes],
+            is_fallback=not everything and definition not in held,
+        )
+        return Question(definition, search_path, subject, _settled(project, definition))
+
+    return list(map(question, asked))
+
+
+def _settled(project: Project, definition: Definition) -> Answer | None:
+    if trains_when_imported(project, definition.source):
+        return Answer(Outcome.FAILED, "its file starts training when it is imported")
+    forward = project.method(definition, "forward") if isinstance(definition, Class) else None
+    if forward and subjects.is_for_inference(project, forward):
+        return Answer(Outcome.REFUSES, "the project runs it only without gradients")
+    return None
+
+
+def _lines(places: Sequence[Place]) -> list[Line]:
+    return [(str(place.path), place.line) for place in places]
+
+
+def _example(usage: Usage, root: Path) -> Example:
+    imports = [f"from {import_of(cls.source, root)[1]} import {cls.node.name}" for cls in usage.classes]
+    return Example(list(usage.arguments), dict(usage.keywords), imports)
+
+
+def _pages(project: Project, root: Path) -> Iterator[ast.Module]:
+    """The project's docs, and its tests and examples that were not given."""
+    others = (path for path in files_under(root, (".md", ".rst", ".py")) if path not in project.sources)
+    for path in sorted(others, key=lambda path: (len(path.parts), path))[:MOST_PAGES]:
+        with contextlib.suppress(OSError, SourceError):  # they only give hints
+            data = path.read_bytes() if path.is_file() and path.stat().st_size < LARGEST_PAGE else b""
+            yield from [Source(path, data).tree] if path.suffix == ".py" else snippets(data.decode(errors="replace"))

@@ -1,0 +1,64 @@
+"""One way to train one module, and the programs that are written from it."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from codemods.analysis.subjects import FunctionName
+from fixgraph.harness.questions import Question
+from verifier.launch import Runner
+from verifier.plan import Harness
+from verifier.probe.scout import script
+from verifier.probe.scout.protocol import Way
+from verifier.probe.scout.recipe import AUTOCAST, Conditions
+
+PROGRAM = Path(".fixgraph", "harness.py")  # from the project's root. Only the runs see it
+
+
+def seen_from(folder: Path, search_path: tuple[Path, ...]) -> list[str]:
+    return [os.path.relpath(entry, folder) for entry in search_path]
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    question: Question
+    way: Way
+    functions: frozenset[FunctionName]  # that it runs
+
+    @property
+    def name(self) -> str:
+        return self.way.recipe.name
+
+    @cached_property
+    def accepted(self) -> list[Conditions]:
+        return [rung.conditions for rung in self.way.screened if not rung.refusal]
+
+    @cached_property
+    def faulty(self) -> list[Conditions]:
+        return [rung.conditions for rung in self.way.screened if rung.has_fault]
+
+    @property
+    def ladders(self) -> list[list[Conditions]]:
+        """Under autocast, only a crash is looked for."""
+        plain, cast = ([rung for rung in self.accepted if (AUTOCAST in rung) == wanted] for wanted in (False, True))
+        return [plain, cast] if set(cast) & set(self.faulty) else [plain]
+
+    @property
+    def reaches_a_finding(self) -> bool:
+        return not set(self.question.subject.suspected).isdisjoint(self.way.lines)
+
+    @property
+    def urgency(self) -> tuple[int, ...]:
+        """A part comes before what contains it, so that a fault is shown in the smallest harness."""
+        return not self.reaches_a_finding, not self.faulty, min(map(len, self.faulty), default=0), self.way.size
+
+    def runner(self, base: Runner, conditions: Conditions, steps: int, calls: int = 0) -> Runner:
+        """With `calls`, that many come before each backward, and the attributes must keep their graphs."""
+        recipe, path = self.way.recipe, base.sandbox.job.project / PROGRAM
+        text = script.as_program(recipe, conditions, steps, seen_from(path.parent, self.question.search_path), calls)
+        # A caller that never sets the condition has a working write, and may rely on it.
+        spare = tuple(given.name for given in recipe.inputs if given.spare and not conditions and not calls)
+        arguments = tuple(given.name for given in recipe.inputs)
+        harness = Harness(path, text, script.last_line_of_call(text), arguments, spare, keeps_graphs=bool(calls))
+        return Runner(base.sandbox, lambda doing: base.progress(f"{self.name}, {doing}"), harness)

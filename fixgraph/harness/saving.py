@@ -1,0 +1,63 @@
+"""Writes harnesses for the user to keep: regression tests, and starters to fill in."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from fixgraph.errors import FixgraphError
+from fixgraph.files import shown
+from fixgraph.harness.questions import Question
+from fixgraph.harness.rigs import PROGRAM, seen_from
+from fixgraph.harness.training import Shown
+from fixgraph.patch import Patch
+from verifier.baseline import STEPS_PAST_FAULT
+from verifier.launch import Runner
+from verifier.probe.scout import script
+from verifier.probe.scout.recipe import Recipe
+from verifier.trace import FaultKind
+
+STARTER_STEPS = 20
+NO_GRAPH_IS_KEPT = "    assert [name for name, buffer in model.named_buffers() if buffer.grad_fn is not None] == []\n"
+TO_FILL_IN = "Fill in the line that builds `{}` and the inputs in `loss_of`. Then give this file to fixgraph to run."
+
+
+def starter(question: Question, recipe: Recipe, folder: Path) -> str:
+    text = script.as_program(recipe, (), STARTER_STEPS, seen_from(folder, question.search_path))
+    return f'"""{TO_FILL_IN.format(recipe.name)}"""\n{text.partition(chr(10))[2]}'
+
+
+def starter_name(recipe: Recipe) -> str:
+    return f"harness_{script.snake_case(recipe.name)}"
+
+
+def _test(found: Shown, folder: Path) -> str:
+    search_path = seen_from(folder, found.rig.question.search_path)
+    text = script.as_test(found.rig.way.recipe, found.conditions, found.fault.step + STEPS_PAST_FAULT, search_path)
+    return text + NO_GRAPH_IS_KEPT * (found.fault.kind is FaultKind.GROWTH)
+
+
+def _passes(runner: Runner, found: Shown, patch: Patch) -> bool:
+    job = runner.sandbox.job
+    path = job.project / PROGRAM
+    text = f"{_test(found, path.parent)}\n\n{script.test_name(found.rig.way.recipe)}()\n"
+    with runner.stage({**patch.files, path: text.encode()}) as stage:
+        return runner.unprobed(stage, job.timeout) == ""
+
+
+def regression_tests(runner: Runner, fixed: list[Shown], patch: Patch, folder: Path) -> Iterator[tuple[Shown, str]]:
+    """Each with its text, which is empty unless it was seen to fail before the fix and to pass after."""
+    for found in {(found.rig, found.conditions): found for found in fixed}.values():
+        tells = not _passes(runner, found, Patch.empty(patch.original)) and _passes(runner, found, patch)
+        yield found, _test(found, folder) * tells
+
+
+def save(folder: Path, stem: str, text: str) -> Path:
+    """A file with other content is never replaced."""
+    names = (f"{stem}{f'_{number}' * (number > 1)}.py" for number in itertools.count(1))
+    try:
+        path = next(p for name in names if not (p := folder / name).exists() or p.read_bytes() == text.encode())
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise FixgraphError(f"--save-harness {shown(folder)}: cannot write there: {error.strerror}") from error
+    return path

@@ -1,0 +1,141 @@
+"""Puts a survey into the report: the faults, the count of modules, and what was not shown."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from fixgraph.errors import FixgraphError
+from fixgraph.files import shown
+from fixgraph.harness import saving
+from fixgraph.harness.questions import Question
+from fixgraph.harness.survey import Survey
+from fixgraph.job import Options
+from fixgraph.report import Coverage, Report, Status, Unbuilt
+from fixgraph.results import identity
+from fixgraph.unshown import about_the_setting
+from verifier.probe.scout.protocol import Answer, Outcome
+from verifier.probe.scout.script import test_name
+from verifier.words import counted
+
+MOST_NAMED = 5
+
+
+def tell(report: Report, survey: Survey, options: Options, has_script: bool) -> None:
+    training, sandbox = survey.training, survey.runner.sandbox
+    report.coverage = coverage = _coverage(survey)
+    _faults(report, survey)
+    report.errors += training.errors
+    if not has_script:
+        report.command, report.run = sandbox.job.command, training.last
+    notes = [*_counts(coverage, options), *_refusals(survey)]
+    notes += about_the_setting(training.last, report.project, sandbox) if training.last else ()
+    report.notes += [note for note in notes if note not in report.notes]
+    is_empty = not (has_script or coverage.trained or coverage.for_inference or training.last or training.shown)
+    if is_empty and not any(question.subject.suspected for question, _ in survey.answers):
+        report.errors.append("found no training script, and could train no module in a harness")
+    try:
+        report.notes += _starters(coverage, survey, options, is_empty)
+        report.notes += _saved_tests(coverage, survey, options.save_harness) if options.save_harness else ()
+    except FixgraphError as error:
+        report.errors.append(str(error))
+
+
+def _faults(report: Report, survey: Survey) -> None:
+    """A fault shows again in each module that contains it. A verified edit has the last word."""
+    training = survey.training
+    seen = {identity(result.finding) for result in report.results}
+    for found in sorted(training.shown, key=lambda found: found.result.remains):
+        if found.result.remains and identity(found.result.finding) in seen:
+            continue
+        seen.add(identity(found.result.finding))
+        if keeper := training.is_tended(found):
+            report.notes.append(f"`{found.rig.name}` keeps state between calls, and `{keeper.name}` starts it afresh")
+        else:
+            report.results.append(found.result)
+
+
+def _coverage(survey: Survey) -> Coverage:
+    coverage, unusable = Coverage(), survey.training.unusable
+    ran = [rig for rig in survey.rigs if rig not in survey.untrained and rig not in unusable]
+    for question, answer in survey.answers:
+        name, rigs = question.subject.name, [rig for rig in survey.rigs if rig.question is question]
+        if answer and answer.outcome is Outcome.CONTAINED:
+            rigs = [rig for rig in survey.rigs if rig.name == answer.detail]
+        if answer and (answer.outcome is Outcome.NOT_NEEDED or (answer.ways and not rigs)):
+            continue
+        if answer and answer.outcome is Outcome.REFUSES:
+            coverage.for_inference.append(name)
+        elif any(rig in ran for rig in rigs):
+            coverage.trained.append(name)
+        elif answer is None or any(rig in survey.untrained for rig in rigs):
+            coverage.out_of_time.append(name)
+        else:
+            reason = next((unusable[rig] for rig in rigs), answer.detail)
+            coverage.unbuilt.append(Unbuilt(name, question.definition.source.path, reason, answer.tries))
+    return coverage
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MOST_NAMED
+    return ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def _counts(coverage: Coverage, options: Options) -> Iterator[str]:
+    steps, modules = counted(options.steps, "step"), counted(coverage.modules, "module")
+    yield (
+        f"a harness trained {len(coverage.trained)} of {modules} on random inputs, for up to {steps} each; "
+        f"{len(coverage.unbuilt)} could not be built. Other settings and inputs were not tried"
+    )
+    for module in coverage.unbuilt[:MOST_NAMED]:
+        tries = f" in {counted(module.tries, 'try', 'tries')}" * bool(module.tries)
+        yield f"`{module.name}` in {shown(module.path)} could not be built{tries}: {module.reason}"
+    if len(coverage.unbuilt) > MOST_NAMED:
+        yield "`--format json` lists the other modules that could not be built"
+    if coverage.for_inference:
+        yield f"left alone, as they run only for inference: {_listed(coverage.for_inference)}"
+    if coverage.out_of_time:
+        yield f"the time ran out before {_listed(coverage.out_of_time)}; a longer --timeout trains more"
+
+
+def _refusals(survey: Survey) -> Iterator[str]:
+    refusing: dict[str, list[str]] = {}
+    for rig in survey.rigs:
+        for rung in (rung for rung in rig.way.screened if rung.refusal and len(rung.conditions) == 1):
+            refusing.setdefault(rung.conditions[0], []).append(rig.name)
+    for condition, names in refusing.items():
+        yield f"not tried with {condition}, which they refuse: {_listed([*dict.fromkeys(names)])}"
+    if resets := {rig.name: rig.way.recipe.reset for rig in survey.rigs if rig.way.recipe.reset}:
+        offered = [f"{name}.{reset}" for name, reset in resets.items()]
+        yield f"state was started afresh in each step, as the code offers: {_listed(offered)}"
+
+
+def _starters(coverage: Coverage, survey: Survey, options: Options, is_empty: bool) -> Iterator[str]:
+    """Only one is printed, and only where the lack of a harness matters."""
+
+    def matters(pair: tuple[Question, Answer]) -> bool:
+        return is_empty or any(not survey.training.reached for _ in pair[0].subject.suspected)
+
+    failed = [(question, answer) for question, answer in survey.answers if answer and answer.starter]
+    folder = options.save_harness or Path.cwd()
+    for index, (question, answer) in enumerate(failed if options.save_harness else [*filter(matters, failed)][:1]):
+        assert answer.starter is not None
+        text, stem = saving.starter(question, answer.starter, folder), saving.starter_name(answer.starter)
+        if options.save_harness:
+            coverage.saved.append(path := saving.save(folder, stem, text))
+        else:
+            coverage.starter, path = text, folder / f"{stem}.py"
+        if index < MOST_NAMED:
+            tried = f"model = {answer.starter.build}; " * bool(answer.starter.build) + answer.starter.call
+            step = "Fill in" if options.save_harness else "Save the starter file below and fill it in, as"
+            command = shlex.join(["fixgraph", "apply", *map(str, options.paths), "--", "python", shown(path)])
+            yield f"the try that got furthest was `{tried}`. {step} {shown(path)}, then run: {command}"
+
+
+def _saved_tests(coverage: Coverage, survey: Survey, folder: Path) -> Iterator[str]:
+    fixed = [found for found in survey.training.shown if found.result.status is Status.VERIFIED]
+    for found, text in saving.regression_tests(survey.runner, fixed, survey.training.patch, folder):
+        if text:
+            coverage.saved.append(path := saving.save(folder, test_name(found.rig.way.recipe), text))
+            yield f"saved {shown(path)}, which was seen to fail before the fix and to pass after"
+        else:
+            yield f"no test was saved for `{found.rig.name}`: its fault raises no error that a plain test would see"

@@ -1,0 +1,120 @@
+"""Trains each rig under the probe, from the mildest conditions up, and repairs what shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from codemods.analysis.subjects import function_at
+from codemods.findings import Finding, Label
+from codemods.source import Place
+from fixgraph import results
+from fixgraph.harness.rigs import PROGRAM, Rig
+from fixgraph.harness.witnesses import Witnesses, is_late
+from fixgraph.job import Options
+from fixgraph.patch import Patch
+from fixgraph.repair import Repair
+from fixgraph.report import Result, Status, Trained
+from verifier.baseline import STEPS_PAST_FAULT
+from verifier.errors import CannotRun
+from verifier.faults import first_fault
+from verifier.launch import Runner
+from verifier.plan import Plan
+from verifier.probe.scout.recipe import SECOND_CALL, Conditions
+from verifier.trace import Fault, FaultKind, Run
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A fault that a harness showed."""
+
+    result: Result
+    rig: Rig
+    conditions: Conditions
+    fault: Fault
+
+
+class Training:
+    def __init__(self, patch: Patch, witnesses: Witnesses, watched: Sequence[Place], options: Options) -> None:
+        self.patch, self.witnesses, self.watched, self.options = patch, witnesses, watched, options
+        self.shown: list[Shown] = []
+        self.reached: set[Place] = set()  # of `watched`, by runs that got through
+        self.sound: list[Rig] = []  # they train without a fault, as the code is now
+        self.unusable: dict[Rig, str] = {}
+        self.errors: list[str] = []
+        self.last: Run | None = None
+        self._cleanliness: dict[tuple[Rig, Conditions], tuple[Patch, bool]] = {}
+
+    def train(self, rig: Rig) -> None:
+        try:
+            if all(self._climb(rig, ladder) for ladder in rig.ladders):
+                self.sound.append(rig)
+        except CannotRun as error:
+            self.unusable[rig] = str(error).splitlines()[0]
+
+    def _climb(self, rig: Rig, ladder: list[Conditions]) -> bool:
+        """False once a fault stays. What trains under all conditions at once needs no run for each."""
+        for conditions in ladder:
+            is_covered = conditions not in rig.faulty or ladder[-1] in rig.faulty
+            if not (is_covered and self._is_clean(rig, ladder[-1])) and not self._repair(rig, conditions):
+                return False
+        return True
+
+    def _runner(self, rig: Rig, conditions: Conditions) -> Runner:
+        return rig.runner(self.witnesses.base, conditions, self.options.steps + STEPS_PAST_FAULT)
+
+    def _is_clean(self, rig: Rig, conditions: Conditions) -> bool:
+        patch, is_clean = self._cleanliness.get((rig, conditions), (None, False))
+        if patch is self.patch or (conditions in rig.faulty and not self.patch.files):
+            return is_clean
+        plan = Plan(self.options.steps, self.patch.files, watched=tuple(map(self.patch.span, self.watched)))
+        run = self._runner(rig, conditions).run(plan, "training")
+        if is_clean := run.got_through and bool(run.traces) and first_fault(run)[1] is None:
+            self._note(run)
+        self._cleanliness[rig, conditions] = self.patch, is_clean
+        return is_clean
+
+    def _note(self, run: Run) -> None:
+        results.require_evidence(run, self.options.device, "the harness")
+        self.reached.update(place for place in self.watched if run.ran_any(*self.patch.span(place)))
+        self.last = self.last if any(shown.result.status is Status.VERIFIED for shown in self.shown) else run
+
+    def _repair(self, rig: Rig, conditions: Conditions) -> bool:
+        confirm, before = partial(self.witnesses.confirm, rig, conditions), self.patch
+        repair = Repair(before, self._runner(rig, conditions), self.options.steps, self.watched, confirm=confirm)
+        repair.run(until_failure=False)
+        if repair.last.crash or not repair.last.traces:
+            if not conditions:
+                raise CannotRun(f"under the probe, its harness {repair.last.crash or 'ran no backward'}")
+            return True  # it refuses the condition, in a step that the scout did not come to
+        self.errors += repair.errors
+        if not repair.stuck:
+            self.patch = repair.patch if repair.mended else before
+            self._note(repair.last)
+            self.last = repair.last if repair.mended else self.last
+        faults = [*(mended.baseline.fault for mended in repair.mended), first_fault(repair.last)[1]]
+        for result, fault in zip(results.observed(repair), faults, strict=False):
+            assert fault is not None
+            # Whether a derivative enters the loss is the harness's own doing, unless torch objects.
+            if fault.kind is not FaultKind.INERT:
+                self.shown.append(Shown(self._told(result, rig, conditions, fault), rig, conditions, fault))
+        return not repair.stuck and not repair.leak
+
+    def _told(self, result: Result, rig: Rig, conditions: Conditions, fault: Fault) -> Result:
+        recipe = rig.way.recipe
+        shapes = {given.name: given.shapes for given in recipe.inputs}
+        trained = Trained(rig.name, recipe.build, recipe.call, shapes, (*conditions, *[SECOND_CALL] * is_late(fault)))
+        return replace(result, finding=self._in_the_users_lines(result.finding, rig), harness=trained)
+
+    def _in_the_users_lines(self, finding: Finding, rig: Rig) -> Finding:
+        folder = self.witnesses.base.sandbox.job.project / PROGRAM.parent
+        labels = [label for label in (finding.at, *finding.labels) if label.place.path.parent != folder]
+        definition = rig.question.definition
+        at, *others = labels or [Label(Place(definition.source.path, getattr(definition.node, "lineno", 1)), "trained")]
+        return replace(finding, at=at, labels=tuple(others), choices=())
+
+    def is_tended(self, shown: Shown) -> Rig | None:
+        """A module that contains the one with the fault, and starts its state afresh."""
+        place = shown.result.finding.at.place
+        function = function_at(self.patch.original, place.path, place.line)
+        larger = (rig for rig in self.sound if function in rig.functions and rig.way.size > shown.rig.way.size)
+        return next(larger, None) if shown.result.remains and is_late(shown.fault) else None

@@ -1,0 +1,47 @@
+"""After each call in a harness, the result, the arguments and the model's attributes are the original's.
+
+A harness has no caller that would miss a write, so the write itself is compared.
+"""
+
+import math
+
+from verifier.evidence import Answer, Evidence, Outcome
+from verifier.numbers import ROUNDING_UNITS
+from verifier.sketches import gap
+from verifier.trace import Left
+from verifier.words import counted
+
+NAME = "same arguments"
+
+
+def check(evidence: Evidence) -> Answer:
+    reference, drift = evidence.reference, evidence.comparison.drift
+    until = math.inf if evidence.until is None else max(1, evidence.until)
+    calls = zip(reference.calls, evidence.patched.calls, strict=False)
+    pairs = [(wanted, got) for wanted, got in calls if wanted.after < until and wanted.after <= drift]
+    if not pairs or not reference.backwards:
+        return Outcome.NOT_APPLICABLE, "the original finishes no call"
+    unit, spared = max(backward.rounding for backward in reference.backwards), set()
+    for wanted, got in pairs:
+        tolerance = ROUNDING_UNITS * (math.sqrt(unit) if wanted.after == drift else unit)
+        for name, before in wanted.values.items():
+            after = got.values.get(name, Left(before.role, None))
+            if before.role == "spare argument" and evidence.baseline.in_place and before.is_written > after.is_written:
+                spared.add(name)
+            elif problem := _difference(name, before, after, tolerance):
+                return Outcome.FAILED, problem
+    but = "".join(f", but the caller's `{name}` is no longer written to" for name in sorted(spared))
+    return (
+        Outcome.HELD,
+        f"results, arguments and attributes are the original's after {counted(len(pairs), 'call')}{but}",
+    )
+
+
+def _difference(name: str, before: Left, after: Left, tolerance: float) -> str:
+    if before.is_written and not after.is_written:
+        return f"the call no longer writes to its argument `{name}`, which may be its purpose"
+    if gap(before.value, after.value) > tolerance:
+        return f"`{name}` has another value after the call"
+    if before.has_graph and not after.has_graph and before.role in ("result", "exposed attribute"):
+        return f"`{name}` loses its graph, and a caller may put it into a loss"
+    return ""

@@ -1,0 +1,160 @@
+"""Tries one guess, and notes how far it got and what stopped it."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..ending import kind_of
+from ..places import is_program, real_path
+from . import inputs, limits, screening, signatures
+from .constructors import Known
+from .guesses import Guess
+from .protocol import Line
+from .recipe import Recipe
+from .values import Random
+
+
+class Stage(IntEnum):
+    BUILDING = 0
+    CALLING = 1
+    TRAINING = 2
+    DONE = 3
+
+
+@dataclass
+class Attempt:
+    guess: Guess
+    recipe: Recipe
+    stage: Stage = Stage.BUILDING
+    error: BaseException | None = None
+    model: Any = None
+    tensors: list[Random] = field(default_factory=list)  # that the model is likely to take
+    lines: set[Line] = field(default_factory=set)  # that ran
+    used: set[type] = field(default_factory=set)  # the classes whose code ran in the call
+    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines that ran in this stage, by object
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return self.stage, len(self.steps)
+
+    @property
+    def frames(self) -> list[tuple[FrameType, int]]:
+        return list(traceback.walk_tb(self.error.__traceback__)) if self.error else []
+
+    @property
+    def failing_code(self) -> str:
+        """The innermost statements, with the line above each, which may hold its condition."""
+        own = [(frame.f_code.co_filename, line) for frame, line in self.frames if is_program(frame.f_code.co_filename)]
+        return "".join(linecache.getline(file, line + shift) for file, line in own[-2:] for shift in (-1, 0))
+
+    @property
+    def failing_layer(self) -> nn.Module | None:
+        owners = (frame.f_locals.get("self") for frame, _ in reversed(self.frames))
+        return next((owner for owner in owners if isinstance(owner, nn.Module)), None)
+
+
+@dataclass
+class Bench:
+    files: set[str]  # the project's
+    known: Known
+    examples: list[Random]
+    device: str = "cpu"
+    inferring: bool = False  # in eval mode and without gradients
+
+    def attempt(self, guess: Guess, is_new: Callable[[Recipe], bool] = lambda _: True) -> Attempt | None:
+        """None if it comes to a recipe that was tried before."""
+        attempt = Attempt(guess, guess.recipe())
+        if guess.call and not is_new(attempt.recipe):
+            return None
+        try:
+            with limits.within(limits.SECONDS_PER_TRY):
+                self._build(attempt)
+                if not guess.call and not is_new(attempt.recipe):
+                    return None
+                self._call(attempt)
+                attempt.stage = Stage.TRAINING
+                if not self.inferring:
+                    screening.require_training(attempt.recipe, self.device)
+                attempt.stage = Stage.DONE
+        except (Exception, SystemExit, limits.Exceeded) as error:
+            attempt.error = error
+        return attempt
+
+    def _build(self, attempt: Attempt) -> None:
+        guess = attempt.guess
+        torch.manual_seed(0)
+        if guess.build:
+            space = screening.loaded(attempt.recipe, self.device)
+            with (
+                limits.at_most(limits.LARGE_MODEL if guess.roomy else limits.SMALL_MODEL),
+                _traced(attempt, self.files),
+            ):
+                attempt.model = eval(attempt.recipe.build, space).to(self.device)
+            if self.inferring:
+                attempt.model.eval()
+        attempt.tensors = inputs.likely_tensors(attempt.model, self.examples)
+        if not guess.call:
+            parameters = signatures.of_function(guess.function(attempt.model))
+            attempt.guess = replace(guess, call=inputs.arguments(parameters, attempt.tensors, self.known))
+        attempt.recipe, attempt.stage = attempt.guess.recipe(), Stage.CALLING
+        attempt.steps.clear()
+        attempt.used.clear()
+
+    def _call(self, attempt: Attempt) -> None:
+        space = screening.loaded(attempt.recipe, self.device) | {"model": attempt.model}
+        try:
+            with torch.set_grad_enabled(not self.inferring), _traced(attempt, self.files):
+                output = screening.call(attempt.recipe, space)
+            trains = any(tensor.requires_grad for tensor in space["floats"](output))
+        except RuntimeError as error:
+            if not kind_of(error):
+                raise
+            with (
+                torch.no_grad(),
+                _traced(attempt, self.files),
+            ):  # the fault is what we are after, and must not hide a wrong shape
+                output, trains = screening.call(attempt.recipe, space), False
+        if not space["floats"](output):
+            raise ValueError("it returns no floating-point tensor")
+        returned = next((given.name for given in attempt.recipe.inputs if space[given.name] is output), "")
+        weights = list(attempt.model.parameters()) if attempt.model is not None else []
+        attempt.recipe = replace(
+            attempt.guess.recipe(returned),
+            trains=trains and any(weight.requires_grad for weight in weights),
+            has_frozen=any(weight.is_floating_point() and not weight.requires_grad for weight in weights),
+        )
+        with contextlib.suppress(Exception), torch.no_grad(), _traced(attempt, self.files):
+            screening.call(attempt.recipe, space)  # for the lines that only a later call runs
+
+
+@contextlib.contextmanager
+def _traced(attempt: Attempt, files: set[str]) -> Iterator[None]:
+    def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        if event == "line":
+            attempt.lines.add((real_path(frame.f_code.co_filename), frame.f_lineno))
+            attempt.steps.add((0, frame.f_code, frame.f_lineno))
+        return on_line
+
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        code = frame.f_code
+        if code.co_name == "forward" and isinstance(owner := frame.f_locals.get("self"), nn.Module):
+            attempt.used.add(type(owner))
+            attempt.steps.add((id(owner), code, 0))
+        return on_line if real_path(code.co_filename) in files else None
+
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(None)

@@ -1,0 +1,152 @@
+"""Guesses a constructor's arguments from their defaults, annotations and names."""
+
+from __future__ import annotations
+
+import enum
+import re
+import sys
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import nn
+
+from . import signatures
+from .signatures import Parameter, reference
+from .values import BATCH, HEADS, LENGTH, SIDE, VOCABULARY, WIDTH, Code, Group, Random, Slot, Value, literals, sequence
+
+DEEPEST = 3  # objects within objects
+CONFIG = r"(^|_)(config|cfg|conf|args|opts?|options|h?params|hps?|settings)$"
+CONFIG_CLASS = r"(Config|Cfg|Args|Arguments|Options|Params|Settings)$"
+SUBMODULE = r"(^|_)(fn|f|func|net|network|model|module|(en|de)coder|backbone|sublayer|layer|layers|body|attn|ff|mlp)$"
+LAYER_CLASS = r"(act|norm|block|conv|activation)(_layer|_cls|_class|_fn|_type)?$|_(cls|class|klass)$"
+
+# The first pattern that matches a name gives its values, best first.
+BY_NAME: list[tuple[str, list[Any]]] = [
+    (r"^(use|is|has|with|add|do|no)_|bias$|causal|affine|flag|^batch_first", [False, True]),
+    (r"dim_head|head_(dim|size|ch)|^d_(head|k|v|kv)$", [WIDTH // HEADS, WIDTH]),
+    (r"heads?$|^h$", [HEADS, 1]),
+    (r"(^|_)(idx|index|id|axis|offset)$", [0, 1, -1]),
+    (r"kernel|^k(s|size)?$|filter_size", [3, 2, 1]),
+    (r"stride|dilation|groups$", [1, 2]),
+    (r"^pad", [1, 0]),
+    (r"(patch|window|win|chunk|segment|pool|bucket)_?(size|len)|^window$|rank$|^r$", [4, (4, 4), 2]),
+    (r"(img|image|feat|grid|fmap|out|output)_(size|shape)|resolution|^(height|w|shape|size)$", [SIDE, (SIDE, SIDE)]),
+    (r"vocab|tokens?$|embeddings$|classes|labels$|codes$|codebook_size", [VOCABULARY]),
+    (r"(len|length|positions|ctx|block_size|context_size|patches)$", [VOCABULARY, LENGTH, 4]),
+    (r"batch", [BATCH]),
+    (r"eps", [1e-5]),
+    (r"drop|prob|rate$|^p$|momentum|decay|alpha|beta|gamma|tau|temp|sigma|std|thresh|margin|lambda|^lr$", [0.1, 1]),
+    (r"ratio|mult|scale|factor|expan|reduction", [2, 1]),
+    (r"^(depths|layers|blocks|strides)$", [2, [2, 2], [1, 1, 1, 1]]),
+    (r"depth$|(layers?|blocks?|levels|repeats|stages|steps|iters|streams|views)$|^n$|top_?k", [2, 1, [1, 1, 1, 1]]),
+    (r"experts|branches|scales", [4]),
+    (r"dims$|sizes$|widths|_list$", [[WIDTH, WIDTH], WIDTH, [WIDTH] * 4]),
+    (r"device", ["cpu"]),
+    (r"dim|ch(an|s|$)|feat|hidden|size$|width|planes|embd|^d_|^c(_|\d|in|out|$)|^n_?(in|out|f)", [WIDTH, 3, 16]),
+]
+OTHERWISE = [WIDTH, 2, 0.5, [WIDTH, WIDTH], (SIDE, SIDE), True, None]
+NAMESPACE = Group("SimpleNamespace", (), ("from types import SimpleNamespace",), is_open=True)
+LAYERS = [f"Linear({WIDTH}, {WIDTH})", f"Conv2d({WIDTH}, {WIDTH}, 1)", "Identity()", "ReLU()"]
+
+
+@dataclass
+class Known:
+    """What the scout has built so far, which other classes may want to be given."""
+
+    builds: dict[type, Group] = field(default_factory=dict)
+    attributes: dict[type, set[str]] = field(default_factory=dict)
+
+    def having(self, attribute: str) -> list[Value]:
+        return [self.builds[cls] for cls, names in self.attributes.items() if attribute in names]
+
+    def named_like(self, key: str) -> list[Value]:
+        word = key.replace("_", "")
+        return [build for cls, build in self.builds.items() if len(word) > 2 and cls.__name__.lower().endswith(word)]
+
+
+def construction(cls: type, known: Known, depth: int = 0) -> Group:
+    parameters, is_open = signatures.of_class(cls)
+    name = reference(cls)
+    slots = [slot_for(parameter, cls, known, depth) for parameter in parameters]
+    if not slots and issubclass(cls, nn.Sequential):
+        slots = [Slot("", Code(f"torch.nn.{LAYERS[0]}"), positional=True)]
+    return Group(name.text, tuple(slots), name.imports, is_open)
+
+
+def slot_for(parameter: Parameter, owner: type, known: Known, depth: int = 0) -> Slot:
+    options = tuple(dict.fromkeys(_options(parameter, owner, known, depth)))
+    value = options[0] if parameter.required else None
+    return Slot(parameter.name, value, options, parameter.positional, parameter.default)
+
+
+def by_name(key: str) -> list[Any]:
+    return next((values for pattern, values in BY_NAME if re.search(pattern, key)), [])
+
+
+def objects(parameter: Parameter, known: Known, depth: int) -> list[Value]:
+    """Instances of the classes that the annotation names."""
+    found: list[Value] = []
+    for cls in parameter.classes:
+        if issubclass(cls, enum.Enum):
+            name = reference(cls)
+            found += [replace(name, text=f"{name.text}.{member}") for member in cls.__members__]
+        elif re.search(r"\btype\[", parameter.annotation):
+            found += [reference(cls)] * (cls is not nn.Module)
+        elif cls in known.builds:
+            found.append(known.builds[cls])
+        elif depth < DEEPEST and cls is not nn.Module and cls.__module__ not in ("torch", "collections.abc"):
+            found += [build for other, build in known.builds.items() if issubclass(other, cls)][:2]
+            found.append(construction(cls, known, depth + 1))
+    return found
+
+
+def _configs(owner: type, known: Known, depth: int) -> list[Value]:
+    """The empty ones get each field that the constructor asks them for."""
+    nearby = vars(sys.modules[owner.__module__]).values()
+    classes = [getattr(owner, "config_class", None)]
+    classes += [cls for cls in nearby if isinstance(cls, type) and re.search(CONFIG_CLASS, cls.__name__)]
+    declared = [construction(cls, known, depth + 1) for cls in classes if isinstance(cls, type) and depth < DEEPEST]
+    return [*declared[:3], NAMESPACE, Group("{}", is_open=True)]
+
+
+def _modules(parameter: Parameter, known: Known) -> list[Value]:
+    layers = [Code(f"torch.nn.{layer}") for layer in LAYERS]
+    lists: list[Value] = [sequence("[]", layers[0], layers[0]), Code(f"torch.nn.ModuleList([{layers[0].text}])")]
+    single: list[Value] = [*known.named_like(parameter.key)[:3], *layers]
+    return [*lists, *single] if re.search(r"list|sequence|iterable", parameter.annotation) else [*single, *lists]
+
+
+def _numbers(parameter: Parameter) -> list[Any]:
+    named, annotation = by_name(parameter.key), parameter.annotation
+    number = next((value for value in named if type(value) in (int, float)), WIDTH)
+    if re.match(r"(optional\[)?(list|sequence|tuple|iterable)", annotation):
+        form = tuple if "tuple" in annotation else list
+        return [*(form([number] * count) for count in (2, 3, 4, 1)), *named]
+    if re.match(r"(optional\[)?float", annotation):
+        return [*(float(value) for value in named if type(value) in (int, float) and value < SIDE), 0.5, 1.0]
+    return named or [WIDTH, 2, 1] * ("int" in annotation)
+
+
+def _options(parameter: Parameter, owner: type, known: Known, depth: int) -> list[Value]:
+    key, annotation, default = parameter.key, parameter.annotation, parameter.default
+    if isinstance(default, bool) or re.match(r"(optional\[)?bool", annotation):
+        return literals(*(value for value in (False, True) if value is not default))
+    if parameter.choices:
+        return literals(*parameter.choices)
+    found = objects(parameter, known, depth)
+    words = literals(*sorted(parameter.words, key=lambda word: word == parameter.name)[:12])
+    if isinstance(default, str) or re.match(r"(optional\[)?str\b", annotation):
+        return [*found, *words, *literals(*by_name(key), "relu")]
+    if re.search(CONFIG, key):
+        found += _configs(owner, known, depth)
+    if "tensor" in annotation or re.search(r"(weights?|matrix|table|mean|adj)$", key):
+        found += [Random((WIDTH, WIDTH)), Random((WIDTH,), "positive")]
+    is_number = bool(re.search(r"\b(int|float)\b", annotation)) or type(default) in (int, float)
+    if not is_number and (re.search(LAYER_CLASS, key) or re.search(r"\btype\[", annotation)):
+        names = ("LayerNorm", "BatchNorm2d") if "norm" in key else ("ReLU", "ReLU()", "Linear")
+        found += [Code(f"torch.nn.{name}") for name in names]
+    numbers = literals(*_numbers(parameter))
+    if re.search(r"module|callable", annotation) or (not is_number and not numbers and re.search(SUBMODULE, key)):
+        found += _modules(parameter, known)
+    last = [] if is_number else [*_modules(parameter, known)[:2], *words[:6]]
+    return [*found, *numbers, *literals(*OTHERWISE), *last]

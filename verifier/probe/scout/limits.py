@@ -1,0 +1,49 @@
+"""Keeps a bad guess from taking all the time or memory."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+SECONDS_PER_TRY, SECONDS_PER_IMPORT = 10, 120
+SMALL_MODEL, LARGE_MODEL = 3_000_000, 200_000_000  # parameters
+
+
+class Exceeded(BaseException):
+    """Not an `Exception`, which the module might catch."""
+
+
+class TooLarge(Exceeded):
+    pass
+
+
+@contextlib.contextmanager
+def within(seconds: int) -> Iterator[None]:
+    def ring(*_: Any) -> None:
+        raise Exceeded(f"it took more than {seconds} s")
+
+    signal.signal(signal.SIGALRM, ring)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+@contextlib.contextmanager
+def at_most(parameters: int) -> Iterator[None]:
+    """A layer registers a weight before it fills it, so the memory has not been touched yet."""
+    sizes: dict[int, int] = {}
+
+    def count(module: nn.Module, name: str, weight: Any) -> None:
+        if weight is not None and not nn.parameter.is_lazy(weight):
+            sizes[id(weight)] = weight.numel()
+        if sum(sizes.values()) > parameters:
+            raise TooLarge(f"it has more than {parameters:,} parameters")
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield

@@ -1,0 +1,58 @@
+"""Runs a recipe's harness as it will be written, but in this process and without the probe."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ..ending import kind_of
+from . import limits, script
+from .protocol import Screened
+from .recipe import UNFROZEN, Conditions, Recipe
+
+STEPS = 3
+
+
+def loaded(recipe: Recipe, device: str, conditions: Conditions = ()) -> dict[str, Any]:
+    space: dict[str, Any] = {"__name__": "harness"}
+    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, STEPS, []), space)
+    return space
+
+
+def call(recipe: Recipe, space: dict[str, Any], graph: bool = False) -> Any:
+    exec(recipe.before, space)
+    for given in recipe.inputs:
+        space[given.name] = eval(given.with_graph if graph else given.code, space)
+    return eval(recipe.call, space)
+
+
+def in_words(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}".rstrip(": ")
+
+
+def _has_fault(recipe: Recipe, device: str, conditions: Conditions) -> bool:
+    try:
+        loaded(recipe, device, conditions)[script.test_name(recipe)]()
+    except RuntimeError as error:
+        # A module that updates a frozen weight by hand does not take it unfrozen.
+        if not kind_of(error) or (kind_of(error) == "leaf" and UNFROZEN in conditions):
+            raise
+        return True
+    return False
+
+
+def require_training(recipe: Recipe, device: str) -> None:
+    _has_fault(recipe, device, ())
+
+
+def screen(recipe: Recipe, device: str) -> list[Screened]:
+    found: list[Screened] = []
+    for conditions in recipe.ladder():
+        if any(earlier.refusal and set(earlier.conditions) <= set(conditions) for earlier in found):
+            continue
+        try:
+            with limits.within(limits.SECONDS_PER_TRY):
+                found.append(Screened(conditions, _has_fault(recipe, device, conditions)))
+        except (Exception, SystemExit, limits.Exceeded) as error:
+            found.append(Screened(conditions, False, in_words(error)))
+    return found

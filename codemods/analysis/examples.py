@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from codemods.analysis.project import Class, Project
 from codemods.source import Function, last_name
 
-MOST_PER_CLASS = 3
+MOST_PER_CLASS, MOST_READ = 3, 12
 NAME_DEPTH = 3
 FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
 PROMPTED = re.compile(r"^[ \t]*(?:>>>|\.\.\.) (.*)", re.MULTILINE)
@@ -46,7 +46,7 @@ def usages(project: Project, classes: Iterable[Class], trees: Iterable[ast.Modul
     for tree in (*trees, *own):
         scopes = [tree, *(node for node in ast.walk(tree) if isinstance(node, Function))]
         calls = {c: s for s in scopes for c in ast.walk(s) if isinstance(c, ast.Call) and last_name(c) in wanted}
-        for call, scope in calls.items():
+        for call, scope in (pair for pair in calls.items() if len(found.get(last_name(pair[0]), ())) < MOST_READ):
             usage = _Reader(project, tree, scope).usage(call)
             if any(usage.arguments) or usage.keywords or usage.shapes:
                 found.setdefault(last_name(call), []).append(usage)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from fixgraph.files import files_under
 from fixgraph.harness.importing import import_of
 from verifier.probe.scout.protocol import Answer, Example, Line, Outcome, Subject
 
-MOST_PAGES, LARGEST_PAGE = 200, 1 << 20
+MOST_PAGES, MOST_BYTES_OF_PAGES = 500, 1 << 20
 MOST_FALLBACKS = 4  # for one finding
 
 
@@ -46,7 +47,9 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
                 fallbacks.setdefault(user, []).append(place)
     asked = list(dict.fromkeys([*held, *fallbacks, *(subjects.modules(project) if everything else ())]))
     classes = [definition for definition in asked if isinstance(definition, Class)]
-    examples = usages(project, classes, _pages(project, root)) if classes else {}
+    examples = (
+        usages(project, classes, _pages(project, root, {cls.node.name.encode() for cls in classes})) if classes else {}
+    )
 
     def question(definition: Definition) -> Question:
         search_path, module = import_of(definition.source, root)
@@ -85,10 +88,15 @@ def _example(usage: Usage, root: Path) -> Example:
     return Example(list(usage.arguments), dict(usage.keywords), imports)
 
 
-def _pages(project: Project, root: Path) -> Iterator[ast.Module]:
-    """The project's docs, and its tests and examples that were not given."""
+def _pages(project: Project, root: Path, names: set[bytes]) -> Iterator[ast.Module]:
+    """The project's docs, and those of its files that were not given, as far as they name a class."""
     others = (path for path in files_under(root, (".md", ".rst", ".py")) if path not in project.sources)
-    for path in sorted(others, key=lambda path: (len(path.parts), path))[:MOST_PAGES]:
+    left = MOST_BYTES_OF_PAGES
+    for path in sorted(others, key=lambda path: (path.suffix == ".py", "test" not in path.name, path))[:MOST_PAGES]:
         with contextlib.suppress(OSError, SourceError):  # they only give hints
-            data = path.read_bytes() if path.is_file() and path.stat().st_size < LARGEST_PAGE else b""
-            yield from [Source(path, data).tree] if path.suffix == ".py" else snippets(data.decode(errors="replace"))
+            data = path.read_bytes() if path.is_file() and path.stat().st_size < left else b""
+            if not names.isdisjoint(re.findall(rb"(\w+)\(", data)):
+                left -= len(data)
+                yield from (
+                    [Source(path, data).tree] if path.suffix == ".py" else snippets(data.decode(errors="replace"))
+                )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -42,7 +43,7 @@ class Attempt:
     tensors: list[Random] = field(default_factory=list)  # that the model is likely to take
     lines: set[Line] = field(default_factory=set)  # that ran
     used: set[type] = field(default_factory=set)  # the classes whose code ran in the call
-    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines that ran in this stage, by object
+    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this stage
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -71,8 +72,9 @@ class Bench:
     examples: list[Random]
     device: str = "cpu"
     inferring: bool = False  # in eval mode and without gradients
+    trains: bool = True  # else one call is enough
 
-    def attempt(self, guess: Guess, is_new: Callable[[Recipe], bool] = lambda _: True) -> Attempt | None:
+    def attempt(self, guess: Guess, is_new: Callable[[Recipe], bool]) -> Attempt | None:
         """None if it comes to a recipe that was tried before."""
         attempt = Attempt(guess, guess.recipe())
         if guess.call and not is_new(attempt.recipe):
@@ -84,7 +86,7 @@ class Bench:
                     return None
                 self._call(attempt)
                 attempt.stage = Stage.TRAINING
-                if not self.inferring:
+                if self.trains:
                     screening.require_training(attempt.recipe, self.device)
                 attempt.stage = Stage.DONE
         except (Exception, SystemExit, limits.Exceeded) as error:
@@ -107,6 +109,13 @@ class Bench:
         if not guess.call:
             parameters = signatures.of_function(guess.function(attempt.model))
             attempt.guess = replace(guess, call=inputs.arguments(parameters, attempt.tensors, self.known))
+        if (
+            guess.build
+            and not guess.roomy
+            and not guess.call
+            and math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
+        ):
+            raise limits.TooLarge("it is set up for large inputs")
         attempt.recipe, attempt.stage = attempt.guess.recipe(), Stage.CALLING
         attempt.steps.clear()
         attempt.used.clear()

@@ -22,8 +22,8 @@ Change = tuple[float, Group]
 def next_guesses(attempt: Attempt, known: Known) -> Iterator[tuple[float, Guess]]:
     guess = attempt.guess
     if guess.build and isinstance(attempt.error, TooLarge):
-        yield from ((cost, replace(guess, build=build)) for cost, build in _smaller(guess.build))
-        yield 4, replace(guess, roomy=True)
+        yield from ((cost, replace(guess, build=build, call=None)) for cost, build in _smaller(guess.build))
+        yield 4, replace(guess, call=None, roomy=True)
         return
     if guess.call and attempt.stage > Stage.BUILDING:
         for cost, call in (*_common(attempt, guess.call, known, True), *_other_tensors(attempt, guess.call)):

@@ -53,7 +53,8 @@ def likely_tensors(model: Any, examples: list[Random]) -> list[Random]:
         sides = _sides(model)
         layers = [layer for layer in model.modules() if _is_torchs(layer) and for_layer(layer)][:FIRST_LAYERS]
         found = [tensor for layer in layers for tensor in for_layer(layer, sides[0])[:2]]
-        weights = [p for p in (*model.parameters(recurse=False), *model.buffers(False)) if not nn.parameter.is_lazy(p)]
+        own = (*model._parameters.values(), *model._buffers.values())
+        weights = [p for p in own if p is not None and not nn.parameter.is_lazy(p)]
         widths = [*(max(weight.shape) for weight in weights[:2] if weight.ndim), *widths]
         widths = [*(tensor.shape[-1] for tensor in found[:1] if tensor.maker == "normal"), *widths]
     found += [*examples, *(tensor for width in widths for tensor in _of_width(width))]
@@ -104,6 +105,8 @@ def _alternatives(key: str, tensors: list[Random]) -> list[Value]:
         found += [Random(shape, "index", 2) for shape in ((BATCH,), (BATCH, LENGTH), (BATCH, SIDE, SIDE))]
     if re.search(r"^(t|times?|time_?steps?|sigmas?|noise_level)$", key):
         found += [Random((BATCH,), "positive"), Random((BATCH,), "index", 2), Random((LENGTH,), "range")]
+    if re.search(r"(weights|scores|probs|gates?)$", key):
+        found += [Random((BATCH, count), "positive") for count in (HEADS, LENGTH)]
     if re.search(SEVERAL, key):
         found += [sequence("[]", *[tensor] * count) for count in (2, 3, 4) for tensor in tensors[:1]]
     if re.search(r"(batch|data|inputs|sample|obs|dict)$", key):

@@ -16,7 +16,7 @@ from torch import nn
 from . import inputs, limits, resets, screening, signatures, variations
 from .attempts import Attempt, Bench, Stage
 from .constructors import Known
-from .protocol import ANSWERS, QUESTIONS, Answer, Example, Line, Outcome, Subject, Way
+from .protocol import ANSWERS, MOST_TRIES, QUESTIONS, Answer, Example, Line, Outcome, Subject, Way
 from .search import LATER_SHARE, Search
 from .values import Random
 
@@ -26,6 +26,7 @@ class Scout:
         self.files, self.known = files, Known()
         self.reached: set[Line] = set()
         self.containers: dict[type, str] = {}
+        self.tries: dict[Any, int] = {}
         self.unimportable: dict[str, str] = {}
 
     def _target(self, subject: Subject) -> Any:
@@ -49,8 +50,11 @@ class Scout:
         if target is None:
             return Answer(Outcome.NOT_NEEDED)
         examples = [Random(tuple(shape), "index" if high else "normal", high) for shape, high in subject.shapes]
-        search = Search(Bench(self.files, self.known, examples))
+        if target in self.tries and target in self.containers:
+            return Answer(Outcome.CONTAINED, self.containers[target], self.tries[target])
+        search = Search(Bench(self.files, self.known, examples), self.tries.get(target, 0))
         found = search.find(target, subject.examples)
+        self.tries[target] = search.tries
         if not found and torch.cuda.is_available():  # last, as a wrong index there is the end of the process
             on_gpu = Search(Bench(self.files, self.known, examples, "cuda"))
             found = search.best and on_gpu.starting_at(search.best.guess, LATER_SHARE)
@@ -60,7 +64,9 @@ class Scout:
         if found.guess.build:
             self.known.builds[target], self.known.attributes[target] = found.guess.build, set(dir(found.model))
         ways = [self._way(attempt, search.bench.device) for attempt in variations.further(search, found, subject)]
-        return Answer(Outcome.BUILT, tries=search.tries, ways=ways)
+        if refusal := ways[0].screened[0].refusal:
+            return Answer(Outcome.FAILED, refusal, search.tries, starter=found.recipe)
+        return Answer(Outcome.BUILT, tries=search.tries, ways=[way for way in ways if not way.screened[0].refusal])
 
     def _way(self, attempt: Attempt, device: str) -> Way:
         self.reached |= attempt.lines
@@ -79,7 +85,7 @@ class Scout:
         why = screening.in_words(best.error)
         if target in self.containers:
             return Answer(Outcome.CONTAINED, self.containers[target], search.tries)
-        inferring = Search(replace(search.bench, inferring=True))
+        inferring = Search(replace(search.bench, inferring=True, trains=False))
         is_refusal = best.stage is Stage.CALLING and any(word in best.failing_code for word in ("raise ", "assert "))
         if is_refusal and inferring.starting_at(best.guess, LATER_SHARE) and _is_about_training(best):
             return Answer(Outcome.REFUSES, why, search.tries)
@@ -110,7 +116,7 @@ def main() -> None:
     def has_failed(key: int) -> bool:
         tell(key, None)  # if nothing follows, this one ended the process
         tell(key, answer := scout.answer(subjects[key]))
-        return answer.outcome is Outcome.FAILED and bool(answer.tries)
+        return answer.outcome is Outcome.FAILED and 0 < answer.tries < MOST_TRIES
 
     failed = [key for key in subjects if has_failed(key)]
     for key in failed if scout.known.builds else ():  # a later class may be what one of them needs, or may contain it

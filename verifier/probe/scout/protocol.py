@@ -38,7 +38,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Screened:
-    """What three steps showed, without the probe."""
+    """What two steps showed, without the probe."""
 
     conditions: Conditions
     has_fault: bool

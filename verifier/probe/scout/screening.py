@@ -10,7 +10,7 @@ from . import limits, script
 from .protocol import Screened
 from .recipe import UNFROZEN, Conditions, Recipe
 
-STEPS = 3
+STEPS = 2
 
 
 def loaded(recipe: Recipe, device: str, conditions: Conditions = ()) -> dict[str, Any]:

@@ -4,32 +4,39 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+from torch import nn
 
 from . import constructors, signatures
 from .attempts import Attempt, Bench, Stage
 from .changes import next_guesses
 from .guesses import Guess
+from .limits import LARGE_INPUT
 from .protocol import MOST_TRIES, Example
 from .recipe import Recipe
-from .values import Code, Group, Slot
+from .values import WIDTH, Code, Group, Slot, parsed, tensors_of
 
 # Of the tries, so that the other starts get their turn.
-FIRST_SHARE, LATER_SHARE = 150, 30
+FIRST_SHARE, LATER_SHARE = 100, 20
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
+CHORES = r"save|load|push|log|send|export|reset|init|^set_|^update"
 
 
 class Search:
-    def __init__(self, bench: Bench) -> None:
-        self.bench, self.tries = bench, 0
-        self.tried: set[tuple[str, ...]] = set()
+    def __init__(self, bench: Bench, tries: int = 0) -> None:
+        self.bench, self.tries = bench, tries
+        self.tried: set[tuple[object, ...]] = set()
         self.best: Attempt | None = None
 
-    def _is_new(self, recipe: Recipe) -> bool:
-        key = (recipe.build, recipe.call, recipe.before, *(given.code for given in recipe.inputs))
+    def _is_new(self, roomy: bool, recipe: Recipe) -> bool:
+        key = (roomy, recipe.build, recipe.call, recipe.before, *(given.code for given in recipe.inputs))
         is_new = key not in self.tried
         self.tried.add(key)
         return is_new
@@ -42,9 +49,9 @@ class Search:
         unbuilt: set[tuple[Group | None, bool]] = set()
         while queue and self.tries < last:
             cost, _, guess = heapq.heappop(queue)
-            if (guess.build, guess.roomy) in unbuilt or not allowed(guess):
+            if (guess.build, guess.roomy) in unbuilt or not allowed(guess) or _has_a_large_input(guess):
                 continue
-            attempt = self.bench.attempt(guess, self._is_new if not guess.roomy else lambda _: True)
+            attempt = self.bench.attempt(guess, partial(self._is_new, guess.roomy))
             if attempt is None:
                 continue
             self.tries += 1
@@ -70,6 +77,11 @@ class Search:
         return None
 
 
+def _has_a_large_input(guess: Guess) -> bool:
+    shapes = [tensor.shape for tensor in tensors_of(guess.call)] if guess.call else []
+    return any(math.prod(shape) > LARGE_INPUT or (len(shape) > 1 and shape[0] > WIDTH) for shape in shapes)
+
+
 def _starts(target: Any, examples: list[Example], bench: Bench) -> Iterator[Guess]:
     if not isinstance(target, type):
         yield Guess(target, None)
@@ -77,23 +89,32 @@ def _starts(target: Any, examples: list[Example], bench: Bench) -> Iterator[Gues
     build = constructors.construction(target, bench.known)
     followed = [_following(build, example) for example in examples]
     build = replace(build, slots=tuple(_with_examples(slot, followed) for slot in build.slots))
-    has_forward = target.forward.__name__ != "_forward_unimplemented" or "__call__" in vars(target)  # type: ignore[attr-defined]
-    methods = [""] if has_forward else [*signatures.own_methods(target)] or [""]
+    methods = [""] if _has_forward(target) else _computing_methods(target) or [""]
     yield from (Guess(target, given, methods[0]) for given in (build, *followed))
     yield from (Guess(target, build, method) for method in methods[1:])
 
 
+def _has_forward(cls: Any) -> bool:
+    return cls.forward is not nn.Module.forward or "__call__" in vars(cls)
+
+
+def _computing_methods(cls: type) -> list[str]:
+    methods = signatures.own_methods(cls).items()
+    return [name for name, method in methods if signatures.of_function(method)[1:] and not re.search(CHORES, name)]
+
+
 def _following(build: Group, example: Example) -> Group:
     given = dict(zip((slot.name for slot in build.slots), example.arguments)) | example.keywords
-    values = {name: Code(text, tuple(example.imports)) for name, text in given.items() if text is not None}
+    values = {name: parsed(text, tuple(example.imports)) for name, text in given.items() if text is not None}
     slots = [replace(slot, value=values.pop(slot.name, slot.value)) for slot in build.slots]
     further = [Slot(name, value) for name, value in values.items() if build.is_open]
     return replace(build, slots=(*slots, *further))
 
 
 def _with_examples(slot: Slot, examples: list[Group]) -> Slot:
-    """A number is better guessed small. Any other value is better taken from the project."""
+    """A number or an object is better guessed small. Any other value is better taken from the project."""
     seen = [s.value for example in examples for s in example.slots if s.name == slot.name and s.value != slot.value]
-    values = [value for value in seen if isinstance(value, Code)]
-    is_telling = slot.value is not None and values and not values[0].text.isdigit()
-    return replace(slot, value=values[0] if is_telling else slot.value, options=(*values, *slot.options))
+    values = [value for value in seen if value is not None]
+    words = [value for value in values if isinstance(value, Code) and not value.text.isdigit()]
+    first = words[0] if words and isinstance(slot.value, Code) else slot.value
+    return replace(slot, value=first, options=(*values, *slot.options))

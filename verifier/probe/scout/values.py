@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Union
@@ -65,6 +66,16 @@ def literals(*values: Any) -> list[Value]:
 
 def sequence(form: str, *values: Value) -> Group:
     return Group(form, tuple(Slot("", value, positional=True) for value in values))
+
+
+def parsed(code: str, imports: tuple[str, ...]) -> Value:
+    """A call becomes a group, so that its arguments can be made smaller."""
+    node = ast.parse(code, mode="eval").body
+    if not isinstance(node, ast.Call) or not all(given.arg for given in node.keywords):
+        return Code(code, imports)
+    slots = [Slot("", parsed(ast.unparse(given), imports), positional=True) for given in node.args]
+    slots += [Slot(str(given.arg), parsed(ast.unparse(given.value), imports)) for given in node.keywords]
+    return Group(ast.unparse(node.func), tuple(slots), imports)
 
 
 def render(value: Value, graph: bool = False) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import inspect
+import functools
 import linecache
 import re
 from collections.abc import Callable, Iterator
@@ -25,6 +25,7 @@ Variation = tuple[Guess, Callable[[Guess], bool]]  # with a test that the change
 
 def further(search: Search, first: Attempt, subject: Subject) -> list[Attempt]:
     found, reached = [first], set(first.lines)
+    search.bench = replace(search.bench, trains=False)  # most variations reach nothing new
     for attempt in found:
         suspected = set(subject.suspected) - reached
         wanted = suspected | set(subject.writes) - reached
@@ -40,12 +41,11 @@ def further(search: Search, first: Attempt, subject: Subject) -> list[Attempt]:
 
 def _variations(guess: Guess, wanted: set[Line], has_findings: bool) -> Iterator[Variation]:
     if guess.build and has_findings and not guess.method:
-        methods = signatures.own_methods(guess.target)
+        methods, holders = signatures.own_methods(guess.target), {function.name for function, _ in _holders(wanted)}
         for name in (name for name in methods if not re.search(NOT_FOR_TRAINING, name)):
-            names = signatures.names_in(methods[name])
-            if names & {"forward", *_functions_at(wanted)} or name in _functions_at(wanted):
+            if name in holders or signatures.names_in(methods[name]) & {"forward", *holders}:
                 yield replace(guess, method=name, call=None), lambda _: True
-    deciding = _conditions_in(guess, wanted)
+    deciding = _conditions_of(wanted) | (_names_on_the_way(guess, wanted) if has_findings else set())
     for part in ("call", "build"):
         group: Group | None = getattr(guess, part)
         for route, slot in slots_in(group) if group else ():
@@ -66,25 +66,34 @@ def _keeps(part: str, route: Route) -> Callable[[Guess], bool]:
     return test
 
 
-def _holders(wanted: set[Line]) -> Iterator[ast.FunctionDef]:
-    for path in {path for path, _ in wanted}:
-        for node in ast.walk(ast.parse("".join(linecache.getlines(path)))):
-            span = range(node.lineno, (node.end_lineno or 0) + 1) if isinstance(node, ast.FunctionDef) else ()
-            if isinstance(node, ast.FunctionDef) and any((path, line) in wanted for line in span):
-                yield node
+@functools.cache
+def _functions_in(path: str) -> list[ast.FunctionDef]:
+    tree = ast.parse("".join(linecache.getlines(path)))
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
 
 
-def _functions_at(wanted: set[Line]) -> set[str]:
-    return {function.name for function in _holders(wanted)}
+def _holders(wanted: set[Line]) -> Iterator[tuple[ast.FunctionDef, list[int]]]:
+    for path in sorted({path for path, _ in wanted}):
+        for function in _functions_in(path):
+            if lines := [
+                n for file, n in wanted if file == path and function.lineno <= n <= (function.end_lineno or 0)
+            ]:
+                yield function, lines
 
 
-def _conditions_in(guess: Guess, wanted: set[Line]) -> set[str]:
-    """The names that the branches test, in the functions that hold the lines and in the one that is called."""
-    functions = list(_holders(wanted))
-    tests = (
-        node.test for function in functions for node in ast.walk(function) if isinstance(node, (ast.If, ast.IfExp))
-    )
-    names = {getattr(part, "attr", getattr(part, "id", "")) for test in tests for part in ast.walk(test)}
-    entry = getattr(guess.target, guess.method or "forward") if inspect.isclass(guess.target) else guess.target
-    is_indirect = any(function.name != entry.__name__ for function in functions)
-    return names | (signatures.names_in(entry) if is_indirect else set())
+def _conditions_of(wanted: set[Line]) -> set[str]:
+    """The names that are tested by the branches around the lines, and by those above that may return early."""
+    names: set[str] = set()
+    for function, lines in _holders(wanted):
+        for branch in (node for node in ast.walk(function) if isinstance(node, ast.If)):
+            end = function if isinstance(branch.body[-1], ast.Return) else branch
+            if any(branch.lineno < line <= (end.end_lineno or 0) for line in lines):
+                names |= {getattr(part, "attr", getattr(part, "id", "")) for part in ast.walk(branch.test)}
+    return names
+
+
+def _names_on_the_way(guess: Guess, wanted: set[Line]) -> set[str]:
+    """A condition may stand in the caller, or have been given a name above the branch."""
+    entry = getattr(guess.target, guess.method or "forward") if guess.build else guess.target
+    nodes = (node for function, _ in _holders(wanted) for node in ast.walk(function))
+    return signatures.names_in(entry) | {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}

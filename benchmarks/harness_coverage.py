@@ -49,7 +49,8 @@ def measure(python: str, package: str) -> tuple[int, int]:
     start = time.monotonic()
     report = dry_run(python, package, Path(installed))
     trained = (Counter(names) & Counter(report["harness"]["trained"])).total()
-    print(f"{package}: {trained} of {len(names)} trained ({trained / len(names):.0%}), in {time.monotonic() - start:.0f} s")
+    seconds = time.monotonic() - start
+    print(f"{package}: {trained} of {len(names)} trained ({trained / len(names):.0%}), in {seconds:.0f} s")
     reasons = {module["name"]: module["reason"] for module in report["harness"]["unbuilt"]}
     for name in sorted(Counter(names) - Counter(report["harness"]["trained"])):
         print(f"  not trained: {name}: {reasons.get(name, 'not tried')}")

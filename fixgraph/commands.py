@@ -9,17 +9,13 @@ from pathlib import Path
 
 from codemods.engine import scan
 from codemods.findings import Confidence, Decline, Finding
-from codemods.source import Place
 from fixgraph import results
 from fixgraph.consent import confirm
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
 from fixgraph.files import load, shown
-from fixgraph.harness.questions import questions
-from fixgraph.harness.rigs import PROGRAM
-from fixgraph.harness.survey import survey
-from fixgraph.harness.telling import tell
-from fixgraph.job import Options, job_for, make_job, project_root
+from fixgraph.harness.applying import by_harnesses
+from fixgraph.job import Options, make_job, project_root
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
@@ -67,7 +63,7 @@ def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:
 
 @contextlib.contextmanager
 def started(job: Job, announce: Tell, progress: Tell) -> Iterator[Runner]:
-    announce(f"running in {job.cwd}: {shlex.join(job.command)}")
+    announce(f"running {'harnesses ' * job.is_harness}in {job.cwd}: {shlex.join(job.command)}")
     with Sandbox(job) as sandbox:
         progress("")
         confirm(sandbox)
@@ -86,7 +82,9 @@ def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Re
                 findings = _by_the_script(report, repair, findings, options)
                 patch, is_stuck = repair.patch, repair.stuck is not None
             if not is_stuck:
-                patch = _by_harnesses(report, patch, findings, script, options, announce, progress)
+                patch = by_harnesses(
+                    report, patch, findings, script, options, partial(started, announce=announce, progress=progress)
+                )
     except (FixgraphError, CannotRun) as error:
         report.results = []
         errors.append(str(error))
@@ -113,40 +111,6 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
     reached = [finding for finding in left if repair.last.ran_any(*repair.patch.span(finding.at.place))]
     report.results += map(results.cleared, reached)
     return [finding for finding in left if finding not in reached]
-
-
-def _by_harnesses(
-    report: Report,
-    patch: Patch,
-    findings: list[Finding],
-    script: Runner | None,
-    options: Options,
-    announce: Tell,
-    progress: Tell,
-) -> Patch:
-    root, places = project_root(options.paths), [finding.at.place for finding in findings]
-    moved = [Place(*patch.span(place)) for place in places]
-    asked = questions(patch.project, root, moved, everything=options.harness or not script)
-    reached: set[Place] = set()
-    if asked:
-        job = job_for(["python", str(PROGRAM)], root, all(path.is_file() for path in options.paths), options)
-        announce(f"writing a harness for {counted(len(asked), 'class or function', 'classes or functions')}")
-        with started(replace(job, shared=None, starts_with_torch=True), announce, progress) as runner:
-            found = survey(runner, script, patch, asked, places, options)
-            tell(report, found, options, has_script=script is not None)
-        patch, reached = found.training.patch, found.training.reached
-    elif not script and report.project.sources:
-        how = f"fixgraph apply {shlex.join(map(str, options.paths))} -- python train.py"
-        message = f"found no training script, and no module to train. Say what to run: {how}"
-        (report.notes if findings else report.errors).append(message)
-    why = "no run reached this line" if script or asked else "nothing was run"
-    for finding in results.still_suspected(patch, findings, report.results) if findings else ():
-        unproven = partial(results.unproven, Patch.empty(patch.original), finding, why)
-        report.results.append(results.cleared(finding, " in a harness") if finding.at.place in reached else unproven())
-    if options.save_harness and not (report.coverage and report.coverage.saved):
-        advice = "; --harness makes one even where the script shows the fault" * bool(script and not options.harness)
-        report.notes.append(f"no harness was saved, as no fix rests on one{advice}")
-    return patch
 
 
 def _conclude(report: Report, patch: Patch, paths: Sequence[Path], dry_run: bool, held_back: bool = False) -> None:

@@ -20,7 +20,7 @@ class Job:
     overlay: bool = True  # use one where the system allows it
     shared: Path | None = None  # a folder that every machine of the job can reach
     named: bool = True  # the user chose the command; else fixgraph found the script
-    starts_with_torch: bool = False  # the program imports it before any of the project's code
+    is_harness: bool = False  # fixgraph writes the program, which imports torch before any of the project's code
 
 
 @dataclass(frozen=True)

@@ -79,4 +79,5 @@ def _answer(fields: dict[str, Any], outside: Translate) -> Answer:
         for way in fields["ways"]
     ]
     starter = fields["starter"] and _recipe(fields["starter"])
-    return Answer(Outcome(fields["outcome"]), fields["detail"], fields["tries"], ways, starter)
+    lines = _moved(fields["lines"], outside)
+    return Answer(Outcome(fields["outcome"]), fields["detail"], fields["tries"], ways, starter, lines)

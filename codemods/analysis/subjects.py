@@ -83,6 +83,12 @@ def _direct_users(project: Project, definition: Definition) -> Iterator[Definiti
     yield from (cls for cls in modules(project) if definition in project.lineage(cls)[1:])
 
 
+def is_for_outside_use(project: Project, routine: Routine) -> bool:
+    """A public function that nothing in the project calls, so that no module's harness would run it."""
+    callers = (caller for caller, _ in project.calls_named(routine.name) if not is_test_or_setup(caller.source))
+    return not routine.owner and not routine.name.startswith("_") and not any(callers)
+
+
 def is_for_inference(project: Project, routine: Routine, depth: int = CALLER_DEPTH) -> bool:
     """Whether gradients are off wherever the project runs it. A script that evaluates a model says nothing of that."""
     if not routine.decorators.isdisjoint(NO_GRAD):

@@ -9,7 +9,7 @@ from fixgraph.files import shown
 from fixgraph.harness import saving
 from fixgraph.harness.questions import Question
 from fixgraph.harness.survey import Survey
-from fixgraph.job import Options
+from fixgraph.job import Device, Options
 from fixgraph.report import Coverage, Report, Status, Unbuilt
 from fixgraph.results import identity
 from fixgraph.unshown import about_the_setting
@@ -25,16 +25,15 @@ def tell(report: Report, survey: Survey, options: Options, has_script: bool) -> 
     report.coverage = coverage = _coverage(survey)
     _faults(report, survey)
     report.errors += training.errors
+    if options.device is Device.CUDA and training.last is None:
+        report.errors.append("--device cuda was asked for, but no harness got through on a GPU")
     if not has_script:
         report.command, report.run = sandbox.job.command, training.last
-    notes = [*_counts(coverage, options), *_refusals(survey)]
+    notes = [*_counts(coverage, survey, options), *_refusals(survey)]
     notes += about_the_setting(training.last, report.project, sandbox) if training.last else ()
     report.notes += [note for note in notes if note not in report.notes]
-    is_empty = not (has_script or coverage.trained or coverage.for_inference or training.last or training.shown)
-    if is_empty and not any(question.subject.suspected for question, _ in survey.answers):
-        report.errors.append("found no training script, and could train no module in a harness")
     try:
-        report.notes += _starters(coverage, survey, options, is_empty)
+        report.notes += _starters(coverage, survey, options)
         report.notes += _saved_tests(coverage, survey, options.save_harness) if options.save_harness else ()
     except FixgraphError as error:
         report.errors.append(str(error))
@@ -80,8 +79,10 @@ def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + f" and {more} more" * (more > 0)
 
 
-def _counts(coverage: Coverage, options: Options) -> Iterator[str]:
-    steps, modules = counted(options.steps, "step"), counted(coverage.modules, "module")
+def _counts(coverage: Coverage, survey: Survey, options: Options) -> Iterator[str]:
+    has_functions = not all(question.is_module for question, _ in survey.answers)
+    kinds = ("module or function", "modules and functions") if has_functions else ("module", "modules")
+    steps, modules = counted(options.steps, "step"), counted(coverage.modules, *kinds)
     yield (
         f"a harness trained {len(coverage.trained)} of {modules} on random inputs, for up to {steps} each; "
         f"{len(coverage.unbuilt)} could not be built. Other settings and inputs were not tried"
@@ -109,12 +110,13 @@ def _refusals(survey: Survey) -> Iterator[str]:
         yield f"state was started afresh in each step, as the code offers: {_listed(offered)}"
 
 
-def _starters(coverage: Coverage, survey: Survey, options: Options, is_empty: bool) -> Iterator[str]:
+def _starters(coverage: Coverage, survey: Survey, options: Options) -> Iterator[str]:
     """Only one is printed, and only where the lack of a harness matters."""
 
     def matters(pair: tuple[Question, Answer]) -> bool:
-        return is_empty or any(not survey.training.reached for _ in pair[0].subject.suspected)
+        return not coverage.trained or not reached.issuperset(pair[0].subject.suspected)
 
+    reached = {line for rig in survey.rigs for line in rig.way.lines}
     failed = [(question, answer) for question, answer in survey.answers if answer and answer.starter]
     folder = options.save_harness or Path.cwd()
     for index, (question, answer) in enumerate(failed if options.save_harness else [*filter(matters, failed)][:1]):

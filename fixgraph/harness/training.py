@@ -8,12 +8,13 @@ from codemods.analysis.subjects import function_at
 from codemods.findings import Finding, Label
 from codemods.source import Place
 from fixgraph import results
+from fixgraph.errors import FixgraphError
 from fixgraph.harness.rigs import PROGRAM, Rig
 from fixgraph.harness.witnesses import Witnesses, is_late
 from fixgraph.job import Options
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
-from fixgraph.report import Result, Status, Trained
+from fixgraph.report import Result, Trained
 from verifier.baseline import STEPS_PAST_FAULT
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
@@ -21,6 +22,10 @@ from verifier.launch import Runner
 from verifier.plan import Plan
 from verifier.probe.scout.recipe import SECOND_CALL, Conditions
 from verifier.trace import Fault, FaultKind, Run
+
+UP_TO_THE_CALLER = (
+    "the module offers no reset, and only its callers know where a batch ends. Name a training script after `--`"
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,14 @@ class Training:
         self.sound: list[Rig] = []  # they train without a fault, as the code is now
         self.unusable: dict[Rig, str] = {}
         self.errors: list[str] = []
-        self.last: Run | None = None
+        self.last: Run | None = None  # that showed an edit to hold, or else the first
         self._cleanliness: dict[tuple[Rig, Conditions], tuple[Patch, bool]] = {}
 
     def train(self, rig: Rig) -> None:
         try:
             if all(self._climb(rig, ladder) for ladder in rig.ladders):
                 self.sound.append(rig)
-        except CannotRun as error:
+        except (CannotRun, FixgraphError) as error:
             self.unusable[rig] = str(error).splitlines()[0]
 
     def _climb(self, rig: Rig, ladder: list[Conditions]) -> bool:
@@ -69,18 +74,19 @@ class Training:
         plan = Plan(self.options.steps, self.patch.files, watched=tuple(map(self.patch.span, self.watched)))
         run = self._runner(rig, conditions).run(plan, "training")
         if is_clean := run.got_through and bool(run.traces) and first_fault(run)[1] is None:
-            self._note(run)
+            self._accept(run, self.patch)
         self._cleanliness[rig, conditions] = self.patch, is_clean
         return is_clean
 
-    def _note(self, run: Run) -> None:
+    def _accept(self, run: Run, patch: Patch) -> None:
         results.require_evidence(run, self.options.device, "the harness")
-        self.reached.update(place for place in self.watched if run.ran_any(*self.patch.span(place)))
-        self.last = self.last if any(shown.result.status is Status.VERIFIED for shown in self.shown) else run
+        self.reached.update(place for place in self.watched if run.ran_any(*patch.span(place)))
+        self.last = self.last if self.last and patch is self.patch else run
+        self.patch = patch
 
     def _repair(self, rig: Rig, conditions: Conditions) -> bool:
-        confirm, before = partial(self.witnesses.confirm, rig, conditions), self.patch
-        repair = Repair(before, self._runner(rig, conditions), self.options.steps, self.watched, confirm=confirm)
+        confirm = partial(self.witnesses.confirm, rig, conditions)
+        repair = Repair(self.patch, self._runner(rig, conditions), self.options.steps, self.watched, confirm=confirm)
         repair.run(until_failure=False)
         if repair.last.crash or not repair.last.traces:
             if not conditions:
@@ -88,9 +94,8 @@ class Training:
             return True  # it refuses the condition, in a step that the scout did not come to
         self.errors += repair.errors
         if not repair.stuck:
-            self.patch = repair.patch if repair.mended else before
-            self._note(repair.last)
-            self.last = repair.last if repair.mended else self.last
+            patch = repair.patch if repair.mended else self.patch
+            self._accept(repair.last, patch)
         faults = [*(mended.baseline.fault for mended in repair.mended), first_fault(repair.last)[1]]
         for result, fault in zip(results.observed(repair), faults, strict=False):
             assert fault is not None
@@ -103,6 +108,8 @@ class Training:
         recipe = rig.way.recipe
         shapes = {given.name: given.shapes for given in recipe.inputs}
         trained = Trained(rig.name, recipe.build, recipe.call, shapes, (*conditions, *[SECOND_CALL] * is_late(fault)))
+        if result.choices:
+            result = replace(result, detail=UP_TO_THE_CALLER)
         return replace(result, finding=self._in_the_users_lines(result.finding, rig), harness=trained)
 
     def _in_the_users_lines(self, finding: Finding, rig: Rig) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import dis
 import sys
 import threading
@@ -34,6 +35,7 @@ class LineTracer:
         if self.lines:
             threading.settrace(self.on_call)
             sys.settrace(self.on_call)
+            atexit.register(sys.settrace, None)  # or it fails aloud while Python takes its modules apart
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code

@@ -66,9 +66,7 @@ class Sandbox:
         # A fork keeps the paths that its server started with. A straggler on another machine must not find them.
         folder = self._grounds.common / (f"run-{self._runs}" if self.job.shared else "run")
         # Once fresh, always fresh: runs that are compared must start alike.
-        self._warm = self._warm and (
-            self.job.starts_with_torch or not preload.prepares_import(filter(None, files.values()))
-        )
+        self._warm = self._warm and (self.job.is_harness or not preload.prepares_import(filter(None, files.values())))
         stage = Stage(self.job, self._grounds, self._keeper, folder, self._warm)
         try:
             stage.prepare(files)

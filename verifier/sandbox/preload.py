@@ -26,7 +26,7 @@ def suits(job: Job, sources: Sequence[bytes]) -> bool:
     """What only the interpreter can tell, such as a shadowed module, is left to the server."""
     if sys.platform != "linux" or job.shared or not _is_plain_python(job):
         return False
-    return job.starts_with_torch or (any(b"torch" in source for source in sources) and not prepares_import(sources))
+    return job.is_harness or (any(b"torch" in source for source in sources) and not prepares_import(sources))
 
 
 def prepares_import(sources: Iterable[bytes]) -> bool:

@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
+import torch
+
 from . import constructors, inputs, resets
 from .attempts import Attempt, Stage
 from .constructors import Known
 from .guesses import Guess
 from .limits import TooLarge
 from .signatures import Parameter
-from .values import Code, Group, Random, Slot, Value, changed, renumbered, slots_in, tensors_of, with_value
+from .values import Code, Group, Random, Slot, Value, changed, literals, renumbered, slots_in, tensors_of, with_value
 
 MOST_NUMBERS = 8  # of one message
+SURE = -3.0  # one line may ask for many fields, and none of them looks like progress
 Change = tuple[float, Group]
 
 
@@ -55,17 +58,29 @@ def _common(attempt: Attempt, group: Group, known: Known, is_call: bool) -> Iter
     in_message, in_code = (set(re.findall(r"\w+", text)) for text in (message, attempt.failing_code))
     yield from _missing(attempt, group, known, is_call)
     yield from _renumbered(group, message)
-    lacking = re.findall(r"object has no attribute '(\w+)'", message)
+    hints = _hints(attempt, known)
     for route, slot in slots_in(group):
         is_named = slot.name in in_message or slot.name in in_code
         if slot.value is None and not is_named:
             continue
         if re.search(rf"(unexpected keyword|multiple values for (keyword )?)\s?argument '{slot.name}'", message):
             yield 0, with_value(group, route, None)
-        having = [*known.having(lacking[0])[:4], constructors.NAMESPACE] if lacking and is_named else []
+        hinted = hints if is_named else []
         cost = 0.5 if slot.name in in_message else 1.5 if is_named else 2.5
-        for rank, option in enumerate(option for option in (*having, *slot.options) if option != slot.value):
+        for rank, option in enumerate(option for option in (*hinted, *slot.options) if option != slot.value):
             yield cost + (slot.value is None) + rank * 0.4, with_value(group, route, option)
+
+
+def _hints(attempt: Attempt, known: Known) -> list[Value]:
+    """Objects that have the attribute which was lacking, or the words that a value was to be one of."""
+    message = str(attempt.error)
+    for name in re.findall(r"object has no attribute '(\w+)'", message):
+        is_a_field = not any(hasattr(kind, name) for kind in (str, list, dict, torch.Tensor))
+        return [*known.having(name)[:4], *[constructors.NAMESPACE] * is_a_field]
+    if not isinstance(attempt.error, (KeyError, ValueError, AssertionError, NotImplementedError)):
+        return []
+    words = re.findall(r"""["']([\w+-]{1,20})["']""", attempt.failing_code + message)
+    return literals(*[*dict.fromkeys(words)][:4])
 
 
 def _missing(attempt: Attempt, group: Group, known: Known, is_call: bool) -> Iterator[Change]:
@@ -84,7 +99,7 @@ def _missing(attempt: Attempt, group: Group, known: Known, is_call: bool) -> Ite
                     if is_call
                     else constructors.slot_for(Parameter(name), attempt.guess.target, known, constructors.DEEPEST)
                 )
-                yield 0.2 * (not route), with_value(group, route, replace(holder, slots=(*holder.slots, added)))
+                yield SURE + 0.2 * (not route), with_value(group, route, replace(holder, slots=(*holder.slots, added)))
 
 
 def _renumbered(group: Group, message: str) -> Iterator[Change]:

@@ -144,7 +144,7 @@ def _options(parameter: Parameter, owner: type, known: Known, depth: int) -> lis
     is_number = bool(re.search(r"\b(int|float)\b", annotation)) or type(default) in (int, float)
     if not is_number and (re.search(LAYER_CLASS, key) or re.search(r"\btype\[", annotation)):
         names = ("LayerNorm", "BatchNorm2d") if "norm" in key else ("ReLU", "ReLU()", "Linear")
-        found += [Code(f"torch.nn.{name}") for name in names]
+        found += [*(Code(f"torch.nn.{name}") for name in names), *literals("relu") * ("act" in key)]
     numbers = literals(*_numbers(parameter))
     if re.search(r"module|callable", annotation) or (not is_number and not numbers and re.search(SUBMODULE, key)):
         found += _modules(parameter, known)

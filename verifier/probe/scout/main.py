@@ -87,8 +87,8 @@ class Scout:
             return Answer(Outcome.CONTAINED, self.containers[target], search.tries)
         inferring = Search(replace(search.bench, inferring=True, trains=False))
         is_refusal = best.stage is Stage.CALLING and any(word in best.failing_code for word in ("raise ", "assert "))
-        if is_refusal and inferring.starting_at(best.guess, LATER_SHARE) and _is_about_training(best):
-            return Answer(Outcome.REFUSES, why, search.tries)
+        if is_refusal and _is_about_training(best) and (ran := inferring.starting_at(best.guess, LATER_SHARE)):
+            return Answer(Outcome.REFUSES, why, search.tries, lines=sorted(ran.lines))
         parameters = signatures.of_function(getattr(target, "forward", target))[isinstance(target, type) :]
         call = best.guess.call or inputs.arguments(parameters, inputs.likely_tensors(None, []), self.known)
         return Answer(Outcome.FAILED, why, search.tries, starter=replace(best.guess, call=call).recipe())

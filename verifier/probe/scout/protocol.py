@@ -68,3 +68,4 @@ class Answer:
     tries: int = 0
     ways: list[Way] = field(default_factory=list)
     starter: Recipe | None = None  # the guess that got furthest
+    lines: list[Line] = field(default_factory=list)  # that ran for inference

@@ -1,0 +1,87 @@
+"""The part of `apply` that comes after the script, or in its place."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from codemods.analysis.scripts import training_scripts
+from codemods.analysis.subjects import is_for_outside_use, routine_at
+from codemods.engine import scan
+from codemods.findings import Confidence, Finding
+from codemods.source import Place
+from fixgraph import results
+from fixgraph.errors import FixgraphError
+from fixgraph.files import shown
+from fixgraph.harness.questions import questions
+from fixgraph.harness.rigs import PROGRAM
+from fixgraph.harness.survey import Survey, survey
+from fixgraph.harness.telling import tell
+from fixgraph.job import Options, job_for, project_root
+from fixgraph.patch import Patch
+from fixgraph.report import Report, Result
+from verifier.errors import CannotRun
+from verifier.launch import Runner
+from verifier.plan import Job
+
+Start = Callable[[Job], AbstractContextManager[Runner]]
+
+
+def by_harnesses(
+    report: Report, patch: Patch, findings: list[Finding], script: Runner | None, options: Options, start: Start
+) -> Patch:
+    """`findings` are those that no command has reached. Returns the patch with the further edits that held."""
+    root, everything = project_root(options.paths), options.harness or not script
+    places = [finding.at.place for finding in findings]
+    suspected = [*(Place(*patch.span(place)) for place in places), *(_doubtful_functions(patch) if everything else ())]
+    found = None
+    if asked := questions(patch.project, root, suspected, everything):
+        job = job_for(["python", str(PROGRAM)], root, all(path.is_file() for path in options.paths), options)
+        try:
+            with start(replace(job, shared=None, is_harness=True)) as runner:
+                found = survey(runner, script, patch, asked, places, options)
+                tell(report, found, options, has_script=script is not None)
+        except (FixgraphError, CannotRun) as error:  # what the script has shown still holds
+            (report.errors if everything else report.notes).append(str(error))
+    final = found.training.patch if found else patch
+    for finding in results.still_suspected(final, findings, report.results) if findings else ():
+        report.results.append(_outcome(finding, patch, found, has_run=bool(script or found)))
+    _say_what_is_missing(report, options, has_script=script is not None)
+    return final
+
+
+def _doubtful_functions(patch: Patch) -> Iterator[Place]:
+    """Whether a function's fault is real depends on its arguments, which is what a harness finds out."""
+    for place in (finding.at.place for finding in scan(patch.project) if finding.confidence is Confidence.POSSIBLE):
+        routine = routine_at(patch.project, place.path, place.line)
+        if routine and is_for_outside_use(patch.project, routine):
+            yield place
+
+
+def _outcome(finding: Finding, scouted: Patch, found: Survey | None, has_run: bool) -> Result:
+    place = finding.at.place
+    if found and place in found.training.reached:
+        return results.cleared(finding, " in a harness")
+    line = str(place.path), scouted.span(place)[1]
+    if found and any(line in answer.lines for _, answer in found.answers if answer):
+        return results.cleared(finding, " in a module that refuses to be trained,")
+    why = "no run reached this line" if has_run else "nothing was run"
+    return results.unproven(Patch.empty(scouted.original), finding, why)
+
+
+def _say_what_is_missing(report: Report, options: Options, has_script: bool) -> None:
+    coverage, apply = report.coverage, f"fixgraph apply {shlex.join(map(str, options.paths))}"
+    if options.save_harness and not (coverage and coverage.saved):
+        advice = "; --harness makes one even where the script shows the fault" * (has_script and not options.harness)
+        report.notes.append(f"no harness was saved, as no fix rests on one{advice}")
+    if has_script or not report.project.sources or (report.errors and not coverage):
+        return
+    scripts = training_scripts(report.project) if options.harness else []
+    for script in scripts[:1]:
+        path = shown(script.path)
+        report.notes.append(f"{path} was not run. To run it too: {apply} --harness -- python {shlex.quote(path)}")
+    if not (coverage and (coverage.trained or coverage.for_inference)):
+        lack = "could train no module" if scripts else "found no training script, and could train no module"
+        (report.notes if report.results else report.errors).append(
+            f"{lack}. Say what to run: {apply} -- python train.py"
+        )

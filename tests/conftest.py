@@ -12,7 +12,7 @@ for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR"):
 @pytest.fixture(scope="session")
 def bench(tmp_path_factory):
     workbench = Workbench(tmp_path_factory.mktemp("workbench"))
-    with workbench.sandbox:
+    with workbench.sandbox, workbench.stack:
         yield workbench
 
 

@@ -61,12 +61,13 @@ def test_a_set_of_edits_that_never_gets_through_is_not_written(tmp_path):
 
 
 def test_a_finding_that_no_run_reached_is_shown_and_not_written(tmp_path):
-    before = contents(write(tmp_path, train=MENDED, layers=GATE_LAYER))
+    before = contents(write(tmp_path, train=MENDED, layers="\n    import a_missing_package" + GATE_LAYER))
 
     done = fixgraph("apply", ".", cwd=tmp_path)
 
     assert "+        gate = gate * 2\n" in done.stdout
     assert "not written: no run reached this line" in done.stdout
+    assert "its file cannot be imported: ModuleNotFoundError: No module named 'a_missing_package'" in done.stdout
     assert (done.returncode, contents(tmp_path)) == (1, before)
 
 

@@ -62,3 +62,13 @@ def test_asking_for_cuda_fails_when_backward_ran_on_the_cpu(tmp_path):
     status, report = report_of("apply", ".", "--device", "cuda", cwd=write(tmp_path, train=BROKEN))
     assert (status, report["errors"]) == (2, ["--device cuda was asked for, but the backward passes ran on cpu"])
     assert (tmp_path / "train.py").read_text() == BROKEN
+
+
+@on_each_device
+def test_a_harness_runs_on_the_gpu_where_there_is_one(device, tmp_path):
+    library = copy_program("libraries/chunk-view-with-a-config", tmp_path / "library")
+
+    status, report = report_of("apply", ".", *["--device", "cpu"] * (device == "cpu"), cwd=library)
+
+    assert (status, report["findings"][0]["status"]) == (0, "verified")
+    assert report["run"]["devices"] == ["cpu" if device == "cpu" else "cuda:0"]

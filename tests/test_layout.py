@@ -42,6 +42,7 @@ def test_every_rule_has_fixtures_and_docs():
     assert {page: page.read_text() for page in (ROOT / "docs" / "rules").iterdir()} == pages, "run `make docs`"
     assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {
         "jobs",
+        "libraries",
         *(r.NAME for r in all_rules().values()),
     }
 

@@ -82,3 +82,16 @@ def test_apply_repairs_it(program, tmp_path):
 
     assert fixgraph("apply", ".", cwd=program).returncode == 0
     assert contents(program) == contents(reviewed)
+
+
+def test_apply_repairs_it_with_no_script(program):
+    (program / "train.py").unlink()
+    original = (program / MODULE).read_text()
+
+    status, report = report_of("apply", ".", cwd=program)
+
+    [finding] = report["findings"]
+    store = "self.tmp_store('cached_freqs', freqs"
+    assert (status, finding["status"]) == (0, "verified")
+    assert finding["harness"]["conditions"] == ["all parameters unfrozen", "a second call without a reset"]
+    assert (program / MODULE).read_text() == original.replace(f"{store})", f"{store}.detach())") != original

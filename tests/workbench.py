@@ -19,7 +19,7 @@ class Workbench:
         (folder / "train.py").write_text("import torch\n")
         with contextlib.chdir(folder):
             job = make_job(load([folder])[0], Options([folder], ["python", "train.py"], None, 10, 120, Device.AUTO))
-        self.sandbox = Sandbox(job)
+        self.sandbox, self.for_harnesses, self.stack = Sandbox(job), None, contextlib.ExitStack()
 
     def clear(self):
         for entry in self.folder.iterdir():
@@ -32,6 +32,9 @@ class Workbench:
 
     def apply(self, *command, **settings):
         def lent(job):
+            if job.is_harness:
+                self.for_harnesses = self.for_harnesses or self.stack.enter_context(Sandbox(job))
+                return contextlib.nullcontext(self.for_harnesses)
             assert (job.command, job.cwd) == (self.sandbox.job.command, self.sandbox.job.cwd)
             return contextlib.nullcontext(self.sandbox)
 

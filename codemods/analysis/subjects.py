@@ -1,7 +1,7 @@
 """What a harness could be built around: the project's modules, and whatever holds or calls a line."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 from codemods.analysis.aliases import calls_of
@@ -16,10 +16,12 @@ CALLER_DEPTH = 3
 
 
 def is_test_or_setup(source: Source) -> bool:
-    path = source.path
-    return (
-        path.stem in ("conftest", "setup", "__main__") or path.stem.startswith("test_") or path.stem.endswith("_test")
-    )
+    """The name is not enough: `test_time_pool.py` holds a layer."""
+    stem, top = source.path.stem, source.tree.body
+    has_tests = any(isinstance(node, Function) and node.name.startswith("test") for node in top)
+    has_tests |= any(dotted.split(".")[0] in ("pytest", "unittest") for dotted in source.imports.values())
+    is_named_so = stem.startswith("test_") or stem.endswith("_test")
+    return stem in ("conftest", "setup", "__main__") or (is_named_so and (has_tests or "tests" in source.path.parts))
 
 
 def _is_importable(source: Source, node: ast.AST) -> bool:
@@ -66,21 +68,25 @@ def definition_of(routine: Routine) -> Definition | None:
 
 
 def users(project: Project, definition: Definition) -> list[Definition]:
-    """The modules and functions that build, extend or call it, directly or not. The nearest come first."""
-    found, newest = [definition], [definition]
+    """The modules that build, extend or call it, directly or not. The nearest come first."""
+    found, newest = {definition: None}, [definition]
     for _ in range(CALLER_DEPTH):
-        newest = [user for known in newest for user in _direct_users(project, known) if user not in found]
-        found += dict.fromkeys(newest)
-    return [user for user in found[1:] if user in modules(project)]
+        named = (user for known in newest for user in _users_by_name(project).get(getattr(known.node, "name", ""), ()))
+        newest = [user for user in dict.fromkeys(named) if user not in found]
+        found |= dict.fromkeys(newest)
+    layers = set(modules(project))
+    return [user for user in [*found][1:] if user in layers]
 
 
-def _direct_users(project: Project, definition: Definition) -> Iterator[Definition]:
-    name = getattr(definition.node, "name", "")
-    for routine in project.routines():
-        is_named = any(isinstance(node, ast.Name | ast.Attribute) and last_name(node) == name for node in routine.nodes)
-        if is_named and (user := definition_of(routine)):
-            yield user
-    yield from (cls for cls in modules(project) if definition in project.lineage(cls)[1:])
+@remembered
+def _users_by_name(project: Project) -> dict[str, dict[Definition, None]]:
+    found: dict[str, dict[Definition, None]] = {}
+    bodies: list[tuple[Definition, Sequence[ast.AST]]] = [(cls, cls.node.bases) for cls in modules(project)]
+    bodies += [(user, routine.nodes) for routine in project.routines() if (user := definition_of(routine))]
+    for user, nodes in bodies:
+        for node in (node for node in nodes if isinstance(node, ast.Name | ast.Attribute)):
+            found.setdefault(last_name(node), {})[user] = None
+    return found
 
 
 def is_for_outside_use(project: Project, routine: Routine) -> bool:

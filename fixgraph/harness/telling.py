@@ -42,6 +42,8 @@ def tell(report: Report, survey: Survey, options: Options, has_script: bool) -> 
 def _faults(report: Report, survey: Survey) -> None:
     """A fault shows again in each module that contains it. A verified edit has the last word."""
     training = survey.training
+    faulty = {identity(found.result.finding) for found in training.shown}
+    report.results = [r for r in report.results if r.status is not Status.CLEARED or identity(r.finding) not in faulty]
     seen = {identity(result.finding) for result in report.results}
     for found in sorted(training.shown, key=lambda found: found.result.remains):
         if found.result.remains and identity(found.result.finding) in seen:

@@ -3,6 +3,7 @@
 import pytest
 from support import FIXTURES, GATE_LAYER, MENDED, contents, copy_program, fixgraph, git_apply, report_of, write
 
+from codemods.analysis.project import Project
 from codemods.source import Source
 from fixgraph.harness.importing import import_of
 
@@ -20,9 +21,12 @@ WHY_LEFT_ALONE = {
     "refuses-a-graph": f"not tried with {GRAPH}, which they refuse: `Prep`",
     "refuses-to-train": "left alone, as they run only for inference: `Fast`",
     "resnet-block": "a harness trained 1 of 1 module",
-    "state-reset-by-an-argument": "as the code offers: `Cell.first_step`",
+    "state-reset-by-an-argument": "as the code offers: `first_step` for `Cell`",
     "state-reset-by-its-container": "`Cell` keeps state between calls, and `Net` starts it afresh",
-    "state-with-a-reset": "as the code offers: `Cell.reset_state`",
+    "state-with-a-reset": "as the code offers: `reset_state` for `Cell`",
+    "state-reset-by-a-function": "as the code offers: `new_clip` for `ConvGRU`",
+    "state-with-a-trained-start": "as the code offers: `reset` for `SlotMemory`",
+    "writes-and-returns-nothing": "a harness trained 2 of 2 modules",
 }
 SOUND = "from torch import nn\n\n\nclass Sound(nn.Linear):\n    pass\n"
 
@@ -168,6 +172,6 @@ def test_a_file_is_imported_as_its_project_imports_it(files, text, folders, name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
 
-    found = import_of(Source(tmp_path / files[-1], text.encode()), tmp_path)
+    found = import_of(Project([Source(tmp_path / files[-1], text.encode())]), tmp_path / files[-1], tmp_path)
 
     assert found == (tuple(tmp_path / folder for folder in folders), name)

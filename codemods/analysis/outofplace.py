@@ -125,6 +125,11 @@ def _without_the_flag(project: Project, site: Site, seen: HarmfulWrite, call: as
             n for n in routine.nodes if isinstance(n, ast.Call) and ast.unparse(n.func) == ast.unparse(call.func)
         ):
             _require_only_the_result(routine, other)
+    return flag_dropped(project, seen)
+
+
+def flag_dropped(project: Project, seen: HarmfulWrite) -> list[Edit]:
+    """From the line that built the layer."""
     for built in project.sites(seen.layer[:1]):
         for constructor in (n for n in built.source.expression_at(seen.layer[0]) if isinstance(n, ast.Call)):
             if flag := _flag_of(constructor):

@@ -1,18 +1,24 @@
 """What a harness could be built around: the project's modules, and whatever holds or calls a line."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codemods.analysis.aliases import calls_of
+from codemods.analysis.offers import CLEARS, required_parameters
 from codemods.analysis.project import Class, Project, Routine, remembered
+from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.stores import stores_in
 from codemods.analysis.torch_facts import NO_GRAD, is_in_place
-from codemods.source import Function, Place, Source, keyword, last_line, last_name
+from codemods.source import Function, Place, Source, is_constant, keyword, last_line, last_name
 
 Definition = Class | Routine
 FunctionName = tuple[Path, str, str]  # with its class. Edits move lines, and leave names
 CALLER_DEPTH = 3
+
+
+def name_of(definition: Definition) -> str:
+    return definition.node.name if isinstance(definition, Class) else definition.name
 
 
 def is_test_or_setup(source: Source) -> bool:
@@ -71,7 +77,7 @@ def users(project: Project, definition: Definition) -> list[Definition]:
     """The modules that build, extend or call it, directly or not. The nearest come first."""
     found, newest = {definition: None}, [definition]
     for _ in range(CALLER_DEPTH):
-        named = (user for known in newest for user in _users_by_name(project).get(getattr(known.node, "name", ""), ()))
+        named = (user for known in newest for user in _users_by_name(project).get(name_of(known), ()))
         newest = [user for user in dict.fromkeys(named) if user not in found]
         found |= dict.fromkeys(newest)
     layers = set(modules(project))
@@ -117,15 +123,32 @@ def _has_gradients_off(source: Source, node: ast.AST) -> bool:
 
 
 def writing_lines(project: Project, cls: Class) -> list[Place]:
-    """The statements of its methods that write in place or keep a value."""
+    """The statements of its methods that write in place, keep a value, or build a layer that writes in place."""
     found = []
-    for method in (method for method in project.methods(cls) if method.name != "__init__"):
-        nodes = [store.statement for store in stores_in(project, method)] + [*filter(_writes, method.nodes)]
+    for method in project.methods(cls):
+        nodes: list[ast.AST] = [node for node in method.nodes if isinstance(node, ast.Call) and _has_the_flag(node)]
+        if method.name != "__init__":
+            nodes += [*(store.statement for store in stores_in(project, method)), *filter(_writes, method.nodes)]
         found += [method.source.place(method.source.statement_of(node)) for node in nodes]
     return found
+
+
+def _has_the_flag(call: ast.Call) -> bool:
+    return is_constant(keyword(call, "inplace"), True)
 
 
 def _writes(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return is_in_place(last_name(node)) or keyword(node, "out") is not None
     return isinstance(node, ast.AugAssign) or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+
+
+def resetting_functions(project: Project) -> Iterator[tuple[Routine, set[str]]]:
+    """The functions of one argument that set or clear attributes and do not train, each with those attributes."""
+    for routine in (r for r in project.routines() if definition_of(r) == r and len(required_parameters(r)) == 1):
+        attributes = [node for node in routine.nodes if isinstance(node, ast.Attribute)]
+        names = {node.attr for node in attributes if not isinstance(node.ctx, ast.Load)}
+        names |= {last_name(node.value) for node in attributes if node.attr in CLEARS}
+        trains = any(node.attr == "backward" for node in attributes)
+        if names and not trains and not trains_when_imported(project, routine.source):
+            yield routine, names

@@ -9,7 +9,7 @@ from codemods.analysis.aliases import require_droppable, require_unread
 from codemods.analysis.copying import own_copies
 from codemods.analysis.definitions import Loop
 from codemods.analysis.flow import flow_of
-from codemods.analysis.outofplace import augmented, by_call, copied_first, written_by
+from codemods.analysis.outofplace import augmented, by_call, copied_first, flag_dropped, written_by
 from codemods.analysis.project import Project, Routine, Site
 from codemods.analysis.torch_facts import OPERATORS, SAVE_OUTPUT
 from codemods.analysis.updates import is_an_update, writes_the_weight_itself
@@ -51,8 +51,10 @@ def _writer(site: Site | None, operation: str) -> str:
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
-    if not isinstance(seen, HarmfulWrite) or not (sites := project.sites(seen.written)):
+    if not isinstance(seen, HarmfulWrite):
         return None
+    if not (sites := project.sites(seen.written)):
+        return _in_a_container(project, seen)
     own = sites[0] if project.sites(seen.written[:1]) else None
     if seen.to_weights and (is_an_update(project, seen) or (own and writes_the_weight_itself(own, seen))):
         return None
@@ -66,6 +68,14 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     harm = "cannot be differentiated" if "out=" in seen.error else harm
     outcome = fixes_or_reason(partial(whichever_work, *proposals))
     return Finding(CODE, f"{_writer(own, seen.operation)} {harm}", Confidence.OBSERVED, at, labels, *outcome)
+
+
+def _in_a_container(project: Project, seen: HarmfulWrite) -> Finding | None:
+    """A `Sequential` calls its layers with no line of the project's."""
+    if seen.to_weights or not (changes := flag_dropped(project, seen)):
+        return None
+    at, message = Label(seen.layer[0], "built here"), f"{_writer(None, seen.operation)} {OVERWRITES}"
+    return Finding(CODE, message, Confidence.OBSERVED, at, seen.needed, (Fix(tuple(changes)),))
 
 
 def _should_stay(project: Project, site: Site, seen: HarmfulWrite) -> bool:

@@ -3,19 +3,20 @@
 import ast
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from codemods.analysis import subjects
 from codemods.analysis.examples import Usage, snippets, usages
-from codemods.analysis.project import Class, Project
+from codemods.analysis.project import Class, Project, Routine
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.subjects import Definition
 from codemods.source import Place, Source, SourceError
 from fixgraph.files import files_under
 from fixgraph.harness.importing import import_of
-from verifier.probe.scout.protocol import Answer, Example, Line, Outcome, Subject
+from verifier.probe.scout.protocol import Answer, Example, Line, Outcome, Reset, Subject
 
 MOST_PAGES, MOST_BYTES_OF_PAGES = 500, 1 << 20
 MOST_FALLBACKS = 4  # for one finding
@@ -51,9 +52,12 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
         usages(project, classes, _pages(project, root, {cls.node.name.encode() for cls in classes})) if classes else {}
     )
 
+    line = partial(_import_line, project, root)
+    resets = [_reset(function, names, line) for function, names in subjects.resetting_functions(project)]
+
     def question(definition: Definition) -> Question:
-        search_path, module = import_of(definition.source, root)
-        name = getattr(definition.node, "name", "")
+        search_path, module = import_of(project, definition.source.path, root)
+        name = subjects.name_of(definition)
         writes = subjects.writing_lines(project, definition) if everything and isinstance(definition, Class) else []
         subject = Subject(
             str(definition.source.path),
@@ -61,8 +65,9 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
             name,
             _lines([*held.get(definition, ()), *fallbacks.get(definition, ())]),
             _lines(writes),
-            [_example(usage, root) for usage in examples.get(name, ())],
+            [_example(usage, line) for usage in examples.get(name, ())],
             [(list(shape), high) for usage in examples.get(name, ()) for shape, high in usage.shapes],
+            resets,
             is_fallback=not everything and definition not in held,
         )
         return Question(definition, search_path, subject, _settled(project, definition))
@@ -83,9 +88,16 @@ def _lines(places: Sequence[Place]) -> list[Line]:
     return [(str(place.path), place.line) for place in places]
 
 
-def _example(usage: Usage, root: Path) -> Example:
-    imports = [f"from {import_of(cls.source, root)[1]} import {cls.node.name}" for cls in usage.classes]
-    return Example(list(usage.arguments), dict(usage.keywords), imports)
+def _reset(function: Routine, attributes: set[str], line: Callable[[Definition], str]) -> Reset:
+    return Reset(f"{function.name}(model)", function.name, [line(function)], sorted(attributes))
+
+
+def _example(usage: Usage, line: Callable[[Definition], str]) -> Example:
+    return Example(list(usage.arguments), dict(usage.keywords), list(map(line, usage.classes)))
+
+
+def _import_line(project: Project, root: Path, definition: Definition) -> str:
+    return f"from {import_of(project, definition.source.path, root)[1]} import {subjects.name_of(definition)}"
 
 
 def _pages(project: Project, root: Path, names: set[bytes]) -> Iterator[ast.Module]:

@@ -108,7 +108,7 @@ def _refusals(survey: Survey) -> Iterator[str]:
     for condition, names in refusing.items():
         yield f"not tried with {condition}, which they refuse: {_listed([*dict.fromkeys(names)])}"
     if resets := {rig.name: rig.way.recipe.reset for rig in survey.rigs if rig.way.recipe.reset}:
-        offered = [f"{name}.{reset}" for name, reset in resets.items()]
+        offered = [f"{reset}` for `{name}" for name, reset in resets.items()]
         yield f"state was started afresh in each step, as the code offers: {_listed(offered)}"
 
 

@@ -19,7 +19,7 @@ from .tensors import sketch, unobserved
 MOST_CALLS = 6  # later ones differ by rounding alone
 DEPTH = 4
 MOST_MEMBERS = 64
-TORCHS_OWN = set(vars(nn.Module()))
+NO_STATE = {"inplace", *vars(nn.Module())}
 
 
 def _leaves(name: str, value: Any, depth: int = DEPTH) -> Iterator[tuple[str, Any]]:
@@ -65,7 +65,7 @@ class Calls:
         role = "exposed attribute" if self.harness["keeps_graphs"] else "attribute"
         for path, module in variables["model"].named_modules(prefix="model") if "model" in variables else ():
             yield from (("attribute", f"{path}.{name}", value) for name, value in module._buffers.items())
-            yield from ((role, f"{path}.{name}", v) for name, v in vars(module).items() if name not in TORCHS_OWN)
+            yield from ((role, f"{path}.{name}", v) for name, v in vars(module).items() if name not in NO_STATE)
 
 
 def _with(role: str, name: str, root: Any) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -134,12 +134,16 @@ class Bench:
                 _traced(attempt, self.files),
             ):  # the fault is what we are after, and must not hide a wrong shape
                 output, trains = screening.call(attempt.recipe, space), False
+        given = {item.name: space[item.name] for item in attempt.recipe.inputs}
+        recipe = attempt.guess.recipe(returned=next((name for name in given if given[name] is output), ""))
         if not space["floats"](output):
-            raise ValueError("it returns no floating-point tensor")
-        returned = next((given.name for given in attempt.recipe.inputs if space[given.name] is output), "")
+            written = next((name for name in given if any(t._version for t in space["floats"](given[name]))), "")
+            if not written:
+                raise ValueError("it returns no floating-point tensor")
+            recipe = replace(recipe, written=written, inputs=[replace(item, spare=False) for item in recipe.inputs])
         weights = list(attempt.model.parameters()) if attempt.model is not None else []
         attempt.recipe = replace(
-            attempt.guess.recipe(returned),
+            recipe,
             trains=trains and any(weight.requires_grad for weight in weights),
             has_frozen=any(weight.is_floating_point() and not weight.requires_grad for weight in weights),
         )

@@ -135,6 +135,9 @@ def _other_tensors(attempt: Attempt, call: Group) -> Iterator[Change]:
     for sign, maker in (("require grad", "leaf"), ("omplex", "complex")):
         if sign in message:
             yield 0.5, each(maker)
+    viewed = [tuple(map(int, sizes.split(","))) for sizes in re.findall(r"shape '\[([\d, ]+)\]' is invalid", message)]
     for route, slot in slots_in(call):
+        if isinstance(slot.value, Random) and slot.name in attempt.failing_code:
+            yield from ((0.3, with_value(call, route, replace(slot.value, shape=shape))) for shape in viewed)
         if isinstance(slot.value, Random) and re.search(r"Long|indices|integer|out of (range|bounds)", message):
             yield 1, with_value(call, route, replace(slot.value, maker="index", high=2))

@@ -62,7 +62,7 @@ def likely_tensors(model: Any, examples: list[Random]) -> list[Random]:
     found += [Random((BATCH, LENGTH), "index", LENGTH), Random((BATCH, HEADS, LENGTH, LENGTH)), Random((BATCH, LENGTH))]
     found += [Random((*image.shape[:2], side, side)) for side in sides]
     found += [Random((BATCH, 3, SIDE, SIDE)), Random((BATCH, 1, 28, 28)), Random((BATCH,)), Random((LENGTH,), "range")]
-    return list(dict.fromkeys([*found, Random((WIDTH, WIDTH)), Random((WIDTH,))]))
+    return list(dict.fromkeys([*found, Random((BATCH, WIDTH, 4, 8, 8)), Random((WIDTH, WIDTH)), Random((WIDTH,))]))
 
 
 def _is_torchs(layer: nn.Module) -> bool:
@@ -85,6 +85,9 @@ def _by_role(key: str, tensors: list[Random]) -> list[Value]:
         return [Random((BATCH,), "full", LENGTH), *literals([LENGTH] * BATCH)]
     if re.search(r"(^|_)(pos|positions?|position_ids)$", key) and not re.search(COUNTS, key):
         return [Random((LENGTH,), "range"), Random((BATCH, LENGTH), "range")]
+    if re.search(r"(^|_)(rois|b?boxes)$", key):
+        boxes = [Random((LENGTH, 4), "positive"), Random((LENGTH, 5), "positive")]
+        return [*boxes, sequence("[]", *boxes[:1] * BATCH), Random((BATCH, LENGTH, 4), "positive")]
     if key == "edge_index":
         return [Random((2, LENGTH), "index", BATCH)]
     if re.search(IDS, key):
@@ -130,6 +133,8 @@ def slot_for(parameter: Parameter, tensors: list[Random], known: Known) -> Slot:
     else:
         if re.match(r"(optional\[)?(list|sequence|tuple)\[(torch\.)?tensor", annotation):
             options += [sequence("[]", *[tensor] * count) for tensor in tensors[:3] for count in (2, 3)]
+        if re.match(r"(optional\[)?(dict|mapping)\[str, (torch\.)?tensor", annotation):
+            options += [Group("{}", is_open=True), *(Group("{}", (Slot("0", tensor),)) for tensor in tensors[:3])]
         if "module" in annotation or "callable" in annotation:
             options += [Code(f"torch.nn.Linear({WIDTH}, {WIDTH}).to(device)"), Code("torch.tanh")]
         plain = [tensor for tensor in tensors if tensor.maker != "index" or "float" not in annotation]

@@ -16,7 +16,7 @@ from torch import nn
 from . import inputs, limits, resets, screening, signatures, variations
 from .attempts import Attempt, Bench, Stage
 from .constructors import Known
-from .protocol import ANSWERS, MOST_TRIES, QUESTIONS, Answer, Example, Line, Outcome, Subject, Way
+from .protocol import ANSWERS, MOST_TRIES, QUESTIONS, Answer, Example, Line, Outcome, Reset, Subject, Way
 from .search import LATER_SHARE, Search
 from .values import Random
 
@@ -63,16 +63,17 @@ class Scout:
             return self._failure(target, search)
         if found.guess.build:
             self.known.builds[target], self.known.attributes[target] = found.guess.build, set(dir(found.model))
-        ways = [self._way(attempt, search.bench.device) for attempt in variations.further(search, found, subject)]
+        attempts = variations.further(search, found, subject)
+        ways = [self._way(attempt, subject, search.bench.device) for attempt in attempts]
         if refusal := ways[0].screened[0].refusal:
             return Answer(Outcome.FAILED, refusal, search.tries, starter=found.recipe)
         return Answer(Outcome.BUILT, tries=search.tries, ways=[way for way in ways if not way.screened[0].refusal])
 
-    def _way(self, attempt: Attempt, device: str) -> Way:
+    def _way(self, attempt: Attempt, subject: Subject, device: str) -> Way:
         self.reached |= attempt.lines
         for cls in attempt.used:
             self.containers.setdefault(cls, attempt.recipe.name)
-        recipe = resets.with_reset(attempt.guess, attempt.recipe, device)
+        recipe = resets.with_reset(attempt.guess, attempt.recipe, subject.resets, device)
         screened = screening.screen(recipe, "cuda" if torch.cuda.is_available() else "cpu")
         if screened[0].refusal and torch.cuda.is_available() and device == "cpu":
             recipe, screened = replace(recipe, may_use_gpu=False), screening.screen(recipe, "cpu")
@@ -125,4 +126,5 @@ def main() -> None:
 
 def _subject(fields: dict[str, Any]) -> Subject:
     lines: dict[str, Any] = {name: [*map(tuple, fields[name])] for name in ("suspected", "writes")}
-    return replace(Subject(**fields), examples=[Example(**example) for example in fields["examples"]], **lines)
+    examples = [Example(**example) for example in fields["examples"]]
+    return replace(Subject(**fields), examples=examples, resets=[Reset(**reset) for reset in fields["resets"]], **lines)

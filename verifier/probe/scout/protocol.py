@@ -24,6 +24,7 @@ class Subject:
     writes: list[Line]  # further lines that are worth reaching
     examples: list[Example]
     shapes: list[tuple[list[int], int]]  # of the examples' tensors, with the bound of those that hold indices
+    resets: list[Reset]  # the functions of the project that may start a model's state afresh
     is_fallback: bool  # wanted only if nothing else reaches its findings
 
 
@@ -34,6 +35,14 @@ class Example:
     arguments: list[str | None]
     keywords: dict[str, str]
     imports: list[str]
+
+
+@dataclass(frozen=True)
+class Reset:
+    code: str
+    name: str
+    imports: list[str]
+    attributes: list[str]  # that it sets or clears
 
 
 @dataclass(frozen=True)

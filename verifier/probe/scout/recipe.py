@@ -30,6 +30,7 @@ class Recipe:
     build: str  # empty for a function
     inputs: list[Input]
     call: str
+    written: str = ""  # the input that stands for the output, where there is none
     before: str = ""  # the module's own reset, ahead of each step
     after: str = ""  # or behind it
     reset: str = ""  # the name of that, or of the argument that asks for it

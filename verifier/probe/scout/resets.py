@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,9 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..graph import Node, walk
 from ..holders import node_of
 from . import limits, screening, signatures
 from .guesses import Guess
+from .protocol import Reset
 from .recipe import Recipe
 from .values import BATCH, Code, with_value
 
@@ -25,19 +28,26 @@ ARGUMENTS = {r"batch|^(b|n|bs|bsz)$": str(BATCH), r"device": "device", r"dtype":
 DEPTH = 3
 
 
-def _has_graph(value: Any, depth: int = DEPTH) -> bool:
+Held = dict[tuple[nn.Module, str], list[Node]]
+
+
+def _nodes_in(value: Any, depth: int = DEPTH) -> list[Node]:
     if isinstance(value, torch.Tensor):
-        return node_of(value) is not None
-    if not depth or callable(value) or isinstance(value, (str, bytes, range)):
-        return False
-    inner = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
-    parts = inner.values() if inner is not None else value if hasattr(value, "__reversed__") else ()
-    return any(_has_graph(part, depth - 1) for part in (value if isinstance(value, tuple) else parts))
+        return [node for node in [node_of(value)] if node is not None]
+    if not depth or callable(value):
+        return []
+    members = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    parts = value if isinstance(value, (list, tuple, deque)) else members.values()
+    return [node for part in parts for node in _nodes_in(part, depth - 1)]
 
 
-def _held(model: nn.Module) -> set[tuple[nn.Module, str]]:
+def _held(model: nn.Module) -> Held:
     members = ((part, item) for part in model.modules() for item in (vars(part) | part._buffers).items())
-    return {(part, name) for part, (name, value) in members if name != "_buffers" and _has_graph(value)}
+    return {(part, name): nodes for part, (name, v) in members if name != "_buffers" and (nodes := _nodes_in(v))}
+
+
+def _graph_of(model: nn.Module) -> set[Node]:
+    return set(walk(node for nodes in _held(model).values() for node in nodes))
 
 
 def _invocation(owner: nn.Module, name: str) -> str:
@@ -51,8 +61,8 @@ def preludes(model: nn.Module) -> Iterator[str]:
     return (f"model.{call}" for name in names if (call := _invocation(model, name)))
 
 
-def _candidates(model: nn.Module, held: set[tuple[nn.Module, str]]) -> dict[str, str]:
-    """The code, with the method's name. The model's own come first."""
+def _candidates(model: nn.Module, held: Held, functions: list[Reset]) -> list[Reset]:
+    """The model's own methods come first."""
     holders, state, found = {part for part, _ in held}, {name for _, name in held}, {}
     for owner in (owner for owner in model.modules() if not holders.isdisjoint(owner.modules())):
         methods = signatures.own_methods(type(owner))
@@ -61,7 +71,8 @@ def _candidates(model: nn.Module, held: set[tuple[nn.Module, str]]) -> dict[str,
             if tends and (call := _invocation(owner, name)):
                 loop = f'for layer in model.modules():\n    if hasattr(layer, "{name}"):\n        layer.{call}'
                 found[f"model.{call}" if owner is model else loop] = name
-    return found
+    own = [Reset(code, name, [], []) for code, name in found.items()]
+    return own + [function for function in functions if state.intersection(function.attributes)]
 
 
 def _after_a_call(recipe: Recipe, device: str) -> dict[str, Any]:
@@ -74,15 +85,15 @@ def _after_a_call(recipe: Recipe, device: str) -> dict[str, Any]:
     return space
 
 
-def with_reset(guess: Guess, recipe: Recipe, device: str) -> Recipe:
+def with_reset(guess: Guess, recipe: Recipe, functions: list[Reset], device: str) -> Recipe:
     if recipe.reset or not recipe.build or guess.call is None:
         return recipe
     with contextlib.suppress(Exception, limits.Exceeded), limits.within(limits.SECONDS_PER_TRY):
         model = _after_a_call(recipe, device)["model"]
         held = _held(model)
-        for code, name in _candidates(model, held).items():
+        for reset in _candidates(model, held, functions):
             with contextlib.suppress(Exception):
-                recipe = _with_method(recipe, code, name, device)
+                recipe = _if_it_works(recipe, reset, device)
         for index, slot in enumerate(guess.call.slots if held and not recipe.reset else ()):
             if slot.default is False and re.search(ASKS, slot.name):
                 asking = replace(guess, call=with_value(guess.call, (index,), Code("True")))
@@ -90,14 +101,16 @@ def with_reset(guess: Guess, recipe: Recipe, device: str) -> Recipe:
     return recipe
 
 
-def _with_method(recipe: Recipe, code: str, name: str, device: str) -> Recipe:
-    space = _after_a_call(recipe, device)
+def _if_it_works(recipe: Recipe, reset: Reset, device: str) -> Recipe:
+    """A trained start has a graph too, so what counts is that the old one is dropped."""
+    imports, after = [*dict.fromkeys([*recipe.imports, *reset.imports])], f"{recipe.after}\n{reset.code}".strip()
+    resetting = replace(recipe, imports=imports, after=after, reset=recipe.reset or reset.name)
+    space = _after_a_call(resetting, device)
     exec(recipe.after, space)
     model = space["model"]
-    before, weights = _held(model), [weight.detach().clone() for weight in model.parameters()]
-    exec(code, space)
-    if _held(model) < before and all(map(torch.equal, weights, model.parameters())):
-        resetting = replace(recipe, after=f"{recipe.after}\n{code}".strip(), reset=recipe.reset or name)
-        screening.require_training(resetting, device)
-        return resetting
-    return recipe
+    before, weights = _graph_of(model), [weight.detach().clone() for weight in model.parameters()]
+    exec(reset.code, space)
+    if before <= _graph_of(model) or not all(map(torch.equal, weights, model.parameters())):
+        return recipe
+    screening.require_training(resetting, device)
+    return resetting

@@ -32,8 +32,8 @@ def floats(value):
         return [value.float()] if value.is_floating_point() and value.numel() else []
     if hasattr(value, "__dataclass_fields__"):
         value = [getattr(value, name) for name in value.__dataclass_fields__]
-    elif isinstance(value, Mapping):
-        value = list(value.values())
+    elif isinstance(value, (Mapping, torch.distributions.Distribution)):
+        value = list((value if isinstance(value, Mapping) else vars(value)).values())
     elif not isinstance(value, (list, tuple)):
         value = [] if callable(value) else [v for v in getattr(value, "__dict__", {{}}).values() if torch.is_tensor(v)]
     return [tensor for part in value for tensor in floats(part)]
@@ -86,6 +86,7 @@ def as_test(recipe: Recipe, conditions: Conditions, steps: int, search_path: lis
     call = [f"output = {recipe.call}"]
     if AUTOCAST in conditions:
         call = ["with torch.autocast(device):", f"    {call[0]}"]
+    call.append(recipe.written and f"output = {recipe.written}  # the call's result is what it writes")
     setup = [
         recipe.build and f"model = {recipe.build}.to(device)",
         "model.requires_grad_(True)" * (UNFROZEN in conditions),

@@ -14,11 +14,13 @@ from .attempts import Attempt
 from .guesses import Guess
 from .protocol import Line, Subject
 from .search import Search
-from .values import Group, Route, slots_in, with_value
+from .values import Code, Group, Route, changed, slots_in, with_value
 
-MOST_VARIATIONS, SHARE = 4, 12
+MOST_VARIATIONS = 4
+SHARE_FOR_A_FINDING, SHARE = 30, 12  # of the tries
 # Whoever turns these on has chosen not to train, or to have the input written to.
 NOT_FOR_TRAINING = r"in_?place|cache|infer|generat|stream|decod|sampl|export|deploy|fuse|eval|past|script|jit"
+ZEROS = ("0", "0.0")
 
 Variation = tuple[Guess, Callable[[Guess], bool]]  # with a test that the change is still there
 
@@ -32,11 +34,21 @@ def further(search: Search, first: Attempt, subject: Subject) -> list[Attempt]:
         for guess, allowed in _variations(attempt.guess, wanted, bool(suspected)) if wanted else ():
             if wanted <= reached or len(found) > MOST_VARIATIONS:
                 break
-            varied = search.starting_at(guess, SHARE, allowed)
+            varied = search.starting_at(guess, SHARE_FOR_A_FINDING if suspected else SHARE, allowed)
             if varied and varied.lines & wanted - reached:
                 found.append(varied)
                 reached |= varied.lines
-    return found
+    with_dropout = _with_dropout(first)
+    return found + [varied for guess in with_dropout if (varied := search.starting_at(guess, 1))]
+
+
+def _with_dropout(attempt: Attempt) -> Iterator[Guess]:
+    """At a rate of zero, an in-place dropout runs its line and writes nothing."""
+    build = attempt.guess.build
+    layers = attempt.model.modules() if build else ()
+    if build and any(getattr(layer, "inplace", False) and getattr(layer, "p", None) == 0 for layer in layers):
+        varied = changed(build, lambda s: Code("0.1") if "drop" in s.name and repr(s.default) in ZEROS else s.value)
+        yield replace(attempt.guess, build=varied)
 
 
 def _variations(guess: Guess, wanted: set[Line], has_findings: bool) -> Iterator[Variation]:
@@ -54,8 +66,8 @@ def _variations(guess: Guess, wanted: set[Line], has_findings: bool) -> Iterator
             if group and slot.value is None and matters and not re.search(NOT_FOR_TRAINING, slot.name):
                 for option in slot.options[: 4 if isinstance(slot.default, str) else 1]:
                     varied = with_value(group, route, option)
-                    changed = replace(guess, call=varied) if part == "call" else replace(guess, build=varied)
-                    yield changed, _keeps(part, route)
+                    other = replace(guess, call=varied) if part == "call" else replace(guess, build=varied)
+                    yield other, _keeps(part, route)
 
 
 def _keeps(part: str, route: Route) -> Callable[[Guess], bool]:

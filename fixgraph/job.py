@@ -1,5 +1,6 @@
 """Decides what is run, where, and in which interpreter."""
 
+import ast
 import os
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from codemods.source import Source
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from verifier.plan import Job
+from verifier.probe.scout.script import STARTER
 
 
 class Device(StrEnum):
@@ -93,8 +95,13 @@ def _configured_command(root: Path) -> list[str]:
     return command
 
 
+def own_scripts(project: Project) -> list[Source]:
+    """A starter trains one module at best, and must not take the place of the other modules' harnesses."""
+    return [script for script in training_scripts(project) if ast.get_docstring(script.tree) != STARTER]
+
+
 def _script_command(project: Project, root: Path, paths: Sequence[Path]) -> list[str]:
-    scripts = training_scripts(project)
+    scripts = own_scripts(project)
     if not scripts:
         return []
     if len(scripts) == 1 and not required_arguments(scripts[0]):

@@ -6,6 +6,9 @@ import sys
 
 from support import FIXTURES, contents, copy_program, fixgraph, git_apply, write
 
+from fixgraph.files import load
+from fixgraph.job import own_scripts
+
 UNGUESSABLE = (FIXTURES / "libraries" / "built-as-the-readme-shows" / "mixer.py").read_text()
 
 
@@ -60,6 +63,7 @@ def test_a_starter_that_is_filled_in_leads_to_the_fix(bench):
     lines = report["harness"]["starter"].splitlines(keepends=True)
     filled = ["    model = Mixer('64->3').to(device)\n" if "model = " in line else line for line in lines]
     write(folder, train="".join(filled))
+    assert own_scripts(load([folder])[0]) == []
     status, report = bench.apply("python", "train.py")
 
     assert (status, report["written"]) == (0, ["mixer.py"])

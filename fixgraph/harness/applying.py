@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from codemods.analysis.scripts import training_scripts
 from codemods.analysis.subjects import is_for_outside_use, routine_at
 from codemods.engine import scan
 from codemods.findings import Confidence, Finding
@@ -17,7 +16,7 @@ from fixgraph.harness.questions import questions
 from fixgraph.harness.rigs import PROGRAM
 from fixgraph.harness.survey import Survey, survey
 from fixgraph.harness.telling import tell
-from fixgraph.job import Options, job_for, project_root
+from fixgraph.job import Options, job_for, own_scripts, project_root
 from fixgraph.patch import Patch
 from fixgraph.report import Report, Result
 from verifier.errors import CannotRun
@@ -76,7 +75,7 @@ def _say_what_is_missing(report: Report, options: Options, has_script: bool) -> 
         report.notes.append(f"no harness was saved, as no fix rests on one{advice}")
     if has_script or not report.project.sources or (report.errors and not coverage):
         return
-    scripts = training_scripts(report.project) if options.harness else []
+    scripts = own_scripts(report.project) if options.harness else []
     for script in scripts[:1]:
         path = shown(script.path)
         report.notes.append(f"{path} was not run. To run it too: {apply} --harness -- python {shlex.quote(path)}")

@@ -16,14 +16,11 @@ from verifier.probe.scout import script
 from verifier.probe.scout.recipe import Recipe
 from verifier.trace import FaultKind
 
-STARTER_STEPS = 20
 NO_GRAPH_IS_KEPT = "    assert [name for name, buffer in model.named_buffers() if buffer.grad_fn is not None] == []\n"
-TO_FILL_IN = "Fill in the line that builds `{}` and the inputs in `loss_of`. Then give this file to fixgraph to run."
 
 
 def starter(question: Question, recipe: Recipe, folder: Path) -> str:
-    text = script.as_program(recipe, (), STARTER_STEPS, seen_from(folder, question.search_path))
-    return f'"""{TO_FILL_IN.format(recipe.name)}"""\n{text.partition(chr(10))[2]}'
+    return script.as_starter(recipe, seen_from(folder, question.search_path))
 
 
 def starter_name(recipe: Recipe) -> str:

@@ -7,13 +7,12 @@ from pathlib import Path
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from fixgraph.harness import saving
-from fixgraph.harness.questions import Question
 from fixgraph.harness.survey import Survey
 from fixgraph.job import Device, Options
 from fixgraph.report import Coverage, Report, Status, Unbuilt
 from fixgraph.results import identity
 from fixgraph.unshown import about_the_setting
-from verifier.probe.scout.protocol import Answer, Outcome
+from verifier.probe.scout.protocol import Outcome
 from verifier.probe.scout.script import test_name
 from verifier.words import counted
 
@@ -113,26 +112,24 @@ def _refusals(survey: Survey) -> Iterator[str]:
 
 
 def _starters(coverage: Coverage, survey: Survey, options: Options) -> Iterator[str]:
-    """Only one is printed, and only where the lack of a harness matters."""
-
-    def matters(pair: tuple[Question, Answer]) -> bool:
-        return not coverage.trained or not reached.issuperset(pair[0].subject.suspected)
-
+    """For the modules whose lack of a harness matters. Only one is printed."""
     reached = {line for rig in survey.rigs for line in rig.way.lines}
-    failed = [(question, answer) for question, answer in survey.answers if answer and answer.starter]
+    failed = [
+        (question, answer.starter)
+        for question, answer in survey.answers
+        if answer and answer.starter and not (coverage.trained and reached.issuperset(question.subject.suspected))
+    ]
     folder = options.save_harness or Path.cwd()
-    for index, (question, answer) in enumerate(failed if options.save_harness else [*filter(matters, failed)][:1]):
-        assert answer.starter is not None
-        text, stem = saving.starter(question, answer.starter, folder), saving.starter_name(answer.starter)
+    for question, recipe in failed[: MOST_NAMED if options.save_harness else 1]:
+        text, stem = saving.starter(question, recipe, folder), saving.starter_name(recipe)
         if options.save_harness:
             coverage.saved.append(path := saving.save(folder, stem, text))
         else:
             coverage.starter, path = text, folder / f"{stem}.py"
-        if index < MOST_NAMED:
-            tried = f"model = {answer.starter.build}; " * bool(answer.starter.build) + answer.starter.call
-            step = "Fill in" if options.save_harness else "Save the starter file below and fill it in, as"
-            command = shlex.join(["fixgraph", "apply", *map(str, options.paths), "--", "python", shown(path)])
-            yield f"the try that got furthest was `{tried}`. {step} {shown(path)}, then run: {command}"
+        tried = f"model = {recipe.build}; " * bool(recipe.build) + recipe.call
+        step = "Fill in" if options.save_harness else "Fill in the starter file below, save it as"
+        command = shlex.join(["fixgraph", "apply", *map(str, options.paths), "--", "python", shown(path)])
+        yield f"the try that got furthest was `{tried}`. {step} {shown(path)}, then run: {command}"
 
 
 def _saved_tests(coverage: Coverage, survey: Survey, folder: Path) -> Iterator[str]:

@@ -55,6 +55,7 @@ class Training:
                 self.sound.append(rig)
         except (CannotRun, FixgraphError) as error:
             self.unusable[rig] = str(error).splitlines()[0]
+            self.errors += [f"`{rig.name}` has a graph fault that could not be looked into: {error}"] * bool(rig.faulty)
 
     def _climb(self, rig: Rig, ladder: list[Conditions]) -> bool:
         """False once a fault stays. What trains under all conditions at once needs no run for each."""

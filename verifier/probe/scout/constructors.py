@@ -41,7 +41,6 @@ BY_NAME: list[tuple[str, list[Any]]] = [
     (r"depth$|(layers?|blocks?|levels|repeats|stages|steps|iters|streams|views)$|^n$|top_?k", [2, 1, [1, 1, 1, 1]]),
     (r"experts|branches|scales", [4]),
     (r"dims$|sizes$|widths|_list$", [[WIDTH, WIDTH], WIDTH, [WIDTH] * 4]),
-    (r"device", ["cpu"]),
     (r"dim|ch(an|s|$)|feat|hidden|size$|width|planes|embd|^d_|^c(_|\d|in|out|$)|^n_?(in|out|f)", [WIDTH, 3, 16]),
 ]
 OTHERWISE = [WIDTH, 2, 0.5, [WIDTH, WIDTH], (SIDE, SIDE), True, None]
@@ -131,6 +130,8 @@ def _options(parameter: Parameter, owner: type, known: Known, depth: int) -> lis
     key, annotation, default = parameter.key, parameter.annotation, parameter.default
     if isinstance(default, bool) or re.match(r"(optional\[)?bool", annotation):
         return literals(*(value for value in (False, True) if value is not default))
+    if key == "device":
+        return [Code("device"), *literals(None)]
     if parameter.choices:
         return literals(*parameter.choices)
     found = objects(parameter, known, depth)

@@ -56,7 +56,7 @@ class Scout:
         found = search.find(target, subject.examples)
         self.tries[target] = search.tries
         if not found and torch.cuda.is_available():  # last, as a wrong index there is the end of the process
-            on_gpu = Search(Bench(self.files, self.known, examples, "cuda"))
+            on_gpu = Search(Bench(self.files, self.known, examples, "cuda"), search.tries)
             found = search.best and on_gpu.starting_at(search.best.guess, LATER_SHARE)
             search = on_gpu if found else search
         if not found:
@@ -86,7 +86,7 @@ class Scout:
         why = screening.in_words(best.error)
         if target in self.containers:
             return Answer(Outcome.CONTAINED, self.containers[target], search.tries)
-        inferring = Search(replace(search.bench, inferring=True, trains=False))
+        inferring = Search(replace(search.bench, inferring=True, trains=False), search.tries)
         is_refusal = best.stage is Stage.CALLING and any(word in best.failing_code for word in ("raise ", "assert "))
         if is_refusal and _is_about_training(best) and (ran := inferring.starting_at(best.guess, LATER_SHARE)):
             return Answer(Outcome.REFUSES, why, search.tries, lines=sorted(ran.lines))

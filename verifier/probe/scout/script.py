@@ -9,6 +9,8 @@ import re
 from .recipe import AUTOCAST, GRAPH, TWICE, UNFROZEN, Conditions, Recipe
 
 RESERVED = {"Mapping", "Path", "device", "floats", "gain", "loss_of", "model", "output", "sys", "torch"}
+STARTER = "A starter from fixgraph. Fill in the model and the inputs in `loss_of`, and name this file after `--`."
+STARTER_STEPS = 20
 
 TEMPLATE = '''\
 """Trains `{name}` on random inputs{conditions}."""
@@ -119,3 +121,8 @@ def as_test(recipe: Recipe, conditions: Conditions, steps: int, search_path: lis
 
 def as_program(recipe: Recipe, conditions: Conditions, steps: int, search_path: list[str], calls: int = 0) -> str:
     return f"{as_test(recipe, conditions, steps, search_path, calls)}\n\n{test_name(recipe)}()\n"
+
+
+def as_starter(recipe: Recipe, search_path: list[str]) -> str:
+    _, _, body = as_program(recipe, (), STARTER_STEPS, search_path).partition("\n")
+    return f'"""{STARTER}"""\n{body}'

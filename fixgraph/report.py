@@ -31,6 +31,15 @@ class Trained:
     shapes: dict[str, list[list[int]]]  # of the tensors in each input
     conditions: tuple[str, ...]  # without which the fault does not show
 
+    @property
+    def in_words(self) -> str:
+        call = f"model = {self.build}; " * bool(self.build) + self.call
+        inputs = (
+            f"{name} {' and '.join(str(tuple(shape)) for shape in shapes)}" for name, shapes in self.shapes.items()
+        )
+        needs = f". The fault needs {' and '.join(self.conditions)}" * bool(self.conditions)
+        return f"`{call}`" + f", with the shapes {', '.join(inputs)}" * bool(self.shapes) + needs
+
 
 @dataclass(frozen=True)
 class Unbuilt:

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from codemods.analysis.project import Project
@@ -11,6 +12,7 @@ from fixgraph import results
 from fixgraph.commands import Tell, started
 from fixgraph.errors import FixgraphError
 from fixgraph.files import load, shown
+from fixgraph.harness.reviewing import in_harnesses
 from fixgraph.hunks import edits_between
 from fixgraph.job import Options, make_job
 from fixgraph.observe import observation
@@ -35,11 +37,12 @@ def verify(options: Options, against: str, announce: Tell, progress: Tell) -> Re
     if inner.is_relative_to(path.resolve()) and inner.is_dir():
         project = Project(source for file, source in project.sources.items() if not file.is_relative_to(inner))
     job = make_job(project, options)
-    if job is None:
-        how = shlex.join(["fixgraph", "verify", str(path), "--against", against])
-        raise FixgraphError(f"found no training script. Say what to run: {how} -- python train.py")
-    report = Report(project, command=job.command)
+    report = Report(project, command=job.command if job else ())
     try:
+        if job is None:
+            how = shlex.join(["fixgraph", "verify", str(path), "--against", against, "--", "python", "train.py"])
+            in_harnesses(report, options, before, edits, partial(started, announce=announce, progress=progress), how)
+            return report
         with started(job, announce, progress) as runner:
             _judge(report, runner, options, before, edits)
     except CannotRun as error:

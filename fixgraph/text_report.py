@@ -12,7 +12,7 @@ from codemods.findings import Confidence, Finding, Label
 from codemods.rules import all_rules
 from codemods.source import Place, characters
 from fixgraph.files import shown
-from fixgraph.report import Report, Result, Status, Trained
+from fixgraph.report import Report, Result, Status
 from verifier.checks import reproduced
 from verifier.evidence import Outcome
 from verifier.trace import Run
@@ -65,21 +65,12 @@ def _diagnostic(report: Report, result: Result) -> Iterator[Text]:
     if result.detail:
         yield line(result.detail, *HEADINGS[result.status])
     if result.harness:
-        yield line(_harness(result.harness), "evidence from a harness: ")
+        yield line(result.harness.in_words, "evidence from a harness: ")
     for choice in result.choices:
         how = f"`--state {choice.name}`: " if choice.fixes else f"{choice.name} it: " * bool(choice.name)
         yield line(how + choice.effect, "  choice: ")
     yield from map(_check, result.checks)
     yield from (line(note, "note: ") for note in result.notes)
-
-
-def _harness(harness: Trained) -> str:
-    call = f"model = {harness.build}; " * bool(harness.build) + harness.call
-    inputs = (
-        f"{name} {' and '.join(str(tuple(shape)) for shape in shapes)}" for name, shapes in harness.shapes.items()
-    )
-    needs = f". The fault needs {' and '.join(harness.conditions)}" * bool(harness.conditions)
-    return f"`{call}`" + f", with the shapes {', '.join(inputs)}" * bool(harness.shapes) + needs
 
 
 def _check(check: Check) -> Text:

@@ -175,3 +175,36 @@ def test_a_file_is_imported_as_its_project_imports_it(files, text, folders, name
     found = import_of(Project([Source(tmp_path / files[-1], text.encode())]), tmp_path / files[-1], tmp_path)
 
     assert found == (tuple(tmp_path / folder for folder in folders), name)
+
+
+@pytest.mark.parametrize(
+    ("library", "old", "new", "failed"),
+    [
+        ("residual-after-layernorm", "x +=", "x = x +", None),
+        ("residual-after-layernorm", "x +=", "x = x.detach() +", "replay"),
+        ("argument-written-under-a-graph", "x += 0.1 * x.sin()", "x = x + 0.1 * x.sin()", "same arguments"),
+        ("state-without-a-reset", "else self.h))", "else self.h.detach()))", "same start"),
+    ],
+    ids=["right", "cuts off the layers before", "drops a write that worked", "cuts training through time"],
+)
+def test_verify_judges_a_patch_in_harnesses(library, old, new, failed, tmp_path):
+    copy_program(f"libraries/{library}", tmp_path / "old")
+    [file] = copy_program(f"libraries/{library}", tmp_path / "new").glob("*.py")
+    file.write_text(file.read_text().replace(old, new))
+
+    status, report = report_of("verify", "new", "--against", "old", cwd=tmp_path)
+
+    failures = [check["name"] for check in report["verdict"]["checks"] if check["outcome"] == "failed"]
+    assert (status, failures[:1]) == ((1, [failed]) if failed else (0, []))
+    assert report["notes"][0].startswith("evidence from a harness")
+
+
+def test_verify_gives_no_verdict_on_an_edit_that_no_harness_runs(tmp_path):
+    text = GATE_LAYER.replace("gate *= 2", "if x.numel() == 12345:\n                gate *= 2")
+    write(tmp_path / "old", layers=text)
+    write(tmp_path / "new", layers=text.replace("gate *= 2", "gate = gate * 3"))
+
+    status, report = report_of("verify", "new", "--against", "old", cwd=tmp_path)
+
+    assert (status, report["verdict"]) == (2, None)
+    assert "no harness runs new/layers.py:13" in report["errors"][0]

@@ -1,9 +1,7 @@
 """The part of `apply` that comes after the script, or in its place."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Iterator
 
 from codemods.analysis.subjects import is_for_outside_use, routine_at
 from codemods.engine import scan
@@ -13,17 +11,14 @@ from fixgraph import results
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from fixgraph.harness.questions import questions
-from fixgraph.harness.rigs import PROGRAM
+from fixgraph.harness.rigs import Start, job_for_harnesses
 from fixgraph.harness.survey import Survey, survey
 from fixgraph.harness.telling import tell
-from fixgraph.job import Options, job_for, own_scripts, project_root
+from fixgraph.job import Options, own_scripts, project_root
 from fixgraph.patch import Patch
 from fixgraph.report import Report, Result
 from verifier.errors import CannotRun
 from verifier.launch import Runner
-from verifier.plan import Job
-
-Start = Callable[[Job], AbstractContextManager[Runner]]
 
 
 def by_harnesses(
@@ -35,9 +30,8 @@ def by_harnesses(
     suspected = [*(Place(*patch.span(place)) for place in places), *(_doubtful_functions(patch) if everything else ())]
     found = None
     if asked := questions(patch.project, root, suspected, everything):
-        job = job_for(["python", str(PROGRAM)], root, all(path.is_file() for path in options.paths), options)
         try:
-            with start(replace(job, shared=None, is_harness=True)) as runner:
+            with start(job_for_harnesses(options)) as runner:
                 found = survey(runner, script, patch, asked, places, options)
                 tell(report, found, options, has_script=script is not None)
         except (FixgraphError, CannotRun) as error:  # what the script has shown still holds

@@ -1,19 +1,38 @@
 """One way to train one module, and the programs that are written from it."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from codemods.analysis.subjects import FunctionName
 from fixgraph.harness.questions import Question
+from fixgraph.job import Options, job_for, project_root
+from fixgraph.report import Trained
 from verifier.launch import Runner
-from verifier.plan import Harness
+from verifier.plan import Harness, Job
 from verifier.probe.scout import script
 from verifier.probe.scout.protocol import Way
-from verifier.probe.scout.recipe import AUTOCAST, Conditions
+from verifier.probe.scout.recipe import AUTOCAST, SECOND_CALL, Conditions
+from verifier.trace import Fault, FaultKind
 
 PROGRAM = Path(".fixgraph", "harness.py")  # from the project's root. Only the runs see it
+
+
+Start = Callable[[Job], AbstractContextManager[Runner]]
+
+
+def job_for_harnesses(options: Options) -> Job:
+    is_named = all(path.is_file() for path in options.paths)
+    job = job_for(["python", str(PROGRAM)], project_root(options.paths), is_named, options)
+    return replace(job, shared=None, is_harness=True)
+
+
+def is_late(fault: Fault) -> bool:
+    """Whether it takes a call after a backward."""
+    return fault.step > 1 or fault.kind is FaultKind.GROWTH
 
 
 def seen_from(folder: Path, search_path: tuple[Path, ...]) -> list[str]:
@@ -25,6 +44,7 @@ class Rig:
     question: Question
     way: Way
     functions: frozenset[FunctionName]  # that it runs
+    watches_spare: bool = True  # the arguments whose write an edit may drop
 
     @property
     def name(self) -> str:
@@ -53,12 +73,17 @@ class Rig:
         """A part comes before what contains it, so that a fault is shown in the smallest harness."""
         return not self.reaches_a_finding, not self.faulty, min(map(len, self.faulty), default=0), self.way.size
 
+    def trained(self, conditions: Conditions, fault: Fault | None) -> Trained:
+        recipe, late = self.way.recipe, [SECOND_CALL] if fault and is_late(fault) else []
+        shapes = {given.name: given.shapes for given in recipe.inputs}
+        return Trained(self.name, recipe.build, recipe.call, shapes, (*conditions, *late))
+
     def runner(self, base: Runner, conditions: Conditions, steps: int, calls: int = 0) -> Runner:
         """With `calls`, that many come before each backward, and the attributes must keep their graphs."""
         recipe, path = self.way.recipe, base.sandbox.job.project / PROGRAM
         text = script.as_program(recipe, conditions, steps, seen_from(path.parent, self.question.search_path), calls)
         # A caller that never sets the condition has a working write, and may rely on it.
         spare = tuple(given.name for given in recipe.inputs if given.spare and not conditions and not calls)
-        arguments = tuple(given.name for given in recipe.inputs)
+        arguments = tuple(given.name for given in recipe.inputs if self.watches_spare or not given.spare)
         harness = Harness(path, text, script.last_line_of_call(text), arguments, spare, keeps_graphs=bool(calls))
         return Runner(base.sandbox, lambda doing: base.progress(f"{self.name}, {doing}"), harness)

@@ -19,11 +19,13 @@ from verifier.scouting import Scout
 
 SCOUTS_SHARE = 0.5  # of the time-out
 
+Answers = list[tuple[Question, Answer | None]]  # None where the time ran out
+
 
 @dataclass(frozen=True)
 class Survey:
     runner: Runner
-    answers: list[tuple[Question, Answer | None]]  # None where the time ran out
+    answers: Answers
     rigs: list[Rig]
     untrained: list[Rig]  # for lack of time
     training: Training
@@ -38,8 +40,8 @@ def survey(
     options: Options,
 ) -> Survey:
     start = time.monotonic()
-    answers = _scouted(runner, patch, asked, start + options.timeout * SCOUTS_SHARE)
-    rigs = [_rig(question, way, patch) for question, answer in answers if answer for way in answer.ways]
+    answers = scouted(runner, patch, asked, start + options.timeout * SCOUTS_SHARE)
+    rigs = rigs_of(answers, patch)
     if script and not options.harness:
         rigs = [rig for rig in rigs if rig.reaches_a_finding]
     training, untrained = Training(patch, Witnesses(runner, script, rigs, options.steps), watched, options), []
@@ -51,9 +53,7 @@ def survey(
     return Survey(runner, answers, rigs, untrained, training)
 
 
-def _scouted(
-    runner: Runner, patch: Patch, asked: Sequence[Question], deadline: float
-) -> list[tuple[Question, Answer | None]]:
+def scouted(runner: Runner, patch: Patch, asked: Sequence[Question], deadline: float) -> Answers:
     """Two folders may each have a `model.py`, so each search path gets a process of its own."""
     scout = Scout(runner, runner.sandbox.job.project / PROGRAM, patch.files, tuple(patch.project.sources))
     answers: dict[int, Answer] = {}
@@ -62,6 +62,10 @@ def _scouted(
         subjects = {i: q.subject for i, q in enumerate(asked) if q.search_path == search_path and not q.settled}
         answers |= scout.ask(search_path, subjects, deadline)
     return [(question, question.settled or answers.get(index)) for index, question in enumerate(asked)]
+
+
+def rigs_of(answers: Answers, patch: Patch) -> list[Rig]:
+    return [_rig(question, way, patch) for question, answer in answers if answer for way in answer.ways]
 
 
 def _rig(question: Question, way: Way, patch: Patch) -> Rig:

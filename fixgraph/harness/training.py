@@ -9,18 +9,18 @@ from codemods.findings import Finding, Label
 from codemods.source import Place
 from fixgraph import results
 from fixgraph.errors import FixgraphError
-from fixgraph.harness.rigs import PROGRAM, Rig
-from fixgraph.harness.witnesses import Witnesses, is_late
+from fixgraph.harness.rigs import PROGRAM, Rig, is_late
+from fixgraph.harness.witnesses import Witnesses
 from fixgraph.job import Options
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
-from fixgraph.report import Result, Trained
+from fixgraph.report import Result
 from verifier.baseline import STEPS_PAST_FAULT
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.probe.scout.recipe import SECOND_CALL, Conditions
+from verifier.probe.scout.recipe import Conditions
 from verifier.trace import Fault, FaultKind, Run
 
 UP_TO_THE_CALLER = (
@@ -106,12 +106,11 @@ class Training:
         return not repair.stuck and not repair.leak
 
     def _told(self, result: Result, rig: Rig, conditions: Conditions, fault: Fault) -> Result:
-        recipe = rig.way.recipe
-        shapes = {given.name: given.shapes for given in recipe.inputs}
-        trained = Trained(rig.name, recipe.build, recipe.call, shapes, (*conditions, *[SECOND_CALL] * is_late(fault)))
         if result.choices:
             result = replace(result, detail=UP_TO_THE_CALLER)
-        return replace(result, finding=self._in_the_users_lines(result.finding, rig), harness=trained)
+        return replace(
+            result, finding=self._in_the_users_lines(result.finding, rig), harness=rig.trained(conditions, fault)
+        )
 
     def _in_the_users_lines(self, finding: Finding, rig: Rig) -> Finding:
         folder = self.witnesses.base.sandbox.job.project / PROGRAM.parent

@@ -1,28 +1,31 @@
 """Runs in which an edit must change nothing. A harness imposes things that the module's real callers may never do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from codemods.analysis.subjects import function_at
 from codemods.findings import Decline
-from fixgraph.harness.rigs import Rig
+from fixgraph.harness.rigs import Rig, is_late
 from fixgraph.patch import Patch
 from fixgraph.repair import briefly
-from verifier.baseline import STEPS_PAST_FAULT, examine
+from verifier.baseline import STEPS_PAST_FAULT, Baseline, examine
 from verifier.checks import runs
 from verifier.launch import Runner
-from verifier.plan import Plan
+from verifier.plan import Edit, Plan
 from verifier.probe.scout.recipe import GRAPH, Conditions
-from verifier.trace import Fault, FaultKind
-from verifier.verdict import judge, try_patch
+from verifier.trace import Fault, FaultKind, Run
+from verifier.verdict import Verdict, judge, try_patch
 
 MOST_OTHERS = 4
-CALLS_IN_A_ROW = 3
+CALLS_IN_A_ROW, IN_A_ROW = 3, "over several calls with one backward"
+
+Files = Mapping[Path, bytes | None]
 
 
-def is_late(fault: Fault) -> bool:
-    """Whether it takes a call after a backward."""
-    return fault.step > 1 or fault.kind is FaultKind.GROWTH
+def in_a_row(rig: Rig, base: Runner) -> Runner:
+    """Callers may well train through several calls, and start afresh in a way of their own."""
+    return rig.runner(base, (GRAPH,) * ((GRAPH,) in rig.accepted), 1, CALLS_IN_A_ROW)
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,8 @@ class Witnesses:
         for lifted in conditions:
             rest = tuple(condition for condition in conditions if condition != lifted)
             yield f"without {lifted}", rig.runner(self.base, rest, self.steps + STEPS_PAST_FAULT)
-        if is_late(fault):  # its callers may well train through several calls, and start afresh in a way of their own
-            graph = (GRAPH,) * ((GRAPH,) in rig.accepted)
-            yield "over several calls with one backward", rig.runner(self.base, graph, 1, CALLS_IN_A_ROW)
+        if is_late(fault):
+            yield IN_A_ROW, in_a_row(rig, self.base)
 
     def _others(self, rig: Rig, after: Patch) -> Iterator[tuple[str, Runner]]:
         edited = {function_at(after.project, path, line) for path, line, _ in after.edits[-1].statements}
@@ -59,13 +61,31 @@ class Witnesses:
             yield "the training script", self.script
 
 
-def _difference(runner: Runner, steps: int, before: Patch, after: Patch, must_train: bool) -> str:
-    plan = Plan(steps, before.files)
+@dataclass(frozen=True)
+class Compared:
+    baseline: Baseline
+    run: Run  # of the patched code
+    verdict: Verdict
+
+    @property
+    def fails_either_way(self) -> bool:
+        return bool(self.baseline.original.lead.failure and self.run.lead.failure)
+
+
+def compare(runner: Runner, steps: int, before: Files, after: Files, edits: Sequence[Edit]) -> Compared | None:
+    """None if the original does not train that way. No edit has to run."""
+    plan = Plan(steps, before)
     baseline = examine(runner, plan, runner.run(plan, "running the original for comparison"))
     if baseline.original.crash or not baseline.original.traces:
+        return None
+    optional = tuple(replace(edit, optional=True, generated=False) for edit in edits)
+    trial = try_patch(runner, baseline.for_patch(Plan(steps, after, optional)), "running the patched code")
+    return Compared(baseline, trial.run, judge(runner, baseline, trial, range(len(edits))))
+
+
+def _difference(runner: Runner, steps: int, before: Patch, after: Patch, must_train: bool) -> str:
+    compared = compare(runner, steps, before.files, after.files, after.edits[-1:])
+    if compared is None:
         return "the original does not run that way, so nothing can be compared" * must_train
-    edits = (replace(after.edits[-1], optional=True, generated=False),)
-    trial = try_patch(runner, baseline.for_patch(Plan(steps, after.files, edits)), "comparing the edit")
-    has_its_own_fault = baseline.original.lead.failure and trial.run.lead.failure and not must_train
-    failed = judge(runner, baseline, trial, range(1)).failed_apart_from([runs.NAME] if has_its_own_fault else [])
+    failed = compared.verdict.failed_apart_from([runs.NAME] if compared.fails_either_way and not must_train else [])
     return briefly(failed[0].evidence) if failed else ""

@@ -19,6 +19,8 @@ from fixgraph.files import shown
 from verifier.plan import Job
 from verifier.probe.scout.script import STARTER
 
+WITHOUT_A_SCRIPT = "\nOr let `fixgraph apply --harness` train each module alone."
+
 
 class Device(StrEnum):
     AUTO = "auto"
@@ -109,7 +111,7 @@ def _script_command(project: Project, root: Path, paths: Sequence[Path]) -> list
     start = f"fixgraph apply {shlex.join(map(str, paths))} --"
     lines = [" ".join([start, shlex.join(_start(s, Path.cwd())), *required_arguments(s)]) for s in scripts]
     why = f"{shown(scripts[0].path)} needs arguments" if len(scripts) == 1 else "there are several training scripts"
-    raise FixgraphError("\n  ".join([f"{why}. Say what to run:", *lines]))
+    raise FixgraphError("\n  ".join([f"{why}. Say what to run:", *lines]) + WITHOUT_A_SCRIPT)
 
 
 def _start(script: Source, cwd: Path) -> list[str]:

@@ -140,7 +140,7 @@ def test_modules_that_cannot_be_built_are_counted_and_stop_no_other(bench):
 def test_modules_with_findings_come_first_when_time_is_short(tmp_path):
     write(tmp_path, a_slow="import time\ntime.sleep(600)\n" + SOUND, layers=GATE_LAYER)
 
-    status, report = report_of("apply", ".", "--timeout", 40, cwd=tmp_path)
+    status, report = report_of("apply", ".", "--timeout", 30, cwd=tmp_path)
 
     assert (status, report["written"], report["harness"]["out_of_time"]) == (0, ["layers.py"], ["Sound"])
 

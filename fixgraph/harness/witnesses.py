@@ -41,7 +41,7 @@ class Witnesses:
         for setting, runner in self._without(rig, conditions, fault):
             if problem := _difference(runner, self.steps, before, after, must_train=True):
                 raise Decline(f"{setting}, the edit changes what the module does: {problem}")
-        for name, runner in self._others(rig, after):
+        for name, runner in (*self._with_a_graph(rig, conditions, fault), *self._others(rig, after)):
             if problem := _difference(runner, self.steps, before, after, must_train=False):
                 raise Decline(f"the edit changes what {name} does: {problem}")
 
@@ -51,6 +51,12 @@ class Witnesses:
             yield f"without {lifted}", rig.runner(self.base, rest, self.steps + STEPS_PAST_FAULT)
         if is_late(fault):
             yield IN_A_ROW, in_a_row(rig, self.base)
+
+    def _with_a_graph(self, rig: Rig, conditions: Conditions, fault: Fault) -> Iterator[tuple[str, Runner]]:
+        """A detach may cut off the layers before the module, and plain inputs have none."""
+        if fault.kind is FaultKind.SECOND_BACKWARD and not is_late(fault) and (GRAPH, *conditions) in rig.accepted:
+            runner = rig.runner(self.base, (GRAPH, *conditions), self.steps + STEPS_PAST_FAULT)
+            yield f"`{rig.name}`, given {GRAPH},", runner
 
     def _others(self, rig: Rig, after: Patch) -> Iterator[tuple[str, Runner]]:
         edited = {function_at(after.project, path, line) for path, line, _ in after.edits[-1].statements}

@@ -19,8 +19,6 @@ from fixgraph.files import shown
 from verifier.plan import Job
 from verifier.probe.scout.script import STARTER
 
-WITHOUT_A_SCRIPT = "\nOr let `fixgraph apply --harness` train each module alone."
-
 
 class Device(StrEnum):
     AUTO = "auto"
@@ -111,7 +109,7 @@ def _script_command(project: Project, root: Path, paths: Sequence[Path]) -> list
     start = f"fixgraph apply {shlex.join(map(str, paths))} --"
     lines = [" ".join([start, shlex.join(_start(s, Path.cwd())), *required_arguments(s)]) for s in scripts]
     why = f"{shown(scripts[0].path)} needs arguments" if len(scripts) == 1 else "there are several training scripts"
-    raise FixgraphError("\n  ".join([f"{why}. Say what to run:", *lines]) + WITHOUT_A_SCRIPT)
+    raise FixgraphError("\n  ".join([f"{why} (`apply --harness` needs no script). Say what to run:", *lines]))
 
 
 def _start(script: Source, cwd: Path) -> list[str]:

@@ -20,7 +20,7 @@ from verifier.faults import first_fault
 from verifier.frames import Stack
 from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.trace import Fault, FaultKind, Run
+from verifier.trace import FaultKind, Run
 from verifier.verdict import Verdict, judge, try_patch
 
 REJECTED = "was tried and rejected by the"
@@ -49,7 +49,7 @@ class Repair:
         steps: int,
         watched: Sequence[Place],
         state: str | None = None,
-        confirm: Callable[[Patch, Patch, Fault], None] = lambda *_: None,
+        confirm: Callable[[Patch, Patch, Baseline], None] = lambda *_: None,
     ) -> None:
         """`confirm` is shown the code before and after each edit that holds, and may still decline it."""
         self.runner, self.watched, self.state, self.confirm = runner, watched, state, confirm
@@ -149,8 +149,7 @@ class Repair:
         if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
             check = verdicts[-1].failed[0]
             raise Decline(f"{tried} {REJECTED} {check.name} check: the fault is still there: {check.evidence}")
-        assert baseline.fault is not None
-        self.confirm(self.told, patch, baseline.fault)
+        self.confirm(self.told, patch, baseline)
         mended = Mended(
             self.patch.in_original(finding), patch.lines_since(self.told), notes, baseline, self.told is not self.patch
         )

@@ -35,8 +35,10 @@ class Witnesses:
     rigs: Sequence[Rig]
     steps: int
 
-    def confirm(self, rig: Rig, conditions: Conditions, before: Patch, after: Patch, fault: Fault) -> None:
-        if fault.kind is FaultKind.INERT:
+    def confirm(self, rig: Rig, conditions: Conditions, before: Patch, after: Patch, baseline: Baseline) -> None:
+        fault = baseline.fault
+        assert fault is not None
+        if fault.kind is FaultKind.INERT or baseline.graphless:
             raise Decline("only a real caller shows whether this derivative is meant to enter a loss")
         for setting, runner in self._without(rig, conditions, fault):
             if problem := _difference(runner, self.steps, before, after, must_train=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-SECONDS_PER_TRY, SECONDS_PER_IMPORT = 10, 120
+SECONDS_PER_TRY, SECONDS_PER_SEARCH, SECONDS_PER_IMPORT = 10, 20, 120
 SMALL_MODEL, LARGE_MODEL = 1_000_000, 200_000_000  # parameters
 SMALL_INPUT, LARGE_INPUT = 1 << 17, 1 << 19  # elements
 

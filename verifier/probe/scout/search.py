@@ -6,6 +6,7 @@ import heapq
 import itertools
 import math
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,7 +18,7 @@ from . import constructors, signatures
 from .attempts import Attempt, Bench, Stage
 from .changes import next_guesses
 from .guesses import Guess
-from .limits import LARGE_INPUT
+from .limits import LARGE_INPUT, SECONDS_PER_SEARCH
 from .protocol import MOST_TRIES, Example
 from .recipe import Recipe
 from .values import WIDTH, Code, Group, Slot, parsed, tensors_of
@@ -33,6 +34,7 @@ class Search:
     def __init__(self, bench: Bench, tries: int = 0) -> None:
         self.bench, self.tries = bench, tries
         self.tried: set[tuple[object, ...]] = set()
+        self.deadline = time.monotonic() + SECONDS_PER_SEARCH  # one large class must not use up the others' time
         self.best: Attempt | None = None
 
     def _is_new(self, roomy: bool, recipe: Recipe) -> bool:
@@ -47,7 +49,7 @@ class Search:
         order, last = itertools.count(), min(MOST_TRIES, self.tries + share)
         queue, record, lowest = [(0.0, next(order), start)], (-1, 0), 0.0
         unbuilt: set[tuple[Group | None, bool]] = set()
-        while queue and self.tries < last:
+        while queue and self.tries < last and (self.best is None or time.monotonic() < self.deadline):
             cost, _, guess = heapq.heappop(queue)
             if (guess.build, guess.roomy) in unbuilt or not allowed(guess) or _has_a_large_input(guess):
                 continue

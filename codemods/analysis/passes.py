@@ -8,7 +8,7 @@ from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import reaching, value_uses
 from codemods.analysis.layers import attribute_layers, layers_of
 from codemods.analysis.project import Project, Routine, attribute_of_self, remembered
-from codemods.source import is_constant, keyword, last_name, root_name
+from codemods.source import Source, is_constant, keyword, last_name, root_name
 
 
 def backward_call(node: ast.AST) -> ast.Call | None:
@@ -86,6 +86,11 @@ def shared_forwards(project: Project, routine: Routine) -> list[SharedForward]:
     return found
 
 
+def has_gradients_off(source: Source, node: ast.AST) -> bool:
+    contexts = (item.context_expr for outer in source.ancestors(node) for item in getattr(outer, "items", ()))
+    return any(last_name(context) in facts.NO_GRAD for context in contexts)
+
+
 def _calls_behind(routine: Routine, statement: ast.stmt) -> list[ast.Call]:
     """The calls whose graph may reach the statement."""
     source, statements, uses = routine.source, [statement], []
@@ -93,8 +98,7 @@ def _calls_behind(routine: Routine, statement: ast.stmt) -> list[ast.Call]:
         for use in value_uses(source, current):
             uses.append(use)
             for definition in reaching(source, current, use.id):
-                contexts = (i.context_expr for w in source.ancestors(definition) for i in getattr(w, "items", ()))
-                tracked = not any(last_name(context) in facts.NO_GRAD for context in contexts)
+                tracked = not has_gradients_off(source, definition)
                 if tracked and isinstance(definition, ast.Assign | ast.AugAssign) and definition not in statements:
                     statements.append(definition)
     outer = (node for use in uses for node in source.ancestors(use) if isinstance(node, ast.Call))

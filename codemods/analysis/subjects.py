@@ -6,6 +6,7 @@ from pathlib import Path
 
 from codemods.analysis.aliases import calls_of
 from codemods.analysis.offers import CLEARS, required_parameters
+from codemods.analysis.passes import has_gradients_off
 from codemods.analysis.project import Class, Project, Routine, remembered
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.stores import stores_in
@@ -112,14 +113,8 @@ def is_for_inference(project: Project, routine: Routine, depth: int = CALLER_DEP
     ]
     is_a_part = routine.name != "forward" or all(project.is_network(caller.owner) for caller, _ in calls)
     return bool(depth and calls and is_a_part) and all(
-        _has_gradients_off(caller.source, call) or is_for_inference(project, caller, depth - 1)
-        for caller, call in calls
+        has_gradients_off(caller.source, call) or is_for_inference(project, caller, depth - 1) for caller, call in calls
     )
-
-
-def _has_gradients_off(source: Source, node: ast.AST) -> bool:
-    blocks = (outer for outer in source.ancestors(node) if isinstance(outer, ast.With))
-    return any(last_name(item.context_expr) in NO_GRAD for block in blocks for item in block.items)
 
 
 def writing_lines(project: Project, cls: Class) -> list[Place]:

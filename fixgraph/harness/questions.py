@@ -47,11 +47,11 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
             for user in subjects.users(project, holder)[:MOST_FALLBACKS]:
                 fallbacks.setdefault(user, []).append(place)
     asked = list(dict.fromkeys([*held, *fallbacks, *(subjects.modules(project) if everything else ())]))
+    if not asked:  # as after most scripts, which must not pay for a search of the whole project
+        return []
     classes = [definition for definition in asked if isinstance(definition, Class)]
-    examples = (
-        usages(project, classes, _pages(project, root, {cls.node.name.encode() for cls in classes})) if classes else {}
-    )
-
+    pages = _pages(project, root, {cls.node.name.encode() for cls in classes})
+    examples = usages(project, classes, pages) if classes else {}
     line = partial(_import_line, project, root)
     resets = [_reset(function, names, line) for function, names in subjects.resetting_functions(project)]
 

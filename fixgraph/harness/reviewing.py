@@ -18,7 +18,6 @@ from fixgraph.job import Options, project_root
 from fixgraph.patch import Patch
 from fixgraph.report import Report
 from fixgraph.unshown import about_the_setting
-from verifier.baseline import STEPS_PAST_FAULT
 from verifier.checks import runs
 from verifier.faults import first_fault
 from verifier.launch import Runner
@@ -91,7 +90,7 @@ def _places(project: Project, edits: Sequence[Edit]) -> Iterator[Place]:
 def _judged(rig: Rig, base: Runner, options: Options, before: Files, edits: Sequence[Edit]) -> Iterator[Judged]:
     has_late_fault = False
     for conditions in rig.accepted:
-        runner = rig.runner(base, conditions, options.steps + STEPS_PAST_FAULT)
+        runner = rig.runner(base, conditions, options.steps)
         if compared := compare(runner, options.steps, before, {}, edits):
             has_late_fault |= bool(compared.baseline.fault and is_late(compared.baseline.fault))
             yield Judged(rig, conditions, compared)

@@ -11,6 +11,7 @@ from codemods.analysis.subjects import FunctionName
 from fixgraph.harness.questions import Question
 from fixgraph.job import Options, job_for, project_root
 from fixgraph.report import Trained
+from verifier.baseline import STEPS_PAST_FAULT
 from verifier.launch import Runner
 from verifier.plan import Harness, Job
 from verifier.probe.scout import script
@@ -79,9 +80,10 @@ class Rig:
         return Trained(self.name, recipe.build, recipe.call, shapes, (*conditions, *late))
 
     def runner(self, base: Runner, conditions: Conditions, steps: int, calls: int = 0) -> Runner:
-        """With `calls`, that many come before each backward, and the attributes must keep their graphs."""
+        """With `calls`, that many come before a single backward, and the attributes must keep their graphs."""
+        loop = 1 if calls else steps + STEPS_PAST_FAULT
         recipe, path = self.way.recipe, base.sandbox.job.project / PROGRAM
-        text = script.as_program(recipe, conditions, steps, seen_from(path.parent, self.question.search_path), calls)
+        text = script.as_program(recipe, conditions, loop, seen_from(path.parent, self.question.search_path), calls)
         # A caller that never sets the condition has a working write, and may rely on it.
         spare = tuple(given.name for given in recipe.inputs if given.spare and not conditions and not calls)
         arguments = tuple(given.name for given in recipe.inputs if self.watches_spare or not given.spare)

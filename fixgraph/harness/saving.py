@@ -36,7 +36,7 @@ def _test(found: Shown, folder: Path) -> str:
 def _passes(runner: Runner, found: Shown, patch: Patch) -> bool:
     job = runner.sandbox.job
     path = job.project / PROGRAM
-    text = f"{_test(found, path.parent)}\n\n{script.test_name(found.rig.way.recipe)}()\n"
+    text = script.self_starting(found.rig.way.recipe, _test(found, path.parent))
     with runner.stage({**patch.files, path: text.encode()}) as stage:
         return runner.unprobed(stage, job.timeout) == ""
 

@@ -15,7 +15,6 @@ from fixgraph.job import Options
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Result
-from verifier.baseline import STEPS_PAST_FAULT
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.launch import Runner
@@ -66,7 +65,7 @@ class Training:
         return True
 
     def _runner(self, rig: Rig, conditions: Conditions) -> Runner:
-        return rig.runner(self.witnesses.base, conditions, self.options.steps + STEPS_PAST_FAULT)
+        return rig.runner(self.witnesses.base, conditions, self.options.steps)
 
     def _is_clean(self, rig: Rig, conditions: Conditions) -> bool:
         patch, is_clean = self._cleanliness.get((rig, conditions), (None, False))

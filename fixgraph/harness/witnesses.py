@@ -9,7 +9,7 @@ from codemods.findings import Decline
 from fixgraph.harness.rigs import Rig, is_late
 from fixgraph.patch import Patch
 from fixgraph.repair import briefly
-from verifier.baseline import STEPS_PAST_FAULT, Baseline, examine
+from verifier.baseline import Baseline, examine
 from verifier.checks import runs
 from verifier.launch import Runner
 from verifier.plan import Edit, Plan
@@ -50,21 +50,21 @@ class Witnesses:
     def _without(self, rig: Rig, conditions: Conditions, fault: Fault) -> Iterator[tuple[str, Runner]]:
         for lifted in conditions:
             rest = tuple(condition for condition in conditions if condition != lifted)
-            yield f"without {lifted}", rig.runner(self.base, rest, self.steps + STEPS_PAST_FAULT)
+            yield f"without {lifted}", rig.runner(self.base, rest, self.steps)
         if is_late(fault):
             yield IN_A_ROW, in_a_row(rig, self.base)
 
     def _with_a_graph(self, rig: Rig, conditions: Conditions, fault: Fault) -> Iterator[tuple[str, Runner]]:
         """A detach may cut off the layers before the module, and plain inputs have none."""
         if fault.kind is FaultKind.SECOND_BACKWARD and not is_late(fault) and (GRAPH, *conditions) in rig.accepted:
-            runner = rig.runner(self.base, (GRAPH, *conditions), self.steps + STEPS_PAST_FAULT)
+            runner = rig.runner(self.base, (GRAPH, *conditions), self.steps)
             yield f"`{rig.name}`, given {GRAPH},", runner
 
     def _others(self, rig: Rig, after: Patch) -> Iterator[tuple[str, Runner]]:
         edited = {function_at(after.project, path, line) for path, line, _ in after.edits[-1].statements}
         others = [other for other in self.rigs if other is not rig and other.functions & edited]
         for other in sorted(others, key=lambda other: other.way.size)[:MOST_OTHERS]:
-            yield f"`{other.name}`", other.runner(self.base, (), self.steps + STEPS_PAST_FAULT)
+            yield f"`{other.name}`", other.runner(self.base, (), self.steps)
         if self.script:
             yield "the training script", self.script
 

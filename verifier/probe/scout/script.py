@@ -119,8 +119,12 @@ def as_test(recipe: Recipe, conditions: Conditions, steps: int, search_path: lis
     )
 
 
+def self_starting(recipe: Recipe, test: str) -> str:
+    return f"{test}\n\n{test_name(recipe)}()\n"
+
+
 def as_program(recipe: Recipe, conditions: Conditions, steps: int, search_path: list[str], calls: int = 0) -> str:
-    return f"{as_test(recipe, conditions, steps, search_path, calls)}\n\n{test_name(recipe)}()\n"
+    return self_starting(recipe, as_test(recipe, conditions, steps, search_path, calls))
 
 
 def as_starter(recipe: Recipe, search_path: list[str]) -> str:

@@ -1,28 +1,14 @@
 """Asks the rules: about the source alone, or about a fault that a run has shown."""
 
-import re
 from dataclasses import replace
 
+from codemods import silencing
 from codemods.analysis.packages import package_at_fault
 from codemods.analysis.project import Project
 from codemods.findings import Confidence, Finding
 from codemods.observations import Observation
 from codemods.rules import Scanner, all_rules
 from codemods.source import Place
-
-IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\[([^\]]*)\]")
-
-
-def ignore_comment(finding: Finding) -> str:
-    return f"# fixgraph: ignore[{finding.rule}]"
-
-
-def _is_ignored(project: Project, finding: Finding) -> bool:
-    place = finding.at.place
-    source = project.sources.get(place.path)
-    lines = source.lines[place.line - 1 : place.end_line or place.line] if source else []
-    listed = {name.strip() for match in IGNORE.findall("\n".join(lines)) for name in match.split(",")}
-    return bool(listed & {finding.rule, all_rules()[finding.rule].NAME})
 
 
 def scan(project: Project) -> list[Finding]:
@@ -37,18 +23,29 @@ def scan(project: Project) -> list[Finding]:
                     Confidence.LIKELY,
                 ):
                     found[key] = finding
-    kept = (finding for finding in found.values() if not _is_ignored(project, finding))
+    kept = (f for f in found.values() if not (silencing.on_its_line(project, f) or silencing.wholesale(project, f)))
     return sorted(kept, key=lambda finding: (finding.at.place.path, finding.at.place.line))
 
 
 def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> list[Finding]:
     """The findings that have fixes, best first, and then one that says why none may hold. `chosen` names a choice."""
+    best, *others = _diagnoses(project, seen, chosen)
+    if reason := silencing.wholesale(project, best):
+        return [_silenced(best, reason)]
+    return [best, *(finding for finding in others if not silencing.wholesale(project, finding))]
+
+
+def _silenced(finding: Finding, reason: str) -> Finding:
+    return replace(finding, fixes=(), choices=(), declined=reason, is_silenced=True)
+
+
+def _diagnoses(project: Project, seen: Observation, chosen: str | None) -> list[Finding]:
     found = [finding for rule in all_rules().values() if (finding := rule.diagnose(project, seen))]
     if package := package_at_fault(seen):
         found = [replace(f, message=f"{f.message} (in the installed package `{package}`)") for f in found]
     for finding in found:
-        if _is_ignored(project, finding):
-            return [replace(finding, fixes=(), choices=(), declined=f"the line is marked `{ignore_comment(finding)}`")]
+        if reason := silencing.on_its_line(project, finding):
+            return [_silenced(finding, reason)]
         for choice in (choice for choice in finding.choices if choice.name == chosen):
             reason = "" if choice.fixes else f"the source shows no way to {chosen} this value"
             return [replace(finding, fixes=choice.fixes, declined=reason, choices=())]

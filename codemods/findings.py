@@ -1,7 +1,7 @@
 """What a rule says: a finding, with its candidate fixes or the reason that it has none."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -46,6 +46,7 @@ class Fix:
     rebinding: Rebinding | None = None
     notes: tuple[str, ...] = ()
     gives_up: tuple[str, ...] = ()  # parameters that stop learning; only a fix that the user chose may have any
+    makes_constant: bool = False  # the reused value, from the first step on; this too is only for the user to choose
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,11 @@ class Choice:
 
     effect: str
     name: str = ""  # by which `--state` picks it
-    fixes: tuple[Fix, ...] = ()
+    fixes: tuple[Fix, ...] = ()  # with none, the author makes it by hand
+
+    def made_by(self, propose: Callable[[], Iterable[Fix]]) -> "Choice":
+        fixes, _, _ = fixes_or_reason(lambda: list(propose()))
+        return replace(self, fixes=tuple(replace(f, notes=(f"you chose to {self.effect}", *f.notes)) for f in fixes))
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Finding:
     fixes: tuple[Fix, ...] = ()  # best first
     declined: str = ""
     choices: tuple[Choice, ...] = ()
+    is_silenced: bool = False  # by the user, although a run has shown it
 
 
 class Decline(Exception):

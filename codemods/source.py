@@ -2,22 +2,36 @@
 
 import ast
 import importlib.util
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from codemods import notebooks
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = Function | ast.Module
 Positioned = ast.expr | ast.stmt
 
+MOST_BYTES, MOST_LEVELS = 5_000_000, 1000
+TOO_LARGE = f"has more than the limit of {MOST_BYTES // 10**6} MB of code"
+TOO_DEEP = f"is nested more deeply than the limit of {MOST_LEVELS} levels"
+
 
 class SourceError(Exception):
-    def __init__(self, cause: str, line: int | None = None) -> None:
+    """The message goes on from the file's name."""
+
+    def __init__(self, cause: str, line: int | None = None, cell: tuple[int, int] | None = None) -> None:
         super().__init__(cause)
-        self.line = line
+        self.position = f":{position(line, cell)}" if line else ""
+
+
+def position(line: int, cell: tuple[int, int] | None) -> str:
+    """What follows a file's name and a colon."""
+    return f"cell {cell[0]}:{cell[1]}" if cell else str(line)
 
 
 @dataclass(frozen=True)
@@ -83,22 +97,70 @@ def is_constant(node: ast.AST | None, value: object) -> bool:
     return isinstance(node, ast.Constant) and node.value is value
 
 
+def _parents(tree: ast.AST) -> dict[ast.AST, ast.AST]:
+    """Outer nodes come first."""
+    parents: dict[ast.AST, ast.AST] = {}
+    level: Iterable[ast.AST] = [tree]
+    for _ in range(MOST_LEVELS):
+        if not (level := {child: node for node in level for child in ast.iter_child_nodes(node)}):
+            return parents
+        parents.update(level)
+    raise SourceError(TOO_DEEP)
+
+
 class Source:
-    def __init__(self, path: Path, data: bytes) -> None:
-        self.path, self.data = path, data
+    """`stored` is the file. `data`, `lines` and every place are those of its code: for a notebook, one script."""
+
+    def __init__(self, path: Path, stored: bytes) -> None:
+        self.path, self.stored, self.notebook = path, stored, None
         self._nodes: dict[Scope, list[ast.AST]] = {}
         try:
+            self.notebook = notebooks.Notebook(stored) if path.suffix == notebooks.SUFFIX else None
+            self.data = self.notebook.script if self.notebook else stored
+            if len(self.data) > MOST_BYTES:
+                raise SourceError(TOO_LARGE)
             with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
-                self.tree = ast.parse(data)
-            self.lines = importlib.util.decode_source(data).split("\n")
+                self.tree = ast.parse(self.data)
+            self.lines = importlib.util.decode_source(self.data).split("\n")
         except SyntaxError as error:
-            raise SourceError(error.msg, error.lineno) from error
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise SourceError(str(error) or "nested too deeply") from error
+            raise self._explained(error) from error
+        except (RecursionError, MemoryError) as error:  # how the parsers refuse
+            raise SourceError(TOO_DEEP) from error
+        except notebooks.NotANotebook as error:
+            raise SourceError(f"is no Python notebook: {error}") from error
+        except ValueError as error:
+            raise SourceError(f"does not parse: {error}") from error
+        self.parents = _parents(self.tree)
 
-    @cached_property
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+    def _explained(self, error: SyntaxError) -> SourceError:
+        line = max(1, error.lineno or 1)
+        cell = notebooks.cell_at(self.data.decode().split("\n"), line) if self.notebook else None
+        python = f"{sys.version_info.major}.{sys.version_info.minor}"
+        return SourceError(f"does not parse in Python {python}, which fixgraph runs on: {error.msg}", line, cell)
+
+    def edited(self, data: bytes) -> "Source":
+        """A notebook's script is made again from the file that would be written, so that this is what gets verified."""
+        try:
+            return Source(self.path, self.notebook.with_script(data) if self.notebook else data)
+        except notebooks.CannotWriteBack as error:
+            raise SourceError("would not keep its cells and magics") from error
+
+    @property
+    def typed(self) -> list[str]:
+        """The lines as the author sees them."""
+        return self.notebook.typed if self.notebook else self.lines
+
+    def cell_at(self, line: int) -> tuple[int, int] | None:
+        """In a notebook: the cell, and the line within it."""
+        return notebooks.cell_at(self.lines, line) if self.notebook else None
+
+    def line_of(self, node: Positioned) -> str:
+        """For a message."""
+        cell = self.cell_at(node.lineno)
+        return f"line {cell[1]} of cell {cell[0]}" if cell else f"line {node.lineno}"
+
+    def where(self, node: Positioned) -> str:
+        return f"{self.path.name}:{position(node.lineno, self.cell_at(node.lineno))}"
 
     @cached_property
     def scopes(self) -> list[Scope]:

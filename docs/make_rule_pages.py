@@ -6,12 +6,13 @@ from pathlib import Path
 
 from codemods.rules import Rule, all_rules
 
-DOCS = Path(__file__).parent
-FIXTURES = DOCS.parent / "fixtures"
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "fixtures"
+PAGES = ROOT / "fixgraph" / "rule_pages"  # in the package, for `fixgraph explain`
 
 
 def pages() -> dict[Path, str]:
-    return {DOCS / "rules" / f"{rule.NAME}.md": "\n\n".join(_sections(rule)) + "\n" for rule in all_rules().values()}
+    return {PAGES / f"{rule.NAME}.md": "\n\n".join(_sections(rule)) + "\n" for rule in all_rules().values()}
 
 
 def _sections(rule: Rule) -> Iterator[str]:

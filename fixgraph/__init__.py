@@ -1,4 +1,24 @@
 """Repairs PyTorch programs whose autograd graph is misused, and runs them to confirm the repair."""
 
+from fixgraph.api import apply, check, verify
+from fixgraph.errors import FixgraphError
+from fixgraph.public import Check, Choice, Coverage, Finding, Harness, Place, Report, Run, Unbuilt, Verdict
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "Check",
+    "Choice",
+    "Coverage",
+    "Finding",
+    "FixgraphError",
+    "Harness",
+    "Place",
+    "Report",
+    "Run",
+    "Unbuilt",
+    "Verdict",
+    "__version__",
+    "apply",
+    "check",
+    "verify",
+]

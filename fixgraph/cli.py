@@ -1,42 +1,35 @@
 """The command line."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable
-from dataclasses import replace
-from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
-from rich.console import Console
 
 from codemods.analysis.project import Project
-from fixgraph import __version__, commands, json_report, review, text_report
+from fixgraph import __version__, commands, flags, review, terminal
+from fixgraph import explain as rule_texts
 from fixgraph.errors import FixgraphError
-from fixgraph.job import Device, Options, State
+from fixgraph.formats import text
+from fixgraph.interactive import AtTheTerminal
+from fixgraph.loading import room_for_deep_code
 from fixgraph.report import Report
+from fixgraph.settings import configured, rule_named
+from fixgraph.terminal import Format
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-Paths = Annotated[list[Path], typer.Argument(metavar="PATH", help="Python files, or folders of them.")]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the report.")]
-PythonOption = Annotated[str | None, typer.Option(metavar="EXE", help="The interpreter that has your torch.")]
-StepsOption = Annotated[int, typer.Option(min=1, help="Weight updates to run; at least 3 past a failure.")]
-UntilFailureOption = Annotated[bool, typer.Option("--until-failure", help="Run on until a failure or the time-out.")]
-TimeoutOption = Annotated[float, typer.Option(min=1, help="Seconds that one run may take.")]
-DeviceOption = Annotated[Device, typer.Option(help="cpu hides the GPUs; cuda fails unless one was used.")]
-NoOverlayOption = Annotated[bool, typer.Option("--no-overlay", help="Run in a scratch copy, not under an overlay.")]
-TraceDirOption = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Shared storage, for a job on several machines.")
-]
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  fixgraph {line}" for line in lines)
 
 
 def _print_version(asked: bool) -> None:
@@ -45,128 +38,197 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(epilog=_examples("apply train.ipynb", "apply --dry-run src/", "check .", "explain FG301"))
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Repair PyTorch autograd faults, and run the patched code to confirm the fix."""
+    """Repair PyTorch autograd faults, and run the patched code to confirm the fix.
+
+    Settings are read from [tool.fixgraph] in pyproject.toml, and flags win. The exit code is 0 if nothing is left
+    to fix, 1 if a fault remains, and 2 if fixgraph could not do its job.
+    """
 
 
-@app.command()
+@app.command(epilog=_examples("check src/", "check . --traceback error.txt", "check . --format sarif > fixgraph.sarif"))
 def check(
     context: typer.Context,
-    paths: Paths,
-    include_possible: Annotated[bool, typer.Option("--all", help="Also show possible faults.")] = False,
-    output_format: FormatOption = Format.TEXT,
+    paths: flags.PathsOrHere = None,
+    include_possible: flags.All = False,
+    traceback: flags.Traceback = None,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    exclude: flags.Exclude = None,
+    force_exclude: flags.ForceExclude = False,
+    output_format: flags.Format = Format.TEXT,
 ) -> None:
     """Report faults from the source alone. Runs nothing, and needs no torch."""
-    _finish(lambda: commands.check([*paths, *map(Path, context.obj)], include_possible), output_format)
+
+    def work() -> Report:
+        given = [*(paths or ()), *map(Path, context.obj)] or [Path()]
+        options = configured(given, select=select, ignore=ignore, exclude=exclude, force_exclude=force_exclude)
+        return commands.check(options, include_possible, None if traceback is None else _pasted(traceback))
+
+    _finish(work, output_format)
 
 
-@app.command()
+def _pasted(file: str) -> str:
+    if file == "-" and sys.stdin.isatty():
+        print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
+    try:
+        return (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode("utf-8-sig", "replace")
+    except OSError as error:
+        raise FixgraphError(f"--traceback {file}: cannot be read: {error.strerror}") from error
+
+
+@app.command(
+    epilog=_examples(
+        "apply train.ipynb",
+        "apply src/ -- python train.py --config small.yaml",
+        "apply src/ --interactive",
+        "apply src/ --dry-run > fix.diff",
+        "apply src/ --dry-run --html review.html",
+    )
+)
 def apply(
     context: typer.Context,
-    paths: Paths,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing; print a diff for `git apply`.")] = False,
-    no_verify: Annotated[bool, typer.Option("--no-verify", help="Run nothing; write only the safe fixes.")] = False,
-    state: Annotated[State | None, typer.Option(help="What to do with state that outlives its batch.")] = None,
-    harness: Annotated[bool, typer.Option("--harness", help="Train each module alone, even with a script.")] = False,
-    save_harness: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep each harness that showed a fault, as a pytest test.")
-    ] = None,
-    python: PythonOption = None,
-    steps: StepsOption = 10,
-    until_failure: UntilFailureOption = False,
-    timeout: TimeoutOption = 600,
-    device: DeviceOption = Device.AUTO,
-    no_overlay: NoOverlayOption = False,
-    trace_dir: TraceDirOption = None,
-    output_format: FormatOption = Format.TEXT,
+    paths: flags.Paths,
+    dry_run: flags.DryRun = False,
+    interactive: flags.Interactive = False,
+    html: flags.Html = None,
+    no_verify: flags.NoVerify = False,
+    state: flags.State = None,
+    harness: flags.Harness = False,
+    save_harness: flags.SaveHarness = None,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    exclude: flags.Exclude = None,
+    force_exclude: flags.ForceExclude = False,
+    python: flags.Python = None,
+    steps: flags.Steps = None,
+    until_failure: flags.UntilFailure = False,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    no_overlay: flags.NoOverlay = False,
+    trace_dir: flags.TraceDir = None,
+    output_format: flags.Format = Format.TEXT,
 ) -> None:
-    """Run the program, fix its graph faults, verify the fixes and write them.
+    """Run the program, fix its faults, verify and write.
 
-    The training script under PATH is found by itself. With none, each module is trained in a harness.
-
-    To say what to run, end the line with -- COMMAND, as in:
-
-    fixgraph apply src/ -- python train.py --config small.yaml
+    The training script or notebook under PATH is found by itself. With none, each module is trained in a harness.
+    To say what to run, end the line with -- COMMAND.
     """
 
     def work() -> Report:
-        if no_verify and context.obj:
-            raise FixgraphError("--no-verify runs nothing, so it takes no command")
-        if no_verify and (harness or save_harness):
-            raise FixgraphError("--no-verify runs nothing, so it takes neither --harness nor --save-harness")
-        if no_verify:
-            return commands.apply_unverified(paths, dry_run)
-        options = Options(paths, context.obj, python, steps, timeout, device, not no_overlay, trace_dir, until_failure)
-        options = replace(options, state=state, harness=harness, save_harness=save_harness and save_harness.resolve())
-        return _with_progress(partial(commands.apply, options, dry_run))
+        if html:
+            terminal.require_room_for_page(html)
+        with terminal.progress_shown() as (announce, progress):
+            options = configured(
+                paths,
+                command=context.obj,
+                dry_run=dry_run,
+                author=AtTheTerminal(pause=lambda: progress("")) if interactive else None,
+                no_verify=no_verify,
+                state=state,
+                harness=harness,
+                save_harness=save_harness and save_harness.resolve(),
+                select=select,
+                ignore=ignore,
+                exclude=exclude,
+                force_exclude=force_exclude,
+                python=python,
+                steps=steps,
+                until_failure=until_failure,
+                timeout=timeout,
+                device=device,
+                overlay=not no_overlay,
+                trace_dir=trace_dir,
+            )
+            report = commands.apply(options, announce, progress)
+        if html:
+            terminal.save_page(report, html)
+        return report
 
-    _finish(work, output_format, diff_only=dry_run)
+    _finish(work, output_format, dry_run)
 
 
-@app.command()
+@app.command(epilog=_examples("verify . --against HEAD", "verify new/ --against old/ -- python train.py"))
 def verify(
     context: typer.Context,
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="The patched file or folder.")],
-    against: Annotated[str, typer.Option(metavar="REF_OR_FOLDER", help="The git revision or folder before the patch.")],
-    python: PythonOption = None,
-    steps: StepsOption = 10,
-    until_failure: UntilFailureOption = False,
-    timeout: TimeoutOption = 600,
-    device: DeviceOption = Device.AUTO,
-    no_overlay: NoOverlayOption = False,
-    trace_dir: TraceDirOption = None,
-    output_format: FormatOption = Format.TEXT,
+    path: flags.Patched,
+    against: flags.Against,
+    python: flags.Python = None,
+    steps: flags.Steps = None,
+    until_failure: flags.UntilFailure = False,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    no_overlay: flags.NoOverlay = False,
+    trace_dir: flags.TraceDir = None,
+    output_format: flags.Format = Format.TEXT,
 ) -> None:
-    """Judge anybody's patch with the checks that `apply` uses. Writes nothing.
+    """Judge anybody's patch with the checks that `apply` uses. Writes nothing."""
 
-    fixgraph verify . --against HEAD -- python train.py
-    """
-    options = Options([path], context.obj, python, steps, timeout, device, not no_overlay, trace_dir, until_failure)
-    _finish(lambda: _with_progress(partial(review.verify, options, against)), output_format)
+    def work() -> Report:
+        options = configured(
+            [path],
+            command=context.obj,
+            python=python,
+            steps=steps,
+            until_failure=until_failure,
+            timeout=timeout,
+            device=device,
+            overlay=not no_overlay,
+            trace_dir=trace_dir,
+        )
+        with terminal.progress_shown() as (announce, progress):
+            return review.verify(options, against, announce, progress)
 
-
-def _with_progress(work: Callable[[commands.Tell, commands.Tell], Report]) -> Report:
-    console = _console(stderr=True)
-    with console.status("reading the source") as status:  # shows only on a terminal
-
-        def progress(text: str) -> None:
-            """No text takes the spinner away, which would draw over a question."""
-            status.update(text_report.line(text))
-            (status.start if text else status.stop)()
-
-        return work(lambda text: console.print(text_report.line(text)), progress)
-
-
-def _console(stderr: bool) -> Console:
-    return Console(stderr=stderr, soft_wrap=True, highlight=False)
+    _finish(work, output_format)
 
 
-def _finish(work: Callable[[], Report], output_format: Format, diff_only: bool = False) -> NoReturn:
+@app.command(epilog=_examples("explain", "explain FG301", "explain stale-forward"))
+def explain(rule: flags.Rule = None) -> None:
+    """List the rules, or show one with its examples."""
+    screen = terminal.console(stderr=False)
+    if rule is None:
+        for name, fault in rule_texts.listing():
+            screen.print(text.line(fault, name))
+        return
+    try:
+        page = rule_texts.page(rule_named(rule))
+    except FixgraphError as error:
+        _end(Report(Project([]), errors=[str(error)]), Format.TEXT)
+    if screen.is_terminal:
+        from rich.markdown import Markdown  # slow to import
+
+        screen.print(Markdown(page, code_theme="ansi_dark"), soft_wrap=False)
+    else:
+        print(page, end="")
+
+
+def _finish(work: Callable[[], Report], output_format: Format, dry_run: bool = False) -> NoReturn:
     try:
         report = work()
     except FixgraphError as error:
         report = Report(Project([]), errors=[str(error)])
-    if output_format is Format.JSON:
-        print(json_report.render(report))
-    else:
-        console = _console(stderr=diff_only)
-        for line in text_report.render(report):
-            console.print(line)
-        if diff_only:
-            sys.stdout.buffer.write(report.diff)
-    for message in report.errors:
-        _console(stderr=True).print(text_report.line(message, "error: ", "red"))
+    _end(report, output_format, dry_run)
+
+
+def _end(report: Report, output_format: Format, dry_run: bool = False) -> NoReturn:
+    with room_for_deep_code():  # SARIF's fixes are made only now
+        terminal.show(report, output_format, dry_run)
     raise typer.Exit(report.exit_code)
 
 
 def main() -> None:
     # Leaving by an exception means that the runs have been cleared away by the time fixgraph has ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    arguments = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else len(arguments)  # Typer would take the rest for paths
     app(args=arguments[:split], obj=arguments[split + 1 :], prog_name="fixgraph")

@@ -1,26 +1,31 @@
-"""What `check` and `apply` do, from the paths to a report."""
+"""What `check` and `apply` do, from the options to a report."""
 
 import contextlib
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from codemods.engine import scan
 from codemods.findings import Confidence, Decline, Finding
 from fixgraph import results
+from fixgraph.author import REFUSED
 from fixgraph.consent import confirm
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load, shown
+from fixgraph.files import shown
 from fixgraph.harness.applying import by_harnesses
-from fixgraph.job import Options, make_job, project_root
+from fixgraph.harness.rigs import Start
+from fixgraph.job import make_job
+from fixgraph.loading import load, room_for_deep_code
+from fixgraph.notebook_job import about_notebooks
+from fixgraph.options import Options, project_root
+from fixgraph.pasted import order_by_traceback
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
 from fixgraph.unshown import about_runs
-from fixgraph.writing import replace_files
+from fixgraph.writing import ReadOnlyFiles, replace_files
 from verifier.errors import CannotRun
 from verifier.launch import Runner
 from verifier.plan import Job
@@ -34,63 +39,86 @@ def _likely(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.confidence is Confidence.LIKELY]
 
 
-def check(paths: Sequence[Path], include_possible: bool) -> Report:
-    project, errors = load(paths)
-    findings = scan(project) if include_possible else _likely(scan(project))
-    notes = [] if findings or errors else ["many faults show only in a run; `fixgraph apply --dry-run` makes one"]
-    return Report(project, [Result(finding, Status.FOUND, finding.declined) for finding in findings], errors, notes)
-
-
-def apply_unverified(paths: Sequence[Path], dry_run: bool) -> Report:
-    project, errors = load(paths)
-    report, patch = Report(project, errors=errors), Patch.empty(project)
-    findings = _likely(scan(project))
-    while finding := next((f for f in findings if f.fixes and f.fixes[0].safe), None):
-        try:
-            edited = patch.with_fix(finding.fixes[0])
-        except Decline as reason:
-            findings[findings.index(finding)] = replace(finding, fixes=(), declined=str(reason))
-            continue
-        detail, notes = "the program was not run", finding.fixes[0].notes
-        report.results.append(
-            Result(patch.in_original(finding), Status.UNVERIFIED, detail, edited.lines_since(patch), notes=notes)
-        )
-        patch, findings = edited, _likely(scan(edited.project))
-    report.results += [results.unproven(patch, f, "the source alone shows no safe fix") for f in findings]
-    _conclude(report, patch, paths, dry_run)
+@room_for_deep_code()
+def check(options: Options, include_possible: bool, traceback: str | None = None) -> Report:
+    report = load(options)
+    report.results = [Result(finding, Status.FOUND, finding.declined) for finding in scan(report.project)]
+    if traceback is not None:
+        order_by_traceback(report, traceback, include_possible)
+    if not include_possible:
+        report.results = [result for result in report.results if result.finding.confidence is Confidence.LIKELY]
+    if not (report.results or report.errors):
+        report.notes.append("many faults show only in a run; `fixgraph apply --dry-run` makes one")
     return report
+
+
+@room_for_deep_code()
+def apply(options: Options, announce: Tell, progress: Tell) -> Report:
+    if options.no_verify and options.command:
+        raise FixgraphError("--no-verify runs nothing, so it takes no command")
+    if options.no_verify and (options.harness or options.save_harness):
+        raise FixgraphError("--no-verify runs nothing, so it takes neither --harness nor --save-harness")
+    report, read_only = load(options), ReadOnlyFiles(enforced=not options.dry_run)
+    patch, is_stuck = Patch(report.project, report.project, permit=read_only.permit), False
+    if options.no_verify:
+        patch = _unverified(report, patch, options)
+    elif report.project.sources:
+        try:
+            patch, is_stuck = _verified(report, patch, options, partial(started, announce=announce, progress=progress))
+        except (FixgraphError, CannotRun) as error:
+            report.results = []
+            report.errors.append(str(error))
+            return report
+    if options.dry_run:
+        report.notes += [f"{shown(path)} is read-only, so `apply` would not write it" for path in read_only.met]
+    elif any(result.remains for result in report.results):
+        report.errors += [f"{shown(path)}: is read-only. It was left alone." for path in read_only.met]
+    _conclude(report, patch, options, held_back=is_stuck)
+    return report
+
+
+def _unverified(report: Report, patch: Patch, options: Options) -> Patch:
+    findings, given_up = _likely(scan(patch.project)), {}
+    while finding := next((f for f in findings if f.fixes and f.fixes[0].safe), None):
+        fix, told = finding.fixes[0], patch.in_original(finding)
+        try:
+            edited = patch.with_fix(fix)
+            result = Result(told, Status.UNVERIFIED, "the program was not run", edited.since(patch), notes=fix.notes)
+            if not options.author.answer(report.project, result):
+                raise Decline(REFUSED)
+            report.results.append(result)
+            patch, findings = edited, _likely(scan(edited.project))
+        except Decline as reason:
+            given_up[results.identity(told)] = Result(told, Status.DECLINED, str(reason))
+        findings = [f for f in findings if results.identity(patch.in_original(f)) not in given_up]
+    report.results += given_up.values()
+    report.results += [results.unproven(patch, f, "the source alone shows no safe fix") for f in findings]
+    return patch
 
 
 @contextlib.contextmanager
 def started(job: Job, announce: Tell, progress: Tell) -> Iterator[Runner]:
-    announce(f"running {'harnesses ' * job.is_harness}in {job.cwd}: {shlex.join(job.command)}")
+    what = "harnesses " * job.is_harness + "the notebook " * bool(job.notebooks)
+    announce(f"running {what}in {job.cwd}: {shlex.join(job.command)}")
     with Sandbox(job) as sandbox:
         progress("")
         confirm(sandbox)
         yield Runner(sandbox, progress)
 
 
-def apply(options: Options, dry_run: bool, announce: Tell, progress: Tell) -> Report:
-    project, errors = load(options.paths)
-    report, patch, findings = Report(project, errors=errors), Patch.empty(project), _likely(scan(project))
-    script, is_stuck = None, False
-    try:
-        with contextlib.ExitStack() as stack:
-            if job := make_job(project, options):
-                script = stack.enter_context(started(job, announce, progress))
-                repair = Repair(patch, script, options.steps, [finding.at.place for finding in findings], options.state)
-                findings = _by_the_script(report, repair, findings, options)
-                patch, is_stuck = repair.patch, repair.stuck is not None
-            if not is_stuck:
-                patch = by_harnesses(
-                    report, patch, findings, script, options, partial(started, announce=announce, progress=progress)
-                )
-    except (FixgraphError, CannotRun) as error:
-        report.results = []
-        errors.append(str(error))
-        return report
-    _conclude(report, patch, options.paths, dry_run, held_back=is_stuck)
-    return report
+def _verified(report: Report, patch: Patch, options: Options, start: Start) -> tuple[Patch, bool]:
+    """The edits that held, and whether a fault that stops the script holds them back."""
+    findings, script = _likely(scan(patch.project)), None
+    with contextlib.ExitStack() as stack:
+        if job := make_job(patch.project, options):
+            report.notes += about_notebooks(job, patch.project)
+            script, watched = stack.enter_context(start(job)), [finding.at.place for finding in findings]
+            ask = partial(options.author.answer, report.project)
+            repair = Repair(patch, script, options.steps, watched, ask, options.state)
+            findings, patch = _by_the_script(report, repair, findings, options), repair.patch
+            if repair.stuck:
+                return patch, True
+        return by_harnesses(report, patch, findings, script, options, start), False
 
 
 def _by_the_script(report: Report, repair: Repair, findings: list[Finding], options: Options) -> list[Finding]:
@@ -103,6 +131,8 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
     report.errors += repair.errors
     if repair.stuck:
         return []
+    if repair.leak and repair.leak.is_silenced:
+        report.notes.append(f"the graph grows with each step, and {repair.leak.declined}")
     if not repair.mended and not repair.leak:
         steps = counted(repair.last.lead.steps, "step")
         report.notes.append(f"no graph fault in {steps} on {', '.join(repair.last.devices)}")
@@ -113,19 +143,21 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
     return [finding for finding in left if finding not in reached]
 
 
-def _conclude(report: Report, patch: Patch, paths: Sequence[Path], dry_run: bool, held_back: bool = False) -> None:
-    files, folder = patch.files, Path.cwd()
+def _conclude(report: Report, patch: Patch, options: Options, held_back: bool) -> None:
+    files, folder = patch.stored, Path.cwd()
     if not all(path.is_relative_to(folder) for path in files):
-        folder = project_root([*paths, *files])
+        folder = project_root([*options.paths, *files])
         report.notes.append(f"the diff's paths start from {shown(folder)}, as `git apply` takes no `..`")
     diff = unified_diff(patch.original, files, folder)
     if held_back:
         report.partial_diff = diff
         return
     report.files, report.diff = files, diff
-    if files and not dry_run:
+    if files and not options.dry_run:
         try:
             replace_files(patch.original, files)
             report.written = True
         except FixgraphError as error:
             report.errors.append(str(error))
+    for path in (path for path in files if report.written and patch.project.sources[path].notebook):
+        report.notes.append(f"if {shown(path)} is open, reload it from disk and restart its kernel")

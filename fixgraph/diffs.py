@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,12 @@ def _lines(data: bytes) -> list[bytes]:
     return io.BytesIO(data).readlines()  # splits at "\n" only, as git does
 
 
+def _header(name: bytes) -> bytes:
+    """A tab says where a name with spaces ends, so a name that holds one needs quotes."""
+    escaped = re.sub(rb'[\x00-\x1f"\\]', lambda found: b"\\%03o" % found[0][0], name)
+    return b'"%s"' % escaped if escaped != name else name + b"\t" * (b" " in name)
+
+
 def unified_diff(original: Project, patched: Mapping[Path, bytes], folder: Path) -> bytes:
     """A patch that `git apply` takes in `folder`.
 
@@ -20,11 +27,9 @@ def unified_diff(original: Project, patched: Mapping[Path, bytes], folder: Path)
     """
     parts = []
     for path, data in sorted(patched.items()):
-        name = os.fsencode(path.relative_to(folder).as_posix()) + (
-            b"\t" if " " in str(path.relative_to(folder)) else b""
-        )
-        old = _lines(original.sources[path].data)
-        for line in difflib.diff_bytes(difflib.unified_diff, old, _lines(data), b"a/" + name, b"b/" + name):
+        name = os.fsencode(path.relative_to(folder).as_posix())
+        old, names = _lines(original.sources[path].stored), (_header(b"a/" + name), _header(b"b/" + name))
+        for line in difflib.diff_bytes(difflib.unified_diff, old, _lines(data), *names):
             parts.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
     return b"".join(parts)
 
@@ -41,6 +46,13 @@ class LineMap:
             if old_start < line <= old_end:
                 return max(1, min(new_start + line - old_start, max(new_end, new_start + 1))), tag == "equal"
         return line, False
+
+    def unchanged(self, start: int, end: int) -> tuple[int, int] | None:
+        """Where a slice of the old lines is in the new, unless it has changed."""
+        for tag, old_start, old_end, new_start, _ in self.blocks:
+            if tag == "equal" and old_start <= start <= end <= old_end:
+                return start - old_start + new_start, end - old_start + new_start
+        return None
 
     @property
     def changed(self) -> list[int]:

@@ -1,13 +1,18 @@
-"""Finds and reads the user's files."""
+"""Finds the user's files."""
 
 import os
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from codemods.analysis.project import Project
-from codemods.source import Source, SourceError
-from fixgraph.errors import FixgraphError
+import rignore
 
+from codemods import notebooks
+from fixgraph.errors import FixgraphError
+from fixgraph.options import Options, project_root
+from verifier.sandbox.folders import is_environment
+
+CODE = (".py", notebooks.SUFFIX)
 NOT_THE_USERS = {"__pycache__", "node_modules", "site-packages"}
 
 
@@ -16,41 +21,49 @@ def shown(path: Path) -> str:
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else str(path)
 
 
-def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+def code_files(options: Options) -> list[Path]:
+    """By their real paths. A file or folder that the user names is taken even if a pattern leaves it out."""
+    root, found = project_root(options.paths), list[Path]()
+    for path in options.paths:
+        if not path.is_dir() and path.suffix not in CODE:
+            raise FixgraphError(f"{path}: neither a Python file nor a notebook")
+        real = path.resolve()
+        around = (real, *(folder for folder in real.parents if root in folder.parents))
+        if not (options.force_exclude and any(_is_excluded(outer, root, options.exclude) for outer in around)):
+            found += files_under(real, CODE, root, options.exclude) if path.is_dir() else [real]
+    if not found and not options.force_exclude:
+        paths = ", ".join(map(str, options.paths))
+        raise FixgraphError(f"no Python files in {paths}, apart from any that .gitignore or `exclude` leaves out")
+    return sorted({Path(os.path.realpath(file)) for file in found})
 
 
-def _python_files(path: Path) -> Iterator[Path]:
-    if not path.exists():
-        raise FixgraphError(f"{path}: no such file or folder")
-    if not path.is_dir():
-        if path.suffix != ".py":
-            raise FixgraphError(f"{path}: not a Python file")
-        yield path
-    yield from files_under(path, (".py",))
+def files_under(
+    top: Path, suffixes: tuple[str, ...], root: Path | None = None, exclude: Sequence[str] = ()
+) -> Iterator[Path]:
+    """With the project's `root`, without what git ignores and `exclude` names."""
+
+    def is_left_out(path: Path) -> bool:
+        is_foreign = path.name.startswith(".") or path.name in NOT_THE_USERS or (path.is_dir() and is_environment(path))
+        return is_foreign or bool(root and _is_excluded(path, root, exclude))
+
+    walk = rignore.walk(
+        top,
+        ignore_hidden=False,
+        read_ignore_files=False,
+        read_git_ignore=bool(root),
+        read_git_exclude=bool(root),
+        read_global_git_ignore=False,
+        # Inside a repository, this keeps out the .gitignore files above its top.
+        require_git=any((folder / ".git").exists() for folder in (top, *top.parents)),
+        should_exclude_entry=is_left_out,
+    )
+    return (path for path in walk if path.name.endswith(suffixes) and not path.is_dir())
 
 
-def files_under(path: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    for folder, subfolders, files in os.walk(path):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not (name.startswith(".") or name in NOT_THE_USERS or _is_environment(Path(folder, name)))
-        ]
-        yield from (Path(folder, name) for name in files if name.endswith(suffixes) and not name.startswith("."))
-
-
-def load(paths: Sequence[Path]) -> tuple[Project, list[str]]:
-    """The files that parse, and a message for each of the others."""
-    files = sorted({file.resolve() for path in paths for file in _python_files(path)})
-    if not files:
-        raise FixgraphError(f"no Python files in {', '.join(map(str, paths))}")
-    sources, errors = [], []
-    for file in files:
-        try:
-            sources.append(Source(file, file.read_bytes()))
-        except OSError as error:
-            errors.append(f"{shown(file)}: cannot be read: {error.strerror}")
-        except SourceError as error:
-            errors.append(f"{shown(file)}:{error.line or 1}: does not parse, and was left alone: {error}")
-    return Project(sources), errors
+def _is_excluded(path: Path, root: Path, patterns: Sequence[str]) -> bool:
+    whole = os.path.relpath(path, root) if patterns else ""
+    for pattern in (pattern.removesuffix("/**").rstrip("/") for pattern in patterns):
+        spellings = [whole, f"./{whole}", f"/{whole}", str(path), path.name]
+        if any(fnmatchcase(spelling, pattern) for spelling in spellings):
+            return True
+    return False

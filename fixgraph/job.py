@@ -5,53 +5,21 @@ import os
 import shlex
 import shutil
 import sys
-import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import replace
 from pathlib import Path
 
+from codemods import notebooks
 from codemods.analysis.project import Project
 from codemods.analysis.scripts import required_arguments, training_scripts
+from codemods.analysis.subjects import modules
 from codemods.source import Source
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
+from fixgraph.notebook_job import staged
+from fixgraph.options import Device, Options, project_root
 from verifier.plan import Job
 from verifier.probe.scout.script import STARTER
-
-
-class Device(StrEnum):
-    AUTO = "auto"
-    CPU = "cpu"
-    CUDA = "cuda"
-
-
-class State(StrEnum):
-    RESET = "reset"
-    DETACH = "detach"
-
-
-@dataclass(frozen=True)
-class Options:
-    paths: Sequence[Path]
-    command: Sequence[str]
-    python: str | None
-    steps: int
-    timeout: float
-    device: Device
-    overlay: bool = True
-    trace_dir: Path | None = None
-    until_failure: bool = False
-    state: State | None = None
-    harness: bool = False
-    save_harness: Path | None = None
-
-
-def project_root(paths: Sequence[Path]) -> Path:
-    start = Path(os.path.commonpath([path.resolve() for path in paths]))
-    start = start if start.is_dir() else start.parent
-    marked = (f for f in (start, *start.parents) if (f / "pyproject.toml").exists() or (f / ".git").exists())
-    return next(marked, start)
 
 
 def make_job(project: Project, options: Options) -> Job | None:
@@ -60,7 +28,7 @@ def make_job(project: Project, options: Options) -> Job | None:
     command = list(options.command)
     if command:
         cwd = Path.cwd()
-    command = command or _configured_command(root)
+    command = command or list(options.run)
     named = bool(command) or all(path.is_file() for path in options.paths)
     if not command and not options.harness:
         command = _script_command(project, root, options.paths)
@@ -70,29 +38,22 @@ def make_job(project: Project, options: Options) -> Job | None:
 def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job:
     root = project_root(options.paths)
     python = _interpreter(options.python, root)
+    if command[0].endswith(notebooks.SUFFIX):
+        command.insert(0, "python")
     if command[0] in ("python", "python3"):
         command[0] = python
+    notebook = None
+    if Path(command[0]).name.startswith("python") and "".join(command[1:2]).endswith(notebooks.SUFFIX):
+        notebook = (cwd / command[1]).resolve()
+        cwd, command[1] = notebook.parent, notebook.name  # as Jupyter starts it
     environment = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(python), *os.get_exec_path()])}
     if options.device is Device.CPU:
         environment["CUDA_VISIBLE_DEVICES"] = ""
     # A command that starts above the project writes there too, so a scratch copy has to hold that folder.
     folder = cwd if root.is_relative_to(cwd) else root
     shared = options.trace_dir and options.trace_dir.resolve()
-    return Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, named)
-
-
-def _configured_command(root: Path) -> list[str]:
-    file = root / "pyproject.toml"
-    if not file.exists():
-        return []
-    try:
-        run = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {}).get("fixgraph", {}).get("run", [])
-        command = shlex.split(run) if isinstance(run, str) else run
-    except (ValueError, OSError) as error:
-        raise FixgraphError(f"{shown(file)}: {error}") from error
-    if not isinstance(command, list) or not all(isinstance(word, str) for word in command):
-        raise FixgraphError(f"{shown(file)}: `run` under [tool.fixgraph] must be a string or a list of strings")
-    return command
+    job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, named)
+    return replace(job, notebooks=staged(notebook)) if notebook else job
 
 
 def own_scripts(project: Project) -> list[Source]:
@@ -101,19 +62,24 @@ def own_scripts(project: Project) -> list[Source]:
 
 
 def _script_command(project: Project, root: Path, paths: Sequence[Path]) -> list[str]:
-    scripts = own_scripts(project)
-    if not scripts:
+    found = own_scripts(project)
+    scripts = [script for script in found if not script.notebook] or found
+    # Several notebooks beside a library are its examples, and none of them is the project's training.
+    if not scripts or (len(scripts) > 1 and scripts[0].notebook and modules(project)):
         return []
-    if len(scripts) == 1 and not required_arguments(scripts[0]):
+    if len(scripts) == 1 and (scripts[0].notebook or not required_arguments(scripts[0])):
         return _start(scripts[0], root)
     start = f"fixgraph apply {shlex.join(map(str, paths))} --"
     lines = [" ".join([start, shlex.join(_start(s, Path.cwd())), *required_arguments(s)]) for s in scripts]
-    why = f"{shown(scripts[0].path)} needs arguments" if len(scripts) == 1 else "there are several training scripts"
+    several = f"there are several training {'notebooks' if scripts[0].notebook else 'scripts'}"
+    why = f"{shown(scripts[0].path)} needs arguments" if len(scripts) == 1 else several
     raise FixgraphError("\n  ".join([f"{why} (`apply --harness` needs no script). Say what to run:", *lines]))
 
 
 def _start(script: Source, cwd: Path) -> list[str]:
     path = Path(os.path.relpath(script.path, cwd))
+    if script.notebook:
+        return [str(path)]
     imported = {dotted.split(".")[0] for dotted in script.imports.values()}
     if len(path.parts) > 1 and (script.has_relative_imports or path.parts[0] in imported):
         return ["python", "-m", ".".join(path.with_suffix("").parts)]

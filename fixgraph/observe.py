@@ -17,7 +17,7 @@ Common = tuple[str, int, seen.Stack, bool]
 
 
 def places(frames: Stack) -> seen.Stack:
-    return tuple(Place(**vars(frame)) for frame in frames)
+    return tuple(Place(*frame.place) for frame in frames)
 
 
 def observation(baseline: Baseline) -> seen.Observation:
@@ -101,7 +101,7 @@ def _holder(holder: reuse.Holder) -> seen.Holder:
     route = (
         seen.Step(s.how, s.key, s.form, tuple(s.classes), tuple(s.fields), s.length, s.uniform) for s in holder.steps
     )
-    return seen.Holder(Place(**vars(holder.frame)), tuple(route))
+    return seen.Holder(Place(*holder.frame.place), tuple(route))
 
 
 def _carrier(carrier: reuse.Carrier, run: Trace) -> seen.Carrier:

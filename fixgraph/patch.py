@@ -1,6 +1,7 @@
 """A stack of edits on the project as it was read. Nothing here touches the disk."""
 
 import ast
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -9,6 +10,7 @@ from codemods.analysis.project import Project
 from codemods.findings import Decline, Finding, Fix, Label
 from codemods.source import Place, Source, SourceError, last_line
 from fixgraph.diffs import LineMap
+from fixgraph.rewrites import Rewrite
 from verifier.plan import Edit, OutOfPlace, Span
 
 
@@ -17,6 +19,7 @@ class Patch:
     original: Project
     project: Project  # with the edits
     edits: tuple[Edit, ...] = ()  # in the lines of `project`
+    permit: Callable[[Iterable[Path]], None] = lambda _: None  # may decline an edit to these files
 
     @classmethod
     def empty(cls, project: Project) -> "Patch":
@@ -24,8 +27,14 @@ class Patch:
 
     @property
     def files(self) -> dict[Path, bytes]:
+        """As a run sees them."""
         sources = self.project.sources.items()
         return {path: source.data for path, source in sources if source.data != self.original.sources[path].data}
+
+    @property
+    def stored(self) -> dict[Path, bytes]:
+        """As they are written."""
+        return {path: self.project.sources[path].stored for path in self.files}
 
     def with_fix(self, fix: Fix, joined: bool = False) -> "Patch":
         """With `joined`, it becomes a part of the last edit."""
@@ -34,10 +43,11 @@ class Patch:
         files = {path: data for path, data in rewrite(fix).items() if data != self.project.sources[path].data}
         if not files:
             raise Decline("the edit changes nothing")
+        self.permit(files)
         try:
             project = self.project.with_files(files)
         except SourceError as error:
-            raise Decline(f"the edited file would not parse: {error}") from error
+            raise Decline(f"the edited file {error}") from error
         edits, statements = list(self.edits), list[Span]()
         for path in files:
             before, after = self.project.sources[path], project.sources[path]
@@ -48,12 +58,10 @@ class Patch:
         else:
             write = OutOfPlace(fix.edits[0].source.path, **vars(fix.rebinding)) if fix.rebinding else None
             edits.append(Edit(tuple(statements), fix.repeats_forward, write, gives_up=fix.gives_up))
-        return Patch(self.original, project, tuple(edits))
+        return replace(self, project=project, edits=tuple(edits))
 
-    def lines_since(self, earlier: "Patch") -> tuple[str, ...]:
-        """The lines that the edits after those of `earlier` wrote."""
-        pairs = ((earlier.project.sources[path].lines, self.project.sources[path].lines) for path in self.files)
-        return tuple(new[n - 1] for old, new in pairs for n in LineMap(old, new).changed if new[n - 1].strip())
+    def since(self, earlier: "Patch") -> Rewrite:
+        return Rewrite(earlier.project, self.project)
 
     def span(self, place: Place) -> Span:
         """Where a place of the original files is now."""

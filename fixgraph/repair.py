@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from codemods.engine import diagnose
-from codemods.findings import Decline, Finding, Fix
+from codemods.findings import Choice, Decline, Finding, Fix
 from codemods.retention import without_retention
 from codemods.source import Place
+from fixgraph.author import REFUSED, Answer
 from fixgraph.files import shown
+from fixgraph.mended import Mended
 from fixgraph.observe import observation, places
 from fixgraph.patch import Patch
+from fixgraph.report import Result, Status
 from verifier import retention
 from verifier.baseline import Baseline, examine, locate, search, with_old_answers_constant
 from verifier.checks import fresh, needed, runs, steady
@@ -31,12 +34,20 @@ OPEN_UNTIL_THE_END = (runs.NAME, fresh.NAME, needed.NAME)
 
 
 @dataclass(frozen=True)
-class Mended:
-    finding: Finding  # in the original's lines
-    summary: tuple[str, ...]
-    notes: tuple[str, ...]
-    baseline: Baseline
-    was_hidden: bool  # by a `retain_graph=True` with which the program ran
+class Held:
+    """An edit that the checks accept, before the author has had a say."""
+
+    mended: Mended
+    verdicts: list[Verdict]  # on the earlier edits too
+    run: Run
+    following: Baseline  # what the program does then
+
+    @property
+    def result(self) -> Result:
+        if not self.verdicts[-1].failed:
+            return self.mended.verified(self.run, self.verdicts[-1], len(self.verdicts))
+        detail = "it holds so far, but another fault stops the program. Only a set that gets through is written"
+        return replace(self.mended.held_back(), detail=detail, notes=self.mended.notes)
 
 
 class Repair:
@@ -48,11 +59,13 @@ class Repair:
         runner: Runner,
         steps: int,
         watched: Sequence[Place],
+        ask: Callable[[Result], Answer],
         state: str | None = None,
         confirm: Callable[[Patch, Patch, Baseline], None] = lambda *_: None,
     ) -> None:
         """`confirm` is shown the code before and after each edit that holds, and may still decline it."""
         self.runner, self.watched, self.state, self.confirm = runner, watched, state, confirm
+        self.ask = ask
         self.plan, self.patch = Plan(steps), replace(patch, edits=())
         self.told = self.patch  # the edits that `mended` accounts for
         self.mended: tuple[Mended, ...] = ()
@@ -109,11 +122,29 @@ class Repair:
         return baseline
 
     def _mend(self, baseline: Baseline) -> Baseline:
-        """Keeps the first edit that holds and returns what the program does then, or else gets stuck."""
+        """Keeps an edit that holds and returns what the program does then, or else gets stuck."""
         self.plan = baseline.for_patch(self.plan)
         findings = diagnose(self.patch.project, observation(baseline), self.state)
+        while True:
+            found = self._first_that_holds(findings, baseline)
+            result = found.result if isinstance(found, Held) else Result(found, Status.DECLINED, found.declined)
+            answer, finding = self.ask(result), result.finding
+            if not isinstance(answer, Choice):
+                break
+            posed = next(other for other in findings if answer in other.choices)
+            findings = [replace(posed, fixes=answer.fixes, declined="")]
+        if not (answer and isinstance(found, Held)):
+            self.stuck = replace(finding, declined=REFUSED, choices=()) if isinstance(found, Held) else finding
+            return baseline
+        self.mended, self.verdicts, self.last = (*self.mended, found.mended), found.verdicts, found.run
+        self.patch = self.told = found.mended.after
+        return found.following
+
+    def _first_that_holds(self, findings: list[Finding], baseline: Baseline) -> Held | Finding:
+        """Or else the finding, in the original's lines, with the reason why none does."""
         candidates = [(finding, fix) for finding in findings for fix in finding.fixes]
-        reference = with_old_answers_constant(self.runner, baseline) if candidates else baseline
+        chosen = any(fix.makes_constant for _, fix in candidates)
+        reference = with_old_answers_constant(self.runner, baseline, chosen) if candidates else baseline
         reasons = []
         for finding, fix in candidates[:MOST_CANDIDATES]:
             try:
@@ -125,16 +156,15 @@ class Repair:
                 self.errors.append(str(error))
                 break
         explained = findings[-1] if findings[-1].declined else replace(findings[0], declined=reasons[0])
-        self.stuck = self.patch.in_original(explained)
-        return baseline
+        return self.patch.in_original(explained)
 
     def _removal(self, run: Run, stacks: Sequence[Stack], patch: Patch | None = None) -> Fix | None:
         ran = {places(backward.stack) for trace in run.traces for backward in trace.backwards}
         return without_retention((patch or self.patch).project, list(map(places, stacks)), ran)
 
-    def _try(self, finding: Finding, fix: Fix, baseline: Baseline) -> Baseline:
+    def _try(self, finding: Finding, fix: Fix, baseline: Baseline) -> Held:
         patch, notes = self.patch.with_fix(fix), fix.notes
-        tried = "".join(f"`{line.strip()}`" for line in patch.lines_since(self.patch)[:1]) or "an edit"
+        tried = "".join(f"`{line.strip()}`" for line in patch.since(self.patch).new_lines[:1]) or "an edit"
         trial, baselines = self._trial(patch), [*(mended.baseline for mended in self.mended), baseline]
         next_fault = first_fault(trial.run)[1]
         trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
@@ -150,18 +180,13 @@ class Repair:
             check = verdicts[-1].failed[0]
             raise Decline(f"{tried} {REJECTED} {check.name} check: the fault is still there: {check.evidence}")
         self.confirm(self.told, patch, baseline)
-        mended = Mended(
-            self.patch.in_original(finding), patch.lines_since(self.told), notes, baseline, self.told is not self.patch
-        )
-        self.mended, self.verdicts = (*self.mended, mended), verdicts
-        self.patch, self.told, self.last = patch, patch, trial.run
-        return following
+        was_hidden = self.told is not self.patch
+        mended = Mended(self.patch.in_original(finding), self.told, patch, notes, baseline, was_hidden)
+        return Held(mended, verdicts, trial.run, following)
 
     def _trial(self, patch: Patch) -> Trial:
         if self.runner.count >= MOST_RUNS:
             raise Decline(f"fixgraph stops after {MOST_RUNS} runs")
-        for path in (path for path in patch.files if not path.is_relative_to(self.runner.sandbox.job.project)):
-            raise Decline(f"{shown(path)} is outside the project, where a run cannot be shown a patched file")
         files = ", ".join(map(shown, patch.files))
         return try_patch(self.runner, replace(self._plan(patch), edits=patch.edits), f"verifying an edit to {files}")
 

@@ -1,4 +1,4 @@
-"""What a command found and did. The text and the JSON are both made from this."""
+"""What a command found and did. Every format is made from this."""
 
 import linecache
 from dataclasses import dataclass, field
@@ -6,9 +6,11 @@ from enum import StrEnum
 from pathlib import Path
 
 from codemods.analysis.project import Project
-from codemods.findings import Choice, Finding
+from codemods.findings import Choice, Confidence, Finding
 from codemods.source import Place, characters
-from verifier.trace import Run
+from fixgraph.files import shown
+from fixgraph.rewrites import Rewrite
+from verifier.trace import Run, Trace
 from verifier.verdict import Check, Verdict
 
 
@@ -66,19 +68,50 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Traces:
+    """Of the process that had the fault."""
+
+    before: Trace
+    forced_on: Trace  # the same code, with torch's check out of the way
+    after: Trace
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a place is for the user. Lines and columns count from 1, and columns in characters."""
+
+    path: str
+    cell: int | None
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{f'cell {self.cell}:' * bool(self.cell)}{self.line}:{self.column}"
+
+
+@dataclass(frozen=True)
 class Result:
     finding: Finding
     status: Status
     detail: str = ""  # the evidence in one line, or the reason
-    edit: tuple[str, ...] = ()  # the new lines
+    rewrite: Rewrite | None = None
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
-    diff: bytes = b""  # of an edit that no run has tried
     harness: Trained | None = None
+    traces: Traces | None = None
+    on_traceback: bool | None = None  # None if there is none
+
+    @property
+    def edit(self) -> tuple[str, ...]:
+        return self.rewrite.new_lines if self.rewrite else ()
 
     @property
     def choices(self) -> tuple[Choice, ...]:
         return self.finding.choices if self.status is Status.DECLINED else ()
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.status in (Status.VERIFIED, Status.UNVERIFIED)
 
     @property
     def remains(self) -> bool:
@@ -103,12 +136,27 @@ class Report:
     def lines(self, path: Path) -> list[str]:
         """The file as it was read. A run may also point into files that were not given."""
         source = self.project.sources.get(path)
-        return source.lines if source else [line.rstrip("\n") for line in linecache.getlines(str(path))]
+        return source.typed if source else [line.rstrip("\n") for line in linecache.getlines(str(path))]
 
-    def column(self, place: Place) -> int:
-        """In characters, from 1."""
-        text = "".join(self.lines(place.path)[place.line - 1 : place.line])
-        return 1 + (len(text) - len(text.lstrip()) if place.column is None else characters(text, place.column))
+    def columns(self, place: Place) -> tuple[int, int]:
+        """Where it starts and ends on its first line, in characters from 0."""
+        source, typed = self.project.sources.get(place.path), "".join(self.lines(place.path)[place.line - 1 :][:1])
+        # A line with a magic has other columns in the script.
+        if place.column is None or (source and source.lines[place.line - 1 :][:1] != [typed]):
+            return len(typed) - len(typed.lstrip()), len(typed.rstrip())
+        end = place.end_column if place.end_line == place.line else None
+        return characters(typed, place.column), len(typed.rstrip()) if end is None else characters(typed, end)
+
+    def position(self, place: Place) -> Position:
+        source = self.project.sources.get(place.path)
+        cell, line = (source and source.cell_at(place.line)) or (None, place.line)
+        return Position(shown(place.path), cell, line, self.columns(place)[0] + 1)
+
+    def level(self, result: Result) -> str:
+        """For a code scanner, to which a fault whose fix is only proposed is still there."""
+        if result.is_fixed and self.written:
+            return "note"
+        return "warning" if result.finding.confidence is Confidence.POSSIBLE else "error"
 
     @property
     def rejected(self) -> bool:

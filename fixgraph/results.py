@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codemods.engine import ignore_comment, scan
+from codemods.engine import scan
 from codemods.findings import Decline, Finding
-from fixgraph.diffs import unified_diff
+from codemods.silencing import ignore_comment
 from fixgraph.errors import FixgraphError
-from fixgraph.job import Device
+from fixgraph.options import Device
 from fixgraph.patch import Patch
-from fixgraph.repair import Mended, Repair
+from fixgraph.repair import Repair
 from fixgraph.report import Result, Status
-from verifier.checks import replay
-from verifier.trace import FaultKind, Run
-from verifier.words import counted
+from verifier.trace import Run
 
 
 def require_evidence(run: Run, device: Device, program: str = "the program") -> None:
@@ -29,31 +27,13 @@ def require_evidence(run: Run, device: Device, program: str = "the program") -> 
 def observed(repair: Repair) -> Iterator[Result]:
     """The faults that the runs showed."""
     if repair.stuck:
-        for mended in repair.mended:
-            yield Result(mended.finding, Status.HELD_BACK, "another fault still stops the program", mended.summary)
+        yield from (mended.held_back() for mended in repair.mended)
         yield Result(repair.stuck, Status.DECLINED, repair.stuck.declined)
         return
-    run = repair.last
     for mended, verdict in zip(repair.mended, repair.verdicts, strict=True):
-        steps = counted(run.lead.steps, "step")
-        detail = f"on {', '.join(run.devices)}: {_before(mended)}; {steps} now"
-        if len(repair.mended) > 1:
-            detail += f" with all {len(repair.mended)} edits"
-        if verdict.held(replay.NAME):
-            detail += ", gradients equal to the reference"
-        yield Result(mended.finding, Status.VERIFIED, detail, mended.summary, verdict.checks, mended.notes)
-    if repair.leak:
+        yield mended.verified(repair.last, verdict, len(repair.mended))
+    if repair.leak and not repair.leak.is_silenced:
         yield Result(repair.leak, Status.DECLINED, repair.leak.declined)
-
-
-def _before(mended: Mended) -> str:
-    fault = mended.baseline.fault
-    assert fault is not None
-    if fault.kind is FaultKind.GROWTH:
-        return "the graph grew with each step before"
-    if mended.baseline.hidden or not mended.baseline.process.failure:
-        return f"had wrong gradients in step {fault.step} before"
-    return f"failed in step {fault.step} {'without `retain_graph=True`' if mended.was_hidden else 'before'}"
 
 
 def identity(finding: Finding) -> tuple[str, Path, int]:
@@ -80,5 +60,4 @@ def unproven(patch: Patch, finding: Finding, why: str) -> Result:
         edited = (start := Patch.empty(patch.project)).with_fix(finding.fixes[0])
     except Decline as reason:
         return Result(patch.in_original(finding), Status.DECLINED, f"{why}, and {reason}")
-    diff = unified_diff(patch.project, edited.files, finding.at.place.path.parent)
-    return Result(patch.in_original(finding), Status.HELD_BACK, why, edited.lines_since(start), diff=diff)
+    return Result(patch.in_original(finding), Status.HELD_BACK, why, edited.since(start))

@@ -5,17 +5,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from codemods import notebooks
 from codemods.analysis.project import Project
 from codemods.engine import diagnose
 from codemods.source import Source, SourceError
 from fixgraph import results
 from fixgraph.commands import Tell, started
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load, shown
+from fixgraph.files import CODE, shown
 from fixgraph.harness.reviewing import in_harnesses
 from fixgraph.hunks import edits_between
-from fixgraph.job import Options, make_job
+from fixgraph.job import make_job
+from fixgraph.loading import load, room_for_deep_code
+from fixgraph.notebook_job import about_notebooks
 from fixgraph.observe import observation
+from fixgraph.options import Options
 from fixgraph.report import Report, Result, Status
 from fixgraph.unshown import about_edit, about_runs
 from fixgraph.versions import Before, before_the_patch
@@ -23,21 +27,29 @@ from verifier.baseline import Baseline, examine, locate, search, with_old_answer
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.launch import Runner
-from verifier.plan import Edit, Plan
+from verifier.plan import Edit, Job, Plan
 from verifier.trace import Run
 from verifier.verdict import judge, try_patch
 
 
+@room_for_deep_code()
 def verify(options: Options, against: str, announce: Tell, progress: Tell) -> Report:
     [path] = options.paths
-    project, _ = load([path])  # a file that does not parse matters only if the patch has changed it
+    project = load(options).project  # a file that does not parse matters only if the patch has changed it
     before = before_the_patch(path.resolve(), against)
-    edits = tuple(edit for file, data in before.items() for edit in _edits(file, data))
     inner = Path(against).resolve()
     if inner.is_relative_to(path.resolve()) and inner.is_dir():
-        project = Project(source for file, source in project.sources.items() if not file.is_relative_to(inner))
-    job = make_job(project, options)
+        kept = (source for file, source in project.sources.items() if not file.is_relative_to(inner))
+        project = Project(kept, project.rules_off)
+    # A patch to notebooks alone is judged by running one of them, whatever scripts there are.
+    patched = [source for file, source in project.sources.items() if file in before]
+    only_notebooks = patched and all(source.notebook for source in patched)
+    job = (only_notebooks and make_job(Project(patched), options)) or make_job(project, options)
     report = Report(project, command=job.command if job else ())
+    report.notes += about_notebooks(job, project) if job else ()
+    before, edits = _as_the_runs_see_it(before, job, report)
+    if not before:
+        raise FixgraphError(f"{shown(path)} has the same code as {against}, as far as it is run, so there is no patch")
     try:
         if job is None:
             how = shlex.join(["fixgraph", "verify", str(path), "--against", against, "--", "python", "train.py"])
@@ -54,16 +66,25 @@ def _parsed(file: Path, data: bytes, version: str) -> Source:
     try:
         return Source(file, data)
     except SourceError as error:
-        raise FixgraphError(f"{shown(file)}:{error.line or 1}: does not parse {version} the patch: {error}") from error
+        raise FixgraphError(f"{shown(file)}{error.position}: {version} the patch, it {error}") from error
 
 
-def _edits(file: Path, old: bytes | None) -> list[Edit]:
-    if file.suffix != ".py" or not file.exists():
-        return []
-    after = _parsed(file, file.read_bytes(), "after")
-    edits = list(edits_between(None if old is None else _parsed(file, old, "before"), after))
-    # A new file that no run imports, such as a test, cannot have changed what the job does.
-    return [replace(edit, optional=True) for edit in edits] if old is None else edits
+def _as_the_runs_see_it(stored: Before, job: Job | None, report: Report) -> tuple[Before, tuple[Edit, ...]]:
+    """Of a notebook only the code counts, and only if the job runs it."""
+    before, edits = dict(stored), list[Edit]()
+    for file, data in stored.items():
+        if file.suffix == notebooks.SUFFIX and not (job and job.notebooks and file in job.notebooks.scripts):
+            report.notes.append(f"{shown(file)} differs too, but was not run")
+            del before[file]
+        elif file.suffix in CODE and file.exists():
+            old = None if data is None else _parsed(file, data, "before")
+            new = _parsed(file, file.read_bytes(), "after")
+            # A new file that no run imports, such as a test, cannot have changed what the job does.
+            edits += [replace(edit, optional=old is None) for edit in edits_between(old, new)]
+            before[file] = old.data if old else None
+            if before[file] == new.data:
+                del before[file]
+    return before, tuple(edits)
 
 
 def _judge(report: Report, runner: Runner, options: Options, before: Before, edits: tuple[Edit, ...]) -> None:
@@ -95,9 +116,10 @@ def _as_far_as(runner: Runner, plan: Plan) -> Plan:
 
 def _not_shown(report: Report, baseline: Baseline, run: Run, before: Before, edits: tuple[Edit, ...]) -> list[str]:
     notes = list(about_edit(baseline))
-    missed = [f"{shown(span[0])}:{span[1]}" for edit in edits for span in edit.statements if not run.ran_any(*span)]
+    spans = (span for edit in edits for span in edit.statements if not run.ran_any(*span))
+    missed = [f"{shown(span[0])}:{run.frame(*span).position}" for span in spans]
     if missed:
         notes.append(f"these edited lines never ran: {', '.join(missed[:10])}{', and more' * (len(missed) > 10)}")
-    if others := [shown(file) for file in before if file.suffix != ".py"]:
+    if others := [shown(file) for file in before if file.suffix not in CODE]:
         notes.append(f"each run had its own version of {', '.join(others)}, but it was not shown that they were read")
     return notes

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fixgraph.errors import FixgraphError
-from fixgraph.files import files_under, shown
+from fixgraph.files import CODE, files_under, shown
 
 Before = dict[Path, bytes | None]  # None: the patch added the file
 
 # What a person edits. Data, logs and checkpoints that differ between two folders are no part of a patch.
-EDITED = (".py", ".cfg", ".gin", ".ini", ".json", ".sh", ".toml", ".yaml", ".yml")
+EDITED = (*CODE, ".cfg", ".gin", ".ini", ".json", ".sh", ".toml", ".yaml", ".yml")
 LARGEST_SETTINGS = 1 << 20
 
 
@@ -47,7 +47,7 @@ def _in_folder(path: Path, old_root: Path) -> Iterator[tuple[Path, bytes | None]
         names = {file.relative_to(root) for root in (path, old_root) for file in _outside(root, path, old_root)}
         pairs = {path / name: old_root / name for name in sorted(names)}
     for new, old in pairs.items():
-        if new.suffix != ".py" and not all(f.exists() and f.stat().st_size < LARGEST_SETTINGS for f in (new, old)):
+        if new.suffix not in CODE and not all(f.exists() and f.stat().st_size < LARGEST_SETTINGS for f in (new, old)):
             continue
         if not (new.exists() and old.exists() and filecmp.cmp(new, old, shallow=False)):
             yield new, old.read_bytes() if old.exists() else None
@@ -68,7 +68,7 @@ def _at_revision(path: Path, commit: str) -> Iterator[tuple[Path, bytes | None]]
         file = folder / os.fsdecode(name)
         if name in known and file.suffix in EDITED:
             yield file, _git(path, "cat-file", "--filters", f"{commit}:./{os.fsdecode(name)}")
-        elif file.suffix == ".py":
+        elif file.suffix in CODE:
             yield file, None
 
 

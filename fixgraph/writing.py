@@ -4,23 +4,43 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from codemods.analysis.project import Project
+from codemods.findings import Decline
 from fixgraph import swap
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 
 
+def _is_writable(path: Path) -> bool:
+    """root may write anything, but the mode still says what is meant. The new file is made beside the old."""
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK) and bool(path.stat().st_mode & 0o222)
+
+
+class ReadOnlyFiles:
+    """Declines each edit to one as it comes up, so that the set which is verified is a set that can be written."""
+
+    def __init__(self, enforced: bool) -> None:
+        self.enforced = enforced
+        self.met: dict[Path, None] = {}
+
+    def permit(self, paths: Iterable[Path]) -> None:
+        for path in (path for path in paths if not _is_writable(path)):
+            self.met[path] = None
+            if self.enforced:
+                raise Decline(f"{shown(path)} is read-only")
+
+
 def replace_files(original: Project, patched: Mapping[Path, bytes]) -> None:
     """No file is replaced unless all can be, and all that were read still hold the same."""
     for path in patched:
-        if not os.access(path, os.W_OK):
+        if not _is_writable(path):
             raise FixgraphError(f"{shown(path)} is read-only or gone; nothing was written")
     # The evidence is about all the files as they were read, not only the edited ones.
     for path, source in original.sources.items():
-        if not os.access(path, os.R_OK) or path.read_bytes() != source.data:
+        if not os.access(path, os.R_OK) or path.read_bytes() != source.stored:
             raise FixgraphError(f"{shown(path)} changed while fixgraph was working; nothing was written")
     # In a session of its own, the writer gets to its end whatever becomes of fixgraph.
     request = json.dumps({str(path): data.hex() for path, data in patched.items()}).encode()

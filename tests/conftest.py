@@ -5,14 +5,14 @@ from workbench import Workbench
 
 # Runs go side by side, and threads that fight over the same cores slow them down many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR"):
+for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "FORCE_COLOR", "NO_COLOR"):
     os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
 def bench(tmp_path_factory):
     workbench = Workbench(tmp_path_factory.mktemp("workbench"))
-    with workbench.sandbox, workbench.stack:
+    with workbench.stack:
         yield workbench
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from codemods.analysis.project import Project
 from codemods.source import Source
+from fixgraph.loading import load
+from fixgraph.options import Options
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -70,8 +72,19 @@ def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in files if not {"__pycache__", ".git"} & set(p.parts)}
 
 
+def committed(folder):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Train"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True)
+    return folder
+
+
 def git_apply(diff, cwd):
     subprocess.run(["git", "apply"], input=diff, cwd=cwd, check=True)
+
+
+def project_in(path):
+    return load(Options([path])).project
 
 
 def project_of(**files):

@@ -50,31 +50,33 @@ def test_a_command_runs_from_the_current_folder_and_the_window_passes_the_failur
     assert (status, report["written"], report["run"]["steps"]) == (0, ["src/train.py"], 8)
 
 
-def test_a_set_of_edits_that_never_gets_through_is_not_written(tmp_path):
+def test_a_set_of_edits_that_never_gets_through_is_not_written(bench):
     text = BROKEN.replace("    gate.square().sum()", "    loss = gate.square().sum()\n    loss.backward()\n    loss")
 
-    status, report = report_of("apply", ".", cwd=write(tmp_path, train=text))
+    bench.holding(train=text)
+
+    status, report = bench.apply()
 
     assert (status, [finding["status"] for finding in report["findings"]]) == (1, ["held-back", "declined"])
     assert "+    gate = gate + torch.rand(4)" in report["partial_diff"]
-    assert (report["diff"], (tmp_path / "train.py").read_text()) == ("", text)
+    assert (report["diff"], (bench.folder / "train.py").read_text()) == ("", text)
 
 
-def test_a_finding_that_no_run_reached_is_shown_and_not_written(tmp_path):
-    before = contents(write(tmp_path, train=MENDED, layers="\n    import a_missing_package" + GATE_LAYER))
+def test_a_finding_that_no_run_reached_is_shown_and_not_written(bench):
+    before = contents(bench.holding(train=MENDED, layers="\n    import a_missing_package" + GATE_LAYER))
 
-    done = fixgraph("apply", ".", cwd=tmp_path)
+    done = bench.fixgraph("apply", ".")
 
     assert "+        gate = gate * 2\n" in done.stdout
     assert "not written: no run reached this line" in done.stdout
     assert "its file cannot be imported: ModuleNotFoundError: No module named 'a_missing_package'" in done.stdout
-    assert (done.returncode, contents(tmp_path)) == (1, before)
+    assert (done.returncode, contents(bench.folder)) == (1, before)
 
 
-def test_a_finding_that_ran_without_harm_is_cleared(tmp_path):
-    write(tmp_path, train="from layers import Gate\nimport torch\nGate()(torch.ones(4))\n" + MENDED, layers=GATE_LAYER)
+def test_a_finding_that_ran_without_harm_is_cleared(bench):
+    bench.holding(train="from layers import Gate\nimport torch\nGate()(torch.ones(4))\n" + MENDED, layers=GATE_LAYER)
 
-    status, report = report_of("apply", ".", cwd=tmp_path)
+    status, report = bench.apply()
 
     assert (status, report["findings"][0]["status"]) == (0, "cleared")
     assert "# fixgraph: ignore[FG301]" in report["findings"][0]["detail"]
@@ -91,11 +93,13 @@ def test_no_verify_writes_only_safe_fixes_and_runs_nothing(tmp_path):
     assert "gate = gate * 2" in (tmp_path / "safe.py").read_text()
 
 
-def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(tmp_path):
-    done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN, draft="x = 1\ndef f(:\n"))
+def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(bench):
+    bench.holding(train=BROKEN, draft="x = 1\ndef f(:\n")
+
+    done = bench.fixgraph("apply", ".")
 
     assert "error: draft.py:2: does not parse" in done.stderr
-    assert (done.returncode, (tmp_path / "train.py").read_text()) == (2, MENDED)
+    assert (done.returncode, (bench.folder / "train.py").read_text()) == (2, MENDED)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Each test runs on the CPU, and again on a GPU where there is one."""
 
 import pytest
-from support import BROKEN, copy_program, report_of, write
+from support import BROKEN, copy_program, report_of
 
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -29,8 +29,10 @@ UNDER_AUTOCAST = """
 
 
 @on_each_device
-def test_autocast_and_backward_on_the_devices_own_thread(device, tmp_path):
-    status, report = report_of("apply", ".", "--device", device, cwd=write(tmp_path, train=UNDER_AUTOCAST))
+def test_autocast_and_backward_on_the_devices_own_thread(device, bench):
+    bench.holding(train=UNDER_AUTOCAST)
+
+    status, report = bench.apply("--device", device)
 
     [finding] = report["findings"]
     assert (status, finding["status"], report["run"]["steps"]) == (0, "verified", 10)
@@ -58,10 +60,12 @@ def test_the_gpu_is_the_default(fixture, tmp_path):
     assert report["findings"][0]["detail"].startswith("on cuda:0")
 
 
-def test_asking_for_cuda_fails_when_backward_ran_on_the_cpu(tmp_path):
-    status, report = report_of("apply", ".", "--device", "cuda", cwd=write(tmp_path, train=BROKEN))
+def test_asking_for_cuda_fails_when_backward_ran_on_the_cpu(bench):
+    bench.holding(train=BROKEN)
+
+    status, report = bench.apply("--device", "cuda")
     assert (status, report["errors"]) == (2, ["--device cuda was asked for, but the backward passes ran on cpu"])
-    assert (tmp_path / "train.py").read_text() == BROKEN
+    assert (bench.folder / "train.py").read_text() == BROKEN
 
 
 @on_each_device

@@ -89,7 +89,7 @@ def test_the_report_names_the_harness_and_its_shapes_without_an_overlay(tmp_path
 
 
 def test_beside_a_script_only_an_unreached_finding_gets_a_harness(bench):
-    folder = write(bench.clear(), train=MENDED, layers=GATE_LAYER, sound=SOUND)
+    folder = bench.holding(train=MENDED, layers=GATE_LAYER, sound=SOUND)
 
     status, report = bench.apply()
 
@@ -99,9 +99,9 @@ def test_beside_a_script_only_an_unreached_finding_gets_a_harness(bench):
 
 
 def test_the_flag_trains_every_module_and_passes_over_a_script_that_was_not_named(bench):
-    write(bench.clear(), train="open('missing.csv')\n" + MENDED, layers=GATE_LAYER, sound=SOUND)
+    bench.holding(train="open('missing.csv')\n" + MENDED, layers=GATE_LAYER, sound=SOUND)
 
-    status, report = bench.apply(harness=True)
+    status, report = bench.apply("--harness")
 
     assert (status, report["written"], report["harness"]["trained"]) == (0, ["layers.py"], ["Gate", "Sound"])
     assert any(note.startswith("train.py was not run") for note in report["notes"])
@@ -112,7 +112,7 @@ def test_an_edit_must_not_change_what_a_named_script_does(bench):
     uses_the_write = "import torch, block\nx = torch.ones(4)\nwith torch.no_grad():\n    [*map(block.Block(4), [x])]\n"
     write(folder, train=uses_the_write + MENDED.replace("torch.rand(4)", "x"))
 
-    status, report = bench.apply("python", "train.py", harness=True)
+    status, report = bench.apply("--harness", "--", "python", "train.py")
 
     assert (status, report["errors"]) == (0, [])
     assert [finding["edit"] for finding in report["findings"]] == [["        x += self.mlp(self.norm(x.clone()))"]]
@@ -123,10 +123,10 @@ def test_modules_that_cannot_be_built_are_counted_and_stop_no_other(bench):
         "pass", "def forward(self, x):\n        __import__('os')._exit(3)"
     )
     trains_on_import = SOUND.replace("Sound", "InScript") + MENDED
-    write(bench.clear(), a=deadly, b="import a_missing_package\n" + SOUND.replace("Sound", "Lost"), sound=SOUND)
+    bench.holding(a=deadly, b="import a_missing_package\n" + SOUND.replace("Sound", "Lost"), sound=SOUND)
     write(bench.folder, train=trains_on_import, test_layers=SOUND.replace("Sound", "Dummy") + "def test_it(): ...\n")
 
-    status, report = bench.apply(harness=True)
+    status, report = bench.apply("--harness")
 
     assert (status, report["harness"]["modules"], report["harness"]["trained"]) == (0, 4, ["Sound"])
     assert {module["name"]: module["reason"] for module in report["harness"]["unbuilt"]} == {
@@ -187,24 +187,24 @@ def test_a_file_is_imported_as_its_project_imports_it(files, text, folders, name
     ],
     ids=["right", "cuts off the layers before", "drops a write that worked", "cuts training through time"],
 )
-def test_verify_judges_a_patch_in_harnesses(library, old, new, failed, tmp_path):
-    copy_program(f"libraries/{library}", tmp_path / "old")
-    [file] = copy_program(f"libraries/{library}", tmp_path / "new").glob("*.py")
+def test_verify_judges_a_patch_in_harnesses(library, old, new, failed, bench):
+    copy_program(f"libraries/{library}", bench.clear() / "old")
+    [file] = copy_program(f"libraries/{library}", bench.folder / "new").glob("*.py")
     file.write_text(file.read_text().replace(old, new))
 
-    status, report = report_of("verify", "new", "--against", "old", cwd=tmp_path)
+    status, report = bench.report_of("verify", "new", "--against", "old")
 
     failures = [check["name"] for check in report["verdict"]["checks"] if check["outcome"] == "failed"]
     assert (status, failures[:1]) == ((1, [failed]) if failed else (0, []))
     assert report["notes"][0].startswith("evidence from a harness")
 
 
-def test_verify_gives_no_verdict_on_an_edit_that_no_harness_runs(tmp_path):
+def test_verify_gives_no_verdict_on_an_edit_that_no_harness_runs(bench):
     text = GATE_LAYER.replace("gate *= 2", "if x.numel() == 12345:\n                gate *= 2")
-    write(tmp_path / "old", layers=text)
-    write(tmp_path / "new", layers=text.replace("gate *= 2", "gate = gate * 3"))
+    write(bench.clear() / "old", layers=text)
+    write(bench.folder / "new", layers=text.replace("gate *= 2", "gate = gate * 3"))
 
-    status, report = report_of("verify", "new", "--against", "old", cwd=tmp_path)
+    status, report = bench.report_of("verify", "new", "--against", "old")
 
     assert (status, report["verdict"]) == (2, None)
     assert "no harness runs new/layers.py:13" in report["errors"][0]

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import pytest
-from support import BROKEN, write
+from support import BROKEN, project_in, write
 
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load
-from fixgraph.job import Device, Options, make_job
+from fixgraph.job import make_job
+from fixgraph.settings import configured
 
 ENGINE = "class Trainer:\n    def fit(self, loss):\n        loss.backward()\n"
 
@@ -17,7 +17,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def chosen():
-        job = make_job(load([Path()])[0], Options([Path()], [], None, 10, 60, Device.AUTO))
+        job = make_job(project_in(Path()), configured([Path()]))
         return job and job.command[1:]
 
     return chosen

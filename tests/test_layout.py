@@ -39,10 +39,11 @@ def test_every_rule_has_fixtures_and_docs():
     docs = (ROOT / "docs" / "rules.md").read_text()
     assert re.findall(r"^\| \[(FG.*?)\]", docs, re.M) == [f"{rule.CODE} {rule.NAME}" for rule in all_rules().values()]
     pages = runpy.run_path(str(ROOT / "docs" / "make_rule_pages.py"))["pages"]()
-    assert {page: page.read_text() for page in (ROOT / "docs" / "rules").iterdir()} == pages, "run `make docs`"
+    assert {page: page.read_text() for page in (ROOT / "fixgraph" / "rule_pages").iterdir()} == pages
     assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {
         "jobs",
         "libraries",
+        "notebooks",
         *(r.NAME for r in all_rules().values()),
     }
 

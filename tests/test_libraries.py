@@ -62,7 +62,7 @@ def test_spiking_state(library, batches, flag, lines, bench):
     imports, neuron, forward = library
     head = f"import torch\nfrom torch import nn\n{imports}\n\n"
     model = f"model = nn.Sequential(nn.Linear(4, 6), {neuron}, nn.Linear(6, 2))"
-    write(bench.clear(), train=head + model + LOOP.format(batches=batches, forward=forward, flag=flag))
+    bench.holding(train=head + model + LOOP.format(batches=batches, forward=forward, flag=flag))
 
     status, report = bench.apply()
 
@@ -93,7 +93,7 @@ SAM = """
     [("x", "output", "model(features)"), ("backbone(x)", "model(features)", "model(features.detach())")],
 )
 def test_sam(features, second, mended, bench):
-    write(bench.clear(), train=SAM.format(features=features, second=second))
+    bench.holding(train=SAM.format(features=features, second=second))
 
     status, report = bench.apply()
 
@@ -101,7 +101,7 @@ def test_sam(features, second, mended, bench):
 
 
 def test_a_cache_in_the_installed_rotary_embedding_is_detached_from_outside(bench):
-    write(bench.clear(), train=ROTARY)
+    bench.holding(train=ROTARY)
 
     status, report = bench.apply()
 
@@ -155,9 +155,9 @@ MODEL = """
 
 
 def with_a_package(bench, *lines):
-    write(bench.clear(), train=textwrap.dedent(MODEL).format("\n        ".join(lines)))
+    bench.holding(train=textwrap.dedent(MODEL).format("\n        ".join(lines)))
     write(bench.folder / "site-packages", kit=PACKAGE)
-    return bench.apply("python", "train.py")
+    return bench.apply("--", "python", "train.py")
 
 
 def test_state_is_detached_in_the_step_where_a_trainer_owns_the_loop(bench):

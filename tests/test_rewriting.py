@@ -5,14 +5,13 @@ import random
 from pathlib import Path
 
 import pytest
-from support import contents, git_apply, project_of
+from support import contents, git_apply, project_in, project_of
 
 from codemods.editor import Editor, rewrite
 from codemods.engine import scan
 from codemods.source import Source
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load
 from fixgraph.writing import replace_files
 
 HEAD = "import torch\n\ndef f(x):\n    größe = 'é'\n    h = torch.exp(x)\n"
@@ -81,7 +80,7 @@ def test_going_out_of_place_keeps_the_value():
 def test_a_file_as_people_save_it_gets_the_same_fix(save, tmp_path):
     path = tmp_path / "my modèle.py"
     path.write_bytes(save(HEAD + "    h += größe\n    return h\n"))
-    project, _ = load([path])
+    project = project_in(path)
     [finding] = scan(project)
 
     git_apply(unified_diff(project, rewrite(finding.fixes[0]), tmp_path), tmp_path)
@@ -95,7 +94,7 @@ def test_replacing_keeps_the_mode_and_the_link(tmp_path):
     real.chmod(0o750)
     link.symlink_to(real)
 
-    replace_files(load([link])[0], {real: b"new = 1\n"})
+    replace_files(project_in(link), {real: b"new = 1\n"})
 
     assert (link.is_symlink(), link.read_text(), real.stat().st_mode & 0o777) == (True, "new = 1\n", 0o750)
 
@@ -104,7 +103,7 @@ def test_nothing_is_replaced_if_a_file_has_changed_since_it_was_read(tmp_path):
     first, second = tmp_path / "first.py", tmp_path / "second.py"
     first.write_text("a = 1\n")
     second.write_text("b = 1\n")
-    project, _ = load([tmp_path])
+    project = project_in(tmp_path)
     second.write_text("b = 2\n")
     before = contents(tmp_path)
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import contents, fixgraph, git_apply, report_of, write
+from support import contents, git_apply
 
 TRAIN = """
     import torch
@@ -43,32 +43,32 @@ MODULE = "rotary_embedding_torch/rotary_embedding_torch.py"
 
 
 @pytest.fixture
-def program(tmp_path):
+def program(bench):
     release = importlib.metadata.distribution("rotary-embedding-torch")
     assert release.version == "0.5.2"
-    folder = write(tmp_path / "program", train=TRAIN)
+    folder = bench.holding(train=TRAIN)
     package = "rotary_embedding_torch"
     shutil.copytree(release.locate_file(package), folder / package, ignore=shutil.ignore_patterns("__pycache__"))
     return folder
 
 
-def test_check_reports_the_store(program):
-    status, report = report_of("check", ".", cwd=program)
+def test_check_reports_the_store(program, bench):
+    status, report = bench.report_of("check", ".")
     assert status == 1
     assert [(f["rule"], f["path"], f["line"]) for f in report["findings"]] == [("FG101", MODULE, 273)]
 
 
-def test_apply_repairs_it(program, tmp_path):
+def test_apply_repairs_it(program, bench, tmp_path):
     before = contents(program)
     original = (program / MODULE).read_text()
     reviewed = shutil.copytree(program, tmp_path / "reviewed")
 
-    dry = fixgraph("apply", "--dry-run", ".", cwd=reviewed)
+    dry = bench.fixgraph("apply", "--dry-run", ".")
     assert dry.returncode == 0, dry.stderr
-    assert contents(reviewed) == before
-    git_apply(dry.stdout.encode(), reviewed)
+    assert contents(program) == before
+    git_apply(dry.stdout, reviewed)
 
-    done = fixgraph("apply", ".", cwd=program)
+    done = bench.fixgraph("apply", ".")
     assert done.returncode == 0, done.stderr
     store = "self.tmp_store('cached_freqs', freqs"
     assert (program / MODULE).read_text() == original.replace(f"{store})", f"{store}.detach())") != original
@@ -80,15 +80,15 @@ def test_apply_repairs_it(program, tmp_path):
     assert len(losses) == 40
     assert losses[-1] < losses[0] / 2
 
-    assert fixgraph("apply", ".", cwd=program).returncode == 0
+    assert bench.fixgraph("apply", ".").returncode == 0
     assert contents(program) == contents(reviewed)
 
 
-def test_apply_repairs_it_with_no_script(program):
+def test_apply_repairs_it_with_no_script(program, bench):
     (program / "train.py").unlink()
     original = (program / MODULE).read_text()
 
-    status, report = report_of("apply", ".", cwd=program)
+    status, report = bench.apply()
 
     [finding] = report["findings"]
     store = "self.tmp_store('cached_freqs', freqs"

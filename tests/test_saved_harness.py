@@ -4,9 +4,8 @@ import ast
 import subprocess
 import sys
 
-from support import FIXTURES, contents, copy_program, fixgraph, git_apply, write
+from support import FIXTURES, contents, copy_program, fixgraph, git_apply, project_in, write
 
-from fixgraph.files import load
 from fixgraph.job import own_scripts
 
 UNGUESSABLE = (FIXTURES / "libraries" / "built-as-the-readme-shows" / "mixer.py").read_text()
@@ -40,8 +39,8 @@ def test_saved_tests_fail_before_the_fix_and_pass_after(tmp_path):
 def test_a_file_of_the_users_is_not_replaced_and_a_saved_test_is_no_training_script(bench):
     folder = write(bench.take("libraries/residual-after-layernorm") / "tests", test_block_trains="mine = 1\n")
 
-    _, report = bench.apply(save_harness=folder)
-    status, again = bench.apply(save_harness=folder)
+    _, report = bench.apply("--save-harness", folder)
+    status, again = bench.apply("--save-harness", folder)
 
     assert report["harness"]["saved"] == ["tests/test_block_trains_2.py"]
     assert (folder / "test_block_trains.py").read_text() == "mine = 1\n"
@@ -50,7 +49,7 @@ def test_a_file_of_the_users_is_not_replaced_and_a_saved_test_is_no_training_scr
 
 
 def test_a_starter_that_is_filled_in_leads_to_the_fix(bench):
-    before = contents(folder := write(bench.clear(), mixer=UNGUESSABLE))
+    before = contents(folder := bench.holding(mixer=UNGUESSABLE))
 
     status, report = bench.apply()
 
@@ -63,7 +62,7 @@ def test_a_starter_that_is_filled_in_leads_to_the_fix(bench):
     lines = report["harness"]["starter"].splitlines(keepends=True)
     filled = ["    model = Mixer('64->3').to(device)\n" if "model = " in line else line for line in lines]
     write(folder, train="".join(filled))
-    assert own_scripts(load([folder])[0]) == []
-    status, report = bench.apply("python", "train.py")
+    assert own_scripts(project_in(folder)) == []
+    status, report = bench.apply("--", "python", "train.py")
 
     assert (status, report["written"]) == (0, ["mixer.py"])

@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 import torch
-from support import contents, copy_program, fixgraph, write
+from support import contents
 
 PROGRAM = """
     import random
@@ -58,7 +58,7 @@ WINDOWS = "(stream[:, t : t + 5] for t in range(0, 40, 5))"
     ],
 )
 def test_the_choice_follows_the_data(setup, batches, done, why, bench):
-    write(bench.clear(), train=PROGRAM.format(setup=setup, batches=batches))
+    bench.holding(train=PROGRAM.format(setup=setup, batches=batches))
 
     status, report = bench.apply()
 
@@ -70,13 +70,13 @@ def test_the_choice_follows_the_data(setup, batches, done, why, bench):
 
 
 def test_the_flag_overrides_the_choice(bench):
-    write(bench.clear(), train=PROGRAM.format(setup="", batches=WINDOWS))
-    status, report = bench.apply(state="reset")
+    bench.holding(train=PROGRAM.format(setup="", batches=WINDOWS))
+    status, report = bench.apply("--state", "reset")
     assert (status, report["findings"][0]["edit"]) == (0, ["    net.restart()"])
 
 
 def test_a_detach_trains_as_truncated_backpropagation_does(bench):
-    program = write(bench.clear(), train=PROGRAM.format(setup="", batches=WINDOWS)) / "train.py"
+    program = bench.holding(train=PROGRAM.format(setup="", batches=WINDOWS)) / "train.py"
     bench.apply()
     repaired = runpy.run_path(str(program))
 
@@ -92,17 +92,17 @@ def test_a_detach_trains_as_truncated_backpropagation_does(bench):
     assert all(map(torch.equal, rnn.parameters(), repaired["net"].parameters()))
 
 
-def test_a_learned_start_shows_the_choices_and_takes_the_authors(tmp_path):
-    program = copy_program("state-outlives-batch/learned-seed", tmp_path / "program")
+def test_a_learned_start_shows_the_choices_and_takes_the_authors(bench):
+    program = bench.take("state-outlives-batch/learned-seed")
     before = contents(program)
 
-    asked = fixgraph("apply", ".", cwd=program)
+    asked = bench.fixgraph("apply", ".")
 
     assert (asked.returncode, contents(program)) == (1, before)
     assert "choice: `--state reset`: each batch starts afresh" in asked.stdout
     assert "`seed` stops learning after the first batch" in asked.stdout
 
-    chosen = fixgraph("apply", ".", "--state", "detach", cwd=program)
+    chosen = bench.fixgraph("apply", ".", "--state", "detach")
 
     assert chosen.returncode == 0
     assert "    grid = grid.detach()\n" in (program / "train.py").read_text()

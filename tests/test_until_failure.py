@@ -53,30 +53,35 @@ for epoch in range(1, 4):
 """
 
 
-def test_a_crash_after_an_unfreeze_is_offered_and_then_reached(tmp_path):
-    write(tmp_path, train=UNFREEZES_IN_EPOCH_2)
+def test_a_crash_after_an_unfreeze_is_offered_and_then_reached(bench):
+    bench.holding(train=UNFREEZES_IN_EPOCH_2)
 
-    status, report = report_of("apply", ".", cwd=tmp_path)
+    status, report = bench.apply()
     assert (status, report["written"]) == (0, [])
     assert any("--until-failure" in note for note in report["notes"])
 
-    status, report = report_of("apply", ".", "--until-failure", cwd=tmp_path)
-    assert (status, (tmp_path / "train.py").read_text()) == (0, REPAIRED)
+    status, report = bench.apply("--until-failure")
+    assert (status, (bench.folder / "train.py").read_text()) == (0, REPAIRED)
     assert "failed in step 41 before" in report["findings"][0]["detail"]
 
 
-def test_a_constant_that_is_unfrozen_with_its_network_in_epoch_2(tmp_path):
-    status, report = report_of("apply", ".", "--until-failure", cwd=write(tmp_path, train=UNFREEZES_A_CONSTANT))
+def test_a_constant_that_is_unfrozen_with_its_network_in_epoch_2(bench):
+    bench.holding(train=UNFREEZES_A_CONSTANT)
 
-    assert (status, (tmp_path / "train.py").read_text()) == (0, UNFREEZES_A_CONSTANT.replace("exp()", "exp().detach()"))
+    status, report = bench.apply("--until-failure")
+
+    assert (status, (bench.folder / "train.py").read_text()) == (
+        0,
+        UNFREEZES_A_CONSTANT.replace("exp()", "exp().detach()"),
+    )
     assert "`model.rates` was declared with requires_grad=False" in report["findings"][0]["notes"][0]
 
 
-def test_verify_rejects_a_wrong_patch_to_a_late_crash(tmp_path):
-    write(tmp_path / "old", train=UNFREEZES_IN_EPOCH_2)
-    write(tmp_path / "new", train=UNFREEZES_IN_EPOCH_2.replace("hidden -= ", "hidden = hidden.detach() - "))
+def test_verify_rejects_a_wrong_patch_to_a_late_crash(bench):
+    write(bench.clear() / "old", train=UNFREEZES_IN_EPOCH_2)
+    write(bench.folder / "new", train=UNFREEZES_IN_EPOCH_2.replace("hidden -= ", "hidden = hidden.detach() - "))
 
-    status, report = report_of("verify", "new", "--against", "old", "--until-failure", cwd=tmp_path)
+    status, report = bench.report_of("verify", "new", "--against", "old", "--until-failure")
 
     failed = {check["name"]: check["evidence"] for check in report["verdict"]["checks"] if check["outcome"] == "failed"}
     assert status == 1

@@ -1,18 +1,9 @@
 """`fixgraph verify` as a user meets it. What the checks make of each kind of patch is in test_checks.py."""
 
-import subprocess
-
 import pytest
-from support import BROKEN, MENDED, contents, fixgraph, report_of, write
+from support import BROKEN, MENDED, committed, contents, fixgraph, report_of, write
 
 DETACHED = BROKEN.replace("gate += torch.rand(4)", "gate = gate.detach() + weight")
-
-
-def committed(folder):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Train"]):
-        subprocess.run(["git", *arguments], cwd=folder, check=True)
-    return folder
 
 
 def test_a_right_patch_against_a_git_revision(tmp_path):
@@ -29,11 +20,11 @@ def test_a_right_patch_against_a_git_revision(tmp_path):
     assert any("steps after step 10 were not run" in note for note in report["notes"])
 
 
-def test_a_wrong_patch_against_a_folder(tmp_path):
-    write(tmp_path / "old", train=BROKEN)
-    write(tmp_path / "new", train=DETACHED)
+def test_a_wrong_patch_against_a_folder(bench):
+    write(bench.clear() / "old", train=BROKEN)
+    write(bench.folder / "new", train=DETACHED)
 
-    done = fixgraph("verify", "new", "--against", "old", cwd=tmp_path)
+    done = bench.fixgraph("verify", "new", "--against", "old")
 
     assert done.returncode == 1
     assert "  failed         replay: the loss differs" in done.stdout
@@ -50,7 +41,7 @@ def test_a_patch_to_a_program_that_was_right_is_never_called_a_fix(tmp_path):
     assert done.stdout.endswith("The original showed no fault.\n")
 
 
-def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(tmp_path):
+def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(bench):
     recurrent = """\
         import torch
 
@@ -62,10 +53,10 @@ def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(tmp_p
             weight.data -= 0.1 * weight.grad
             weight.grad = None
         """
-    write(tmp_path / "old", train=recurrent)
-    write(tmp_path / "new", train=recurrent + "    state = state.detach()\n")
+    write(bench.clear() / "old", train=recurrent)
+    write(bench.folder / "new", train=recurrent + "    state = state.detach()\n")
 
-    status, report = report_of("verify", "new", "--against", "old", "--device", "cpu", cwd=tmp_path)
+    status, report = bench.report_of("verify", "new", "--against", "old", "--device", "cpu")
 
     assert status == 0, report
     assert any(note.startswith("no check tells resetting the state from detaching it") for note in report["notes"])
@@ -76,16 +67,16 @@ def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(tmp_p
     ("new", "against", "message"),
     [
         (MENDED, "nowhere", "--against nowhere: no such folder, and no such git revision"),
-        (BROKEN, "old", "there is no patch to verify"),
-        (BROKEN + "def f(:\n", "old", "new/train.py:11: does not parse after the patch"),
+        (BROKEN, "old", "so there is no patch"),
+        (BROKEN + "def f(:\n", "old", "new/train.py:11: after the patch, it does not parse"),
     ],
     ids=["no such version", "no patch", "broken file"],
 )
-def test_bad_input_is_named(new, against, message, tmp_path):
-    write(tmp_path / "old", train=BROKEN)
-    write(tmp_path / "new", train=new)
+def test_bad_input_is_named(new, against, message, bench):
+    write(bench.clear() / "old", train=BROKEN)
+    write(bench.folder / "new", train=new)
 
-    status, report = report_of("verify", "new", "--against", against, cwd=tmp_path)
+    status, report = bench.report_of("verify", "new", "--against", against)
 
     assert (status, report["verdict"]) == (2, None)
     assert message in report["errors"][0]

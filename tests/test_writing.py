@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 from sandboxed import in_namespace, lay_out, needs_namespaces
-from support import FIXGRAPH, GATE_LAYER, contents
+from support import FIXGRAPH, GATE_LAYER, contents, project_in
 
 from fixgraph.errors import FixgraphError
-from fixgraph.files import load
 from fixgraph.writing import replace_files
 
 
@@ -26,7 +25,7 @@ def test_all_files_are_replaced_and_keep_their_modes(patch, tmp_path):
     (tmp_path / "a.py").chmod(0o751)
     before = contents(tmp_path)
 
-    replace_files(load([tmp_path])[0], patch)
+    replace_files(project_in(tmp_path), patch)
 
     assert contents(tmp_path) == before | {Path(path.name): data for path, data in patch.items()}
     assert (tmp_path / "a.py").stat().st_mode & 0o777 == 0o751
@@ -38,7 +37,7 @@ def test_all_files_are_replaced_and_keep_their_modes(patch, tmp_path):
     ids=["edited", "removed"],
 )
 def test_nothing_is_written_once_the_user_has_changed_a_file(name, change, message, patch, tmp_path):
-    project = load([tmp_path])[0]
+    project = project_in(tmp_path)
     change(tmp_path / name)
     before = contents(tmp_path)
 

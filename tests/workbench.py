@@ -1,44 +1,98 @@
-"""Runs `apply` on one program after another in the same sandbox. Importing torch is most of a small run's time."""
+"""Runs the command line in this process, and keeps its sandboxes. Importing torch is most of a small run's time."""
 
 import contextlib
+import io
 import json
+import os
+import pty
 import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-from support import FIXTURES
+import jsonschema
+import pytest
+from support import FIXTURES, ROOT, write
 
-from fixgraph import commands, json_report
-from fixgraph.files import load
-from fixgraph.job import Device, Options, make_job
+from fixgraph import cli, commands
+from fixgraph.job import job_for
+from fixgraph.options import Options
 from verifier.sandbox import Sandbox
+
+REPORTS = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
+
+
+def read_to_the_end(device):
+    data = b""
+    with contextlib.suppress(OSError):  # how Linux says that the other side is closed
+        while more := device.read(4096):
+            data += more
+    return data
 
 
 class Workbench:
     def __init__(self, folder):
-        self.folder = folder
-        (folder / "train.py").write_text("import torch\n")
-        with contextlib.chdir(folder):
-            job = make_job(load([folder])[0], Options([folder], ["python", "train.py"], None, 10, 120, Device.AUTO))
-        self.sandbox, self.for_harnesses, self.stack = Sandbox(job), None, contextlib.ExitStack()
+        self.folder, self.sandboxes, self.stack = folder, {}, contextlib.ExitStack()
 
     def clear(self):
         for entry in self.folder.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
         return self.folder
 
     def take(self, fixture):
         ignored = shutil.ignore_patterns("*.diff", "*.txt")
         return shutil.copytree(FIXTURES / fixture, self.clear(), ignore=ignored, dirs_exist_ok=True)
 
-    def apply(self, *command, **settings):
-        def lent(job):
-            if job.is_harness:
-                self.for_harnesses = self.for_harnesses or self.stack.enter_context(Sandbox(job))
-                return contextlib.nullcontext(self.for_harnesses)
-            assert (job.command, job.cwd) == (self.sandbox.job.command, self.sandbox.job.cwd)
-            return contextlib.nullcontext(self.sandbox)
+    def holding(self, **files):
+        return write(self.clear(), **files)
 
-        options = Options([self.folder], command, None, 10, 120, Device.AUTO, **settings)
-        with contextlib.chdir(self.folder), mock.patch.object(commands, "Sandbox", lent):
-            report = commands.apply(options, dry_run=False, announce=print, progress=print)
-            return report.exit_code, json.loads(json_report.render(report))
+    def _lend(self, job):
+        key = job.command, job.cwd, job.project, job.overlay, job.environment.get("CUDA_VISIBLE_DEVICES")
+        if key not in self.sandboxes:
+            self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
+        self.sandboxes[key].job = job
+        return contextlib.nullcontext(self.sandboxes[key])
+
+    @property
+    def sandbox(self):
+        return self._lend(job_for(["python", "train.py"], self.folder, False, Options([self.folder]))).enter_result
+
+    @contextlib.contextmanager
+    def in_use(self):
+        with contextlib.chdir(self.folder), mock.patch.object(commands, "Sandbox", self._lend):
+            yield
+
+    def fixgraph(self, *arguments):
+        """stdout is in bytes for a dry run, whose patch is."""
+        stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        status = self._run(arguments, stdout=stdout, stderr=stderr)
+        printed, errors = stdout.buffer.getvalue(), stderr.buffer.getvalue().decode()
+        printed = printed if "--dry-run" in arguments else printed.decode()
+        return subprocess.CompletedProcess(arguments, status, printed, errors)
+
+    def on_a_terminal(self, *arguments, typed=""):
+        """stdout is all that the screen got."""
+        screen, terminal = pty.openpty()
+        with ThreadPoolExecutor() as pool, open(screen, "r+b", buffering=0) as device:
+            shown = pool.submit(read_to_the_end, device)
+            device.write(typed.encode())
+            with (
+                open(os.dup(terminal)) as keys,
+                open(terminal, "w") as output,
+                mock.patch.dict(os.environ, TERM="xterm"),
+            ):
+                status = self._run(arguments, stdin=keys, stdout=output, stderr=output)
+            return subprocess.CompletedProcess(arguments, status, shown.result().decode().replace("\r\n", "\n"))
+
+    def _run(self, arguments, **streams):
+        with self.in_use(), mock.patch.multiple("sys", **streams), pytest.raises(SystemExit) as end:
+            cli.run(list(map(str, arguments)))
+        return end.value.code
+
+    def report_of(self, command, *arguments):
+        done = self.fixgraph(command, "--format", "json", *arguments)
+        REPORTS.validate(report := json.loads(done.stdout))
+        return done.returncode, report
+
+    def apply(self, *arguments):
+        return self.report_of("apply", ".", *arguments)

@@ -164,10 +164,13 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
     return Baseline(plan, original, process, fault, reference)
 
 
-def with_old_answers_constant(runner: Runner, baseline: Baseline) -> Baseline:
-    """Where several updates reuse a network's old answers, the reference is the program with those detached."""
+def with_old_answers_constant(runner: Runner, baseline: Baseline, chosen: bool = False) -> Baseline:
+    """Where several updates reuse a network's old answers, the reference is the program with those detached.
+
+    With `chosen`, the author has said that the reused value is such an answer.
+    """
     meeting, reuse = baseline.horizon, baseline.located.reuse
-    if not (meeting and reuse and reuse.carriers and meeting.reuses_old_answers):
+    if not (meeting and reuse and reuse.carriers and (chosen or meeting.reuses_old_answers)):
         return baseline
     plan = replace(baseline.plan, held_constant=tuple(carrier.made for carrier in reuse.carriers))
     return replace(baseline, plan=plan, reference=runner.run(plan, "holding the reused values constant"))

@@ -14,9 +14,9 @@ from verifier.frames import Frame, Stack
 STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made")
 
 
-def read_run(folder: Path, real_path: Callable[[Path], Path]) -> t.Run:
+def read_run(folder: Path, real_path: Callable[[Path], Path], run: t.Run) -> t.Run:
     """`real_path` turns a path in the run's view of the project into the user's own."""
-    run, readers = t.Run(), []
+    readers = []
     for file in folder.glob("*.jsonl"):
         readers.append(_Reader(run, real_path))
         with file.open(encoding="utf-8") as lines:
@@ -42,8 +42,8 @@ class _Reader:
         self.frames: dict[tuple[Any, ...], Frame] = {}
 
     def stack(self, frames: list[list[Any]]) -> Stack:
-        for path, *position in (frame for frame in frames if tuple(frame) not in self.frames):
-            self.frames[path, *position] = Frame(self.real_path(Path(path)), *position)
+        for path, line, *rest in (frame for frame in frames if tuple(frame) not in self.frames):
+            self.frames[path, line, *rest] = self.run.frame(self.real_path(Path(path)), line, *rest)
         return tuple(self.frames[tuple(frame)] for frame in frames)
 
     def with_stacks(self, fields: dict[str, Any]) -> dict[str, Any]:

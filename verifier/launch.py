@@ -5,10 +5,10 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+from verifier.cells import Cells
 from verifier.errors import CannotRun
 from verifier.events import read_run
 from verifier.plan import Harness, Plan, Span
@@ -32,12 +32,16 @@ class Runner:
         self.progress(f"run {self.count}: {doing}")
         job, harness = self.sandbox.job, self.harness
         timeout = job.timeout * plan.patience
-        with self.stage({**plan.files, harness.path: harness.text.encode()} if harness else plan.files) as stage:
+        files = {**(job.notebooks.scripts if job.notebooks else {}), **plan.files}
+        cells = job.notebooks and Cells(job.notebooks, files)
+        with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as stage:
             settings = {**_probe_plan(plan, harness, stage), "project": str(stage.inside(job.project))}
             ending = self._execute(stage, settings | {"remote": bool(job.shared)}, timeout)
-            run = read_run(stage.traces, stage.outside)
+            run = read_run(stage.traces, stage.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.output = ending is None, stage.output()
             run.crash = ending or run.crash
+        if cells:
+            run.output, run.crash = cells.in_text(run.output), cells.in_text(run.crash)
         if run.timed_out and not (math.isinf(plan.steps) and run.lead.steps):
             tail = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
             raise CannotRun(f"a run took more than {timeout:g} s; see --timeout and --steps. {tail}")
@@ -101,7 +105,7 @@ def _probe_plan(plan: Plan, harness: Harness | None, stage: Stage) -> dict[str, 
         "excused": sorted(plan.excused),
         "explained": plan.explained,
         "derivatives_with_graphs": plan.derivatives_with_graphs,
-        "held_constant": [placed(map(astuple, stack)) for stack in plan.held_constant],
+        "held_constant": [placed(frame.place for frame in stack) for stack in plan.held_constant],
         "watched": placed([*plan.watched, *calls, *statements(lambda _: True)]),
         # A repeated forward may copy a detach that the author wrote, and going out of place adds none.
         "detaching": placed(statements(lambda edit: not (edit.repeats_forward or edit.out_of_place))),

@@ -1,6 +1,6 @@
 """What to run, and what to watch while it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +8,14 @@ from verifier.frames import Stack
 from verifier.trace import FaultKind
 
 Span = tuple[Path, int, int]  # first and last line
+
+
+@dataclass(frozen=True)
+class Notebooks:
+    """In a job that runs a notebook, each notebook's file holds its script."""
+
+    scripts: Mapping[Path, bytes]
+    cell_at: Callable[[list[str], int], tuple[int, int]]  # for a script and one of its lines
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Job:
     shared: Path | None = None  # a folder that every machine of the job can reach
     named: bool = True  # the user chose the command; else fixgraph found the script
     is_harness: bool = False  # fixgraph writes the program, which imports torch before any of the project's code
+    notebooks: Notebooks | None = None  # then the command is the interpreter and the notebook
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """What a run showed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from verifier.frames import Stack
+from verifier.frames import Frame, InCell, Stack
 from verifier.reuse import Carrier, Reuse
 
 Sketch = list[float] | None  # a tensor's norm and a few projections; None where it could not be read
@@ -71,6 +72,7 @@ class Backward:
     lines: list[str] = field(default_factory=list)  # the text at each frame of the stack
     creates_graph: bool = False
     losses: list[Sketch] = field(default_factory=list)
+    loss: float | None = None  # their sum, for a plot
     returned: list[Sketch] = field(default_factory=list)
     reached: list[str] = field(default_factory=list)
     afresh: list[str] = field(default_factory=list)  # reached by nodes that no earlier pass ran
@@ -90,6 +92,7 @@ class Backward:
     buffers_with_graph: list[str] = field(default_factory=list)
     random: str = ""
     generations: int = 0  # how many steps have nodes that are alive
+    live_nodes: int = 0
     kept_from: Stack = ()
     shapes: tuple[str, str] = ("", "")
     recorded: list[str] = field(default_factory=list)  # the counters and logs that modules changed
@@ -259,6 +262,12 @@ class Run:
     crash: str = ""  # how it ended, if neither normally, nor by a graph fault, nor at the window's end
     timed_out: bool = False
     output: str = ""  # the last lines
+    cell_of: Callable[[Path, int], InCell] = field(default=lambda *_: None, compare=False)
+
+    def frame(
+        self, path: Path, line: int, end_line: int | None = None, column: int | None = None, end: int | None = None
+    ) -> Frame:
+        return Frame(path, line, end_line, column, end, self.cell_of(path, line))
 
     @property
     def lead(self) -> Trace:

@@ -94,7 +94,7 @@ def require_unread(source: Source, statement: ast.stmt, tensor: ast.expr) -> Non
     for name in _shared(tensor):
         others = (use for use in value_uses(source, statement) if use.id == name.id)
         if any((use.lineno, use.col_offset) > (name.lineno, name.col_offset) for use in others):
-            raise Decline(f"line {statement.lineno} reads `{name.id}` again, and may need the write")
+            raise Decline(f"{source.line_of(statement)} reads `{name.id}` again, and may need the write")
         if name.id not in rebound:
             _require_unread(source, statement, name.id)
 
@@ -104,7 +104,7 @@ def _require_unread(source: Source, write: ast.stmt, alias: str, part: ast.expr 
     for use in later_reads(source, write, alias):
         read = source.parents[use]
         if not (isinstance(part, ast.Subscript) and isinstance(read, ast.Subscript)) or _same(part, read):
-            raise Decline(f"line {use.lineno} reads the same tensor as `{alias}`, and needs the write")
+            raise Decline(f"{source.line_of(use)} reads the same tensor as `{alias}`, and needs the write")
 
 
 def _same(first: ast.Subscript, second: ast.Subscript) -> bool:
@@ -137,7 +137,7 @@ def _require_holder_unread(project: Project, source: Source, write: ast.stmt, ho
             for node in other.parents:
                 reads = isinstance(node, ast.Attribute) and node.attr == holder.attr and isinstance(node.ctx, ast.Load)
                 if reads and node is not holder:
-                    place = f"{other.path.name}:{other.statement_of(node).lineno}"
+                    place = other.where(other.statement_of(node))
                     raise Decline(f"`{ast.unparse(holder)}` holds the same tensor, and {place} would miss the write")
 
 
@@ -164,15 +164,13 @@ def _require_callers_done(
         source, passed = caller.source, callee.bind(call).get(argument)
         statement = source.statement_of(call)
         if passed is not None and source.parents[call] is statement and isinstance(statement, ast.Expr):
-            raise Decline(f"the call at {source.path.name}:{call.lineno} drops the result, and needs the write")
+            raise Decline(f"the call at {source.where(call)} drops the result, and needs the write")
         if isinstance(passed, ast.Attribute) and root_name(passed) == "self":
-            raise Decline(
-                f"the call at {source.path.name}:{call.lineno} passes its own `{passed.attr}` to be written to"
-            )
+            raise Decline(f"the call at {source.where(call)} passes its own `{passed.attr}` to be written to")
         for name in _shared(passed) if passed else ():
             rebound = any(target.id == name.id for target in bound(statement))
             for use in () if rebound else later_reads(source, statement, name.id):
-                place = f"{source.path.name}:{use.lineno}"
+                place = source.where(use)
                 raise Decline(f"the caller reads `{name.id}` again at {place}, and needs the write")
             _require_no_holder(project, caller, statement, name.id)
             if depth and caller.node in reaching(source, statement, name.id):

@@ -26,8 +26,8 @@ def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, 
     for maker in project.sites(carrier.made[:1]):
         if makes_weights(maker.statement):
             raise Decline(
-                f"line {maker.statement.lineno} creates weights and keeps only a value that is computed from them, so "
-                "no optimizer can find them. Compute first, and make the result the parameter"
+                f"{maker.source.line_of(maker.statement)} creates weights and keeps only a value that is computed from "
+                "them, so no optimizer can find them. Compute first, and make the result the parameter"
             )
     idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
     names = {part for name in idle for part in name.split(".")}
@@ -35,7 +35,7 @@ def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, 
         last_name(n) for site in project.sites(carrier.made) for n in header(site.statement) if isinstance(n, ast.Call)
     }
     if idle and (site := later_optimizer(project, seen.optimizers, names)):
-        place = f"{site.source.path.name}:{site.statement.lineno}"
+        place = site.source.where(site.statement)
         raise Decline(f"{place} may give {listed(idle)} to an optimizer in a later step. {advice}")
 
 

@@ -140,7 +140,7 @@ def flag_dropped(project: Project, seen: HarmfulWrite) -> list[Edit]:
 def _require_only_the_result(routine: Routine, call: ast.Call) -> None:
     statement = routine.source.statement_of(call)
     if isinstance(statement, ast.Expr) and statement.value is call:
-        raise Decline(f"line {call.lineno} drops the layer's result, and needs its write")
+        raise Decline(f"{routine.source.line_of(call)} drops the layer's result, and needs its write")
     for tensor in call.args[:1]:
         if not any(name.id == ast.unparse(tensor) for name in bound(statement)):
             require_unread(routine.source, statement, tensor)

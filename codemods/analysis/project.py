@@ -103,12 +103,14 @@ def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Con
 
 
 class Project:
-    def __init__(self, sources: Iterable[Source]) -> None:
+    def __init__(self, sources: Iterable[Source], rules_off: frozenset[str] = frozenset()) -> None:
         self.sources = {source.path: source for source in sources}
+        self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
 
     def with_files(self, files: Mapping[Path, bytes]) -> "Project":
-        return Project((self.sources | {path: Source(path, data) for path, data in files.items()}).values())
+        edited = {path: self.sources[path].edited(data) for path, data in files.items()}
+        return Project((self.sources | edited).values(), self.rules_off)
 
     def routines(self) -> Iterator[Routine]:
         return (Routine(source, scope) for source in self.sources.values() for scope in source.scopes)
@@ -169,7 +171,8 @@ class Project:
         *modules, name = dotted.split(".")
         if modules[:1] == ["torch"]:
             return None
-        free = [d for d in self.named(name) if not isinstance(d.source.parents[d.node], ast.ClassDef)]
+        visible = (d for d in self.named(name) if d.source is source or not d.source.notebook)
+        free = [d for d in visible if not isinstance(d.source.parents[d.node], ast.ClassDef)]
         if not modules:
             return next((d for d in free if d.source is source), None)
         # A package may hand on what one of its modules defines, so any folder on the way may match.

@@ -25,7 +25,7 @@ def as_property(project: Project, site: Site, stale: Collection[ast.stmt]) -> tu
         case _:
             name = ""
     if not (owner and name and isinstance(site.routine.node, Function)):
-        raise Decline(f"line {statement.lineno} stores the value in a way that a property cannot replace")
+        raise Decline(f"{site.source.line_of(statement)} stores the value in a way that a property cannot replace")
     others = [other for other in _assignments(project, name) if other.statement is not statement]
     added = [term for term in terms(value) if attribute_of_self(term) != name]
     if isinstance(statement, ast.AugAssign) or added != terms(value):
@@ -61,7 +61,9 @@ def _steps(site: Site, stale: Collection[ast.stmt]) -> list[ast.stmt]:
         for definition in (found for use in read(step) for found in reaching(site.source, step, use.id)):
             if definition in stale and definition not in steps:
                 if not isinstance(definition, ast.Assign) or site.source.parents[definition] is not site.routine.node:
-                    raise Decline(f"line {definition.lineno} is part of the value, and cannot move into a property")
+                    raise Decline(
+                        f"{site.source.line_of(definition)} is part of the value, and cannot move into a property"
+                    )
                 steps.append(definition)
     return sorted(steps, key=lambda step: step.lineno)
 

@@ -22,7 +22,7 @@ def require_pure(project: Project, routine: Routine, statements: Sequence[ast.st
     """Assigning the value again is the point, so only other effects count."""
     nodes = (node for statement in statements for node in ast.walk(statement))
     if effect := side_effect(project, routine, nodes, may_assign=True):
-        raise Decline(f"the code from line {statements[0].lineno} on cannot run in each step: {effect}")
+        raise Decline(f"the code from {routine.source.line_of(statements[0])} on cannot run in each step: {effect}")
 
 
 def without_memoizer(project: Project, store: Store) -> Edits:
@@ -141,16 +141,16 @@ def _require_movable(project: Project, loop: Site, roots: list[ast.stmt]) -> Non
     for part in parts:
         built = (project.resolve(source, n.func) for n in ast.walk(part) if isinstance(n, ast.Call))
         if isinstance(part, Function) or any(isinstance(cls, Class) and project.is_network(cls) for cls in built):
-            raise Decline(f"line {part.lineno} makes the value once, and cannot run in each step")
+            raise Decline(f"{source.line_of(part)} makes the value once, and cannot run in each step")
         if makes_weights(part):
-            raise Decline(f"line {part.lineno} creates the weights too. Give them a line of their own")
+            raise Decline(f"{source.line_of(part)} creates the weights too. Give them a line of their own")
     require_pure(project, loop.routine, roots)
     inputs = {use.id for part in parts for use in read(part)} - {name.id for part in parts for name in bound(part)}
     own = {name.id for part in parts for name in bound(part)}
     later = [n for n in loop.routine.nodes if isinstance(n, ast.stmt) and n.lineno > roots[0].lineno and n not in parts]
     for other in (other for other in later if other.lineno <= (loop.statement.end_lineno or 0)):
         for name in (inputs | own).intersection(target.id for target in bound(other)):
-            raise Decline(f"line {other.lineno} replaces `{name}`, so the value cannot be computed again as it was")
+            raise Decline(f"{source.line_of(other)} replaces `{name}`, so the value cannot be computed again as it was")
 
 
 def _is_read_outside(loop: Site, roots: list[ast.stmt], results: set[str]) -> bool:

@@ -38,7 +38,7 @@ def _repeat(project: Project, second: Site, whole: Slice, stale: Collection[ast.
     scope = source.scope_of(whole.statements[0])
     for statement in stale:
         if statement in source.nodes_in(scope) and statement not in whole.statements:
-            raise Decline(f"line {statement.lineno} is part of the forward pass, and cannot be repeated on its own")
+            raise Decline(f"{source.line_of(statement)} is part of the forward pass, and cannot be repeated on its own")
     _require_no_later_part(source, whole)
     anchor = _anchor(second, whole)
     require_repeatable(project, source, whole, anchor)
@@ -61,7 +61,9 @@ def _require_no_later_part(source: Source, found: Slice) -> None:
             if isinstance(branch, ast.If) and any(d in found.statements for d in inputs):
                 causes = (d for use in read(branch) for d in reaching(source, branch, use.id))
                 if any(isinstance(cause, Loop | ast.AugAssign) for cause in causes):
-                    raise Decline(f"line {term.lineno} adds to the loss only in later steps; more --steps may reach it")
+                    raise Decline(
+                        f"{source.line_of(term)} adds to the loss only in later steps; more --steps may reach it"
+                    )
 
 
 def uncached_casts(source: Source, statement: ast.stmt) -> tuple[Edit, ...]:

@@ -37,7 +37,9 @@ def imported_files(project: Project, source: Source) -> list[Source]:
         found += [
             other
             for path, other in project.sources.items()
-            if other not in found and (path.parent.name if path.stem == "__init__" else path.stem) in parts
+            if other not in found
+            and not other.notebook
+            and (path.parent.name if path.stem == "__init__" else path.stem) in parts
         ]
     return found[1:]
 

@@ -31,9 +31,9 @@ def restart_with_each_sequence(project: Project, turn: Turn, slots: Sequence[Slo
     for statement in (found for slot in slots for found in restarting_statements(project, turn, slot)) if loops else ():
         around = list(source.ancestors(statement))
         if loops[0] in around and isinstance(around[0], ast.If):
-            return f"line {statement.lineno} restarts the state only when a sequence ends"
+            return f"{turn.source.line_of(statement)} restarts the state only when a sequence ends"
         if loops[0] not in around and any(outer in around and _feeds(turn, outer) for outer in loops[1:]):
-            return f"line {statement.lineno} restarts the state for each sequence, whose parts the batches are"
+            return f"{turn.source.line_of(statement)} restarts the state for each sequence, whose parts the batches are"
     return ""
 
 
@@ -88,7 +88,7 @@ def are_shuffled(batches: Batches, turns: Sequence[Turn]) -> str:
         for call in (node for node in turn.routine.nodes if isinstance(node, ast.Call)):
             always_runs = not any(isinstance(outer, ast.If | ast.IfExp) for outer in turn.source.ancestors(call))
             if always_runs and (last_name(call) in SHUFFLES or _picks_examples(turn, call)):
-                return f"line {call.lineno} takes the examples in a random order"
+                return f"{turn.source.line_of(call)} takes the examples in a random order"
     return ""
 
 

@@ -83,22 +83,22 @@ def require_repeatable(project: Project, source: Source, found: Slice, anchor: a
     loops = [outer for outer in source.ancestors(moment) if isinstance(outer, Loop)]
     for statement in repeated:
         if statement.lineno >= moment.lineno or not set(loops) <= set(source.ancestors(statement)):
-            raise Decline(f"line {statement.lineno} computes its value in another turn of the loop")
+            raise Decline(f"{source.line_of(statement)} computes its value in another turn of the loop")
         if not isinstance(statement, Assignment | ast.With | ast.If | ast.For) or _jumps(statement):
-            raise Decline(f"the forward pass depends on control flow at line {statement.lineno}")
+            raise Decline(f"the forward pass depends on control flow at {source.line_of(statement)}")
         if effect := side_effect(project, routine, (n for n in header(statement) if not isinstance(n, ast.Name))):
-            raise Decline(f"line {statement.lineno} cannot run again: {effect}")
+            raise Decline(f"{source.line_of(statement)} cannot run again: {effect}")
     others = [n for n in source.nodes_in(scope) if isinstance(n, ast.stmt) and n.lineno < moment.lineno]
     if closure is not scope:
         others += [n for n in source.nodes_in(closure) if isinstance(n, ast.stmt) and n.lineno < anchor.lineno]
-    _require_unchanged(found, repeated, [other for other in others if other not in blocks])
+    _require_unchanged(source, found, repeated, [other for other in others if other not in blocks])
 
 
 def _jumps(statement: ast.stmt) -> bool:
     return any(isinstance(node, ast.Break | ast.Continue | ast.Return) for node in ast.walk(statement))
 
 
-def _require_unchanged(found: Slice, repeated: list[ast.stmt], others: list[ast.stmt]) -> None:
+def _require_unchanged(source: Source, found: Slice, repeated: list[ast.stmt], others: list[ast.stmt]) -> None:
     for statement in repeated:
         inputs = {use.id for use in read(statement) if use not in found.definitions}
         results = {name.id for name in bound(statement)}
@@ -106,10 +106,10 @@ def _require_unchanged(found: Slice, repeated: list[ast.stmt], others: list[ast.
             if other.lineno < statement.lineno:
                 continue
             for name in inputs.intersection(target.id for target in bound(other)):
-                raise Decline(f"line {other.lineno} replaces `{name}`, an input of the forward pass")
+                raise Decline(f"{source.line_of(other)} replaces `{name}`, an input of the forward pass")
             changed = {root_name(node) for node in header(other) if _changes_its_object(node)}
             for name in changed & results if other not in repeated else ():
-                raise Decline(f"line {other.lineno} changes `{name}` in place after the forward pass")
+                raise Decline(f"{source.line_of(other)} changes `{name}` in place after the forward pass")
 
 
 def _changes_its_object(node: ast.AST) -> bool:

@@ -33,7 +33,7 @@ def is_test_or_setup(source: Source) -> bool:
 
 def _is_importable(source: Source, node: ast.AST) -> bool:
     nested = any(isinstance(outer, Function | ast.ClassDef) for outer in source.ancestors(node))
-    return not nested and not is_test_or_setup(source)
+    return not nested and not source.notebook and not is_test_or_setup(source)
 
 
 def _is_layer(project: Project, cls: Class) -> bool:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from codemods.analysis.carried import is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import Loop, later_reads
@@ -17,14 +18,10 @@ from codemods.source import last_name
 
 CODE, NAME = "FG203", "loss-not-restarted"
 AVERAGES = {"average", "len", "mean", "median", "std"}
-BASELINE_CHOICES = (
-    Choice("empty that list too: the average is of one update's values"),
-    Choice("empty only the others: the average is of all values so far, as a baseline's is"),
-)
-CHOICES = (
-    Choice("start the sum again for each update: what is reported after the loop becomes the last update's alone"),
-    Choice("call backward on this step's loss, and add it to the total detached: the report stays as it is"),
-)
+EMPTY_ALL = Choice("empty that list too: the average is of one update's values")
+KEEP_BASELINE = Choice("empty only the others: the average is of all values so far, as a baseline's is")
+RESTART = Choice("start the sum again for each update: what is reported after the loop becomes the last update's alone")
+KEEP_REPORT = Choice("call backward on this step's loss, and add it to the total detached: the report stays as it is")
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -49,24 +46,37 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> I
                 yield from [Fix(inserted(turn.routine, codes, turn.start, after=False))] if codes else ()
             continue
         for slot in slots if turn.loops and not turn.is_intermittent else ():
-            _require_no_report(turn, slot)
-        slots += [
-            other for slot in lists[:1] for other in _companions(project, slot, carriers[0]) if other not in slots
-        ]
-        for ways in restarts(project, turn, slots, only_these=True):
-            # A list is filled before the statement that first uses it.
-            for after in (True,) if lists or turn.is_intermittent else (False, True):
-                yield Fix(restart_edits(turn, ways, after))
+            if reported := _reported(turn, slot):
+                raise Decline(reported, (RESTART.made_by(partial(_restarted, project, turn, slots)), KEEP_REPORT))
+        beside = [near for slot in lists[:1] for near in _companions(project, slot, carriers[0]) if near not in slots]
+        slots += beside
+        if averaged := [slot for slot in beside if _is_only_averaged(project, slot.name)]:
+            others = [slot for slot in slots if slot not in averaged]
+            choices = (
+                EMPTY_ALL.made_by(partial(_restarted, project, turn, slots)),
+                KEEP_BASELINE.made_by(partial(_restarted, project, turn, others)),
+            )
+            raise Decline(f"`{averaged[0].name}` grows beside it, and only its average enters the loss", choices)
+        yield from _restarted(project, turn, slots)
 
 
-def _require_no_report(turn: Turn, slot: Slot) -> None:
+def _restarted(project: Project, turn: Turn, slots: list[Slot]) -> Iterator[Fix]:
+    has_lists = any(slot.route[-1].form == "list" for slot in slots)
+    for ways in restarts(project, turn, slots, only_these=True):
+        # A list is filled before the statement that first uses it.
+        for after in (True,) if has_lists or turn.is_intermittent else (False, True):
+            yield Fix(restart_edits(turn, ways, after))
+
+
+def _reported(turn: Turn, slot: Slot) -> str:
     """A sum that gets one term for each update is there for the report, and so is one that is averaged."""
     name, loop = str(slot.route[0].key), turn.loops[0]
     for use in later_reads(turn.source, loop, name) if len(slot.route) == 1 else ():
         is_averaged = any(isinstance(node, ast.Div) for node in ast.walk(turn.source.statement_of(use)))
         has_one_term = turn.use in loop.body and slot.route[-1].form == "tensor"
         if loop not in turn.source.ancestors(use) and (is_averaged or has_one_term):
-            raise Decline(f"line {use.lineno} also reports `{name}` as a total over the steps", CHOICES)
+            return f"{turn.source.line_of(use)} also reports `{name}` as a total over the steps"
+    return ""
 
 
 def _is_only_averaged(project: Project, name: str) -> bool:
@@ -90,6 +100,4 @@ def _companions(project: Project, slot: Slot, carrier: Carrier) -> Iterator[Slot
         is_alike = isinstance(holder, ast.Name if len(slot.route) == 1 else ast.Attribute)
         name, scope = last_name(holder), routine if isinstance(holder, ast.Name) else None
         if in_step and is_alike and name != slot.name and loss_reached_from(project, scope, name, as_graph=False):
-            if _is_only_averaged(project, name):
-                raise Decline(f"`{name}` grows beside it, and only its average enters the loss", BASELINE_CHOICES)
             yield Slot((*slot.route[:-1], replace(slot.route[-1], key=name)), slot.insides)

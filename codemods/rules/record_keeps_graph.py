@@ -84,6 +84,6 @@ def _mended_leak(project: Project, carrier: Carrier, updates: list[Stack]) -> li
         step = next(step for step in reversed(holder.route) if step.how in ("attribute", "variable"))
         scope = next((site.routine for site in project.sites([holder.frame]) if step.how == "variable"), None)
         if found := loss_reached_from(project, scope, str(step.key)):
-            place = f"{found[0].source.path.name}:{found[1].lineno}"
+            place = found[0].source.where(found[1])
             raise Decline(f"`{step.key}` may be part of the loss at {place}, which would lose its gradient")
     return whichever_work(lambda: _at_the_store(project, carrier, updates))

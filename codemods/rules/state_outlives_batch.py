@@ -55,8 +55,8 @@ def _choices(resets: Sequence[Fix], detaches: Sequence[Fix], learned: list[str])
     detach = DETACH + (f"; {listed(learned)} stops learning after the first batch" if learned else "")
     forced = [replace(fix, gives_up=tuple(learned)) for fix in detaches]
     return (
-        Choice(RESET, "reset", _noted(resets, f"the state is reset, as --state asks. Now {RESET}")),
-        Choice(detach, "detach", _noted(forced, f"the state is detached, as --state asks. Now {detach}")),
+        Choice(RESET, "reset", _noted(resets, f"the state is reset, as you chose. Now {RESET}")),
+        Choice(detach, "detach", _noted(forced, f"the state is detached, as you chose. Now {detach}")),
     )
 
 
@@ -90,7 +90,7 @@ def _choose(
     """Whether to reset, and why."""
     offer = next((ways[0] for ways in starts if all(way.offered for way in ways)), None)
     for site in futile_detaches(project, seen, carriers):
-        return False, f"{site.source.path.name}:{site.statement.lineno} means to detach it, and drops the result"
+        return False, f"{site.source.where(site.statement)} means to detach it, and drops the result"
     for turn in turns:
         slots = slots_of(project, turn.routine, turn.use, carriers)
         if why := sequences.restart_with_each_sequence(project, turn, slots):

@@ -14,7 +14,8 @@ from fixgraph.harness.questions import questions
 from fixgraph.harness.rigs import Start, job_for_harnesses
 from fixgraph.harness.survey import Survey, survey
 from fixgraph.harness.telling import tell
-from fixgraph.job import Options, own_scripts, project_root
+from fixgraph.job import own_scripts
+from fixgraph.options import Options, project_root
 from fixgraph.patch import Patch
 from fixgraph.report import Report, Result
 from verifier.errors import CannotRun
@@ -29,7 +30,7 @@ def by_harnesses(
     places = [finding.at.place for finding in findings]
     suspected = [*(Place(*patch.span(place)) for place in places), *(_doubtful_functions(patch) if everything else ())]
     found = None
-    if asked := questions(patch.project, root, suspected, everything):
+    if not options.author.has_quit and (asked := questions(patch.project, root, suspected, everything)):
         try:
             with start(job_for_harnesses(options)) as runner:
                 found = survey(runner, script, patch, asked, places, options)
@@ -69,10 +70,10 @@ def _say_what_is_missing(report: Report, options: Options, has_script: bool) -> 
         report.notes.append(f"no harness was saved, as no fix rests on one{advice}")
     if has_script or not report.project.sources or (report.errors and not coverage):
         return
-    scripts = own_scripts(report.project) if options.harness else []
-    for script in scripts[:1]:
-        path = shown(script.path)
-        report.notes.append(f"{path} was not run. To run it too: {apply} --harness -- python {shlex.quote(path)}")
+    scripts = own_scripts(report.project)
+    for script in sorted(scripts, key=lambda script: bool(script.notebook))[:1]:
+        path, python = shown(script.path), "python " * (not script.notebook)
+        report.notes.append(f"{path} was not run. To run it too: {apply} --harness -- {python}{shlex.quote(path)}")
     if not (coverage and (coverage.trained or coverage.for_inference)):
         lack = "could train no module" if scripts else "found no training script, and could train no module"
         (report.notes if report.results else report.errors).append(

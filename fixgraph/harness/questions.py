@@ -102,7 +102,7 @@ def _import_line(project: Project, root: Path, definition: Definition) -> str:
 
 def _pages(project: Project, root: Path, names: set[bytes]) -> Iterator[ast.Module]:
     """The project's docs, and those of its files that were not given, as far as they name a class."""
-    others = (path for path in files_under(root, (".md", ".rst", ".py")) if path not in project.sources)
+    others = (path for path in files_under(root, (".md", ".rst", ".py"), root) if path not in project.sources)
     left = MOST_BYTES_OF_PAGES
     for path in sorted(others, key=lambda path: (path.suffix == ".py", "test" not in path.name, path))[:MOST_PAGES]:
         with contextlib.suppress(OSError, SourceError):  # they only give hints

@@ -14,7 +14,7 @@ from fixgraph.harness.questions import questions
 from fixgraph.harness.rigs import Rig, Start, is_late, job_for_harnesses
 from fixgraph.harness.survey import rigs_of, scouted
 from fixgraph.harness.witnesses import IN_A_ROW, Compared, Files, compare, in_a_row
-from fixgraph.job import Options, project_root
+from fixgraph.options import Options, project_root
 from fixgraph.patch import Patch
 from fixgraph.report import Report
 from fixgraph.unshown import about_the_setting

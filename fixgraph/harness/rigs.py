@@ -9,7 +9,8 @@ from pathlib import Path
 
 from codemods.analysis.subjects import FunctionName
 from fixgraph.harness.questions import Question
-from fixgraph.job import Options, job_for, project_root
+from fixgraph.job import job_for
+from fixgraph.options import Options, project_root
 from fixgraph.report import Trained
 from verifier.baseline import STEPS_PAST_FAULT
 from verifier.launch import Runner

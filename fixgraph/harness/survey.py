@@ -11,7 +11,7 @@ from fixgraph.harness.questions import Question
 from fixgraph.harness.rigs import PROGRAM, Rig
 from fixgraph.harness.training import Training
 from fixgraph.harness.witnesses import Witnesses
-from fixgraph.job import Options
+from fixgraph.options import Options
 from fixgraph.patch import Patch
 from verifier.launch import Runner
 from verifier.probe.scout.protocol import Answer, Way
@@ -27,7 +27,7 @@ class Survey:
     runner: Runner
     answers: Answers
     rigs: list[Rig]
-    untrained: list[Rig]  # for lack of time
+    untrained: list[Rig]  # for lack of time, or because the author quit
     training: Training
 
 
@@ -46,7 +46,7 @@ def survey(
         rigs = [rig for rig in rigs if rig.reaches_a_finding]
     training, untrained = Training(patch, Witnesses(runner, script, rigs, options.steps), watched, options), []
     for rig in sorted(rigs, key=lambda rig: rig.urgency):
-        if time.monotonic() < start + options.timeout:
+        if time.monotonic() < start + options.timeout and not options.author.has_quit:
             training.train(rig)
         else:
             untrained.append(rig)

@@ -8,7 +8,7 @@ from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from fixgraph.harness import saving
 from fixgraph.harness.survey import Survey
-from fixgraph.job import Device, Options
+from fixgraph.options import Device, Options
 from fixgraph.report import Coverage, Report, Status, Unbuilt
 from fixgraph.results import identity
 from fixgraph.unshown import about_the_setting
@@ -95,7 +95,9 @@ def _counts(coverage: Coverage, survey: Survey, options: Options) -> Iterator[st
         yield "`--format json` lists the other modules that could not be built"
     if coverage.for_inference:
         yield f"left alone, as they run only for inference: {_listed(coverage.for_inference)}"
-    if coverage.out_of_time:
+    if coverage.out_of_time and options.author.has_quit:
+        yield f"you quit before {_listed(coverage.out_of_time)}"
+    elif coverage.out_of_time:
         yield f"the time ran out before {_listed(coverage.out_of_time)}; a longer --timeout trains more"
 
 

@@ -8,10 +8,11 @@ from codemods.analysis.subjects import function_at
 from codemods.findings import Finding, Label
 from codemods.source import Place
 from fixgraph import results
+from fixgraph.author import Answer
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.rigs import PROGRAM, Rig, is_late
 from fixgraph.harness.witnesses import Witnesses
-from fixgraph.job import Options
+from fixgraph.options import Options
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Result
@@ -86,7 +87,9 @@ class Training:
 
     def _repair(self, rig: Rig, conditions: Conditions) -> bool:
         confirm = partial(self.witnesses.confirm, rig, conditions)
-        repair = Repair(self.patch, self._runner(rig, conditions), self.options.steps, self.watched, confirm=confirm)
+        ask = partial(self._ask, rig, conditions)
+        runner, steps = self._runner(rig, conditions), self.options.steps
+        repair = Repair(self.patch, runner, steps, self.watched, ask, confirm=confirm)
         repair.run(until_failure=False)
         if repair.last.crash or not repair.last.traces:
             if not conditions:
@@ -104,7 +107,10 @@ class Training:
                 self.shown.append(Shown(self._told(result, rig, conditions, fault), rig, conditions, fault))
         return not repair.stuck and not repair.leak
 
-    def _told(self, result: Result, rig: Rig, conditions: Conditions, fault: Fault) -> Result:
+    def _ask(self, rig: Rig, conditions: Conditions, result: Result) -> Answer:
+        return self.options.author.answer(self.patch.original, self._told(result, rig, conditions, None))
+
+    def _told(self, result: Result, rig: Rig, conditions: Conditions, fault: Fault | None) -> Result:
         if result.choices:
             result = replace(result, detail=UP_TO_THE_CALLER)
         return replace(

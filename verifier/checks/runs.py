@@ -20,8 +20,8 @@ def check(evidence: Evidence) -> Answer:
     for edit in evidence.edits.values():
         missed = [span for span in edit.statements if not trial.run.ran_any(*span)]
         if missed and not edit.optional and (edit.generated or len(missed) == len(edit.statements)):
-            path, line, _ = missed[0]
-            return Outcome.FAILED, f"line {line} of the patched {path.name} never ran; more --steps may reach it"
+            place = where((trial.run.frame(*missed[0]),))
+            return Outcome.FAILED, f"the patched line at {place} never ran; more --steps may reach it"
     if not patched.finished or (_is_stopped_by_the_fault(evidence) and _goes_no_further(evidence)):
         return Outcome.FAILED, "the patched program ended before the backward that the fault had stopped"
     if not patched.stopped and (had := _most_updates(evidence.reference)) > (has := _most_updates(patched)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sys
 import weakref
 from collections.abc import Iterable
 
@@ -15,6 +16,8 @@ from .progress import Progress
 KEY = "fixgraph"
 # Outside this range the count needs no collection: a loop holds a few steps, and many are a leak.
 DOUBTFUL = range(4, 12)
+# Each node's origin refers to it, so Python's own count of references counts the live nodes at no cost.
+TALLY = object()
 
 
 class Generation:
@@ -25,10 +28,10 @@ class Generation:
 
 
 class Origin:
-    __slots__ = ("first_pass", "freed_by", "generation", "last_pass", "oldest", "operands", "stack", "time")
+    __slots__ = ("first_pass", "freed_by", "generation", "last_pass", "oldest", "operands", "stack", "tally", "time")
 
     def __init__(self, stack: Stack, time: int, generation: Generation) -> None:
-        self.stack, self.time, self.generation = stack, time, generation
+        self.stack, self.time, self.generation, self.tally = stack, time, generation, TALLY
         self.first_pass: int | None = None  # the backward passes that ran it
         self.last_pass: int | None = None
         self.freed_by: int | None = None
@@ -53,6 +56,7 @@ class Origins(Watcher):
         self.generation = Generation(0)
         self.alive = weakref.WeakSet([self.generation])
         self.most_alive = 0
+        self.tally_of_none = sys.getrefcount(TALLY)
 
     def after(self, operation: Operation) -> None:
         if operation.built_at is not None:
@@ -86,7 +90,7 @@ class Origins(Watcher):
             gc.collect()  # a graph that only a cycle holds is no leak
             backward.event["kept_from"] = self._last_line_kept()
         self.most_alive = max(self.most_alive, len(self.alive))
-        backward.event["generations"] = len(self.alive)
+        backward.event.update(generations=len(self.alive), live_nodes=sys.getrefcount(TALLY) - self.tally_of_none)
 
     def _last_line_kept(self) -> Stack:
         """Where the newest node that has outlived its step was built."""

@@ -21,7 +21,7 @@ from .places import PROBE, real_path, stack, text_of
 from .progress import Progress
 from .ranks import describe_process
 from .seeds import random_state
-from .tensors import Sketch, sketch, tensors_in, unobserved
+from .tensors import is_readable, sketch, tensors_in, unobserved
 
 
 def _is_torchs_own() -> bool:
@@ -36,12 +36,15 @@ def _is_in(frame: FrameType, package: str) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(package)
 
 
-def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> list[Sketch]:
+def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> dict[str, Any]:
     """`y.backward(w)` is the same pass as `(y * w).sum().backward()`."""
     given = options.get("grad_tensors", options.get("grad_outputs"))
     weights = given if isinstance(given, (list, tuple)) else [given] * len(roots)
-    losses = (root.detach() if w is None else (root.detach() * w.detach()).sum() for root, w in zip(roots, weights))
-    return list(map(sketch, losses))
+    losses = [root.detach() if w is None else (root.detach() * w.detach()).sum() for root, w in zip(roots, weights)]
+    are_numbers = all(
+        type(x) is torch.Tensor and is_readable(x) and x.numel() == 1 and x.is_floating_point() for x in losses
+    )
+    return {"losses": list(map(sketch, losses)), "loss": sum(map(float, losses)) if are_numbers else None}
 
 
 class Passes:
@@ -122,5 +125,5 @@ class Passes:
             watcher.before_backward(backward)
         if self.progress.recording:
             lines = [text_of(path, line) for path, line, *_ in places]
-            event.update(losses=_losses(roots, options), creates_graph=creates_graph, lines=lines)
+            event.update(_losses(roots, options), creates_graph=creates_graph, lines=lines)
         return backward

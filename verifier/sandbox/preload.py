@@ -13,8 +13,8 @@ from verifier.sandbox.sources import read
 IMPORTS_TORCH = re.compile(rb"^(import|from) torch\b", re.MULTILINE)
 # CUDA_VISIBLE_DEVICES and its like are read when CUDA starts, which the server never lets it do.
 READ_AT_IMPORT = re.compile(
-    rb"""["'](?:(?:PY)?TORCH|(?:G?OMP|KMP|MKL|OPENBLAS|GOTO|BLIS|NPY|NUMPY|ATEN|DNNL|ONEDNN|AOT|INDUCTOR|TRITON"""
-    rb"""|KINETO|SYMPY|MPMATH|TQDM)_|(?:TMPDIR|TEMP|TMP)["'])"""
+    rb"""(?:["']|env )(?:(?:PY)?TORCH|(?:G?OMP|KMP|MKL|OPENBLAS|GOTO|BLIS|NPY|NUMPY|ATEN|DNNL|ONEDNN|AOT|INDUCTOR"""
+    rb"""|TRITON|KINETO|SYMPY|MPMATH|TQDM)_|(?:TMPDIR|TEMP|TMP)["'=])"""
 )
 CHANGES_IMPORT = re.compile(
     rb"sys\.(path|meta_path|modules)(\.insert|\.remove|\.pop|\s*=[^=]|\[.*\]\s*=[^=])"
@@ -32,7 +32,7 @@ def suits(job: Job, sources: Sequence[bytes]) -> bool:
 def prepares_import(sources: Iterable[bytes]) -> bool:
     """Whether any of them may do something that has to come before the import of torch."""
     return any(
-        (re.search(rb"environ|putenv", source) and READ_AT_IMPORT.search(source))
+        (re.search(rb"environ|putenv|%env|%set_env", source) and READ_AT_IMPORT.search(source))
         or CHANGES_IMPORT.search(IMPORTS_TORCH.split(source, maxsplit=1)[0])
         for source in sources
     )
@@ -44,7 +44,7 @@ def _is_plain_python(job: Job) -> bool:
         return _starts_with(job, rb"#!\S*/python[\d.]*\n")
     if not (re.fullmatch(r"python[\d.]*", name) and words and _starts_with(job, rb"\x7fELF")):  # not a wrapper
         return False
-    return words[0] == "-m" or words[0].endswith(".py")
+    return words[0] == "-m" or words[0].endswith(".py") or bool(job.notebooks)
 
 
 def _starts_with(job: Job, pattern: bytes) -> bool:

@@ -20,7 +20,7 @@ class Sources:
         walk = survey(job.project, lambda folder: folder.name[0] == "." or folder.name in NOT_IMPORTED)
         self.entries = [entry for _, entries in walk for entry in entries]
         named = [read(job.cwd / word) for word in job.command[1:3] if word.endswith(".py")]
-        self.python = [*named, *self._texts(".py")]
+        self.python = [*named, *self._texts(".py"), *(job.notebooks.scripts.values() if job.notebooks else ())]
 
     def _texts(self, *suffixes: str) -> list[bytes]:
         return [read(Path(e)) for e in self.entries if e.name.endswith(suffixes) and os.path.isfile(e)]

@@ -22,6 +22,7 @@ from verifier.sandbox.processes import Launch
 TAIL_BYTES, TAIL_LINES = 8000, 15
 LEAST_FREE_BYTES = 1 << 20
 LAUNCHER_SECONDS = 5
+NOTEBOOK_RUNNER = ("-m", "_fixgraph_probe.notebook")
 OVERLAY_ERRORS = [os.strerror(code) for code in (errno.EBUSY, errno.EOVERFLOW, errno.EROFS, errno.EXDEV)]
 
 
@@ -69,8 +70,9 @@ class Stage:
 
     def start(self) -> None:
         job = self.job
+        program, *arguments = map(self._in_view, job.command)
         launch = Launch(
-            command=[*map(self._in_view, job.command)],
+            command=[program, *(NOTEBOOK_RUNNER if job.notebooks else ()), *arguments],
             cwd=str(self.inside(job.cwd)),
             environment=self._environment(),
             output=str(self.log),

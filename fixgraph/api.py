@@ -1,0 +1,114 @@
+"""`check`, `apply` and `verify` for Python programs. The parameters are the flags; None leaves one to the settings."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from fixgraph.errors import FixgraphError
+from fixgraph.public import Report
+
+if TYPE_CHECKING:
+    from fixgraph.options import Options
+
+StrPath = str | os.PathLike[str]
+Paths = StrPath | Sequence[StrPath]
+Device = Literal["auto", "cpu", "cuda"]
+
+# A notebook that calls `apply` on itself is run by that call, and would come to it again.
+NESTED = Report(1, [], None, None, None, "", "", [], [], ["fixgraph starts no run from inside one of its own"], 2)
+
+
+def check(
+    paths: Paths,
+    *,
+    include_possible: bool = False,
+    traceback: str | None = None,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+) -> Report:
+    """Finds faults from the source alone. Runs nothing, and needs no torch. `traceback` is an error's text."""
+    options = _options(paths, select=select, ignore=ignore, exclude=exclude)
+    from fixgraph import commands
+    from fixgraph.formats.data import published
+
+    return published(commands.check(options, include_possible, traceback))
+
+
+def apply(
+    paths: Paths,
+    command: Sequence[str] = (),
+    *,
+    dry_run: bool = False,
+    no_verify: bool = False,
+    state: Literal["reset", "detach"] | None = None,
+    harness: bool = False,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    python: StrPath | None = None,
+    steps: int | None = None,
+    until_failure: bool = False,
+    timeout: float | None = None,
+    device: Device | None = None,
+) -> Report:
+    """Runs the program, fixes its graph faults, verifies the fixes, and writes them unless this is a dry run."""
+    options = _options(**locals())
+    from fixgraph import commands
+    from fixgraph.formats.data import published
+
+    return NESTED if _is_in_a_run() else published(commands.apply(options, _quietly, _quietly))
+
+
+def verify(
+    path: StrPath,
+    against: StrPath,
+    command: Sequence[str] = (),
+    *,
+    python: StrPath | None = None,
+    steps: int | None = None,
+    until_failure: bool = False,
+    timeout: float | None = None,
+    device: Device | None = None,
+) -> Report:
+    """Judges a patch. `path` is the code after it, and `against` a git revision or a folder before it."""
+    options = _options(
+        path, command=command, python=python, steps=steps, until_failure=until_failure, timeout=timeout, device=device
+    )
+    from fixgraph import review
+    from fixgraph.formats.data import published
+
+    return NESTED if _is_in_a_run() else published(review.verify(options, os.fspath(against), _quietly, _quietly))
+
+
+def import_own_packages() -> None:
+    """The user's project may be on the path, with a `verifier` or `codemods` of its own."""
+    home = Path(__file__).parents[1]
+    sys.path.insert(0, str(home))
+    try:
+        for name in ("codemods", "verifier"):
+            if Path(importlib.import_module(name).__file__ or "").parent != home / name:
+                raise FixgraphError(f"this process has imported another module `{name}`; use the command line")
+    finally:
+        del sys.path[0]
+
+
+def _options(paths: Paths, **flags: object) -> "Options":
+    import_own_packages()
+    from fixgraph.settings import configured
+
+    given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+    if not given:
+        raise FixgraphError("no path was given")
+    return configured(given, **flags)
+
+
+def _is_in_a_run() -> bool:
+    return "FIXGRAPH_TRACE" in os.environ
+
+
+def _quietly(_: str) -> None:
+    pass

@@ -1,0 +1,24 @@
+"""What `explain` says of the rules. `make docs` writes their pages from the fixtures."""
+
+import re
+from importlib import resources
+
+from codemods.rules import Rule, all_rules
+
+# The fixtures are not installed.
+ONLY_IN_A_CLONE = re.compile(r"<!--.*?-->\n|\[([^\]\n]+)\]\([\w./#-]+\)")
+
+
+def fault(rule: Rule) -> str:
+    """A rule's docstring says what is wrong, and then what is done about it."""
+    return f"{(rule.__doc__ or rule.NAME).partition('. ')[0]}."
+
+
+def listing() -> list[tuple[str, str]]:
+    width = max(len(rule.NAME) for rule in all_rules().values())
+    return [(f"{rule.CODE} {rule.NAME:<{width}}  ", fault(rule)) for rule in all_rules().values()]
+
+
+def page(rule: Rule) -> str:
+    written = resources.files("fixgraph").joinpath("rule_pages", f"{rule.NAME}.md").read_text("utf-8")
+    return ONLY_IN_A_CLONE.sub(r"\1", written)

@@ -1,0 +1,46 @@
+"""What a job needs to run a notebook, and what the user has to know about such a run."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from codemods import notebooks
+from codemods.analysis.project import Project
+from codemods.notebooks.magics import magics_in
+from codemods.source import SourceError
+from fixgraph.errors import FixgraphError
+from fixgraph.files import shown
+from fixgraph.loading import read
+from verifier.plan import Job, Notebooks
+from verifier.words import counted
+
+RUNS_ANOTHER = re.compile(r"""%run\s+(?:-\w\s+)*["']?(.+?\.ipynb)""")
+# They decide which code and files the notebook finds.
+FOLLOWED = re.compile(r"%(cd|env|set_env|run|%writefile|%file)\b")
+
+
+def staged(notebook: Path) -> Notebooks:
+    """With the notebooks that it runs."""
+    pending, scripts = [notebook], {}
+    for path in pending:
+        try:
+            source = read(path)
+        except SourceError as error:
+            raise FixgraphError(f"cannot run {shown(path)}{error.position}: {error}") from error
+        scripts[path] = source.data
+        named = filter(None, map(RUNS_ANOTHER.match, magics_in(source.tree)))
+        pending += [other for found in named if (other := (notebook.parent / found[1]).resolve()) not in pending]
+    return Notebooks(scripts, notebooks.cell_at)
+
+
+def about_notebooks(job: Job, project: Project) -> Iterator[str]:
+    if not job.notebooks:
+        for name in [word for word in job.command if word.endswith(notebooks.SUFFIX)][:1]:
+            yield f"fixgraph edits a notebook's cells only if it runs them itself: end the line with -- {name}"
+        return
+    for path in job.notebooks.scripts:
+        source = project.sources.get(path) or read(path)
+        skipped = [line for line in magics_in(source.tree) if not FOLLOWED.match(line)]
+        examples = ", ".join(f"`{line}`" for line in skipped[:3]) + ", and more" * (len(skipped) > 3)
+        without = f", without {counted(len(skipped), 'shell line or magic', 'shell lines and magics')}: {examples}"
+        yield f"the cells of {shown(path)} ran from the top, in order{without * bool(skipped)}"

@@ -1,0 +1,51 @@
+"""What the user has asked for, by flags and settings together."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from fixgraph.author import Author
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+class State(StrEnum):
+    RESET = "reset"
+    DETACH = "detach"
+
+
+@dataclass(frozen=True)
+class Options:
+    paths: Sequence[Path]
+    command: Sequence[str] = ()  # after `--`
+    python: str | None = None
+    steps: int = 10
+    timeout: float = 600
+    device: Device = Device.AUTO
+    overlay: bool = True
+    trace_dir: Path | None = None
+    until_failure: bool = False
+    state: State | None = None
+    harness: bool = False
+    save_harness: Path | None = None
+    run: Sequence[str] = ()  # from the settings
+    select: frozenset[str] | None = None  # the rules' codes
+    ignore: frozenset[str] = frozenset()
+    exclude: Sequence[str] = ()
+    force_exclude: bool = False
+    dry_run: bool = False
+    no_verify: bool = False
+    author: Author = field(default_factory=Author)
+
+
+def project_root(paths: Sequence[Path]) -> Path:
+    start = Path(os.path.commonpath([path.resolve() for path in paths]))
+    start = start if start.is_dir() else start.parent
+    marked = (f for f in (start, *start.parents) if (f / "pyproject.toml").exists() or (f / ".git").exists())
+    return next(marked, start)

@@ -1,0 +1,71 @@
+"""What `check --traceback` does: finds a pasted error's frames in the project, and puts the findings there first."""
+
+from dataclasses import replace
+from itertools import takewhile
+
+from codemods.analysis.call_paths import reached_from, with_callers
+from codemods.analysis.project import Project
+from codemods.findings import Confidence
+from codemods.source import Place, Source
+from fixgraph.errors import FixgraphError
+from fixgraph.report import Report, Result
+from fixgraph.traceback_text import PastedFrame, frames_in
+from verifier.words import counted
+
+IN_PLACE_RULES = "FG3"
+
+
+def order_by_traceback(report: Report, text: str, include_possible: bool) -> None:
+    project, frames = report.project, frames_in(text)
+    if not frames:
+        raise FixgraphError("--traceback: the text has no frame. Paste the whole error, from its first line on")
+    places = [place for frame in frames if (place := _located(project, frame))]
+    sites = project.sites(places)
+    reached = reached_from(project, with_callers(project, [site.routine for site in sites]))
+    statements = {site.statement for site in sites}
+    words = " ".join(text.split()).replace("-", "")
+    is_second, is_in_place = "through the graph a second time" in words, "inplace" in words
+
+    def rank(result: Result) -> tuple[bool, ...]:
+        finding = result.finding
+        own = project.sites(label.place for label in (finding.at, *finding.labels))
+        fits = not is_second if finding.rule.startswith(IN_PLACE_RULES) else is_second or not is_in_place
+        is_named = any(site.statement in statements for site in own)
+        is_likely = finding.confidence is Confidence.LIKELY
+        return not any(site.routine in reached for site in own), not fits, not is_likely, not is_named
+
+    report.results = [replace(r, on_traceback=not rank(r)[0]) for r in sorted(report.results, key=rank)]
+    on_path = [result.finding.confidence for result in report.results if result.on_traceback]
+    hidden = 0 if include_possible else on_path.count(Confidence.POSSIBLE)
+    if not (is_second or is_in_place):
+        report.notes.append("the error is neither a second backward nor an in-place write, so it may be no graph fault")
+    if not places:
+        report.notes.append("none of the traceback's frames is in the files that were given")
+    elif len(on_path) == hidden:
+        rules = "FG301" if is_in_place and not is_second else "FG102"
+        report.notes.append(
+            f"the source alone shows no likely fault on the way to {report.position(places[-1])}. "
+            f"`fixgraph explain {rules}` describes a common cause"
+        )
+    if hidden:
+        report.notes.append(f"--all shows {counted(hidden, 'possible fault')} on the traceback's path")
+
+
+def _located(project: Project, frame: PastedFrame) -> Place | None:
+    """The error may come from another machine, and from the files as they were some edits ago."""
+    found: list[tuple[tuple[int, ...], Place]] = []
+    for source in project.sources.values():
+        if likeness := bool(source.notebook) if frame.is_cell else _shared_ending(frame, source):
+            quoted = [number for number, line in enumerate(source.typed, 1) if line.strip() == frame.code != ""]
+            for line in quoted or [frame.line] * (not source.notebook and 0 < frame.line <= len(source.lines)):
+                distance = abs((source.cell_at(line) or (0, line))[1] - frame.line)
+                found.append(((-likeness, not quoted, distance), Place(source.path, line)))
+    return min(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _shared_ending(frame: PastedFrame, source: Source) -> int:
+    """An installed file is the project's only if its whole name within the package is."""
+    theirs, ours = frame.parts[::-1], source.path.parts[::-1]
+    shared = sum(takewhile(bool, map(str.__eq__, theirs, ours)))
+    needed = next((index for index, part in enumerate(theirs) if part in ("site-packages", "dist-packages")), 1)
+    return shared if shared >= needed else 0

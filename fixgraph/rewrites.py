@@ -1,0 +1,61 @@
+"""What one fix does to the files, in the forms that reports need."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codemods.analysis.project import Project
+from codemods.source import Source
+from fixgraph.diffs import LineMap
+
+
+@dataclass(frozen=True)
+class Row:
+    sign: str  # "-", "+" or " "
+    line: int  # after the edit, or before it if the line is gone
+    text: str
+
+
+@dataclass(frozen=True)
+class Hunk:
+    path: Path
+    cell: int | None
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    before: Project
+    after: Project
+
+    @property
+    def changed(self) -> Iterator[tuple[Source, Source]]:
+        pairs = ((self.before.sources[path], new) for path, new in self.after.sources.items())
+        return ((old, new) for old, new in pairs if old.stored != new.stored)
+
+    @property
+    def new_lines(self) -> tuple[str, ...]:
+        lines = (new.typed[n - 1] for old, new in self.changed for n in LineMap(old.typed, new.typed).changed)
+        return tuple(line for line in lines if line.strip())
+
+    @property
+    def hunks(self) -> Iterator[Hunk]:
+        for old, new in self.changed:
+            for cell, lines in _parts(old).items():
+                yield from (Hunk(old.path, cell, rows) for rows in _hunks(lines, _parts(new)[cell]))
+
+
+def _parts(source: Source) -> dict[int | None, list[str]]:
+    if source.notebook:
+        return {number: [line.rstrip("\r\n") for line in cell.typed] for number, cell in source.notebook.cells.items()}
+    return {None: source.lines if source.lines[-1] else source.lines[:-1]}
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[tuple[Row, ...]]:
+    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():
+        rows: list[Row] = []
+        for tag, old_start, old_end, start, end in group:
+            rows += [Row("-", index + 1, old[index]) for index in range(old_start, old_end) if tag != "equal"]
+            rows += [Row(" " if tag == "equal" else "+", index + 1, new[index]) for index in range(start, end)]
+        yield tuple(rows)

@@ -1,0 +1,79 @@
+"""Where the command line prints: the report, the errors and the progress."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+
+from rich.console import Console
+
+from fixgraph.commands import Tell
+from fixgraph.errors import FixgraphError
+from fixgraph.formats import text
+from fixgraph.report import Report
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    SARIF = "sarif"
+    GITHUB = "github"
+
+
+RENDERERS = {Format.JSON: "data", Format.SARIF: "sarif", Format.GITHUB: "github"}
+
+
+def console(stderr: bool) -> Console:
+    """Rich alone would leave bold text on under NO_COLOR."""
+    is_plain = bool(os.environ.get("NO_COLOR"))
+    return Console(stderr=stderr, soft_wrap=True, highlight=False, color_system=None if is_plain else "auto")
+
+
+@contextlib.contextmanager
+def progress_shown() -> Iterator[tuple[Tell, Tell]]:
+    """Gives the means to announce a command, and to tell the progress."""
+    errors = console(stderr=True)
+    with errors.status("reading the source") as status:  # shows only on a terminal
+
+        def progress(doing: str) -> None:
+            """No text takes the spinner away, which would draw over a question."""
+            status.update(text.line(doing))
+            (status.start if doing else status.stop)()
+
+        yield lambda message: errors.print(text.line(message)), progress
+
+
+def show(report: Report, output_format: Format, dry_run: bool = False) -> None:
+    if output_format is not Format.TEXT:
+        if rendered := import_module(f"fixgraph.formats.{RENDERERS[output_format]}").render(report):
+            print(rendered)
+    else:
+        is_piped = dry_run and not sys.stdout.isatty()
+        screen = console(stderr=is_piped)
+        for line in text.render(report, with_diffs=dry_run and not is_piped):
+            screen.print(line)
+        if is_piped:
+            sys.stdout.buffer.write(report.diff)
+    for message in report.errors:
+        console(stderr=True).print(text.line(message, "error: ", "red"))
+
+
+def require_room_for_page(file: Path) -> None:
+    """Before the runs, which may take long. A forgotten FILE would make the first PATH the page."""
+    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
+        raise FixgraphError(f"--html {file}: give a file that ends in .html")
+    if not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise FixgraphError(f"--html {file}: cannot write there")
+
+
+def save_page(report: Report, file: Path) -> None:
+    from fixgraph.formats import page
+
+    try:
+        file.write_text(page.render(report), "utf-8")
+        report.notes.append(f"the page is in {file}")
+    except OSError as error:
+        report.errors.append(f"--html {file}: cannot write there: {error.strerror}")

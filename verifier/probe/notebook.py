@@ -1,0 +1,114 @@
+"""Runs a notebook's script as "Restart and Run All" would, without Jupyter and without its shell lines."""
+
+from __future__ import annotations
+import __future__
+
+import argparse
+import ast
+import asyncio
+import builtins
+import contextlib
+import inspect
+import os
+import re
+import runpy
+import shlex
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+FUTURE = sum({getattr(__future__, name).compiler_flag for name in __future__.all_feature_names} - {inspect.CO_NESTED})
+VARIABLE = re.compile(r"\{([^{}]+)\}|\$(\w+)")
+
+
+class Shell:
+    """What `get_ipython()` gives. Of the magics, it has those that decide which code and files the notebook finds."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.user_ns, self.flags = namespace, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+
+    def run(self, path: str) -> None:
+        """A statement at a time, since any cell may import from `__future__`."""
+        path = os.path.abspath(path)
+        for statement in ast.parse(Path(path).read_bytes(), path).body:
+            code = compile(ast.Module([statement], []), path, "exec", self.flags, dont_inherit=True)
+            self.flags |= code.co_flags & FUTURE
+            started = eval(code, self.user_ns)
+            if code.co_flags & inspect.CO_COROUTINE:
+                self.loop.run_until_complete(started)
+
+    def magic(self, line: str, body: str = "") -> list[str]:
+        name, _, rest = line.lstrip("%").partition(" ")
+        if name == "cd":
+            with contextlib.suppress(OSError):  # Jupyter goes on too, as where a notebook comes from another machine
+                os.chdir(os.path.expanduser(" ".join(w for w in self._words(rest) if w != "-q") or "~"))
+        elif name in ("env", "set_env") and (given := re.fullmatch(r"(\w+)\s*[= ]\s*(.*)", self._expanded(rest))):
+            os.environ[given[1]] = given[2]
+        elif name in ("writefile", "file"):
+            *options, path = self._words(rest)
+            with open(os.path.expanduser(path), "a" if options else "w", encoding="utf-8") as file:
+                file.write(body)
+        elif name == "run":
+            self._run_file(self._words(rest))
+        return []
+
+    def _expanded(self, text: str) -> str:
+        def value(found: re.Match[str]) -> str:
+            try:
+                return str(eval(found[1] or found[2], self.user_ns))
+            except (NameError, SyntaxError):
+                return found[0]
+
+        return VARIABLE.sub(value, text).strip()
+
+    def _words(self, text: str) -> list[str]:
+        return shlex.split(self._expanded(text), comments=True)
+
+    def _run_file(self, words: list[str]) -> None:
+        parser = argparse.ArgumentParser("%run", add_help=False)
+        for option in "imt":
+            parser.add_argument(f"-{option}", action="store_true")
+        parser.add_argument("command", nargs=argparse.REMAINDER)
+        given = parser.parse_args(words)
+        target, own, shared = given.command[0], sys.argv, self.user_ns if given.i else None
+        if target.endswith(".ipynb"):
+            return self.run(target)
+        sys.argv = given.command
+        if given.m:
+            names = runpy.run_module(target, shared, "__main__", alter_sys=True)
+        else:
+            sys.path.append(os.path.dirname(os.path.abspath(target)))
+            names = runpy.run_path(target if os.path.isfile(target) else f"{target}.py", shared, "__main__")
+        sys.argv = own
+        self.user_ns.update({name: value for name, value in names.items() if not name.startswith("__")})
+
+    def run_line_magic(self, name: str, line: str) -> None:
+        self.magic(f"%{name} {line}")
+
+    def system(self, command: str) -> None:
+        """Shell lines are not run."""
+
+
+def main() -> None:
+    del sys.argv[0]
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    shell = Shell(vars(module))
+    sys.path[0] = ""  # as in a kernel, so that imports follow `%cd`
+    os.environ["MPLBACKEND"] = "Agg"  # a window would wait to be closed
+    vars(module)["get_ipython"] = lambda: shell  # not a builtin, or libraries would look for a kernel
+    vars(builtins).update(__magic__=shell.magic, display=lambda *values, **_: print(*values))
+    try:
+        shell.run(sys.argv[0])
+    except Exception as error:
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_code.co_filename == __file__:
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

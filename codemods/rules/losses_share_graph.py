@@ -11,14 +11,12 @@ from codemods.observations import Observation, SecondBackward, label, listed
 
 CODE, NAME = "FG205", "losses-share-graph"
 MESSAGE = "this backward frees a graph that another one still has to go through"
-TWICE_CHOICES = (
-    Choice("remove the first backward: the loss counts once, as a term of the second"),
-    Choice("pass `retain_graph=True` to it: the loss counts twice"),
+ONCE = Choice("remove the first backward: the loss counts once, as a term of the second")
+TWICE = Choice("pass `retain_graph=True` to it: the loss counts twice")
+ONE_TRAINS = Choice(
+    "detach the shared value in the first loss: that loss trains only the network that is updated after it"
 )
-TARGET_CHOICES = (
-    Choice("detach the shared value in the first loss: that loss trains only the network that is updated after it"),
-    Choice("pass `retain_graph=True` to the first backward: both losses train the shared part"),
-)
+BOTH_TRAIN = Choice("pass `retain_graph=True` to the first backward: both losses train the shared part")
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -34,14 +32,13 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     first, carrier = sites[0], shared[0]
 
     def propose() -> list[Fix]:
+        kept = Fix((edits.set_argument(first.source, backward_calls(first.statement)[0], "retain_graph", "True"),))
         if not carrier.same_step and not carrier.fed_weights:
             reason = f"the first loss has an update of its own, and uses a value from {listed(carrier.trained)}"
-            raise Decline(f"{reason} as a target or a weight", TARGET_CHOICES)
+            raise Decline(f"{reason} as a target or a weight", (ONE_TRAINS, BOTH_TRAIN.made_by(lambda: [kept])))
         if seen.adds_up and carrier.only_added and not carrier.first_used:
-            raise Decline(
-                "the first loss is a term of the second too, so its gradient would count twice", TWICE_CHOICES
-            )
-        kept = Fix((edits.set_argument(first.source, backward_calls(first.statement)[0], "retain_graph", "True"),))
+            reason = "the first loss is a term of the second too, so its gradient would count twice"
+            raise Decline(reason, (ONCE, TWICE.made_by(lambda: [kept])))
         return [*(after_the_loop if is_same_call(seen, carrier) else in_one_call)(project, first), kept]
 
     at = Label(first.source.place(first.statement), "its graph is freed here")

@@ -12,11 +12,9 @@ from codemods.observations import Observation, SecondBackward, label, listed
 
 CODE, NAME = "FG201", "stale-forward"
 MESSAGE = "the second backward reuses a forward pass from before the weights moved"
-CHOICES = (
-    Choice("detach the old value: it becomes a fixed target, and only the new pass trains the weights"),
-    Choice("compute it again too: both passes train the weights, at their moved values"),
-    Choice("leave it out, if it is left over from the first pass"),
-)
+DETACH = Choice("detach the old value: it becomes a fixed target, and only the new pass trains the weights")
+RECOMPUTE = Choice("compute it again too: both passes train the weights, at their moved values")
+LEAVE_OUT = Choice("leave it out, if it is left over from the first pass")
 
 
 def scan(project: Project, routine: Routine) -> Iterator[Finding]:
@@ -41,10 +39,14 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     if leftover_terms(project, seen) or from_the_last_batch(seen) or seen.old_answers:
         return None
 
+    def again() -> list[Fix]:
+        return [forward_again(project, seen, seen.stale)]
+
     def propose() -> list[Fix]:
         if both := [leaf.name for carrier in moved for leaf in carrier.leaves if leaf.moved and leaf.used_afresh]:
-            raise Decline(f"the second loss mixes an old and a new forward pass of {listed(both)}", CHOICES)
-        return [forward_again(project, seen, seen.stale)]
+            choices = DETACH, RECOMPUTE.made_by(again), LEAVE_OUT
+            raise Decline(f"the second loss mixes an old and a new forward pass of {listed(both)}", choices)
+        return again()
 
     # The call that the training loop made says more than the innermost line of the network.
     made = moved[0].made

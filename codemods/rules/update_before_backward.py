@@ -17,8 +17,8 @@ from codemods.source import last_name
 
 CODE, NAME = "FG204", "update-before-backward"
 MESSAGE = "weights are updated between a forward pass and its backward"
-CHOICES = (
-    Choice("run the forward again after the first update: the second loss trains the updated weights"),
+AGAIN = Choice("run the forward again after the first update: the second loss trains the updated weights")
+OTHER_CHOICES = (
     Choice("detach the shared part for one of the losses: only the other one trains it"),
     Choice("add the losses, and make one update: both train it from the same weights"),
 )
@@ -32,12 +32,14 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     if any(is_same_call(seen, carrier) or carrier.same_step for carrier in seen.carriers):
         return None
 
+    def again() -> list[Fix]:
+        return [forward_again(project, seen, seen.outdated)]
+
     def propose() -> list[Fix]:
         if seen.contested:
-            raise Decline(f"two optimizers hold {listed(list(seen.contested))}, and the first has updated it", CHOICES)
-        return whichever_work(
-            lambda: _update_later(project, seen), lambda: [forward_again(project, seen, seen.outdated)]
-        )
+            reason = f"two optimizers hold {listed(list(seen.contested))}, and the first has updated it"
+            raise Decline(reason, (AGAIN.made_by(again), *OTHER_CHOICES))
+        return whichever_work(lambda: _update_later(project, seen), again)
 
     update = seen.updates_before[0]
     at = Label(project.own_place(update), "updated here")

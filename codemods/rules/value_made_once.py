@@ -6,6 +6,7 @@ from functools import partial
 
 from codemods.analysis.carried import handed, is_a_snapshot, is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import reaching, read
+from codemods.analysis.inputs import detached_where_made
 from codemods.analysis.keeping import stores_of
 from codemods.analysis.project import Project, Site
 from codemods.analysis.properties import as_property
@@ -19,10 +20,8 @@ from codemods.observations import Carrier, Observation, SecondBackward, listed
 from codemods.source import Function
 
 CODE, NAME = "FG103", "value-made-once"
-CHOICES = (
-    Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation"),
-    Choice("compute it in each step: it follows the weights behind it, and trains them"),
-)
+DETACH = Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation")
+RECOMPUTE = Choice("compute it in each step: it follows the weights behind it, and trains them")
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -34,14 +33,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     carrier = carriers[0]
     caches = [store for store in stores_of(project, carrier)[:1] if _is_a_cache(store)]
 
-    def propose() -> list[Fix]:
-        if caches and carrier.pooled and _takes_arguments(caches[0]):
-            raise Decline("it is a statistic of the first batch", CHOICES)
-        if carrier.is_target and all(leaf.used_afresh for leaf in carrier.leaves):
-            raise Decline("the loss holds the same weights against it, as against a target", CHOICES)
-        is_a_table = len(carrier.shape) > 1 and carrier.shape[-1] > 1  # such as the embeddings of other examples
-        if carrier.has_twin and not is_a_table:
-            raise Decline("the loss also computes it anew, so this may be meant as its first value", CHOICES)
+    def recomputed() -> list[Fix]:
         return whichever_work(
             *(partial(_uncached, project, seen, carrier, store) for store in caches),
             lambda: map(Fix, narrowed_contexts(project, seen)),
@@ -49,10 +41,30 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
             lambda: map(Fix, into_the_loop(project, seen, turns_of(project, seen, carriers))),
         )
 
+    def detached() -> list[Fix]:
+        return [Fix(edits, makes_constant=True) for edits in [detached_where_made(project, carrier)] if edits]
+
+    def propose() -> list[Fix]:
+        if doubt := _doubt(carrier, caches):
+            raise Decline(doubt, (DETACH.made_by(detached), RECOMPUTE.made_by(recomputed)))
+        return recomputed()
+
     at = Label(project.own_place(carrier.made), "computed here")
     name = next((f"`{store.name}`" for store in caches), name_of(carriers))
     message = f"{name} is computed once from the trained {listed(carrier.trained)}, and used in every step"
     return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))
+
+
+def _doubt(carrier: Carrier, caches: list[Store]) -> str:
+    """Why it may be meant to stay as it was first computed."""
+    if caches and carrier.pooled and _takes_arguments(caches[0]):
+        return "it is a statistic of the first batch"
+    if carrier.is_target and all(leaf.used_afresh for leaf in carrier.leaves):
+        return "the loss holds the same weights against it, as against a target"
+    is_a_table = len(carrier.shape) > 1 and carrier.shape[-1] > 1  # such as the embeddings of other examples
+    if carrier.has_twin and not is_a_table:
+        return "the loss also computes it anew, so this may be meant as its first value"
+    return ""
 
 
 def _is_derived(project: Project, seen: SecondBackward, carrier: Carrier) -> bool:

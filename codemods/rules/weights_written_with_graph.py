@@ -13,10 +13,8 @@ CODE, NAME = "FG302", "weights-written-with-graph"
 MESSAGE = "this writes to a leaf that needs a gradient, while autograd is recording"
 # Doing these again changes nothing, so it does not matter that they last.
 PROJECTIONS = {"abs_", "clamp_", "clamp_max_", "clamp_min_", "clip_", "fill_diagonal_", "relu_", "renorm_"}
-CHOICES = (
-    Choice("put it under `torch.no_grad()`: the weights themselves change, again in each forward pass"),
-    Choice("compute a new tensor and use that: the weights stay, and the gradient goes through the operation"),
-)
+LASTING = Choice("put it under `torch.no_grad()`: the weights themselves change, again in each forward pass")
+PASSING = Choice("compute a new tensor and use that: the weights stay, and the gradient goes through the operation")
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -27,18 +25,15 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not is_update and not writes_the_weight_itself(site, seen):
         return None
 
+    def unrecorded() -> list[Fix]:
+        context, imports = spelled(site.source, "torch", "no_grad", whole_module=True)
+        block = _block(site) if is_update else [site.statement]
+        return [Fix((*imports, edits.wrap(site.source, block, f"with {context}()")))]
+
     def propose() -> list[Fix]:
         if not is_update and seen.operation not in PROJECTIONS:
-            raise Decline("the forward pass changes its own weights", CHOICES)
-        context, imports = spelled(site.source, "torch", "no_grad", whole_module=True)
-        return [
-            Fix(
-                (
-                    *imports,
-                    edits.wrap(site.source, _block(site) if is_update else [site.statement], f"with {context}()"),
-                )
-            )
-        ]
+            raise Decline("the forward pass changes its own weights", (LASTING.made_by(unrecorded), PASSING))
+        return unrecorded()
 
     at = Label(site.source.place(site.statement), "written here")
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, (), *fixes_or_reason(propose))

@@ -1,4 +1,10 @@
+"""Every rule on its fixtures, which are saved in seeded random styles."""
+
+from random import Random
+
+import nbformat
 import pytest
+from saving import code_of, in_cells, notebook, style, without_code
 from support import FIXTURES, contents, copy_program, git_apply
 
 
@@ -10,10 +16,30 @@ def fixtures_with(wanted):
     )
 
 
-@fixtures_with({"expected.diff"})
-def test_is_rewritten_exactly_so(fixture, bench, tmp_path):
-    program, expected = bench.take(fixture), copy_program(fixture, tmp_path / "expected")
+def one_for_each_rule():
+    rules = sorted({diff.parents[1] for diff in FIXTURES.glob("*/*/expected.diff")} - {FIXTURES / "libraries"})
+    chosen = (Random(rule.name).choice(sorted(rule.glob("*/expected.diff"))).parent for rule in rules)
+    return pytest.mark.parametrize("fixture", [f"{folder.parent.name}/{folder.name}" for folder in chosen])
+
+
+def before_and_after(fixture, bench, tmp_path):
+    expected = copy_program(fixture, tmp_path / "expected")
     git_apply((FIXTURES / fixture / "expected.diff").read_bytes(), expected)
+    return bench.take(fixture), expected
+
+
+def converges(bench):
+    before = contents(bench.folder)
+    status, report = bench.apply()
+    return (status, report["diff"], contents(bench.folder)) == (0, "", before)
+
+
+@fixtures_with({"expected.diff"})
+def test_is_rewritten_exactly_so_and_converges(fixture, bench, tmp_path):
+    program, expected = before_and_after(fixture, bench, tmp_path)
+    saved = style(Random(fixture))
+    for file in (*program.rglob("*.py"), *expected.rglob("*.py")):
+        file.write_bytes(saved(file.read_text()))
 
     status, report = bench.apply()
 
@@ -21,6 +47,21 @@ def test_is_rewritten_exactly_so(fixture, bench, tmp_path):
     assert contents(program) == contents(expected)
     assert {(finding["status"], finding["confidence"]) for finding in report["findings"]} == {("verified", "observed")}
     assert report["findings"][0]["name"] == fixture.split("/")[0]
+    assert converges(bench)
+
+
+@one_for_each_rule()
+def test_a_notebook_gets_the_scripts_fix(fixture, bench, tmp_path):
+    program, expected = before_and_after(fixture, bench, tmp_path)
+    file = (program / "train.py").rename(program / "train.ipynb")
+    file.write_text(before := notebook(*in_cells(file.read_text(), Random(fixture))))
+
+    status, report = bench.apply()
+
+    assert status == 0, report
+    assert code_of(file.read_text()) == code_of(notebook((expected / "train.py").read_text()))
+    assert without_code(file.read_text()) == without_code(before)
+    nbformat.validate(nbformat.read(file, 4))
 
 
 @fixtures_with({"declined.txt"})

@@ -1,0 +1,150 @@
+"""Notebooks are checked, run, repaired and verified like scripts. Each rule's turn is in test_fixtures.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from sandboxed import both_ways, flags
+from saving import notebook
+from support import BROKEN, FIXTURES, GATE_LAYER, MENDED, contents, git_apply, write
+
+from codemods.notebooks.magics import magics_in
+from codemods.source import Source
+
+SETUP, LOOP = BROKEN.replace("for step", "@for step").split("@")
+MENDED_LOOP = MENDED.removeprefix(SETUP)
+
+
+def holding(bench, text, **scripts):
+    file = bench.holding(**scripts) / "train.ipynb"
+    file.write_bytes(text.encode())
+    return file
+
+
+def test_the_readmes_notebook(bench):
+    file = Path(shutil.copy(FIXTURES / "notebooks" / "gated.ipynb", bench.clear() / "train.ipynb"))
+    before = file.read_bytes()
+
+    done = bench.fixgraph("apply", "train.ipynb")
+
+    assert (done.returncode, file.read_bytes()) == (0, before.replace(b"hidden *= ", b"hidden = hidden * "))
+    assert "--> train.ipynb:cell 3:8:9\n7 |         hidden = torch.tanh" in done.stdout
+    assert "--> train.ipynb:cell 4:7:5\n7 |     loss.backward()" in done.stdout
+    assert "verified on cpu" in done.stdout
+
+
+@both_ways
+def test_magics_and_await_do_not_stop_it_and_shell_lines_are_not_run(overlay, bench):
+    cells = [
+        "!touch ran\nfiles = !touch ran\n%matplotlib inline\nget_ipython().system('touch ran')\nlen?",
+        "pip install nothing-at-all",
+        "%%bash\ntouch ran\nif [ -e ran ]; then exit 1; fi",
+        "%%writefile shapes.py\nSIZE = 4",
+        "%env RATE=fast\n%run helper.ipynb\n%cd data",
+        "import asyncio, os\nawait asyncio.sleep(0)\ndisplay(open('table.csv').read())",
+        "assert (os.environ['RATE'], SIZE) == ('fast', 4) and not os.path.exists('../ran')",
+        SETUP,
+    ]
+    file = holding(bench, notebook(*cells, "%%time\n" + LOOP))
+    (bench.folder / "helper.ipynb").write_text(notebook("from shapes import SIZE"))
+    (write(bench.folder / "data") / "table.csv").touch()
+    before = contents(bench.folder)
+
+    status, report = bench.apply(*flags(overlay))
+
+    assert (status, report["written"]) == (0, ["train.ipynb"]), report
+    assert contents(bench.folder) == before | {Path(file.name): notebook(*cells, "%%time\n" + MENDED_LOOP).encode()}
+    assert [(place["cell"], place["line"]) for place in report["findings"][0]["places"]] == [(10, 4), (10, 3), (10, 5)]
+    assert "`!touch ran`" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        notebook,
+        lambda *cells: notebook(*cells, indent=2, ensure_ascii=True),
+        lambda *cells: notebook(*cells, indent="\t").replace("\n", "\r\n"),
+        lambda *cells: notebook(*cells, indent=None, separators=(",", ":")).rstrip(),
+        lambda *cells: "\ufeff" + notebook(*cells).replace('"scrolled": true', '"height": 1.50, "tag": "\\/"'),
+        lambda *cells: json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells], "nbformat": 4}),
+        lambda *cells: notebook(*cells).replace('\\n"', '\\r\\n"'),
+    ],
+    ids=["Jupyter", "escapes", "tabs and CRLF", "Kaggle", "odd spellings", "one string", "CRLF in the cells"],
+)
+def test_nothing_changes_but_the_edited_line(saved, bench):
+    cell = "    !ls é" + GATE_LAYER.replace("gate = self", "%time gate = self").replace("gate *= 2", "{}  # é")
+    file = holding(bench, saved("!ls", cell.format("gate *= 2")))
+
+    git_apply(bench.fixgraph("apply", ".", "--no-verify", "--dry-run").stdout, bench.folder)
+
+    assert file.read_bytes() == saved("!ls", cell.format("gate = gate * 2")).encode()
+
+
+def test_a_timed_line_is_edited_and_keeps_its_magic(bench):
+    file = holding(bench, notebook(SETUP, LOOP.replace("gate += ", "%time gate += ")))
+
+    status, _ = bench.apply()
+
+    assert (status, file.read_text()) == (0, notebook(SETUP, LOOP.replace("gate += ", "%time gate = gate + ")))
+
+
+@pytest.mark.parametrize(
+    "code", ["x = (7\n     %size)", "x = (a\n!= b)", 'text = """\n!ls\n%cd ..\n"""', "x = 7 \\\n  %size", "ls = 3"]
+)
+def test_python_that_looks_like_a_magic_stays_python(code):
+    source = Source(Path("a.ipynb"), notebook(code).encode())
+    assert (magics_in(source.tree), source.lines[1:-1]) == ([], code.split("\n"))
+
+
+def test_a_fault_in_a_file_that_the_notebook_imports(bench):
+    loop = MENDED_LOOP.replace("weight.sigmoid()", "layer(weight)")
+    file = holding(bench, before := notebook(SETUP, "import layers\nlayer = layers.Gate()", loop), layers=GATE_LAYER)
+
+    status, report = bench.apply()
+
+    assert (status, report["written"], report["harness"], file.read_text()) == (0, ["layers.py"], None, before)
+
+
+@pytest.mark.parametrize(("line", "verified"), [("gate = gate + ", True), ("gate = gate.detach() + weight + ", False)])
+def test_verify_judges_a_patch_to_a_cell(line, verified, bench, tmp_path):
+    (tmp_path / "train.ipynb").write_text(notebook(SETUP, LOOP))
+    holding(bench, notebook(SETUP, "%matplotlib inline", LOOP.replace("gate += ", line)))
+
+    status, report = bench.report_of("verify", ".", "--against", tmp_path)
+
+    assert (status, report["verdict"]["verified"]) == (1 - verified, verified)
+
+
+def test_another_crash_is_told_by_cell_and_line(bench):
+    holding(bench, notebook(SETUP, "size = 4\nprint(from_a_deleted_cell)", LOOP))
+
+    status, report = bench.apply()
+
+    assert status == 2
+    assert 'train.ipynb", cell 3, line 2' in report["errors"][0]
+    assert "NameError: name 'from_a_deleted_cell'" in report["errors"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (notebook(SETUP)[:-20], "train.ipynb: is no Python notebook: it is not valid JSON"),
+        ("", "train.ipynb: is no Python notebook: it is not valid JSON"),
+        ('{"worksheets": []}', "it has the old format 3"),
+        ('{"cells": [3]}', "cell 1 has no type, or no source"),
+        (notebook("x <- 1").replace('"python"', '"R"'), "its language is R"),
+        (notebook(SETUP, "!ls\ndef f(:"), "train.ipynb:cell 3:2: does not parse"),
+    ],
+    ids=["cut off", "empty", "format 3", "no cell", "R", "bad cell"],
+)
+def test_a_broken_notebook_is_named(text, message, bench):
+    holding(bench, text)
+    done = bench.fixgraph("check", "train.ipynb")
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_checkpoints_and_other_languages_in_a_folder_are_passed_over(bench):
+    holding(bench, notebook("x <- 1").replace('"python"', '"R"'), train=MENDED)
+    (write(bench.folder / ".ipynb_checkpoints") / "train-checkpoint.ipynb").write_text(notebook(GATE_LAYER))
+    assert bench.fixgraph("check").returncode == 0

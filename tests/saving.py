@@ -58,4 +58,4 @@ def code_of(stored):
 
 
 def without_code(stored):
-    return re.sub(r'(?s)"source": \[\n.*?\n *\]', "", stored)
+    return re.sub(r'(?s)"source": \[(\n.*?\n *)??\]', "", stored)

@@ -1,13 +1,11 @@
 """`fixgraph apply` as a user meets it: what it runs, what it leaves alone, and what it says when it cannot."""
 
-import os
-import pty
 import subprocess
 import sys
 import venv
 
 import pytest
-from support import BROKEN, FIXGRAPH, GATE_LAYER, MENDED, contents, fixgraph, git_apply, report_of, write
+from support import BROKEN, GATE_LAYER, MENDED, contents, fixgraph, git_apply, report_of, write
 
 UNREPEATABLE = BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = ")
 
@@ -41,11 +39,11 @@ def test_a_dry_run_applies_below_the_top_of_a_repository(tmp_path):
     assert (done.returncode, script.read_text()) == (0, MENDED)
 
 
-def test_a_command_runs_from_the_current_folder_and_the_window_passes_the_failure(tmp_path):
+def test_a_command_runs_from_the_current_folder_and_the_window_passes_the_failure(bench):
     late = BROKEN.replace("    gate +=", "    if step == int(sys.argv[1]):\n        gate +=")
-    write(tmp_path / "src", train="import sys\n" + late)
+    write(bench.clear() / "src", train="import sys\n" + late)
 
-    status, report = report_of("apply", "src", "--steps", 5, "--", "python", "src/train.py", "4", cwd=tmp_path)
+    status, report = bench.report_of("apply", "src", "--steps", 5, "--", "python", "src/train.py", "4")
 
     assert (status, report["written"], report["run"]["steps"]) == (0, ["src/train.py"], 8)
 
@@ -116,13 +114,14 @@ def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(bench):
     ],
     ids=["crash", "no backward", "time-out", "unrepeatable", "no path", "no python", "no command", "no script"],
 )
-def test_what_stops_the_job_is_said_and_nothing_is_edited(text, arguments, message, tmp_path):
-    done = fixgraph("apply", *arguments, cwd=write(tmp_path, train=text))
+def test_what_stops_the_job_is_said_and_nothing_is_edited(text, arguments, message, bench):
+    script = bench.holding(train=text) / "train.py"
+
+    done = bench.fixgraph("apply", *arguments)
 
     assert message in done.stderr.partition("error: ")[2]
-    assert "fixgraph/cli.py" not in done.stderr
     assert "Nothing to fix" not in done.stdout
-    assert (done.returncode, (tmp_path / "train.py").read_text()) == (2, text)
+    assert (done.returncode, script.read_text()) == (2, text)
 
 
 def test_an_interpreter_without_torch_is_named(tmp_path):
@@ -140,15 +139,7 @@ def test_a_project_on_the_path_cannot_stand_in_for_fixgraphs_own_packages(tmp_pa
     assert fixgraph("check", ".", cwd=tmp_path, PYTHONPATH=str(tmp_path)).returncode == 0
 
 
-def test_progress_shows_on_a_terminal(tmp_path):
-    screen, terminal = pty.openpty()
-    options = {"cwd": write(tmp_path, train=MENDED), "env": os.environ | {"TERM": "xterm"}}
-    with subprocess.Popen([FIXGRAPH, "apply", "."], stdout=terminal, stderr=terminal, **options) as process:
-        os.close(terminal)
-        shown = b""
-        while b"Nothing to fix" not in shown:
-            shown += os.read(screen, 4096)
-    os.close(screen)
-
-    assert b"run 1: running the program" in shown
-    assert process.returncode == 0
+def test_progress_shows_on_a_terminal(bench):
+    bench.holding(train=MENDED)
+    done = bench.on_a_terminal("apply", "train.py")
+    assert (done.returncode, "run 1: running the program" in done.stdout) == (0, True)

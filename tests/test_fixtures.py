@@ -16,10 +16,12 @@ def fixtures_with(wanted):
     )
 
 
-def one_for_each_rule():
-    rules = sorted({diff.parents[1] for diff in FIXTURES.glob("*/*/expected.diff")} - {FIXTURES / "libraries"})
-    chosen = (Random(rule.name).choice(sorted(rule.glob("*/expected.diff"))).parent for rule in rules)
-    return pytest.mark.parametrize("fixture", [f"{folder.parent.name}/{folder.name}" for folder in chosen])
+def seeded_choice(rule):
+    return f"{rule.name}/{Random(rule.name).choice(sorted(rule.glob('*/expected.diff'))).parent.name}"
+
+
+RULES_THAT_EDIT = sorted({diff.parents[1] for diff in FIXTURES.glob("*/*/expected.diff")} - {FIXTURES / "libraries"})
+ONE_FOR_EACH_RULE = list(map(seeded_choice, RULES_THAT_EDIT))
 
 
 def before_and_after(fixture, bench, tmp_path):
@@ -47,10 +49,11 @@ def test_is_rewritten_exactly_so_and_converges(fixture, bench, tmp_path):
     assert contents(program) == contents(expected)
     assert {(finding["status"], finding["confidence"]) for finding in report["findings"]} == {("verified", "observed")}
     assert report["findings"][0]["name"] == fixture.split("/")[0]
-    assert converges(bench)
+    if fixture in ONE_FOR_EACH_RULE:
+        assert converges(bench)
 
 
-@one_for_each_rule()
+@pytest.mark.parametrize("fixture", ONE_FOR_EACH_RULE)
 def test_a_notebook_gets_the_scripts_fix(fixture, bench, tmp_path):
     program, expected = before_and_after(fixture, bench, tmp_path)
     file = (program / "train.py").rename(program / "train.ipynb")

@@ -98,9 +98,9 @@ def test_fsdp2_under_torchrun(project):
     assert is_replayed_on_two_ranks(repaired(project, "in_place", f"{TORCHRUN} --fsdp"))
 
 
-def test_ddp_under_two_agents_with_a_shared_trace_folder(project, tmp_path):
+def test_a_fault_on_one_of_two_ddp_agents_with_a_shared_trace_folder(project, tmp_path):
     (shared := tmp_path / "shared").mkdir()
-    report = repaired(project, "in_place", "sh two_agents.sh {port}", "--trace-dir", shared)
+    report = repaired(project, "in_place_on_rank_1", "sh two_agents.sh {port}", "--trace-dir", shared)
     assert (report["run"]["ranks"], list(shared.iterdir())) == (2, [])
     assert is_replayed_on_two_ranks(report)
 
@@ -115,7 +115,3 @@ def test_one_rank_that_fails_ends_the_run(project):
     assert status == 2
     assert "not because of a graph fault" in report["errors"][0]
     assert "this rank cannot read its shard" in report["errors"][0]
-
-
-def test_a_graph_fault_on_one_rank_while_the_other_waits_for_it(project):
-    assert repaired(project, "in_place_on_rank_1", TORCHRUN)["run"]["ranks"] == 2

@@ -1,6 +1,6 @@
 """Faults that come after the window."""
 
-from support import MENDED, report_of, write
+from support import MENDED, write
 
 UNFREEZES_IN_EPOCH_2 = """\
 import torch
@@ -88,8 +88,11 @@ def test_verify_rejects_a_wrong_patch_to_a_late_crash(bench):
     assert failed["replay"].startswith("`trunk.weight` gets no gradient in step 41")
 
 
-def test_the_time_out_bounds_the_search_in_an_endless_program(tmp_path):
-    status, report = report_of("apply", ".", "--until-failure", "--timeout", 15, cwd=write(tmp_path, train=MENDED))
+def test_the_time_out_bounds_the_search_in_an_endless_program(bench):
+    bench.holding(train=MENDED)
+    bench.apply()  # so that torch's import does not count against the time-out
+
+    status, report = bench.apply("--until-failure", "--timeout", 3)
 
     assert (status, report["run"]["steps"] > 10) == (0, True)
     assert any(note.startswith("the time ran out after") for note in report["notes"])

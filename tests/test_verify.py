@@ -1,7 +1,7 @@
 """`fixgraph verify` as a user meets it. What the checks make of each kind of patch is in test_checks.py."""
 
 import pytest
-from support import BROKEN, MENDED, committed, contents, fixgraph, report_of, write
+from support import BROKEN, MENDED, committed, contents, report_of, write
 
 DETACHED = BROKEN.replace("gate += torch.rand(4)", "gate = gate.detach() + weight")
 
@@ -31,11 +31,10 @@ def test_a_wrong_patch_against_a_folder(bench):
     assert done.stdout.splitlines()[-1].startswith("The patch is rejected: the loss differs")
 
 
-def test_a_patch_to_a_program_that_was_right_is_never_called_a_fix(tmp_path):
-    write(tmp_path, train=MENDED)
-    write(committed(tmp_path), train=MENDED.replace("gate.square()", "(gate * gate)"))
+def test_a_patch_to_a_program_that_was_right_is_never_called_a_fix(bench):
+    write(committed(bench.holding(train=MENDED)), train=MENDED.replace("gate.square()", "(gate * gate)"))
 
-    done = fixgraph("verify", "train.py", "--against", "HEAD", cwd=tmp_path)
+    done = bench.fixgraph("verify", "train.py", "--against", "HEAD")
 
     assert (done.returncode, "verified" in done.stdout) == (0, False)
     assert done.stdout.endswith("The original showed no fault.\n")

@@ -10,7 +10,7 @@ from codemods.notebooks.magics import magic_of
 from codemods.rules import all_rules
 from codemods.source import Source, last_line
 
-IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\[([^\]]*)\]")
+IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\b(?:\[([^\]]*)\])?")
 
 
 def ignore_comment(finding: Finding) -> str:

@@ -97,6 +97,12 @@ def is_constant(node: ast.AST | None, value: object) -> bool:
     return isinstance(node, ast.Constant) and node.value is value
 
 
+def _explained(error: SyntaxError, cell: int | None = None) -> SourceError:
+    line, python = max(1, error.lineno or 1), f"{sys.version_info.major}.{sys.version_info.minor}"
+    cause = f"does not parse in Python {python}, which fixgraph runs on: {error.msg}"
+    return SourceError(cause, line, (cell, line) if cell else None)
+
+
 def _parents(tree: ast.AST) -> dict[ast.AST, ast.AST]:
     """Outer nodes come first."""
     parents: dict[ast.AST, ast.AST] = {}
@@ -115,15 +121,15 @@ class Source:
         self.path, self.stored, self.notebook = path, stored, None
         self._nodes: dict[Scope, list[ast.AST]] = {}
         try:
-            self.notebook = notebooks.Notebook(stored) if path.suffix == notebooks.SUFFIX else None
-            self.data = self.notebook.script if self.notebook else stored
-            if len(self.data) > MOST_BYTES:
-                raise SourceError(TOO_LARGE)
             with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
+                self.notebook = notebooks.Notebook(stored) if path.suffix == notebooks.SUFFIX else None
+                self.data = self.notebook.script if self.notebook else stored
+                if len(self.data) > MOST_BYTES:
+                    raise SourceError(TOO_LARGE)
                 self.tree = ast.parse(self.data)
             self.lines = importlib.util.decode_source(self.data).split("\n")
         except SyntaxError as error:
-            raise self._explained(error) from error
+            raise _explained(error) from error
         except (RecursionError, MemoryError) as error:  # how the parsers refuse
             raise SourceError(TOO_DEEP) from error
         except notebooks.NotANotebook as error:
@@ -132,11 +138,11 @@ class Source:
             raise SourceError(f"does not parse: {error}") from error
         self.parents = _parents(self.tree)
 
-    def _explained(self, error: SyntaxError) -> SourceError:
-        line = max(1, error.lineno or 1)
-        cell = notebooks.cell_at(self.data.decode().split("\n"), line) if self.notebook else None
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        return SourceError(f"does not parse in Python {python}, which fixgraph runs on: {error.msg}", line, cell)
+    @property
+    def broken_cells(self) -> dict[str, SourceError]:
+        """By their text."""
+        cells = self.notebook.cells.values() if self.notebook else ()
+        return {cell.stored.text: _explained(cell.error, cell.stored.number) for cell in cells if cell.error}
 
     def edited(self, data: bytes) -> "Source":
         """A notebook's script is made again from the file that would be written, so that this is what gets verified."""

@@ -24,7 +24,7 @@ from fixgraph.pasted import order_by_traceback
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
-from fixgraph.unshown import about_runs
+from fixgraph.unshown import about_files_not_given, about_runs
 from fixgraph.writing import ReadOnlyFiles, replace_files
 from verifier.errors import CannotRun
 from verifier.launch import Runner
@@ -130,13 +130,14 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
     report.results += results.observed(repair)
     report.errors += repair.errors
     if repair.stuck:
+        report.notes += about_files_not_given([repair.stuck], report.project)
         return []
     if repair.leak and repair.leak.is_silenced:
         report.notes.append(f"the graph grows with each step, and {repair.leak.declined}")
     if not repair.mended and not repair.leak:
         steps = counted(repair.last.lead.steps, "step")
         report.notes.append(f"no graph fault in {steps} on {', '.join(repair.last.devices)}")
-    report.notes += about_runs(repair.last, report.project, sandbox, options.until_failure)
+    report.notes += about_runs(repair.last, repair.patch.project, sandbox, options.until_failure)
     left = results.still_suspected(repair.patch, findings, report.results)
     reached = [finding for finding in left if repair.last.ran_any(*repair.patch.span(finding.at.place))]
     report.results += map(results.cleared, reached)

@@ -40,7 +40,10 @@ def load(options: Options) -> Report:
     sources, errors, named = [], [], {path.resolve() for path in options.paths}
     for file in code_files(options):
         try:
-            sources.append(read(file))
+            sources.append(source := read(file))
+            errors += [
+                f"{shown(file)}{e.position}: {e}. The cell was left alone." for e in source.broken_cells.values()
+            ]
         except SourceError as error:
             if file in named or not isinstance(error.__cause__, notebooks.NotPython):
                 errors.append(f"{shown(file)}{error.position}: {error}. It was left alone.")
@@ -53,7 +56,7 @@ def _futile_comments(source: Source) -> Iterator[str]:
     for line, name in unknown_rules(source):
         place = f"{shown(source.path)}:{position(line, source.cell_at(line))}"
         try:
-            advice = f"write `{rule_named(name).CODE}`"
+            advice = f"write `{rule_named(name).CODE}`" if name else "name the rule, as in `ignore[FG301]`"
         except FixgraphError as error:
             advice = str(error)
         yield f"{place}: the comment silences nothing: {advice}"

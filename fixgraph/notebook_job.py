@@ -6,17 +6,19 @@ from pathlib import Path
 
 from codemods import notebooks
 from codemods.analysis.project import Project
+from codemods.analysis.scripts import training_statements
 from codemods.notebooks.magics import magics_in
 from codemods.source import SourceError
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from fixgraph.loading import read
 from verifier.plan import Job, Notebooks
+from verifier.trace import Run
 from verifier.words import counted
 
 RUNS_ANOTHER = re.compile(r"""%run\s+(?:-\w\s+)*["']?(.+?\.ipynb)""")
 # They decide which code and files the notebook finds.
-FOLLOWED = re.compile(r"%(cd|env|set_env|run|%writefile|%file)\b")
+FOLLOWED = re.compile(r"%(cd|env|set_env|run|%writefile|%file|%unparsed)\b")
 
 
 def staged(notebook: Path) -> Notebooks:
@@ -43,4 +45,15 @@ def about_notebooks(job: Job, project: Project) -> Iterator[str]:
         skipped = [line for line in magics_in(source.tree) if not FOLLOWED.match(line)]
         examples = ", ".join(f"`{line}`" for line in skipped[:3]) + ", and more" * (len(skipped) > 3)
         without = f", without {counted(len(skipped), 'shell line or magic', 'shell lines and magics')}: {examples}"
-        yield f"the cells of {shown(path)} ran from the top, in order{without * bool(skipped)}"
+        yield f"{shown(path)} is run from its first cell, in order{without * bool(skipped)}"
+
+
+def cells_still_to_train(job: Job, project: Project, run: Run) -> list[int]:
+    """Those after the cell in which the run was stopped. A notebook often holds several experiments."""
+    source = project.sources.get(next(iter(job.notebooks.scripts))) if job.notebooks else None
+    if not (source and run.lead.backwards and (run.lead.stopped or run.timed_out)):
+        return []
+    frames = (frame for frame in reversed(run.lead.backwards[-1].stack) if frame.path == source.path)
+    last = next((frame.line for frame in frames), 0)
+    cells = (source.cell_at(s.lineno) for s in training_statements(project, source) if s.lineno > last > 0)
+    return list(dict.fromkeys(cell[0] for cell in cells if cell))

@@ -8,6 +8,7 @@ from codemods.analysis.project import Project
 from codemods.findings import Confidence
 from codemods.source import Place, Source
 from fixgraph.errors import FixgraphError
+from fixgraph.formats.inert import printable
 from fixgraph.report import Report, Result
 from fixgraph.traceback_text import PastedFrame, frames_in
 from verifier.words import counted
@@ -23,7 +24,7 @@ def order_by_traceback(report: Report, text: str, include_possible: bool) -> Non
     sites = project.sites(places)
     reached = reached_from(project, with_callers(project, [site.routine for site in sites]))
     statements = {site.statement for site in sites}
-    words = " ".join(text.split()).replace("-", "")
+    words = " ".join(printable(text).split()).replace("-", "")
     is_second, is_in_place = "through the graph a second time" in words, "inplace" in words
 
     def rank(result: Result) -> tuple[bool, ...]:

@@ -11,11 +11,12 @@ from codemods.source import Place
 from fixgraph.author import REFUSED, Answer
 from fixgraph.files import shown
 from fixgraph.mended import Mended
+from fixgraph.notebook_job import cells_still_to_train
 from fixgraph.observe import observation, places
 from fixgraph.patch import Patch
 from fixgraph.report import Result, Status
 from verifier import retention
-from verifier.baseline import Baseline, examine, locate, search, with_old_answers_constant
+from verifier.baseline import Baseline, examine, locate, look_ahead, search, with_old_answers_constant
 from verifier.checks import fresh, needed, runs, steady
 from verifier.errors import CannotRun
 from verifier.evidence import Trial
@@ -107,9 +108,13 @@ class Repair:
         """Up to a leak."""
         while baseline.fault and baseline.fault.kind is not FaultKind.GROWTH and not self.stuck:
             baseline = self._mend(baseline)
-            if until_failure and not self.stuck and not baseline.process.failure:
+            goes_on = until_failure or self._trains_later(self.last)
+            if goes_on and not self.stuck and not baseline.process.failure:
                 baseline = self._examine(until_failure)
         return baseline
+
+    def _trains_later(self, run: Run) -> bool:
+        return bool(cells_still_to_train(self.runner.sandbox.job, self.patch.project, run))
 
     def _plan(self, patch: Patch) -> Plan:
         return replace(self.plan, files=patch.files, watched=tuple(map(patch.span, self.watched)))
@@ -117,6 +122,8 @@ class Repair:
     def _examine(self, until_failure: bool) -> Baseline:
         plan = self._plan(self.patch)
         plan, run = search(self.runner, plan) if until_failure else (plan, self.runner.run(plan, "running the program"))
+        if not until_failure and run.got_through and self._trains_later(run):
+            plan, run = look_ahead(self.runner, plan) or (plan, run)
         baseline = examine(self.runner, plan, run)
         self.last = baseline.original
         return baseline
@@ -204,6 +211,7 @@ class Repair:
 
 
 def briefly(evidence: str) -> str:
-    """Of a crash, the error and not its traceback."""
+    """Of a crash, the error and its innermost frame."""
     first, *output = evidence.splitlines()
-    return " ".join([first, *output[-1:]])
+    frames = [f"({line.strip()})" for line in output if line.lstrip().startswith('File "')]
+    return " ".join([first, *output[-1:], *frames[-1:]])

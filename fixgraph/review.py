@@ -66,7 +66,11 @@ def _parsed(file: Path, data: bytes, version: str) -> Source:
     try:
         return Source(file, data)
     except SourceError as error:
-        raise FixgraphError(f"{shown(file)}{error.position}: {version} the patch, it {error}") from error
+        raise _unreadable(file, error, version) from error
+
+
+def _unreadable(file: Path, error: SourceError, version: str) -> FixgraphError:
+    return FixgraphError(f"{shown(file)}{error.position}: {version} the patch, it {error}")
 
 
 def _as_the_runs_see_it(stored: Before, job: Job | None, report: Report) -> tuple[Before, tuple[Edit, ...]]:
@@ -79,6 +83,8 @@ def _as_the_runs_see_it(stored: Before, job: Job | None, report: Report) -> tupl
         elif file.suffix in CODE and file.exists():
             old = None if data is None else _parsed(file, data, "before")
             new = _parsed(file, file.read_bytes(), "after")
+            for text in new.broken_cells.keys() - (old.broken_cells if old else ()):
+                raise _unreadable(file, new.broken_cells[text], "after")
             # A new file that no run imports, such as a test, cannot have changed what the job does.
             edits += [replace(edit, optional=old is None) for edit in edits_between(old, new)]
             before[file] = old.data if old else None

@@ -40,6 +40,12 @@ class Rewrite:
         return tuple(line for line in lines if line.strip())
 
     @property
+    def repeats_a_line(self) -> bool:
+        """As a move does. Then the new lines alone do not show what was done."""
+        known = {line.strip() for old, _ in self.changed for line in old.typed}
+        return any(line.strip() in known for line in self.new_lines)
+
+    @property
     def hunks(self) -> Iterator[Hunk]:
         for old, new in self.changed:
             for cell, lines in _parts(old).items():

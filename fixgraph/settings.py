@@ -55,7 +55,13 @@ def _checked(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 def nearest(word: str, known: Iterable[str]) -> str:
     spellings = {name.lower(): name for name in known}
-    [best] = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0)
+
+    def likeness(spelling: str) -> tuple[float, int]:
+        """`quick_ratio` forgives swapped letters."""
+        matcher = difflib.SequenceMatcher(None, spelling, word.lower())
+        return matcher.ratio() + matcher.quick_ratio(), sum(map(str.__eq__, spelling, word.lower()))
+
+    best = max(spellings, key=likeness)
     return f"Did you mean `{spellings[best]}`?"
 
 

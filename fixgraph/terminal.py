@@ -66,7 +66,7 @@ def require_room_for_page(file: Path) -> None:
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
         raise FixgraphError(f"--html {file}: give a file that ends in .html")
     if not os.access(file if file.exists() else file.parent, os.W_OK):
-        raise FixgraphError(f"--html {file}: cannot write there")
+        raise FixgraphError(f"--html {file}: cannot write there; the folder is missing or read-only")
 
 
 def save_page(report: Report, file: Path) -> None:

@@ -1,8 +1,11 @@
 """What the runs did not show. A report that says "verified" says this too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from codemods.analysis.project import Project
+from codemods.findings import Finding
+from fixgraph.files import shown
+from fixgraph.notebook_job import cells_still_to_train
 from verifier.baseline import Baseline
 from verifier.sandbox import Sandbox
 from verifier.trace import Run
@@ -17,7 +20,18 @@ def about_runs(run: Run, project: Project, sandbox: Sandbox, until_failure: bool
         yield f"steps after step {trace.steps} were not compared"
     elif trace.stopped:
         yield f"steps after step {trace.steps} were not run; --until-failure goes on until a fault shows"
+    if cells := cells_still_to_train(sandbox.job, project, run):
+        yield f"the run stopped before the training in {', '.join(f'cell {cell}' for cell in cells)}"
     yield from about_the_setting(run, project, sandbox)
+
+
+def about_files_not_given(findings: Iterable[Finding], project: Project) -> Iterator[str]:
+    places = (label.place for finding in findings for label in (finding.at, *finding.labels))
+    for path in dict.fromkeys(place.path for place in places if not place.package and place.path.suffix == ".py"):
+        if not path.exists():
+            yield f"{shown(path)} is written by the run, so fixgraph cannot edit it"
+        elif path not in project.sources:
+            yield f"the fault passes through {shown(path)}, which fixgraph edits only if it is given as a PATH too"
 
 
 def about_the_setting(run: Run, project: Project, sandbox: Sandbox) -> Iterator[str]:

@@ -42,8 +42,9 @@ def test_magics_and_await_do_not_stop_it_and_shell_lines_are_not_run(overlay, be
         "%%bash\ntouch ran\nif [ -e ran ]; then exit 1; fi",
         "%%writefile shapes.py\nSIZE = 4",
         "%env RATE=fast\n%run helper.ipynb\n%cd data",
-        "import asyncio, os\nawait asyncio.sleep(0)\ndisplay(open('table.csv').read())",
+        "import asyncio, os\nawait asyncio.sleep(0)\ndisplay(open('table.csv').read(), display_id=True).update(1)",
         "assert (os.environ['RATE'], SIZE) == ('fast', 4) and not os.path.exists('../ran')",
+        "from IPython import get_ipython\nget_ipython().system('touch ran')",
         SETUP,
     ]
     file = holding(bench, notebook(*cells, "%%time\n" + LOOP))
@@ -55,7 +56,7 @@ def test_magics_and_await_do_not_stop_it_and_shell_lines_are_not_run(overlay, be
 
     assert (status, report["written"]) == (0, ["train.ipynb"]), report
     assert contents(bench.folder) == before | {Path(file.name): notebook(*cells, "%%time\n" + MENDED_LOOP).encode()}
-    assert [(place["cell"], place["line"]) for place in report["findings"][0]["places"]] == [(10, 4), (10, 3), (10, 5)]
+    assert [(place["cell"], place["line"]) for place in report["findings"][0]["places"]] == [(11, 4), (11, 3), (11, 5)]
     assert "`!touch ran`" in report["notes"][0]
 
 
@@ -104,6 +105,68 @@ def test_a_fault_in_a_file_that_the_notebook_imports(bench):
     status, report = bench.apply()
 
     assert (status, report["written"], report["harness"], file.read_text()) == (0, ["layers.py"], None, before)
+
+
+def test_a_fault_in_a_file_that_was_not_given_names_that_file(bench):
+    loop = MENDED_LOOP.replace("weight.sigmoid()", "layer(weight)")
+    holding(bench, notebook(SETUP, "import layers\nlayer = layers.Gate()", loop), layers=GATE_LAYER)
+
+    status, report = bench.report_of("apply", "train.ipynb")
+
+    assert (status, "passes through layers.py, which fixgraph edits only if" in report["notes"][-1]) == (1, True)
+
+
+def test_a_value_that_a_skipped_magic_reads_stays_defined(bench):
+    cells = SETUP + "table = weight.sigmoid()", "%timeit table.sum()"
+    loop = MENDED_LOOP.replace("weight.sigmoid()", "table * 2").replace("weight -=", "weight.data -=")
+    file = holding(bench, notebook(*cells, loop))
+
+    status, _ = bench.apply()
+
+    mended = loop.replace("gate = table", "table = weight.sigmoid()\n    gate = table")
+    assert (status, file.read_text()) == (0, notebook(*cells, mended))
+
+
+def test_the_training_in_a_later_cell_is_reached(bench):
+    file = holding(bench, notebook(SETUP, LOOP.replace("10**9", "15"), LOOP))
+
+    status, _ = bench.apply()
+
+    assert (status, file.read_text()) == (0, notebook(SETUP, MENDED_LOOP.replace("10**9", "15"), MENDED_LOOP))
+
+
+def test_a_later_cell_that_is_out_of_reach_is_named(bench, monkeypatch):
+    monkeypatch.setattr("verifier.baseline.LOOK_AHEAD_SECONDS", 1)
+    holding(bench, notebook(SETUP, MENDED_LOOP, "print('done')", MENDED_LOOP))
+
+    status, report = bench.apply()
+
+    assert (status, report["run"]["steps"]) == (0, 10)
+    assert "the run stopped before the training in cell 5" in report["notes"]
+
+
+def test_a_broken_cell_is_named_and_the_others_are_repaired(bench):
+    file = holding(bench, notebook(SETUP, LOOP, "plot(losses,"))
+
+    status, report = bench.apply()
+
+    assert (status, file.read_text()) == (2, notebook(SETUP, MENDED_LOOP, "plot(losses,"))
+    assert report["errors"][0].startswith("train.ipynb:cell 4:1: does not parse")
+
+
+def test_verify_gives_no_verdict_on_a_patch_that_breaks_a_cell(bench, tmp_path):
+    (tmp_path / "train.ipynb").write_text(notebook(SETUP, LOOP, "plot(losses)"))
+    holding(bench, notebook(SETUP, MENDED_LOOP, "plot(losses,"))
+
+    status, report = bench.report_of("verify", ".", "--against", tmp_path)
+
+    assert (status, "cell 4:1: after the patch, it does not parse" in report["errors"][0]) == (2, True)
+
+
+@pytest.mark.parametrize(("between", "cells"), [("x = 1", [4]), ("first = Gate()", [2, 4])])
+def test_a_class_that_is_defined_again_counts_only_if_it_was_used(between, cells, bench):
+    holding(bench, notebook(layer := GATE_LAYER.replace("super()", "super(Gate, self)"), between, layer))
+    assert [finding["cell"] for finding in bench.report_of("check")[1]["findings"]] == cells
 
 
 @pytest.mark.parametrize(("line", "verified"), [("gate = gate + ", True), ("gate = gate.detach() + weight + ", False)])

@@ -70,6 +70,7 @@ def test_rules_and_files_are_chosen(settings, flags, expected, bench):
         ("step = 3", "has no key `step`. Did you mean `steps`?"),
         ('select = ["stale-foward"]', "select: there is no rule `stale-foward`. Did you mean `stale-forward`?"),
         ('ignore = ["FH301"]', "ignore: there is no rule `FH301`. Did you mean `FG301`?"),
+        ('select = ["FG310"]', "Did you mean `FG301`?"),
         ('device = "cude"', "Did you mean `cuda`?"),
         ('steps = "3"', "steps: must be a whole number"),
         ("timeout = 0", "timeout: must be a number of seconds, at least 1"),
@@ -104,11 +105,12 @@ def test_a_comment_silences_its_line_or_from_the_top_its_file(old, new, is_silen
     assert found(bench) == ["layers.py", "other.py"][is_silenced:]
 
 
-def test_a_comment_with_an_unknown_rule_is_pointed_out(bench):
-    bench.holding(layers=GATE_LAYER.replace("gate *= 2", "gate *= 2  # fixgraph: ignore[FH301]"))
+@pytest.mark.parametrize(("rule", "advice"), [("[FH301]", "there is no rule `FH301`. Did you"), ("", "name the rule")])
+def test_a_comment_that_names_no_rule_is_pointed_out(rule, advice, bench):
+    bench.holding(layers=GATE_LAYER.replace("gate *= 2", f"gate *= 2  # fixgraph: ignore{rule}"))
     status, report = bench.report_of("check")
     assert (status, len(report["findings"])) == (1, 1)
-    assert "layers.py:12: the comment silences nothing: there is no rule `FH301`. Did you" in report["notes"][0]
+    assert f"layers.py:12: the comment silences nothing: {advice}" in report["notes"][0]
 
 
 @pytest.mark.parametrize(("header", "settings"), [("# fixgraph: ignore[FG301]\n", ""), ("", 'ignore = ["FG3"]')])

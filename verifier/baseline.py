@@ -1,9 +1,11 @@
 """What the program does without the edit: its fault, and a reference that a patched run is held against."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.horizon import Meeting, horizon
 from verifier.launch import Runner
@@ -14,6 +16,7 @@ from verifier.trace import Fault, FaultKind, Overwrite, Run, Trace, Write
 STEPS_PAST_FAULT = 3
 # Later runs repeat the steps that the search had one time-out for, and watch them more closely.
 PATIENCE_AFTER_A_SEARCH = 4
+LOOK_AHEAD_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,16 @@ def search(runner: Runner, plan: Plan) -> tuple[Plan, Run]:
     unrecorded = *plan.unrecorded, (plan.steps + 1, failure.step - STEPS_PAST_FAULT - 1)
     plan = replace(plan, steps=failure.step + STEPS_PAST_FAULT, unrecorded=unrecorded, patience=PATIENCE_AFTER_A_SEARCH)
     return plan, runner.run(plan, f"recording the steps before step {failure.step}")
+
+
+def look_ahead(runner: Runner, plan: Plan) -> tuple[Plan, Run] | None:
+    """A short search. None unless it came to a failure, or to the program's end."""
+    share = min(1, LOOK_AHEAD_SECONDS / runner.sandbox.job.timeout)
+    with contextlib.suppress(CannotRun):
+        found, run = search(runner, replace(plan, patience=share))
+        if not (run.timed_out or run.crash):
+            return replace(found, patience=max(found.patience, plan.patience)), run
+    return None
 
 
 def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:

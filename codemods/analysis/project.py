@@ -7,6 +7,7 @@ from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from codemods.analysis.replaced import replaced_code
 from codemods.source import Function, Place, Scope, Source, last_name
 
 P = ParamSpec("P")
@@ -113,7 +114,12 @@ class Project:
         return Project((self.sources | edited).values(), self.rules_off)
 
     def routines(self) -> Iterator[Routine]:
-        return (Routine(source, scope) for source in self.sources.values() for scope in source.scopes)
+        scopes = ((source, scope) for source in self.sources.values() for scope in source.scopes)
+        return (Routine(source, scope) for source, scope in scopes if scope not in self._replaced)
+
+    @cached_property
+    def _replaced(self) -> set[ast.AST]:
+        return {node for source in self.sources.values() for node in replaced_code(source)}
 
     def sites(self, stack: Iterable[Place]) -> list[Site]:
         """The frames that lie in the project."""
@@ -141,7 +147,7 @@ class Project:
     def _definitions(self) -> dict[str, list[Class | Routine]]:
         found: dict[str, list[Class | Routine]] = {}
         for source in self.sources.values():
-            for node in source.parents:
+            for node in (node for node in source.parents if node not in self._replaced):
                 if isinstance(node, ast.ClassDef):
                     found.setdefault(node.name, []).append(Class(source, node))
                 elif isinstance(node, Function):

@@ -46,9 +46,17 @@ def imported_files(project: Project, source: Source) -> list[Source]:
 
 @remembered
 def _trains(project: Project, source: Source) -> bool:
-    if source.path.name == "__init__.py":
-        return False
-    pending: list[tuple[Source, ast.AST]] = [(source, source.tree)]
+    return source.path.name != "__init__.py" and _reaches_training(project, source, source.tree)
+
+
+def training_statements(project: Project, source: Source) -> list[ast.stmt]:
+    """Of the top level."""
+    alone = {statement: ast.Module([statement], []) for statement in source.tree.body}
+    return [statement for statement, module in alone.items() if _reaches_training(project, source, module)]
+
+
+def _reaches_training(project: Project, source: Source, code: ast.Module) -> bool:
+    pending: list[tuple[Source, ast.AST]] = [(source, code)]
     seen: set[str] = set()
     for holder, scope in pending:
         for node in walk_scope(scope):

@@ -1,11 +1,12 @@
 """A notebook as one script, so that rules and runs need not know of cells; and the way back from an edited script."""
 
+import ast
 import difflib
 import re
 from dataclasses import dataclass
 
 from codemods.notebooks.document import Document, NotANotebook, NotPython, StoredCell
-from codemods.notebooks.magics import CannotWriteBack, as_python, as_typed
+from codemods.notebooks.magics import CannotWriteBack, as_python, as_typed, unparsed
 
 __all__ = ["SUFFIX", "CannotWriteBack", "NotANotebook", "NotPython", "Notebook", "cell_at"]
 
@@ -27,16 +28,22 @@ class Cell:
     typed: list[str]  # with their line ends
     margin: str  # Jupyter takes the first line's indentation off every line
     python: list[str]  # one for each typed line
+    error: SyntaxError | None = None
 
     @classmethod
     def of(cls, stored: StoredCell) -> "Cell":
         typed = LINE.findall(stored.text)
         first = next((line for line in typed if line.strip() and not line.lstrip().startswith("#")), "")
         margin = first[: len(first) - len(first.lstrip(" \t"))]
-        return cls(stored, typed, margin, as_python([line.rstrip("\r\n").removeprefix(margin) for line in typed]))
+        python = as_python([line.rstrip("\r\n").removeprefix(margin) for line in typed])
+        try:
+            ast.parse("\n".join([*python, ""]))
+        except SyntaxError as error:
+            return cls(stored, typed, margin, unparsed(python), error)
+        return cls(stored, typed, margin, python)
 
     def edited(self, python: list[str]) -> list[str]:
-        newline, lines = "\r\n" if "\r\n" in self.stored.text else "\n", []
+        newline, lines = "\r\n" if "\r\n" in self.stored.text else "\n", list[str]()
         changes = difflib.SequenceMatcher(None, self.python, python, autojunk=False).get_opcodes()
         for tag, old_start, old_end, start, end in changes:
             new = (self.margin * bool(line) + as_typed(line) for line in python[start:end])  # only if it is needed

@@ -6,6 +6,7 @@ import re
 import tokenize
 from collections.abc import Iterator
 from itertools import takewhile
+from keyword import iskeyword
 
 CALL = "__magic__"
 # The cell magics whose body is Python that runs once, in the notebook's namespace.
@@ -16,6 +17,10 @@ ESCAPED = re.compile(LEAD + r"((?:!|%[A-Za-z]).*)")
 HELP = re.compile(r"(\s*)(\?.*|[\w.*%]+\?\??\s*)")
 # Alone in a cell, these need no `%`.
 BARE = re.compile(r"(pip|conda|cd|ls|pwd|mkdir|cat|cp|mv|rm|env|run|load_ext|matplotlib)(\s+[^\s=(+*,].*)?\s*")
+# These read a variable only as `{name}` or `$name`.
+TAKES_TEXT = re.compile(r"!|%(pip|conda|cd|ls|env|set_env|run|matplotlib|%(writefile|file|bash|sh|html|markdown))\b")
+EXPANDED, NAME = re.compile(r"\{[^{}]*\}|\$\w+"), re.compile(r"(?<![.\w])\w+")
+UNPARSED = "%%unparsed"
 # Goes with the statement wherever an edit puts it, and says where the magic stood.
 NOTE = "  # fixgraph: magic "
 NOTED = re.compile(rf"(\s*)(.*){NOTE}(\d+) (%\w+\s+)")
@@ -60,8 +65,17 @@ def magics_in(tree: ast.AST) -> list[str]:
     return list(filter(None, map(magic_of, ast.walk(tree))))
 
 
-def _call(*texts: str) -> str:
-    return f"{CALL}({', '.join(map(repr, texts))})"
+def unparsed(python: list[str]) -> list[str]:
+    """For a cell that is no Python to this interpreter. The run's own has the last word."""
+    return [_call(UNPARSED, "\n".join(python)), *("#" for _ in python[1:])]
+
+
+def _call(line: str, body: str = "") -> str:
+    """It spells out the names that the magic may read, so that no edit takes them away. `0 and` reads none."""
+    text = f"{line}\n{body}"
+    code = " ".join(EXPANDED.findall(text)) if TAKES_TEXT.match(line) else text.removeprefix(line.split()[0])
+    names = [name for name in dict.fromkeys(NAME.findall(code)) if name.isidentifier() and not iskeyword(name)]
+    return f"{CALL}({line!r}, {body!r}, 0 and [{', '.join(names)}])"
 
 
 def _line_by_line(lines: list[str]) -> Iterator[str]:

@@ -47,7 +47,7 @@ def diagnostic(report: Report, result: Result, with_diff: bool) -> Iterator[Text
     finding = result.finding
     yield line(words.message(finding), f"{words.title(finding)}: ", "red" if result.remains else "cyan")
     yield from story(report, finding)
-    if result.rewrite and (with_diff or (result.remains and not report.partial_diff)):
+    if result.rewrite and (with_diff or result.rewrite.repeats_a_line or (result.remains and not report.partial_diff)):
         yield from _diff(result.rewrite)
     elif result.edit:
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")

@@ -22,25 +22,36 @@ FUTURE = sum({getattr(__future__, name).compiler_flag for name in __future__.all
 VARIABLE = re.compile(r"\{([^{}]+)\}|\$(\w+)")
 
 
+def display(*values: object, **_: object) -> types.SimpleNamespace:
+    print(*values)
+    return types.SimpleNamespace(update=display, display=display)
+
+
 class Shell:
     """What `get_ipython()` gives. Of the magics, it has those that decide which code and files the notebook finds."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.user_ns, self.flags = namespace, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.stand_ins = {"get_ipython": lambda: self, "display": display}
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
 
     def run(self, path: str) -> None:
+        self._execute(ast.parse(Path(path).read_bytes(), path), os.path.abspath(path))
+
+    def _execute(self, tree: ast.Module, path: str) -> None:
         """A statement at a time, since any cell may import from `__future__`."""
-        path = os.path.abspath(path)
-        for statement in ast.parse(Path(path).read_bytes(), path).body:
+        for statement in tree.body:
             code = compile(ast.Module([statement], []), path, "exec", self.flags, dont_inherit=True)
             self.flags |= code.co_flags & FUTURE
             started = eval(code, self.user_ns)
             if code.co_flags & inspect.CO_COROUTINE:
                 self.loop.run_until_complete(started)
+            for name, ours in self.stand_ins.items():  # IPython's own give None outside a kernel
+                if str(getattr(self.user_ns.get(name), "__module__", "")).startswith("IPython."):
+                    self.user_ns[name] = ours
 
-    def magic(self, line: str, body: str = "") -> list[str]:
+    def magic(self, line: str, body: str = "", _: object = None) -> list[str]:
         name, _, rest = line.lstrip("%").partition(" ")
         if name == "cd":
             with contextlib.suppress(OSError):  # Jupyter goes on too, as where a notebook comes from another machine
@@ -53,6 +64,8 @@ class Shell:
                 file.write(body)
         elif name == "run":
             self._run_file(self._words(rest))
+        elif name == "unparsed":
+            self._execute(ast.parse(body, "<cell>"), "<cell>")
         return []
 
     def _expanded(self, text: str) -> str:
@@ -98,8 +111,8 @@ def main() -> None:
     shell = Shell(vars(module))
     sys.path[0] = ""  # as in a kernel, so that imports follow `%cd`
     os.environ["MPLBACKEND"] = "Agg"  # a window would wait to be closed
-    vars(module)["get_ipython"] = lambda: shell  # not a builtin, or libraries would look for a kernel
-    vars(builtins).update(__magic__=shell.magic, display=lambda *values, **_: print(*values))
+    vars(module)["get_ipython"] = shell.stand_ins["get_ipython"]  # not a builtin, or libraries would look for a kernel
+    vars(builtins).update(__magic__=shell.magic, display=display)
     try:
         shell.run(sys.argv[0])
     except Exception as error:

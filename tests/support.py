@@ -14,6 +14,7 @@ from fixgraph.options import Options
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 FIXGRAPH = str(Path(sys.executable).with_name("fixgraph"))
+SHORT = "--steps", 6  # for tests of what is edited, whose time is mostly steps
 
 # Updates by hand: it starts twice as fast as a program with an optimizer, whose import is slow.
 BROKEN = """\

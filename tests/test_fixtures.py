@@ -5,7 +5,7 @@ from random import Random
 import nbformat
 import pytest
 from saving import code_of, in_cells, notebook, style, without_code
-from support import FIXTURES, contents, copy_program, git_apply
+from support import FIXTURES, SHORT, contents, copy_program, git_apply
 
 
 def fixtures_with(wanted):
@@ -43,7 +43,7 @@ def test_is_rewritten_exactly_so_and_converges(fixture, bench, tmp_path):
     for file in (*program.rglob("*.py"), *expected.rglob("*.py")):
         file.write_bytes(saved(file.read_text()))
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     assert status == 0, report
     assert contents(program) == contents(expected)
@@ -59,7 +59,7 @@ def test_a_notebook_gets_the_scripts_fix(fixture, bench, tmp_path):
     file = (program / "train.py").rename(program / "train.ipynb")
     file.write_text(before := notebook(*in_cells(file.read_text(), Random(fixture))))
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     assert status == 0, report
     assert code_of(file.read_text()) == code_of(notebook((expected / "train.py").read_text()))

@@ -1,7 +1,7 @@
 """`apply` on code that no command reaches."""
 
 import pytest
-from support import FIXTURES, GATE_LAYER, MENDED, contents, copy_program, fixgraph, git_apply, report_of, write
+from support import FIXTURES, GATE_LAYER, MENDED, SHORT, contents, copy_program, fixgraph, git_apply, report_of, write
 
 from codemods.analysis.project import Project
 from codemods.source import Source
@@ -42,10 +42,10 @@ def test_is_rewritten_exactly_so(library, bench, tmp_path):
     folder, expected = bench.take(f"libraries/{library}"), copy_program(f"libraries/{library}", tmp_path / "expected")
     git_apply((FIXTURES / "libraries" / library / "expected.diff").read_bytes(), expected)
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     assert (status, contents(folder)) == (0, contents(expected))
-    assert (report["run"]["steps"], report["harness"]["unbuilt"]) == (10, [])
+    assert (report["run"]["steps"], report["harness"]["unbuilt"]) == (6, [])
     for finding in report["findings"]:
         assert (finding["status"], finding["harness"]["conditions"]) == ("verified", CONDITIONS.get(library, []))
         assert finding["checks"][-1] | {"evidence": ""} == {"name": "same arguments", "outcome": "held", "evidence": ""}
@@ -56,7 +56,7 @@ def test_is_rewritten_exactly_so(library, bench, tmp_path):
 def test_is_declined_with_the_reason(library, bench):
     before = contents(folder := bench.take(f"libraries/{library}"))
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     [finding] = report["findings"]
     assert (status, finding["status"], contents(folder)) == (1, "declined", before)
@@ -67,7 +67,7 @@ def test_is_declined_with_the_reason(library, bench):
 def test_is_left_alone(library, bench):
     before = contents(folder := bench.take(f"libraries/{library}"))
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     assert (status, contents(folder)) == (0, before)
     assert WHY_LEFT_ALONE[library] in "\n".join(report["notes"])

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from support import write
+from support import SHORT, write
 from test_rotary import TRAIN as ROTARY
 
 LOOP = """
@@ -64,7 +64,7 @@ def test_spiking_state(library, batches, flag, lines, bench):
     model = f"model = nn.Sequential(nn.Linear(4, 6), {neuron}, nn.Linear(6, 2))"
     bench.holding(train=head + model + LOOP.format(batches=batches, forward=forward, flag=flag))
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     [finding] = report["findings"]
     assert (status, finding["status"], added(report)) == (0, "verified", lines)
@@ -95,7 +95,7 @@ SAM = """
 def test_sam(features, second, mended, bench):
     bench.holding(train=SAM.format(features=features, second=second))
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     assert (status, added(report)) == (0, [f"    {mended}.square().mean().backward()"])
 
@@ -103,7 +103,7 @@ def test_sam(features, second, mended, bench):
 def test_a_cache_in_the_installed_rotary_embedding_is_detached_from_outside(bench):
     bench.holding(train=ROTARY)
 
-    status, report = bench.apply()
+    status, report = bench.apply(*SHORT)
 
     [finding] = report["findings"]
     assert (status, added(report)) == (0, ["    model.rotary.cached_freqs = model.rotary.cached_freqs.detach()"])

@@ -130,7 +130,7 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
     report.results += results.observed(repair)
     report.errors += repair.errors
     if repair.stuck:
-        report.notes += about_files_not_given([repair.stuck], report.project)
+        report.notes += about_files_not_given(repair.stuck, report.project)
         return []
     if repair.leak and repair.leak.is_silenced:
         report.notes.append(f"the graph grows with each step, and {repair.leak.declined}")

@@ -121,9 +121,12 @@ class Repair:
 
     def _examine(self, until_failure: bool) -> Baseline:
         plan = self._plan(self.patch)
-        plan, run = search(self.runner, plan) if until_failure else (plan, self.runner.run(plan, "running the program"))
-        if not until_failure and run.got_through and self._trains_later(run):
-            plan, run = look_ahead(self.runner, plan) or (plan, run)
+        if until_failure:
+            plan, run = search(self.runner, plan)
+        else:
+            run = self.runner.run(plan, "running the program")
+            if run.got_through and self._trains_later(run):
+                plan, run = look_ahead(self.runner, plan) or (plan, run)
         baseline = examine(self.runner, plan, run)
         self.last = baseline.original
         return baseline

@@ -48,8 +48,9 @@ class Rewrite:
     @property
     def hunks(self) -> Iterator[Hunk]:
         for old, new in self.changed:
+            edited = _parts(new)
             for cell, lines in _parts(old).items():
-                yield from (Hunk(old.path, cell, rows) for rows in _hunks(lines, _parts(new)[cell]))
+                yield from (Hunk(old.path, cell, rows) for rows in _hunks(lines, edited[cell]))
 
 
 def _parts(source: Source) -> dict[int | None, list[str]]:

@@ -1,6 +1,6 @@
 """What the runs did not show. A report that says "verified" says this too."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from codemods.analysis.project import Project
 from codemods.findings import Finding
@@ -25,8 +25,8 @@ def about_runs(run: Run, project: Project, sandbox: Sandbox, until_failure: bool
     yield from about_the_setting(run, project, sandbox)
 
 
-def about_files_not_given(findings: Iterable[Finding], project: Project) -> Iterator[str]:
-    places = (label.place for finding in findings for label in (finding.at, *finding.labels))
+def about_files_not_given(finding: Finding, project: Project) -> Iterator[str]:
+    places = (label.place for label in (finding.at, *finding.labels))
     for path in dict.fromkeys(place.path for place in places if not place.package and place.path.suffix == ".py"):
         if not path.exists():
             yield f"{shown(path)} is written by the run, so fixgraph cannot edit it"

@@ -49,6 +49,7 @@ def _trains(project: Project, source: Source) -> bool:
     return source.path.name != "__init__.py" and _reaches_training(project, source, source.tree)
 
 
+@remembered
 def training_statements(project: Project, source: Source) -> list[ast.stmt]:
     """Of the top level."""
     alone = {statement: ast.Module([statement], []) for statement in source.tree.body}

@@ -1,7 +1,7 @@
 """Writes the JSON Schema of a report from the public dataclasses, so that the two cannot differ."""
 
 import json
-from dataclasses import is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -19,12 +19,15 @@ def schema() -> dict[str, Any]:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A fixgraph report. Made by `make docs`.",
         "$ref": "#/$defs/Report",
-        "$defs": {name: _object(get_type_hints(kind)) for name, kind in kinds.items()},
+        "$defs": {name: _object(kind) for name, kind in kinds.items()},
     }
 
 
-def _object(fields: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "required": [*fields], "properties": {name: _value(fields[name]) for name in fields}}
+def _object(kind: Any) -> dict[str, Any]:
+    """A field with a default is one that a stored report may lack."""
+    required = [field.name for field in fields(kind) if field.default is MISSING]
+    properties = {name: _value(hint) for name, hint in get_type_hints(kind).items()}
+    return {"type": "object", "required": required, "properties": properties}
 
 
 def _value(kind: Any) -> dict[str, Any]:

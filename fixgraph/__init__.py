@@ -2,7 +2,7 @@
 
 from fixgraph.api import apply, check, verify
 from fixgraph.errors import FixgraphError
-from fixgraph.public import Check, Choice, Coverage, Finding, Harness, Place, Report, Run, Unbuilt, Verdict
+from fixgraph.public import Check, Choice, Coverage, Finding, Harness, Place, PullRequest, Report, Run, Unbuilt, Verdict
 
 __version__ = "0.1.0"
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "FixgraphError",
     "Harness",
     "Place",
+    "PullRequest",
     "Report",
     "Run",
     "Unbuilt",

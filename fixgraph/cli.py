@@ -1,5 +1,6 @@
 """The command line."""
 
+import contextlib
 import io
 import signal
 import sys
@@ -12,6 +13,8 @@ import typer
 from codemods.analysis.project import Project
 from fixgraph import __version__, commands, flags, review, terminal
 from fixgraph import explain as rule_texts
+from fixgraph.bot.request import Request
+from fixgraph.bot.secret import kept_out_of_output, take_token
 from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
 from fixgraph.interactive import AtTheTerminal
@@ -187,6 +190,64 @@ def verify(
     _finish(work, output_format)
 
 
+@app.command(epilog=_examples("pr --dry-run", "pr src/ --label bug -- python train.py --config small.yaml"))
+def pr(
+    context: typer.Context,
+    path: flags.InCheckout = Path(),
+    forge: flags.Forge = None,
+    api_url: flags.ApiUrl = None,
+    repo: flags.Repo = None,
+    base: flags.Base = None,
+    branch: flags.Branch = None,
+    label: flags.Label = None,
+    draft: flags.Draft = False,
+    dry_run: flags.Preview = False,
+    state: flags.State = None,
+    harness: flags.Harness = False,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    exclude: flags.Exclude = None,
+    python: flags.Python = None,
+    steps: flags.Steps = None,
+    until_failure: flags.UntilFailure = False,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    no_overlay: flags.NoOverlay = False,
+    output_format: flags.Format = Format.TEXT,
+) -> None:
+    """Open a pull request with the verified fixes.
+
+    It runs `apply` on the base branch in a temporary worktree, and leaves your checkout as it is. A later run updates
+    or closes the pull request. The token is read from FIXGRAPH_TOKEN, else GITHUB_TOKEN.
+    """
+    from fixgraph.bot.command import pull_request  # httpx is slow to import
+
+    request = Request(forge, api_url, repo, base, branch, label or (), draft, dry_run)
+    of_apply = {
+        "command": context.obj,
+        "state": state,
+        "harness": harness,
+        "select": select,
+        "ignore": ignore,
+        "exclude": exclude,
+        "python": python,
+        "steps": steps,
+        "until_failure": until_failure,
+        "timeout": timeout,
+        "device": device,
+        "overlay": not no_overlay,
+    }
+
+    def work() -> Report:
+        if token := take_token():
+            until_shown.enter_context(kept_out_of_output(token))
+        with terminal.progress_shown() as (announce, progress):
+            return until_shown.enter_context(pull_request(path, request, of_apply, token, announce, progress))
+
+    with contextlib.ExitStack() as until_shown:
+        _finish(work, output_format, previews=dry_run)
+
+
 @app.command(epilog=_examples("explain", "explain FG301", "explain stale-forward"))
 def explain(rule: flags.Rule = None) -> None:
     """List the rules, or show one with its examples."""
@@ -207,17 +268,19 @@ def explain(rule: flags.Rule = None) -> None:
         print(page, end="")
 
 
-def _finish(work: Callable[[], Report], output_format: Format, dry_run: bool = False) -> NoReturn:
+def _finish(
+    work: Callable[[], Report], output_format: Format, dry_run: bool = False, previews: bool = False
+) -> NoReturn:
     try:
         report = work()
     except FixgraphError as error:
         report = Report(Project([]), errors=[str(error)])
-    _end(report, output_format, dry_run)
+    _end(report, output_format, dry_run, previews)
 
 
-def _end(report: Report, output_format: Format, dry_run: bool = False) -> NoReturn:
+def _end(report: Report, output_format: Format, dry_run: bool = False, previews: bool = False) -> NoReturn:
     with room_for_deep_code():  # SARIF's fixes are made only now
-        terminal.show(report, output_format, dry_run)
+        terminal.show(report, output_format, dry_run, previews)
     raise typer.Exit(report.exit_code)
 
 

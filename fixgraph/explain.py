@@ -14,6 +14,13 @@ def fault(rule: Rule) -> str:
     return f"{(rule.__doc__ or rule.NAME).partition('. ')[0]}."
 
 
+def why(rule: Rule) -> str:
+    """The fault, its edit, and why the easier edits are wrong. In Markdown, with a line to a paragraph."""
+    reasons = page(rule).partition("## Why\n")[2].partition("\n## ")[0]
+    paragraphs = f"{rule.__doc__}{reasons}".split("\n\n")
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
+
+
 def listing() -> list[tuple[str, str]]:
     width = max(len(rule.NAME) for rule in all_rules().values())
     return [(f"{rule.CODE} {rule.NAME:<{width}}  ", fault(rule)) for rule in all_rules().values()]

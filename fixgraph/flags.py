@@ -7,6 +7,7 @@ import typer
 
 from codemods.rules import all_rules
 from fixgraph import options, terminal
+from fixgraph.bot.request import ForgeKind
 
 
 def _rules(incomplete: str) -> list[str]:
@@ -52,3 +53,16 @@ Timeout = Annotated[float | None, typer.Option(metavar="S", help="Seconds that o
 Device = Annotated[options.Device | None, typer.Option(help="cpu hides the GPUs; cuda fails unless one was used.")]
 NoOverlay = Annotated[bool, typer.Option("--no-overlay", help="Run in a scratch copy, not under an overlay.")]
 TraceDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Shared storage, for a job on several machines.")]
+
+InCheckout = Annotated[Path, typer.Argument(metavar="PATH", help="The folder or file to repair, in a git checkout.")]
+Forge = Annotated[ForgeKind | None, typer.Option(help="The kind of server. Default: from the git remote.")]
+ApiUrl = Annotated[str | None, typer.Option(metavar="URL", help="Such as https://HOST/api/v3, or /api/v1 for Gitea.")]
+Repo = Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Default: from the git remote.")]
+Base = Annotated[
+    str | None,
+    typer.Option(metavar="BRANCH", help="The branch to repair. Default: the CI job's, else the default one."),
+]
+Branch = Annotated[str | None, typer.Option(metavar="NAME", help="The branch to push. Default: fixgraph/BASE.")]
+Label = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A label for the pull request. May be repeated.")]
+Draft = Annotated[bool, typer.Option("--draft", help="Open the pull request as a draft.")]
+Preview = Annotated[bool, typer.Option("--dry-run", help="Change nothing; print the branch, title and body.")]

@@ -53,7 +53,7 @@ def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job
     folder = cwd if root.is_relative_to(cwd) else root
     shared = options.trace_dir and options.trace_dir.resolve()
     job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, named)
-    return replace(job, notebooks=staged(notebook)) if notebook else job
+    return replace(job, notebooks=staged(notebook) if notebook else None, stands_in=options.stands_in)
 
 
 def own_scripts(project: Project) -> list[Source]:

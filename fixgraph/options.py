@@ -41,6 +41,7 @@ class Options:
     force_exclude: bool = False
     dry_run: bool = False
     no_verify: bool = False
+    stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree that is run in its place
     author: Author = field(default_factory=Author)
 
 

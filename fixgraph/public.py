@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Action = Literal["opened", "updated", "unchanged", "closed", "left-alone", "none"]
+
 
 @dataclass(frozen=True)
 class Place:
@@ -99,6 +101,20 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class PullRequest:
+    """What `fixgraph pr` did, or in a dry run would do."""
+
+    action: Action
+    detail: str
+    branch: str
+    base: str
+    title: str
+    body: str
+    number: int | None
+    url: str | None
+
+
+@dataclass(frozen=True)
 class Report:
     schema: Literal[1]
     findings: list[Finding]
@@ -111,3 +127,4 @@ class Report:
     notes: list[str]
     errors: list[str]
     exit_code: int
+    pull_request: PullRequest | None = None

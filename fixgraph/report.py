@@ -9,6 +9,7 @@ from codemods.analysis.project import Project
 from codemods.findings import Choice, Confidence, Finding
 from codemods.source import Place, characters
 from fixgraph.files import shown
+from fixgraph.public import PullRequest
 from fixgraph.rewrites import Rewrite
 from verifier.trace import Run, Trace
 from verifier.verdict import Check, Verdict
@@ -132,6 +133,7 @@ class Report:
     diff: bytes = b""
     partial_diff: bytes = b""  # of edits that are held back
     written: bool = False
+    pull_request: PullRequest | None = None
 
     def lines(self, path: Path) -> list[str]:
         """The file as it was read. A run may also point into files that were not given."""

@@ -13,6 +13,7 @@ from rich.console import Console
 from fixgraph.commands import Tell
 from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
+from fixgraph.formats.inert import inert
 from fixgraph.report import Report
 
 
@@ -46,10 +47,12 @@ def progress_shown() -> Iterator[tuple[Tell, Tell]]:
         yield lambda message: errors.print(text.line(message)), progress
 
 
-def show(report: Report, output_format: Format, dry_run: bool = False) -> None:
+def show(report: Report, output_format: Format, dry_run: bool = False, previews: bool = False) -> None:
     if output_format is not Format.TEXT:
         if rendered := import_module(f"fixgraph.formats.{RENDERERS[output_format]}").render(report):
             print(rendered)
+    elif previews:
+        _preview(report)
     else:
         is_piped = dry_run and not sys.stdout.isatty()
         screen = console(stderr=is_piped)
@@ -59,6 +62,14 @@ def show(report: Report, output_format: Format, dry_run: bool = False) -> None:
             sys.stdout.buffer.write(report.diff)
     for message in report.errors:
         console(stderr=True).print(text.line(message, "error: ", "red"))
+
+
+def _preview(report: Report) -> None:
+    """stdout has the pull request alone."""
+    for line in text.render(report):
+        console(stderr=True).print(line)
+    if (pull := report.pull_request) and pull.title:
+        print(inert(f"Branch: {pull.branch}\nBase: {pull.base}\nTitle: {pull.title}\n\n{pull.body}"))
 
 
 def require_room_for_page(file: Path) -> None:

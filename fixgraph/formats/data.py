@@ -35,6 +35,7 @@ def published(report: Report) -> public.Report:
         notes=report.notes,
         errors=report.errors,
         exit_code=report.exit_code,
+        pull_request=report.pull_request,
     )
 
 

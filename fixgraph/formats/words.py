@@ -63,11 +63,13 @@ def summary(report: Report) -> str:
     fixed = sum(result.is_fixed for result in report.results)
     remaining = sum(result.remains for result in report.results)
     parts = [_verdict(report.verdict, report.run)] if report.verdict and report.run else []
-    if fixed:
+    if fixed and not report.pull_request:
         where = ", ".join(map(shown, sorted(report.files)))
         parts.append(f"{counted(fixed, 'fix', 'fixes')} {'written to' if report.written else 'proposed for'} {where}.")
     if remaining:
         checked_only = all(result.status is Status.FOUND for result in report.results)
         ending = ". `fixgraph apply` runs the program to confirm and fix them." if checked_only else " left."
         parts.append(counted(remaining, "finding") + ending)
-    return " ".join(parts) or "Nothing to fix." * bool(report.results or not report.errors)
+    if not (parts or fixed) and not report.errors:
+        parts.append("Nothing to fix.")
+    return " ".join(parts + ([report.pull_request.detail] if report.pull_request else []))

@@ -99,6 +99,7 @@ class Stage:
             "shadow": self.shadow and str(self.folder),
             "passed": [*map(str, grounds.scratch)],
             "lifeline": job.shared and str(self.lifeline),
+            "stands_in": job.stands_in and [*map(str, job.stands_in)],
         }
         environment = {
             "PYTHONHASHSEED": "0",

@@ -11,6 +11,7 @@ from .importing import redirect_imports
 from .libraries import redirect_libraries
 from .moves import allow_moves
 from .redirect import Redirect
+from .relocating import Relocating
 from .shadow import Shadow
 from .trackers import hold_trackers_off
 
@@ -22,6 +23,8 @@ def start() -> None:
         if settings["lifeline"]:
             os.makedirs(os.environ["TMPDIR"], exist_ok=True)  # this may be another machine
             threading.Thread(target=_end_with, args=[settings["lifeline"]], daemon=True).start()
+        if settings["stands_in"]:
+            Relocating(*settings["stands_in"]).install()
         if settings["shadow"]:
             shadow = Shadow(settings["shadow"], settings["passed"])
             Redirect(shadow).install()

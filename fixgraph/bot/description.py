@@ -1,0 +1,128 @@
+"""The pull request's title and body: all that a reviewer needs to merge it without running anything."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+
+from codemods.rules import all_rules
+from fixgraph import __version__
+from fixgraph.bot.forge import Pull
+from fixgraph.bot.markdown import block, bullets, code, prose, shell, table
+from fixgraph.bot.marker import Key
+from fixgraph.bot.proposal import Proposal
+from fixgraph.explain import why
+from fixgraph.files import shown
+from fixgraph.formats import text, words
+from fixgraph.report import Result
+from verifier.words import counted
+
+MOST_BYTES = 62_000  # GitHub takes 65,536 characters, and closing adds a few
+UNTESTED = "Branches of the code that did not run, and whatever only other data or settings bring out."
+FOOT = (
+    "Close this pull request to decline these fixes; fixgraph does not propose them again. "
+    "Push a commit to its branch, and fixgraph leaves both alone."
+)
+
+
+def title(proposal: Proposal) -> str:
+    """A title and a commit message have no way to quote, so they take only a plain file name."""
+    keys = list(map(proposal.key, proposal.fixes))
+    what = all_rules()[keys[0].rule].NAME if len(keys) == 1 else counted(len(keys), "autograd fault")
+    names = [PurePosixPath(path).name for path in {key.path for key in keys}]
+    is_plain = len(names) == 1 and re.fullmatch(r"[A-Za-z]\w{0,60}\.(py|ipynb)", names[0], re.ASCII)
+    return f"Fix {what} in {names[0] if is_plain else counted(len(names), 'file')}"
+
+
+def commit_message(proposal: Proposal) -> str:
+    """It has no figure from the runs, so that the same fix is the same commit."""
+    faults = dict.fromkeys(words.title(result.finding) for result in proposal.fixes)
+    return f"{title(proposal)}\n\nfixgraph ran the program before and after its edits for:\n\n{bullets(faults)}"
+
+
+def body(proposal: Proposal, base: str, declined: Mapping[Key, Pull], last_line: str) -> str:
+    """Too long a one tells fewer fixes in full, and shortens its lists."""
+    stories = [_fix_in_full(proposal, number, result) for number, result in enumerate(proposal.fixes, 1)]
+    in_full, listed = len(stories), len(proposal.report.results) + len(proposal.report.notes) + 20
+    while True:
+        parts = _parts(proposal, base, declined, stories[:in_full], listed)
+        whole = proposal.trial.portable("\n\n".join([*parts, last_line]))
+        if len(whole.encode()) <= MOST_BYTES or not (in_full or listed):
+            return whole
+        in_full, listed = max(in_full * 3 // 4, int(listed > 0)), listed * 3 // 4
+
+
+def _parts(proposal: Proposal, base: str, declined: Mapping[Key, Pull], stories: list[str], most: int) -> Iterator[str]:
+    def section(heading: str, items: list[str], lead: str = "") -> list[str]:
+        more = [f"{len(items) - most} more, which the command below prints"] * (len(items) > most)
+        return [*filter(None, [f"## {heading}", lead, bullets(items[:most] + more)])] if items else []
+
+    report, fixes = proposal.report, proposal.fixes
+    yield (
+        f"fixgraph ran {code(base)} at {proposal.base[:12]} and met {counted(len(fixes), 'autograd fault')} that this "
+        "pull request fixes. It then ran the edited code, and compared the runs."
+    )
+    if proposal.omitted:
+        yield (
+            "**These edits are not enough by themselves.** The verified runs also had the edits listed under "
+            '"Declined earlier", which are left out. Those faults stay.'
+        )
+    yield table(("Run", ""), *_facts(proposal))
+    yield from stories
+    briefly = [f"{_place(proposal, result)}. {prose(words.outcome(result))}" for result in fixes[len(stories) :]]
+    yield from section("Further fixes", briefly, "There is no room for their checks.")
+    numbered = [(result, declined[proposal.key(result)].number) for result in proposal.omitted]
+    yield from section("Declined earlier", [f"#{number}: {_place(proposal, result)}" for result, number in numbered])
+    unfixed = [_unfixed(proposal, result) for result in proposal.unfixed]
+    yield from section("Not fixed", unfixed, "fixgraph declined to edit these.")
+    remarks = [_sentence(remark) for remark in (*report.errors, *report.notes)]
+    yield from section("What was not shown", [*remarks, UNTESTED])
+    yield "## Reproduce it"
+    yield shell([f"git switch --detach {proposal.base}", proposal.trial.to_repeat[:4000]])
+    yield f"---\n\n{FOOT}"
+
+
+def _sentence(remark: str) -> str:
+    return prose(re.sub(r"^[a-z](?=[a-z]* )", lambda first: first[0].upper(), remark)).rstrip(".") + "."
+
+
+def _facts(proposal: Proposal) -> Iterator[tuple[str, str]]:
+    report = proposal.report
+    assert report.run
+    command = proposal.trial.command(report)
+    yield "Command", code(command) if command else "none: each module was trained in a harness"
+    yield "Device", ", ".join(map(code, report.run.devices)) + f", {report.run.ranks} ranks" * (report.run.ranks > 1)
+    yield "torch", code(report.run.lead.torch_version)
+    yield "Steps", str(report.run.lead.steps)
+    yield "fixgraph", code(__version__)
+
+
+def _place(proposal: Proposal, result: Result) -> str:
+    position = str(proposal.report.position(result.finding.at.place))
+    return f"{words.title(result.finding)} at {code(position)}: {prose(words.message(result.finding))}"
+
+
+def _unfixed(proposal: Proposal, result: Result) -> str:
+    choices = [f"\n  - Choice: {prose(words.choice_in_words(choice))}" for choice in result.choices]
+    return f"{_place(proposal, result)}. {_sentence(words.outcome(result))}{''.join(choices)}"
+
+
+def _fix_in_full(proposal: Proposal, number: int, result: Result) -> str:
+    report, finding = proposal.report, result.finding
+    parts = [
+        f"## {number}. {words.title(finding)} at {code(str(report.position(finding.at.place)))}",
+        _sentence(words.message(finding)),
+        block("\n".join(line.plain for line in text.story(report, finding))),
+        f"**Why this edit.** {why(all_rules()[finding.rule])}",
+        bullets(map(_sentence, result.notes)),
+    ]
+    for hunk in result.rewrite.hunks if result.rewrite else ():
+        heading = (
+            f"@@ {shlex.quote(shown(hunk.path))}{f', cell {hunk.cell}' * bool(hunk.cell)}, line {hunk.rows[0].line}"
+        )
+        parts.append(block("\n".join([heading, *(row.sign + row.text for row in hunk.rows)]), "diff"))
+    parts.append(f"**Verified** {prose(result.detail)}.")
+    if result.harness:
+        parts.append(f"The evidence is from a harness: {prose(result.harness.in_words)}")
+    rows = ((check.name, check.outcome.value, prose(check.evidence)) for check in result.checks)
+    return "\n\n".join(filter(None, [*parts, table(("Check", "Outcome", "Evidence"), *rows)]))

@@ -1,0 +1,116 @@
+"""What the bot needs of a forge. Both kinds share most of their API; github.py and gitea.py have the rest."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from fixgraph.bot.client import Client, Refused
+from fixgraph.bot.secret import Token
+from fixgraph.errors import FixgraphError
+
+Item = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    url: str
+    branch: str
+    base: str
+    title: str
+    body: str
+    labels: frozenset[str]
+    is_open: bool
+    is_merged: bool
+
+
+class Forge(ABC):
+    HEADERS: ClassVar[dict[str, str]] = {}
+    RIGHTS: ClassVar[str]  # how a token gets them
+
+    def __init__(self, api: str, repo: str, token: Token, announce: Callable[[str], None]) -> None:
+        """`repo` then has the name that the forge knows it by today."""
+        self.repo, self.token = repo, token
+        self.client = Client(api, {"Authorization": f"Bearer {token.value}", **self.HEADERS}, announce)
+        with self._explained():
+            about = self.client.call("GET", f"repos/{repo}")
+            self.repo, self.default_branch = str(about["full_name"]), str(about["default_branch"])
+
+    def pulls(self) -> Callable[[str], list[Pull]]:
+        """Gives the pull requests from a branch of this repository, open or not, oldest first. None from a fork."""
+        with self._explained():
+            items_from = self._listing()
+
+        def from_branch(branch: str) -> list[Pull]:
+            with self._explained():
+                return sorted((_pull(item, branch) for item in items_from(branch)), key=lambda pull: pull.number)
+
+        return from_branch
+
+    def open(self, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
+        """Or finds the one that is open already."""
+
+        def existing() -> Item | None:
+            return next((item for item in self._listing()(branch) if item["state"] == "open"), None)
+
+        fields = {"head": branch, "base": base, "title": title, "body": body} | (self._draft(title) if draft else {})
+        with self._explained():
+            return _pull(self.client.create(f"repos/{self.repo}/pulls", fields, existing), branch)
+
+    def describe(self, pull: Pull, title: str, body: str) -> None:
+        """A draft stays one."""
+        self._edit(pull, title=title, body=body)
+
+    def close(self, pull: Pull, body: str) -> None:
+        self._edit(pull, body=body, state="closed")
+
+    def label(self, pull: Pull, names: Sequence[str]) -> None:
+        with self._explained():
+            labels = self._labels(names)
+            self.client.call("POST", f"repos/{self.repo}/issues/{pull.number}/labels", {"labels": labels})
+
+    @abstractmethod
+    def _listing(self) -> Callable[[str], list[Item]]: ...
+
+    @abstractmethod
+    def _draft(self, title: str) -> Item: ...
+
+    @abstractmethod
+    def _labels(self, names: Sequence[str]) -> Sequence[str | int]: ...
+
+    def _advice(self, refusal: Refused) -> str:
+        return {
+            401: f"The token in {self.token.variable} is wrong or has expired, or it is for another forge.",
+            403: self.RIGHTS,
+            404: f"Check --repo and --api-url, and that the token in {self.token.variable} may see {self.repo}.",
+        }.get(refusal.status, "")
+
+    def _edit(self, pull: Pull, **fields: str) -> None:
+        with self._explained():
+            self.client.call("PATCH", f"repos/{self.repo}/pulls/{pull.number}", fields)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            raise FixgraphError(f"{refusal}. {self._advice(refusal)}".strip()) from refusal
+        except (KeyError, TypeError) as error:
+            api = self.client.http.base_url
+            raise FixgraphError(f"{api} does not answer as {type(self).__name__} does; check --forge") from error
+
+
+def _pull(item: Item, branch: str) -> Pull:
+    return Pull(
+        number=item["number"],
+        url=item["html_url"],
+        branch=branch,
+        base=item["base"]["ref"],
+        title=item["title"],
+        body=item["body"] or "",
+        labels=frozenset(label["name"].lower() for label in item.get("labels") or ()),
+        is_open=item["state"] == "open",
+        is_merged=bool(item.get("merged_at")),
+    )

@@ -1,0 +1,70 @@
+"""The bot's memory: a hidden last line in each pull request's description. Later releases have to read it."""
+
+import base64
+import json
+import re
+import zlib
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+from fixgraph.bot.forge import Pull
+from fixgraph.errors import FixgraphError
+
+VERSION = 1
+LINE = re.compile(r"^<!-- fixgraph:(\d+) (\S*) -->[ \t\r]*$", re.MULTILINE)
+
+
+class Key(NamedTuple):
+    """What a finding is known by. Its line may move."""
+
+    rule: str
+    path: str  # from the top of the repository
+    function: str
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A fault that the pull request fixes, and what a run needed to show it."""
+
+    key: Key
+    step: int  # 0 if it raised no error
+    on_gpu: bool
+    harness: str
+
+
+@dataclass(frozen=True)
+class Marker:
+    commit: str  # that the description is about
+    fixes: tuple[Seen, ...]
+    unfixed: str  # a digest of the findings that are listed apart
+    job: str  # a digest of what was run
+    withdrawn: bool = False  # the bot closed it, so it declines nothing
+
+    @property
+    def keys(self) -> set[Key]:
+        return {seen.key for seen in self.fixes}
+
+    @property
+    def line(self) -> str:
+        """Packed, so that no name in it can end the comment."""
+        packed = base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()
+        return f"<!-- fixgraph:{VERSION} {packed} -->"
+
+
+def marker_of(pull: Pull) -> Marker | None:
+    if not (found := LINE.findall(pull.body)):
+        return None
+    version, packed = found[-1]
+    if version != str(VERSION):
+        raise FixgraphError(f"{pull.url} was written by a later release of fixgraph. Upgrade this one.")
+    try:
+        fields = json.loads(zlib.decompress(base64.b64decode(packed)))
+        return Marker(**fields | {"fixes": tuple(Seen(**s | {"key": Key(*s["key"])}) for s in fields["fixes"])})
+    except (ValueError, TypeError, KeyError, zlib.error) as error:
+        raise FixgraphError(
+            f"the description of {pull.url} has a damaged `<!-- fixgraph:` line. Restore it, or delete it."
+        ) from error
+
+
+def without_marker(body: str) -> str:
+    return LINE.sub("", body).rstrip()

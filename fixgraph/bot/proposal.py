@@ -1,0 +1,99 @@
+"""The verified fixes that a pull request would hold: all of them, apart from those that a person has declined."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from codemods.source import SourceError
+from fixgraph.bot.marker import Key, Marker, Seen
+from fixgraph.bot.trial import Trial
+from fixgraph.diffs import LineMap
+from fixgraph.report import Report, Result, Status
+
+ENTANGLED = "its edit could not be shown to hold apart from one that was declined in a closed pull request"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    trial: Trial
+    report: Report
+    base: str  # the commit
+    tree: str = ""
+    fixes: tuple[Result, ...] = ()
+    omitted: tuple[Result, ...] = ()  # verified too, but declined
+
+    @property
+    def unfixed(self) -> list[Result]:
+        return [result for result in self.report.results if result.remains]
+
+    @property
+    def job(self) -> str:
+        return _digest((self.trial.command(self.report), self.trial.options.harness))
+
+    def key(self, result: Result) -> Key:
+        return self.trial.key(self.report, result.finding)
+
+    def marker(self, commit: str) -> Marker:
+        apart = sorted(map(self.key, (*self.omitted, *self.unfixed)))
+        return Marker(commit, tuple(map(self._seen, self.fixes)), _digest([*map(list, apart)]), self.job)
+
+    def _seen(self, result: Result) -> Seen:
+        assert result.traces
+        before = result.traces.before
+        on_gpu = any(backward.device != "cpu" for backward in before.backwards)
+        step = before.failure.step if before.failure else 0
+        return Seen(self.key(result), step, on_gpu, result.harness.name if result.harness else "")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+
+
+def propose(trial: Trial, report: Report, base: str, declined: Collection[Key]) -> Proposal:
+    verified = [result for result in report.results if result.status is Status.VERIFIED]
+    omitted = tuple(result for result in verified if trial.key(report, result.finding) in declined)
+    fixes = tuple(result for result in verified if trial.key(report, result.finding) not in declined)
+    nothing = Proposal(trial, report, base, omitted=omitted)
+    if not fixes:
+        return nothing
+    if not omitted:
+        return replace(nothing, tree=trial.worktree.tree_with(report.files), fixes=fixes)
+    if files := _files_with_only(fixes, report):
+        tree = trial.worktree.tree_with(files)
+        if _leads_to_the_same_program(trial, files, report):
+            return replace(nothing, tree=tree, fixes=fixes)
+    for index in (index for index, result in enumerate(report.results) if any(result is fix for fix in fixes)):
+        report.results[index] = replace(report.results[index], status=Status.HELD_BACK, detail=ENTANGLED, checks=())
+    return nothing
+
+
+def _files_with_only(fixes: Sequence[Result], report: Report) -> dict[Path, bytes]:
+    """Empty if one of them edits a line that a left-out edit wrote."""
+    project = report.project
+    for old, new in (pair for fix in fixes if fix.rewrite for pair in fix.rewrite.changed):
+        before, after, now = (_lines(source.data) for source in (old, new, project.sources[old.path]))
+        moves = LineMap(before, now)
+        for tag, start, end, new_start, new_end in reversed(LineMap(before, after).blocks):
+            if tag != "equal":
+                if not (span := moves.unchanged(start, end)):
+                    return {}
+                now[span[0] : span[1]] = after[new_start:new_end]
+        try:
+            project = project.with_files({old.path: "".join(now).encode("latin-1")})
+        except SourceError:
+            return {}
+    return {path: project.sources[path].stored for path in report.files}
+
+
+def _lines(data: bytes) -> list[str]:
+    return [line.decode("latin-1") for line in data.splitlines(keepends=True)]
+
+
+def _leads_to_the_same_program(trial: Trial, files: dict[Path, bytes], report: Report) -> bool:
+    """A declined fault may stop the program, so the rest cannot be verified by themselves.
+
+    Instead the program is repaired again from them. That must add the declined edits, and nothing else.
+    """
+    again = trial.run()
+    return files | again.files == report.files and len(again.errors) <= len(report.errors)

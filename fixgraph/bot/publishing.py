@@ -1,0 +1,132 @@
+"""The life of the pull request: decides what is due, and does it unless this is a dry run."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fixgraph.bot import description
+from fixgraph.bot.branches import Branches, Overtaken, make_commit, merged_tree, own_base
+from fixgraph.bot.forge import Forge, Pull
+from fixgraph.bot.gone import doubt
+from fixgraph.bot.marker import without_marker
+from fixgraph.bot.proposal import Proposal
+from fixgraph.bot.request import Request
+from fixgraph.bot.standing import Standing
+from fixgraph.errors import FixgraphError
+from fixgraph.public import Action, PullRequest
+
+RIVAL_SECONDS = 3  # for a run that has pushed the same branch to open the pull request
+
+
+@dataclass(frozen=True)
+class Step:
+    action: Action
+    reason: str = ""
+    commit: str = ""  # that the branch is to have
+    title: str = ""
+    body: str = ""
+
+
+def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
+    pull, marker, git = standing.pull, standing.marker, proposal.trial.worktree.git
+    if not (pull or proposal.fixes):
+        closed = dict.fromkeys(standing.declined[proposal.key(result)].url for result in proposal.omitted)
+        return Step("none", f"its fixes were declined in {', '.join(closed)}" * bool(closed))
+    if standing.is_foreign and not pull:
+        raise FixgraphError(
+            f"the branch `{standing.branch}` has somebody else's commit, and was left alone. "
+            "Delete it, or choose another name with --branch."
+        )
+    merged = ""
+    if pull:
+        if standing.is_foreign or pull.base != base:
+            why = "its branch has somebody else's commit" if standing.is_foreign else f"it now targets `{pull.base}`"
+            return Step("left-alone", why)
+        merged = merged_tree(git, standing.tip, proposal.base) if standing.tip else ""
+        still_applies = merged not in ("", git("rev-parse", f"{proposal.base}^{{tree}}"))
+        if reason := doubt(marker, proposal, still_applies):
+            return Step("left-alone", reason)
+        if not proposal.fixes:
+            return _closing(standing, pull, f"a run of {proposal.base[:12]} shows nothing for it to fix")
+    message = description.commit_message(proposal)
+    commit = standing.tip if merged == proposal.tree else make_commit(git, proposal.tree, proposal.base, message)
+    new = proposal.marker(commit)
+    is_current = marker and not marker.withdrawn and marker.commit == commit == standing.tip
+    is_current = is_current and marker and (marker.keys, marker.unfixed) == (new.keys, new.unfixed)
+    body = description.body(proposal, base, standing.declined, new.line)
+    action: Action = "unchanged" if is_current else "updated" if pull else "opened"
+    return Step(action, "", commit, description.title(proposal), body)
+
+
+def _closing(standing: Standing, pull: Pull, reason: str) -> Step:
+    marker = replace(standing.marker, withdrawn=True).line if standing.marker else ""
+    body = f"**Closed by fixgraph:** {reason}.\n\n{without_marker(pull.body)[: description.MOST_BYTES]}\n\n{marker}"
+    return Step("closed", reason, title=pull.title, body=body)
+
+
+@dataclass(frozen=True)
+class Publisher:
+    forge: Forge
+    branches: Branches
+    request: Request
+    base: str
+    tips_before: Mapping[str, str]  # the runs
+
+    def newer_work(self, standing: Standing, proposal: Proposal) -> Step | None:
+        """A slow run must not undo what a quicker one has done for a later commit."""
+        if not (standing.pull and standing.tip) or standing.tip == self.tips_before.get(standing.branch):
+            return None
+        theirs = own_base(self.branches.git, standing.tip)
+        if theirs in ("", proposal.base) or self.branches.tips().get(self.base) == proposal.base:
+            return None
+        return Step("left-alone", f"`{self.base}` has moved, and another run has updated it meanwhile")
+
+    def carry_out(self, step: Step, standing: Standing) -> Pull | None:
+        pull, branch, body = standing.pull, standing.branch, self.forge.token.hidden_in(step.body)
+        if step.action == "opened":
+            return self._open(step, standing, body)
+        if pull and step.action == "updated":
+            if step.commit != standing.tip:
+                self.branches.push(branch, step.commit, standing.tip)
+            self.forge.describe(pull, step.title, body)
+        elif pull and step.action == "closed":
+            self.forge.close(pull, body)
+        return pull
+
+    def add_labels(self, pull: Pull) -> None:
+        if missing := [name for name in self.request.labels if name.lower() not in pull.labels]:
+            self.forge.label(pull, missing)
+
+    def _open(self, step: Step, standing: Standing, body: str) -> Pull:
+        """Gitea lets two calls at the same instant both open one. So the run that pushed goes first."""
+        branch = standing.branch
+        if step.commit == standing.tip or not self.branches.push(branch, step.commit, standing.tip):
+            time.sleep(RIVAL_SECONDS)
+            if self._open_ones(branch):
+                raise Overtaken
+        pull = self.forge.open(branch, self.base, step.title, body, self.request.draft)
+        with contextlib.suppress(FixgraphError):  # it is open, whatever becomes of this look
+            if (first := next(iter(self._open_ones(branch)), pull)).number < pull.number:
+                self.forge.close(pull, f"A duplicate of #{first.number}.")
+                return first
+        return pull
+
+    def _open_ones(self, branch: str) -> list[Pull]:
+        return [pull for pull in self.forge.pulls()(branch) if pull.is_open]
+
+
+def outcome(step: Step, standing: Standing, base: str, pull: Pull | None, dry_run: bool) -> PullRequest:
+    url, because = pull.url if pull else "a pull request", f": {step.reason}" * bool(step.reason)
+    done, would = {
+        "opened": (f"Opened {url}", f"Would open {url}"),
+        "updated": (f"Updated {url}", f"Would update {url}"),
+        "closed": (f"Closed {url}", f"Would close {url}"),
+        "unchanged": (f"{url} is up to date",) * 2,
+        "left-alone": (f"{url} was left as it is", f"{url} would be left as it is"),
+        "none": ("No pull request was opened", "No pull request would be opened"),
+    }[step.action]
+    detail = f"{would if dry_run else done}{because}"
+    detail += "." * ("://" not in detail.split()[-1])  # a terminal would take it for a part of the address
+    place = (pull.number, pull.url) if pull else (None, None)
+    return PullRequest(step.action, detail, standing.branch, base, step.title, step.body, *place)

@@ -1,0 +1,63 @@
+"""Where things stand on the forge: the open pull request, the branch to use, and what people have declined."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+
+from fixgraph.bot.branches import Branches, own_base
+from fixgraph.bot.forge import Forge, Pull
+from fixgraph.bot.marker import Key, Marker, marker_of
+
+
+@dataclass(frozen=True)
+class Standing:
+    branch: str
+    tip: str = ""  # empty if there is no such branch
+    is_foreign: bool = False  # it has somebody else's commit
+    pull: Pull | None = None  # the open one
+    marker: Marker | None = None
+    declined: Mapping[Key, Pull] = field(default_factory=dict)
+
+
+def stable_name(base: str, path: str) -> str:
+    """Jobs for different folders must not take each other's pull request for their own."""
+    if path == ".":
+        return f"fixgraph/{base}"
+    digest = hashlib.sha256(path.encode(errors="replace")).hexdigest()[:6]
+    return f"fixgraph/{base}-{re.sub(r'[^A-Za-z0-9_]+', '-', path)[:40].strip('-')}-{digest}"
+
+
+def _names(stem: str) -> Iterator[str]:
+    yield stem
+    yield from (f"{stem}--{number}" for number in count(2))
+
+
+def _closed_by_a_person(pull: Pull) -> bool:
+    return not (pull.is_open or pull.is_merged or ((marker := marker_of(pull)) and marker.withdrawn))
+
+
+def look_up(forge: Forge, branches: Branches, stem: str) -> Standing:
+    """A name is passed over only if it has had a pull request, so the first without one ends the history."""
+    from_branch, history = forge.pulls(), {}
+    for name in _names(stem):
+        history[name] = from_branch(name)
+        if not history[name]:
+            break
+    pulls = sorted((pull for pulls in history.values() for pull in pulls), key=lambda pull: pull.number)
+    pull = next((pull for pull in reversed(pulls) if pull.is_open), None)
+    marker = marker_of(pull) if pull else None
+    refusals = [(closed, marker_of(closed)) for closed in filter(_closed_by_a_person, pulls)]
+    reopened = marker.keys if marker else set()
+    declined = {key: closed for closed, theirs in refusals if theirs for key in theirs.keys - reopened}
+    tips = branches.tips()
+    for name in [pull.branch] if pull else history:
+        # GitHub cannot reopen a pull request whose branch was replaced.
+        if name in tips and not pull and any(map(_closed_by_a_person, history[name][-1:])):
+            continue
+        tip = branches.fetch(name) if name in tips else ""
+        standing = Standing(name, tip, bool(tip) and not own_base(branches.git, tip), pull, marker, declined)
+        if not standing.is_foreign:
+            break
+    return standing

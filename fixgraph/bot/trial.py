@@ -1,0 +1,103 @@
+"""Runs `apply` on the base branch, as the user would have run it in the checkout."""
+
+import ast
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from codemods.findings import Finding
+from codemods.source import Function
+from fixgraph import commands
+from fixgraph.bot.marker import Key
+from fixgraph.bot.worktree import Worktree
+from fixgraph.commands import Tell
+from fixgraph.errors import FixgraphError
+from fixgraph.harness.rigs import PROGRAM
+from fixgraph.options import Options
+from fixgraph.report import Report
+from fixgraph.settings import configured
+
+OF_THIS_MACHINE = ("command", "python", "overlay")
+
+
+@dataclass(frozen=True)
+class Trial:
+    worktree: Worktree
+    options: Options
+    to_repeat: str  # the shell line that does the same, from the top of a checkout
+    announce: Tell
+    progress: Tell
+
+    def run(self) -> Report:
+        """On the worktree as it is now. It writes nothing."""
+        report = commands.apply(self.options, self.announce, self.progress)
+        backwards = (backward for trace in report.run.traces for backward in trace.backwards) if report.run else ()
+        for path in {frame.path for backward in backwards for frame in backward.stack}:
+            if self.worktree.counterpart(path) != path:
+                raise FixgraphError(
+                    f"the program ran {path}, which is the checkout's and not the base branch's. "
+                    "Have the command reach its files by relative paths."
+                )
+        return report
+
+    def key(self, report: Report, finding: Finding) -> Key:
+        """A fault inside an installed package goes by the line that leads there."""
+        places = [label.place for label in (finding.at, *finding.labels)]
+        for place in places:
+            if (source := report.project.sources.get(place.path)) and place.path.is_relative_to(self.worktree.top):
+                statement = source.statement_at(place)
+                around = [*source.ancestors(statement)] if statement else []
+                names = [node.name for node in reversed(around) if isinstance(node, Function | ast.ClassDef)]
+                return Key(finding.rule, self.worktree.name(place.path), ".".join(names))
+        return Key(finding.rule, places[0].path.name, "")
+
+    def command(self, report: Report) -> str:
+        """As it is on any machine. Empty if only harnesses ran."""
+        if not report.command or str(PROGRAM) in report.command:
+            return ""
+        program, *arguments = map(self.portable, report.command)
+        return shlex.join(["python" if Path(program).name.startswith("python") else program, *arguments])
+
+    def portable(self, text: str) -> str:
+        return text.replace(f"{self.worktree.top}/", "./").replace(f"{self.worktree.checkout}/", "./")
+
+
+@contextlib.contextmanager
+def trial_in(
+    worktree: Worktree, path: Path, flags: Mapping[str, Any], announce: Tell, progress: Tell
+) -> Iterator[Trial]:
+    """Stays in the worktree, so that a report's paths are those that the user knows."""
+    folder = Path.cwd() if Path.cwd().is_relative_to(worktree.checkout) else worktree.checkout
+    here, target = worktree.counterpart(folder), worktree.counterpart(path)
+    for wanted, real in ((here, folder), (target, path)):
+        if not (wanted.is_relative_to(worktree.top) and wanted.exists()):
+            raise FixgraphError(f"{real}: the base branch has no such file or folder. Commit and push it first.")
+    given = {**flags, "command": [_moved(word, worktree) for word in flags["command"]], "dry_run": True}
+    if os.sep in (flags["python"] or ""):
+        given["python"] = os.path.abspath(flags["python"])
+    with contextlib.chdir(here):
+        relative = Path(os.path.relpath(target))
+        options = replace(configured([relative], **given), stands_in=(worktree.checkout, worktree.top))
+        cd = f"cd {shlex.quote(worktree.name(here))} && " * (here != worktree.top)
+        yield Trial(worktree, options, cd + _line(relative, flags), announce, progress)
+
+
+def _moved(word: str, worktree: Worktree) -> str:
+    """A path into the checkout, alone or as in `--config=PATH`, becomes one into the worktree."""
+    flag, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+    moved = worktree.counterpart(Path(value))
+    return word if moved == Path(value) else f"{flag}{equals}{moved}"
+
+
+def _line(path: Path, flags: Mapping[str, Any]) -> str:
+    words = ["fixgraph", "apply", "--dry-run", str(path)]
+    for name, value in flags.items():
+        if value and name not in OF_THIS_MACHINE:
+            flag = "--" + name.replace("_", "-")
+            values: Sequence[object] = value if isinstance(value, list) else [value]
+            words += [flag] if value is True else [f"{flag}={one}" for one in values]
+    return shlex.join([*words, *(["--", *flags["command"]] if flags["command"] else ())])

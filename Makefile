@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	echo; echo "The repaired program trains:"; "$(BIN)/python" train.py
 
 test: $(VENV)/installed
-	"$(BIN)/pytest" -n auto --maxprocesses 8 --dist worksteal
+	"$(BIN)/pytest" -n auto --maxprocesses 8 --dist worksteal -rfEs
 
 lint: $(VENV)/installed
 	"$(BIN)/ruff" check

@@ -47,7 +47,7 @@ class Workbench:
         return write(self.clear(), **files)
 
     def _lend(self, job):
-        key = job.command, job.cwd, job.project, job.overlay, job.environment.get("CUDA_VISIBLE_DEVICES")
+        key = job.command, job.cwd, job.project, job.overlay, job.stands_in, job.environment.get("CUDA_VISIBLE_DEVICES")
         if key not in self.sandboxes:
             self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
         self.sandboxes[key].job = job

@@ -1,0 +1,74 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from github_server import TOKEN
+from support import ROOT
+
+from fixgraph.bot.action import arguments
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+WORKFLOWS = sorted((ROOT / "docs" / "workflows").iterdir())
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH; see docs/development.md")
+def test_the_action_and_its_workflows_pass_actionlint(tmp_path):
+    """It reads an action only through a workflow that uses it, and checks steps only in a workflow."""
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    shutil.copy(ROOT / "action.yml", tmp_path)
+    (folder := tmp_path / ".github" / "workflows").mkdir(parents=True)
+    for workflow in WORKFLOWS:
+        shutil.copy(workflow, folder)
+        (folder / f"local-{workflow.name}").write_text(workflow.read_text().replace("OWNER/fixgraph@COMMIT", "./"))
+    trigger = {"workflow_call": {"inputs": {name: {"type": "string"} for name in ACTION["inputs"]}}}
+    job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
+    (folder / "steps.yml").write_text(yaml.safe_dump({"on": trigger, "jobs": {"steps": job}}))
+
+    done = subprocess.run(["actionlint", "-verbose"], cwd=tmp_path, capture_output=True, text=True)
+
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "Found 0 errors in 5 files" in done.stderr
+
+
+@pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)
+def test_a_workflow_runs_no_strangers_code_and_stores_no_login(workflow):
+    document = yaml.load(workflow.read_text(), yaml.BaseLoader)
+    assert set(document["on"]) == {"push", "schedule", "workflow_dispatch"}
+    assert document["jobs"]["fixgraph"]["steps"][0]["with"]["persist-credentials"] == "false"
+
+
+def test_inputs_become_flags_and_no_shell_reads_them():
+    inputs = {
+        "PATH": "my models",
+        "LABELS": "bug, good first issue",
+        "DRAFT": "true",
+        "DEVICE": "",
+        "ARGS": "--steps 5",
+    }
+    inputs["COMMAND"] = "python train.py \\\n  --name '$(whoami) x'\n"
+    assert arguments({f"INPUT_{name}": value for name, value in inputs.items()}) == [
+        *("pr", "my models", "--label=bug", "--label=good first issue", "--draft", "--steps", "5"),
+        *("--", "python", "train.py", "--name", "$(whoami) x"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [("push", "acme/trainer has no branch `trunk`"), ("pull_request_target", "it could run a stranger's code")],
+)
+def test_its_last_step_reaches_the_forge_except_for_a_pull_request(event, message, bot, tmp_path):
+    step = ACTION["runs"]["steps"][-1]
+    inputs = {name: about.get("default", "") for name, about in ACTION["inputs"].items()}
+    inputs |= {"token": TOKEN, "args": "--base trunk"}
+    variables = {name: inputs[value.removeprefix("${{ inputs.")[:-3]] for name, value in step["env"].items()}
+    variables |= {"GITHUB_EVENT_NAME": event, "RUNNER_TEMP": str(tmp_path)}
+    (tmp_path / "fixgraph").symlink_to(sys.prefix)
+
+    done = subprocess.run(
+        ["bash", "-c", step["run"]], cwd=bot.checkout.folder, env=os.environ | variables, capture_output=True, text=True
+    )
+
+    assert (done.returncode, message in done.stderr) == (2, True)

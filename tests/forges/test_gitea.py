@@ -1,0 +1,111 @@
+"""A pull request's whole life on a real Gitea, in a private repository."""
+
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from gitea_server import running_gitea
+from support import report_of
+from team import BROKEN_SQUASH, TRAIN, Clone, layers
+
+pytestmark = pytest.mark.skipif(not shutil.which("gitea"), reason="Gitea is not on PATH; see docs/development.md")
+
+REPO = "repos/team/trainer"
+FLAGS = "--label", "autograd", "--draft"
+
+
+@pytest.fixture
+def gitea():
+    with running_gitea("team", "bot") as server:
+        yield server
+
+
+def test_the_life_of_a_pull_request(gitea, new_bot, tmp_path):
+    owners, new_bot.token = gitea.token("team", "all"), gitea.token("bot", "write:repository,write:issue")
+    api, origin = gitea.client(owners), f"{gitea.url}/team/trainer.git"
+    api.post("user/repos", json={"name": "trainer", "private": True, "default_branch": "main"})
+    api.put(f"{REPO}/collaborators/bot", json={"permission": "read"})
+    signed_in = origin.replace("://", f"://team:{owners}@")
+    person = Clone.founded(tmp_path / "person", signed_in, train=TRAIN, layers=layers(above="# cc @team\n"))
+    new_bot.check_out(person, origin)
+    untouched = new_bot.checkout.state()
+
+    def run_the_bot():
+        status, *outcome = new_bot(*FLAGS)
+        assert (status, new_bot.report["errors"]) == (0, [])
+        return tuple(outcome)
+
+    def run_the_installed_command():
+        status, report = report_of("pr", *FLAGS, cwd=new_bot.checkout.folder, GITHUB_TOKEN=new_bot.token)
+        assert (status, report["errors"]) == (0, [])
+        return report["pull_request"]["action"], report["pull_request"]["number"]
+
+    def pull(number):
+        return api.get(f"{REPO}/pulls/{number}").json()
+
+    def count_of_pulls():
+        return int(api.get(f"{REPO}/pulls", params={"state": "all"}).headers["X-Total-Count"])
+
+    # Without the right to push, it says what to change.
+    done = new_bot.fixgraph(*FLAGS)
+    assert (done.returncode, new_bot.token in done.stdout + done.stderr) == (2, False)
+    assert "Its user needs write access to the repository." in done.stderr
+    api.put(f"{REPO}/collaborators/bot", json={"permission": "write"})
+
+    # Two runs at once open one.
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(run_the_installed_command) for _ in range(2)]
+    assert sorted(run.result() for run in runs) == [("opened", 1), ("unchanged", 1)]
+    first = pull(1)
+    assert (first["title"], first["draft"]) == ("WIP: Fix saved-tensor-overwritten in layers.py", True)
+    assert ([label["name"] for label in first["labels"]], count_of_pulls()) == (["autograd"], 1)
+
+    # A rerun changes nothing.
+    assert run_the_bot() == ("unchanged", 1)
+    assert (person.switch("fixgraph/main"), pull(1)["body"]) == (first["head"]["sha"], first["body"])
+
+    # The branch trains.
+    trained = subprocess.run([sys.executable, "-B", "train.py"], cwd=person.folder, capture_output=True, text=True)
+    assert trained.stdout == "trained\n"
+
+    # A conflict with the base updates it, and it stays a draft.
+    person.switch("main")
+    moved = person.push(layers=layers(gate="opened += 2"))
+    assert run_the_bot() == ("updated", 1)
+    person.switch("fixgraph/main")
+    assert (person.git("rev-parse", "HEAD^"), pull(1)["draft"]) == (moved, True)
+    assert "opened = opened + 2" in pull(1)["body"]
+
+    # A person's commit is kept after the base has moved.
+    theirs = person.push("fixgraph/main", **{"notes.txt": "Looks right."})
+    person.switch("main")
+    person.push(layers=layers(gate="opened += 3"))
+    assert run_the_bot() == ("left-alone", 1)
+    assert person.switch("fixgraph/main") == theirs
+
+    # Closed stays closed, even without its branch, and on another line.
+    api.patch(f"{REPO}/pulls/1", json={"state": "closed"})
+    api.delete(f"{REPO}/branches/fixgraph/main")
+    person.switch("main")
+    person.push(layers=layers(above="import math\n\n\n"))
+    assert run_the_bot() == ("none", None)
+    assert (pull(1)["state"], count_of_pulls()) == ("closed", 1)
+
+    # A new fault opens a new one, without the declined edit. Other people's fill the first page.
+    for name in ("one", "two"):
+        person.push(name)
+        api.post(f"{REPO}/pulls", json={"head": name, "base": "main", "title": name})
+    person.push(layers=layers(squash=BROKEN_SQUASH))
+    assert run_the_bot() == ("opened", 4)
+    person.switch("fixgraph/main")
+    assert (person.folder / "layers.py").read_text() == layers()
+    assert "\n- #1: FG301 saved-tensor-overwritten at `layers.py:3:5`" in pull(4)["body"]
+
+    # Once a run shows the fault gone, the bot closes its own.
+    person.switch("main")
+    person.push(layers=layers(gate="opened = 1 + opened"))
+    assert run_the_bot() == ("closed", 4)
+    assert [pull(number)["state"] for number in (1, 2, 3, 4)] == ["closed", "open", "open", "closed"]
+    assert new_bot.checkout.state() == untouched

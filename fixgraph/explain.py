@@ -15,10 +15,9 @@ def fault(rule: Rule) -> str:
 
 
 def why(rule: Rule) -> str:
-    """The fault, its edit, and why the easier edits are wrong. In Markdown, with a line to a paragraph."""
-    reasons = page(rule).partition("## Why\n")[2].partition("\n## ")[0]
-    paragraphs = f"{rule.__doc__}{reasons}".split("\n\n")
-    return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
+    """The fault, its edit, and why the easier edits are wrong, as one line of Markdown."""
+    reasons = page(rule).partition("## Why\n\n")[2].partition("\n\n")[0]
+    return " ".join(f"{rule.__doc__} {reasons}".split())
 
 
 def listing() -> list[tuple[str, str]]:

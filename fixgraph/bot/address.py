@@ -1,13 +1,12 @@
 """Works out the forge and the repository: from the flags, else from the git remote and the CI environment."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-import httpx
-
-from fixgraph.bot.client import TIMEOUT_SECONDS
+from fixgraph.bot.client import Client
 from fixgraph.bot.git import Git
 from fixgraph.bot.request import ForgeKind, Request
 from fixgraph.errors import FixgraphError
@@ -102,12 +101,11 @@ def _behind(remote: Remote, kind: ForgeKind | None) -> tuple[ForgeKind, str]:
 
 def _asked(site: str) -> ForgeKind:
     """Without the token, as the server may be of a third kind. Both answer so even where a login is required."""
-    try:
-        if "X-GitHub-Request-Id" in httpx.get(f"{site}/api/v3/meta", timeout=TIMEOUT_SECONDS).headers:
+    with contextlib.closing(Client(site, {}, announce=lambda _: None)) as client:
+        if "X-GitHub-Request-Id" in client.look("api/v3/meta").headers:
             return ForgeKind.GITHUB
-        if "database:ping" in httpx.get(f"{site}/api/healthz", timeout=TIMEOUT_SECONDS).text:
+        if "database:ping" in client.look("api/healthz").text:
             return ForgeKind.GITEA
-        trouble = "answers neither as GitHub nor as Gitea"
-    except (httpx.RequestError, httpx.InvalidURL) as error:
-        trouble = f"gives no answer ({error})"
-    raise FixgraphError(f"the git remote's server, {site}, {trouble}. Pass --forge github|gitea, or --api-url.")
+    raise FixgraphError(
+        f"the git remote's server, {site}, answers neither as GitHub nor as Gitea. Pass --forge, or --api-url."
+    )

@@ -67,6 +67,8 @@ class Branches:
         said = answer.errors.replace(self.url, "")
         if re.search(r"error: 30\d", said):
             advice = "The token follows no redirect; point the git remote at the new address."
+        elif "exists; cannot create" in said:
+            advice = "git cannot have both branches. Rename the other, or choose another name with --branch."
         elif PASSING.search(said):
             advice = "Run again later."
         elif DENIED.search(said):

@@ -21,8 +21,17 @@ class Refused(FixgraphError):
     """The forge has answered, and trying again would not help."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self.status, self.reason = response.status_code, _reason(response)
+        self.response, self.status, self.reason = response, response.status_code, _reason(response)
         super().__init__(f"{_call(response.request)} was answered with {self.status}: {self.reason}")
+
+
+class Elsewhere(FixgraphError):
+    def __init__(self, response: httpx.Response, target: httpx.URL) -> None:
+        self.response = response
+        super().__init__(
+            f"{_call(response.request)} points to {target.scheme}://{target.netloc.decode()}, and the token is "
+            "sent to no other host. If the forge has moved there, say so with --api-url."
+        )
 
 
 class Client:
@@ -33,6 +42,16 @@ class Client:
 
     def call(self, method: str, path: str, json: object = None, **query: str | int) -> Any:
         return _document(self._send(method, self._url(path, query), json, lambda: None))
+
+    def look(self, path: str) -> httpx.Response:
+        """A refusal or a redirect is an answer too."""
+        try:
+            return self._send("GET", self._url(path, {}), None, lambda: None)
+        except (Refused, Elsewhere) as answer:
+            return answer.response
+
+    def close(self) -> None:
+        self.http.close()
 
     def create(self, path: str, json: object, existing: Callable[[], Any]) -> Any:
         """A call that failed may still have worked, so `existing` is asked before each further try."""
@@ -53,7 +72,7 @@ class Client:
             response = self._send("GET", url, None, lambda: None)
             yield from _document(response)
             if "next" in response.links:
-                url = self._on_this_host(url, response.links["next"]["url"])
+                url = self._on_this_host(response, response.links["next"]["url"])
 
     def _url(self, path: str, query: Mapping[str, str | int]) -> httpx.URL:
         return self.http.build_request("GET", path, params=query or None).url
@@ -76,7 +95,7 @@ class Client:
             time.sleep(wait)
             if made := existing():
                 raise _Exists(made)
-        raise FixgraphError(f"{trouble}. That was try {len(PAUSES) + 1}; check --api-url, or run again later.")
+        raise FixgraphError(f"{trouble}. That was try {len(PAUSES) + 1}; check that the server is up at that address.")
 
     def _follow(self, method: str, url: httpx.URL, json: object) -> httpx.Response:
         """httpx would turn a redirected POST into a GET."""
@@ -84,16 +103,13 @@ class Client:
             response = self.http.request(method, url, json=json)
             if not response.has_redirect_location:
                 break
-            url = self._on_this_host(url, response.headers["Location"])
+            url = self._on_this_host(response, response.headers["Location"])
         return response
 
-    def _on_this_host(self, url: httpx.URL, location: str) -> httpx.URL:
-        target = url.join(location)
-        if (target.scheme, target.netloc) != (url.scheme, url.netloc):
-            raise FixgraphError(
-                f"{url.copy_with(query=None)} points to {target.scheme}://{target.netloc.decode()}, and the token is "
-                "sent to no other host. If the forge has moved there, say so with --api-url."
-            )
+    def _on_this_host(self, response: httpx.Response, location: str) -> httpx.URL:
+        target = response.url.join(location)
+        if (target.scheme, target.netloc) != (response.url.scheme, response.url.netloc):
+            raise Elsewhere(response, target)
         return target
 
 

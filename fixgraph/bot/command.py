@@ -42,7 +42,7 @@ def pull_request(
         if token:
             address = locate(git, request)
             forge = FORGES[address.kind](address.api, address.repo, token, announce)
-            stack.callback(forge.client.http.close)
+            stack.callback(forge.client.close)
             git = git.signed_in(url := address.git_url(forge.repo), token)
             base = request.base or base_of_the_job(address.repo) or forge.default_branch
         else:
@@ -102,7 +102,7 @@ def _publish(publisher: Publisher, trial: Trial, report: Report, commit: str, st
     proposal, declined, base, dry_run = None, None, publisher.base, publisher.request.dry_run
     for _ in range(MOST_LOOKS):
         trial.progress("reading the pull requests")
-        standing = look_up(publisher.forge, publisher.branches, stem)
+        standing = look_up(publisher.forge, publisher.branches, stem, base)
         if proposal is None or declined != set(standing.declined):
             proposal = propose(trial, report, commit, declined := set(standing.declined))
             if proposal.fixes and proposal.omitted:  # that took more runs

@@ -1,5 +1,6 @@
 """The pull request's title and body: all that a reviewer needs to merge it without running anything."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from codemods.rules import all_rules
 from fixgraph import __version__
 from fixgraph.bot.forge import Pull
 from fixgraph.bot.markdown import block, bullets, code, prose, shell, table
-from fixgraph.bot.marker import Key
+from fixgraph.bot.marker import START, Key, Marker, around_the_bots_text
 from fixgraph.bot.proposal import Proposal
 from fixgraph.explain import why
 from fixgraph.files import shown
@@ -18,6 +19,7 @@ from fixgraph.report import Result
 from verifier.words import counted
 
 MOST_BYTES = 62_000  # GitHub takes 65,536 characters, and closing adds a few
+OWN_TITLE = re.compile(r"Fix ([a-z]+(-[a-z]+)+|\d+ autograd faults) in (\w+\.(py|ipynb)|\d+ files?)")
 UNTESTED = "Branches of the code that did not run, and whatever only other data or settings bring out."
 FOOT = (
     "Close this pull request to decline these fixes; fixgraph does not propose them again. "
@@ -25,7 +27,12 @@ FOOT = (
 )
 
 
-def title(proposal: Proposal) -> str:
+def title(proposal: Proposal, old: str = "") -> str:
+    """What a person has made of the old one stays, such as a `WIP: ` before it."""
+    return OWN_TITLE.sub(_summary(proposal), old, count=1) if old else _summary(proposal)
+
+
+def _summary(proposal: Proposal) -> str:
     """A title and a commit message have no way to quote, so they take only a plain file name."""
     keys = list(map(proposal.key, proposal.fixes))
     what = all_rules()[keys[0].rule].NAME if len(keys) == 1 else counted(len(keys), "autograd fault")
@@ -40,13 +47,18 @@ def commit_message(proposal: Proposal) -> str:
     return f"{title(proposal)}\n\nfixgraph ran the program before and after its edits for:\n\n{bullets(faults)}"
 
 
-def body(proposal: Proposal, base: str, declined: Mapping[Key, Pull], last_line: str) -> str:
+def body(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, old: str) -> str:
     """Too long a one tells fewer fixes in full, and shortens its lists."""
+    with contextlib.chdir(proposal.trial.worktree.top):  # a reviewer reads paths from there
+        return _fitted(proposal, base, declined, marker, *around_the_bots_text(old))
+
+
+def _fitted(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, above: str, below: str) -> str:
     stories = [_fix_in_full(proposal, number, result) for number, result in enumerate(proposal.fixes, 1)]
     in_full, listed = len(stories), len(proposal.report.results) + len(proposal.report.notes) + 20
     while True:
         parts = _parts(proposal, base, declined, stories[:in_full], listed)
-        whole = proposal.trial.portable("\n\n".join([*parts, last_line]))
+        whole = "\n\n".join(filter(None, [above, START, *map(proposal.trial.portable, parts), marker.line, below]))
         if len(whole.encode()) <= MOST_BYTES or not (in_full or listed):
             return whole
         in_full, listed = max(in_full * 3 // 4, int(listed > 0)), listed * 3 // 4
@@ -65,16 +77,16 @@ def _parts(proposal: Proposal, base: str, declined: Mapping[Key, Pull], stories:
     if proposal.omitted:
         yield (
             "**These edits are not enough by themselves.** The verified runs also had the edits listed under "
-            '"Declined earlier", which are left out. Those faults stay.'
+            '"Left out". Those faults stay, and "Reproduce it" prints their edits too.'
         )
     yield table(("Run", ""), *_facts(proposal))
     yield from stories
     briefly = [f"{_place(proposal, result)}. {prose(words.outcome(result))}" for result in fixes[len(stories) :]]
     yield from section("Further fixes", briefly, "There is no room for their checks.")
-    numbered = [(result, declined[proposal.key(result)].number) for result in proposal.omitted]
-    yield from section("Declined earlier", [f"#{number}: {_place(proposal, result)}" for result, number in numbered])
+    omitted = [f"#{declined[proposal.key(result)].number}: {_place(proposal, result)}" for result in proposal.omitted]
+    yield from section("Left out", omitted, "Somebody has closed the pull request that had these fixes.")
     unfixed = [_unfixed(proposal, result) for result in proposal.unfixed]
-    yield from section("Not fixed", unfixed, "fixgraph declined to edit these.")
+    yield from section("Not fixed", unfixed, "fixgraph found these too, but declined to edit them.")
     remarks = [_sentence(remark) for remark in (*report.errors, *report.notes)]
     yield from section("What was not shown", [*remarks, UNTESTED])
     yield "## Reproduce it"
@@ -113,14 +125,13 @@ def _fix_in_full(proposal: Proposal, number: int, result: Result) -> str:
         f"## {number}. {words.title(finding)} at {code(str(report.position(finding.at.place)))}",
         _sentence(words.message(finding)),
         block("\n".join(line.plain for line in text.story(report, finding))),
-        f"**Why this edit.** {why(all_rules()[finding.rule])}",
-        bullets(map(_sentence, result.notes)),
     ]
     for hunk in result.rewrite.hunks if result.rewrite else ():
         heading = (
             f"@@ {shlex.quote(shown(hunk.path))}{f', cell {hunk.cell}' * bool(hunk.cell)}, line {hunk.rows[0].line}"
         )
         parts.append(block("\n".join([heading, *(row.sign + row.text for row in hunk.rows)]), "diff"))
+    parts += [f"**Why this edit.** {why(all_rules()[finding.rule])}", bullets(map(_sentence, result.notes))]
     parts.append(f"**Verified** {prose(result.detail)}.")
     if result.harness:
         parts.append(f"The evidence is from a harness: {prose(result.harness.in_words)}")

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -49,6 +49,11 @@ class Forge(ABC):
 
         return from_branch
 
+    def closed_into(self, base: str) -> list[Pull]:
+        """Whatever their branch, as long as it was this repository's."""
+        with self._explained():
+            return [_pull(item, item["head"]["ref"]) for item in self._closed(base) if item["base"]["ref"] == base]
+
     def open(self, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
         """Or finds the one that is open already."""
 
@@ -60,7 +65,6 @@ class Forge(ABC):
             return _pull(self.client.create(f"repos/{self.repo}/pulls", fields, existing), branch)
 
     def describe(self, pull: Pull, title: str, body: str) -> None:
-        """A draft stays one."""
         self._edit(pull, title=title, body=body)
 
     def close(self, pull: Pull, body: str) -> None:
@@ -68,23 +72,25 @@ class Forge(ABC):
 
     def label(self, pull: Pull, names: Sequence[str]) -> None:
         with self._explained():
-            labels = self._labels(names)
-            self.client.call("POST", f"repos/{self.repo}/issues/{pull.number}/labels", {"labels": labels})
+            self._label(f"repos/{self.repo}/issues/{pull.number}/labels", names)
 
     @abstractmethod
     def _listing(self) -> Callable[[str], list[Item]]: ...
 
     @abstractmethod
+    def _closed(self, base: str) -> Iterable[Item]: ...
+
+    @abstractmethod
     def _draft(self, title: str) -> Item: ...
 
     @abstractmethod
-    def _labels(self, names: Sequence[str]) -> Sequence[str | int]: ...
+    def _label(self, path: str, names: Sequence[str]) -> None: ...
 
     def _advice(self, refusal: Refused) -> str:
         return {
             401: f"The token in {self.token.variable} is wrong or has expired, or it is for another forge.",
             403: self.RIGHTS,
-            404: f"Check --repo and --api-url, and that the token in {self.token.variable} may see {self.repo}.",
+            404: f"Check --repo and --api-url, that {self.repo} takes pull requests, and that the token may see it.",
         }.get(refusal.status, "")
 
     def _edit(self, pull: Pull, **fields: str) -> None:

@@ -1,12 +1,10 @@
 """Gitea, which ignores GitHub's filters and `draft` in silence."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
-from fixgraph.bot.forge import Forge, Item, Pull
+from fixgraph.bot.forge import Forge, Item
 
-DRAFT = re.compile(r"(WIP:|\[WIP\]) *", re.IGNORECASE)
 LABEL_COLOUR = "#ededed"
 
 
@@ -16,30 +14,34 @@ class Gitea(Forge):
         "Its user needs write access to the repository."
     )
 
-    def describe(self, pull: Pull, title: str, body: str) -> None:
-        draft = DRAFT.match(pull.title)
-        super().describe(pull, (draft[0] if draft else "") + title, body)
-
     def _listing(self) -> Callable[[str], list[Item]]:
         """`label` keeps the name of a deleted branch, and `ref` does not."""
-        items = self._all(f"repos/{self.repo}/pulls", state="all", sort="oldest")
-        own = [item for item in items if item["head"]["repo_id"] == item["base"]["repo_id"]]
+        own = self._own(state="all")
         return lambda branch: [item for item in own if item["head"]["label"] == branch]
+
+    def _closed(self, base: str) -> list[Item]:
+        return self._own(state="closed", base_branch=base)
+
+    def _own(self, **query: str) -> list[Item]:
+        items = self._all(f"repos/{self.repo}/pulls", **query, sort="oldest")
+        return [item for item in items if item["head"]["repo_id"] == item["base"]["repo_id"]]
 
     def _draft(self, title: str) -> Item:
         return {"title": f"WIP: {title}"}
 
-    def _labels(self, names: Sequence[str]) -> list[int]:
-        """A missing one is made, as GitHub does it."""
+    def _label(self, path: str, names: Sequence[str]) -> None:
+        """By name, which finds an organisation's too. Gitea passes over an unknown one, where GitHub makes it."""
+        known = {label["name"] for label in self.client.call("POST", path, {"labels": names})}
+        if unknown := [name for name in names if name not in known]:
+            self.client.call("POST", path, {"labels": list(map(self._find_or_make, unknown))})
+
+    def _find_or_make(self, name: str) -> int:
         path = f"repos/{self.repo}/labels"
 
-        def find_or_make(name: str) -> int:
-            def existing() -> Item | None:
-                return next((label for label in self._all(path) if label["name"].lower() == name.lower()), None)
+        def existing() -> Item | None:
+            return next((label for label in self._all(path) if label["name"].lower() == name.lower()), None)
 
-            return int((existing() or self.client.create(path, {"name": name, "color": LABEL_COLOUR}, existing))["id"])
-
-        return list(map(find_or_make, names))
+        return int((existing() or self.client.create(path, {"name": name, "color": LABEL_COLOUR}, existing))["id"])
 
     def _all(self, path: str, **query: str) -> Iterator[Item]:
         """Its links name the public address, which may not be the one in use, and a server may cap `limit` lower."""

@@ -1,10 +1,13 @@
 """github.com and GitHub Enterprise Server."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import ClassVar
 
 from fixgraph.bot.client import Refused
 from fixgraph.bot.forge import Forge, Item
+
+MOST_CLOSED = 500  # a large repository's whole history would use up the rate limit
 
 
 class GitHub(Forge):
@@ -15,17 +18,26 @@ class GitHub(Forge):
 
     def _listing(self) -> Callable[[str], list[Item]]:
         def items_from(branch: str) -> list[Item]:
-            head = f"{self.repo.split('/')[0]}:{branch}"
+            head = f"{self._owner}:{branch}"
             items = self.client.pages(f"repos/{self.repo}/pulls", state="all", head=head, per_page=100)
             return [item for item in items if item["head"]["ref"] == branch]
 
         return items_from
 
+    def _closed(self, base: str) -> list[Item]:
+        latest = {"state": "closed", "base": base, "sort": "updated", "direction": "desc"}
+        items = islice(self.client.pages(f"repos/{self.repo}/pulls", **latest, per_page=100), MOST_CLOSED)
+        return [item for item in items if (item["head"]["label"] or "").startswith(f"{self._owner}:")]
+
+    @property
+    def _owner(self) -> str:
+        return self.repo.split("/")[0]
+
     def _draft(self, title: str) -> Item:
         return {"draft": True}
 
-    def _labels(self, names: Sequence[str]) -> Sequence[str]:
-        return names
+    def _label(self, path: str, names: Sequence[str]) -> None:
+        self.client.call("POST", path, {"labels": names})
 
     def _advice(self, refusal: Refused) -> str:
         if "not permitted to create" in refusal.reason:

@@ -16,7 +16,7 @@ def doubt(marker: Marker | None, proposal: Proposal, still_applies: bool) -> str
     if report.errors or not report.run:
         return "this run did not complete"
     if not report.run.got_through:
-        return "a fault that fixgraph cannot fix stops the program"
+        return "a fault that has no verified fix stops the program"
     if marker and marker.job != proposal.job and still_applies:
         return "its fault showed under another command"
     return next((reason for seen in lost for reason in _not_met(seen, proposal)), "")

@@ -12,7 +12,7 @@ LONGEST_SENTENCE, LONGEST_LINE, MOST_LINES = 1000, 200, 60
 WORD = re.compile(r"(?:`[^`]+`|\S)+")
 # An ordinary word, a number or some code, with its punctuation. `GH-1` and `JIRA-1` would be references.
 HARMLESS = re.compile(
-    r"""[("]?(?:[A-Za-z]+(?:-[A-Za-z]+)*\d*|\d+(?:[.,]\d+)*(?:e[+-]\d+)?%?|`[^`]+`)(?:'[st]?)?[)"]?[.,;:]?""", re.ASCII
+    r"""[("]?(?:[A-Za-z]+(?:-[A-Za-z]+)*\d*|\d+(?:[.,]\d+)*(?:e[+-]\d+)?%?|`[^`]+`)(?:'[st]?)?[)"]*[.,;:]?""", re.ASCII
 )
 
 

@@ -1,6 +1,7 @@
 """The life of the pull request: decides what is due, and does it unless this is a dry run."""
 
 import contextlib
+import random
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from fixgraph.bot.standing import Standing
 from fixgraph.errors import FixgraphError
 from fixgraph.public import Action, PullRequest
 
-RIVAL_SECONDS = 3  # for a run that has pushed the same branch to open the pull request
+RIVAL_PAUSES = (1, 2, 4, 8)  # in seconds, for a run that has just pushed the same branch to open the pull request
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
     if pull:
         if standing.is_foreign or pull.base != base:
             why = "its branch has somebody else's commit" if standing.is_foreign else f"it now targets `{pull.base}`"
-            return Step("left-alone", why)
+            is_new = marker and not marker.keys.issuperset(map(proposal.key, proposal.fixes))
+            return Step("left-alone", why + ". New fixes wait until it is merged or closed" * bool(is_new))
         merged = merged_tree(git, standing.tip, proposal.base) if standing.tip else ""
         still_applies = merged not in ("", git("rev-parse", f"{proposal.base}^{{tree}}"))
         if reason := doubt(marker, proposal, still_applies):
@@ -54,9 +56,9 @@ def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
     new = proposal.marker(commit)
     is_current = marker and not marker.withdrawn and marker.commit == commit == standing.tip
     is_current = is_current and marker and (marker.keys, marker.unfixed) == (new.keys, new.unfixed)
-    body = description.body(proposal, base, standing.declined, new.line)
+    body = description.body(proposal, base, standing.declined, new, pull.body if pull else "")
     action: Action = "unchanged" if is_current else "updated" if pull else "opened"
-    return Step(action, "", commit, description.title(proposal), body)
+    return Step(action, "", commit, description.title(proposal, pull.title if pull else ""), body)
 
 
 def _closing(standing: Standing, pull: Pull, reason: str) -> Step:
@@ -102,9 +104,11 @@ class Publisher:
         """Gitea lets two calls at the same instant both open one. So the run that pushed goes first."""
         branch = standing.branch
         if step.commit == standing.tip or not self.branches.push(branch, step.commit, standing.tip):
-            time.sleep(RIVAL_SECONDS)
-            if self._open_ones(branch):
-                raise Overtaken
+            is_from_a_dead_run = step.commit == self.tips_before.get(branch)
+            for pause in [random.uniform(0, 3)] if is_from_a_dead_run else RIVAL_PAUSES:
+                time.sleep(pause)
+                if self._open_ones(branch):
+                    raise Overtaken
         pull = self.forge.open(branch, self.base, step.title, body, self.request.draft)
         with contextlib.suppress(FixgraphError):  # it is open, whatever becomes of this look
             if (first := next(iter(self._open_ones(branch)), pull)).number < pull.number:

@@ -38,7 +38,7 @@ def _closed_by_a_person(pull: Pull) -> bool:
     return not (pull.is_open or pull.is_merged or ((marker := marker_of(pull)) and marker.withdrawn))
 
 
-def look_up(forge: Forge, branches: Branches, stem: str) -> Standing:
+def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
     """A name is passed over only if it has had a pull request, so the first without one ends the history."""
     from_branch, history = forge.pulls(), {}
     for name in _names(stem):
@@ -48,7 +48,8 @@ def look_up(forge: Forge, branches: Branches, stem: str) -> Standing:
     pulls = sorted((pull for pulls in history.values() for pull in pulls), key=lambda pull: pull.number)
     pull = next((pull for pull in reversed(pulls) if pull.is_open), None)
     marker = marker_of(pull) if pull else None
-    refusals = [(closed, marker_of(closed)) for closed in filter(_closed_by_a_person, pulls)]
+    earlier = *forge.closed_into(base), *pulls  # those for another PATH too
+    refusals = [(closed, marker_of(closed)) for closed in filter(_closed_by_a_person, earlier)]
     reopened = marker.keys if marker else set()
     declined = {key: closed for closed, theirs in refusals if theirs for key in theirs.keys - reopened}
     tips = branches.tips()

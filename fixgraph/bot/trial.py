@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from codemods import notebooks
 from codemods.findings import Finding
 from codemods.source import Function
 from fixgraph import commands
@@ -17,7 +18,7 @@ from fixgraph.bot.worktree import Worktree
 from fixgraph.commands import Tell
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.rigs import PROGRAM
-from fixgraph.options import Options
+from fixgraph.options import Options, project_root
 from fixgraph.report import Report
 from fixgraph.settings import configured
 
@@ -29,12 +30,15 @@ class Trial:
     worktree: Worktree
     options: Options
     to_repeat: str  # the shell line that does the same, from the top of a checkout
+    cd: str  # what takes a shell from there to where the command starts
     announce: Tell
     progress: Tell
 
     def run(self) -> Report:
         """On the worktree as it is now. It writes nothing."""
         report = commands.apply(self.options, self.announce, self.progress)
+        if report.errors and (missing := self.worktree.missing_submodules()):
+            report.notes.append(f"not checked out: {', '.join(missing)}. `git submodule update --init` does that")
         backwards = (backward for trace in report.run.traces for backward in trace.backwards) if report.run else ()
         for path in {frame.path for backward in backwards for frame in backward.stack}:
             if self.worktree.counterpart(path) != path:
@@ -60,7 +64,10 @@ class Trial:
         if not report.command or str(PROGRAM) in report.command:
             return ""
         program, *arguments = map(self.portable, report.command)
-        return shlex.join(["python" if Path(program).name.startswith("python") else program, *arguments])
+        program = "python" if Path(program).name.startswith("python") else program
+        if program == "python" and "".join(arguments[:1]).endswith(notebooks.SUFFIX):
+            return shlex.join(arguments)
+        return self.cd + shlex.join([program, *arguments])
 
     def portable(self, text: str) -> str:
         return text.replace(f"{self.worktree.top}/", "./").replace(f"{self.worktree.checkout}/", "./")
@@ -82,8 +89,13 @@ def trial_in(
     with contextlib.chdir(here):
         relative = Path(os.path.relpath(target))
         options = replace(configured([relative], **given), stands_in=(worktree.checkout, worktree.top))
-        cd = f"cd {shlex.quote(worktree.name(here))} && " * (here != worktree.top)
-        yield Trial(worktree, options, cd + _line(relative, flags), announce, progress)
+        start = here if options.command else project_root(options.paths)
+        to_repeat = _cd(here, worktree) + _line(relative, flags)
+        yield Trial(worktree, options, to_repeat, _cd(start, worktree), announce, progress)
+
+
+def _cd(folder: Path, worktree: Worktree) -> str:
+    return f"cd {shlex.quote(worktree.name(folder))} && " * (folder != worktree.top)
 
 
 def _moved(word: str, worktree: Worktree) -> str:

@@ -1,17 +1,17 @@
 """A temporary worktree of the base branch, in which the checkout's data and environments are found too."""
 
 import contextlib
-import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fixgraph.bot.git import Git
 from fixgraph.errors import FixgraphError
-from verifier.sandbox.folders import is_environment, remove
+from verifier.sandbox.folders import is_environment
+from verifier.sandbox.keeper import Keeper
 
 PREFIX = "fixgraph-pr-"
+SUBMODULE = "160000"  # its mode in a tree
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,23 @@ class Worktree:
         others = "ls-files", "-z", "--others", "--exclude-standard", "--directory"
         yield from git(*others, "--ignored").split("\0")[:-1]
         yield from (name for name in git(*others).split("\0")[:-1] if is_environment(self.checkout / name))
-        for entry in self.git("ls-files", "-z", "--stage").split("\0"):
-            if entry.startswith("160000") and (self.checkout / (name := entry.partition("\t")[2])).is_dir():
+        for name, pinned in self._submodules().items():
+            if name not in self.missing_submodules():
+                inner = Git(self.checkout / name)
+                if inner("rev-parse", "HEAD") != pinned or inner("status", "--porcelain", "--untracked-files=no"):
+                    raise FixgraphError(
+                        f"the submodule {name} differs from {pinned[:12]}, which the base branch has. "
+                        "Check that commit out in it, with no changes, as `git submodule update` does."
+                    )
                 yield name
+
+    def _submodules(self) -> dict[str, str]:
+        entries = (entry.partition("\t") for entry in self.git("ls-files", "-z", "--stage").split("\0"))
+        return {name: about.split()[1] for about, _, name in entries if about.startswith(SUBMODULE)}
+
+    def missing_submodules(self) -> list[str]:
+        """The training may well do without them."""
+        return [name for name in self._submodules() if not (self.checkout / name / ".git").exists()]
 
     def counterpart(self, path: Path) -> Path:
         """A path in the checkout, as it is here. What is only linked here keeps its own path."""
@@ -96,19 +110,24 @@ def checkout_around(path: Path) -> Path:
 @contextlib.contextmanager
 def temporary_worktree(git: Git) -> Iterator[Worktree]:
     """Empty at first. It has the checkout's name, by which the code may import itself."""
-    _forget_those_that_are_gone(git)
-    folder = Path(os.path.realpath(tempfile.mkdtemp(prefix=PREFIX)))
-    top = folder / git.folder.name
     try:
-        git("worktree", "add", "--quiet", "--detach", "--no-checkout", str(top), "HEAD")
-        yield Worktree(git.folder, replace(git, folder=top))
+        with scratch_folder() as folder:
+            top = folder / git.folder.name
+            git("worktree", "add", "--quiet", "--detach", "--no-checkout", str(top), "HEAD")
+            yield Worktree(git.folder, replace(git, folder=top))
     finally:
-        remove(folder)
-        git.attempt("worktree", "remove", "--force", str(top))
+        _forget_those_that_are_gone(git)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """The keeper removes it however fixgraph ends."""
+    with contextlib.closing(Keeper()) as keeper:
+        yield Path(keeper.ask("folder", parent=None, prefix=PREFIX))
 
 
 def _forget_those_that_are_gone(git: Git) -> None:
-    """Those of a killed run. `git worktree prune` would also forget the user's own, on a disk that is away."""
+    """Those of killed runs too. `git worktree prune` would also forget the user's own, on a disk that is away."""
     for line in git("worktree", "list", "--porcelain").splitlines():
         top = Path(line.removeprefix("worktree "))
         if line.startswith("worktree ") and top.parent.name.startswith(PREFIX) and not top.exists():

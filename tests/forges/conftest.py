@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import time
@@ -8,6 +9,7 @@ from github_server import REPO, TOKEN, running_github
 from team import TRAIN, Clone, layers
 
 from fixgraph.bot import branches, client, publishing, worktree
+from verifier.sandbox.folders import remove
 
 
 @pytest.fixture(autouse=True)
@@ -38,11 +40,15 @@ class Bot:
         self.bench, self.monkeypatch, self.token = bench, monkeypatch, TOKEN
         scratch = bench.folder.with_name("fixgraph-pr-bench")
 
-        def same_folder(prefix):
+        @contextlib.contextmanager
+        def same_folder():
             scratch.mkdir()
-            return scratch
+            try:
+                yield scratch
+            finally:
+                remove(scratch)
 
-        monkeypatch.setattr(worktree, "tempfile", SimpleNamespace(mkdtemp=same_folder))
+        monkeypatch.setattr(worktree, "scratch_folder", same_folder)
 
     def check_out(self, person, origin):
         self.checkout = person.as_ci_checks_out(self.bench.clear(), origin)

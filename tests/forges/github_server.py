@@ -68,6 +68,7 @@ class GitHub(ThreadingHTTPServer):
         state, page = query.get("state", "open"), int(query.get("page", 1))
         pulls = [pull for pull in reversed(self.pulls) if state in ("all", pull["state"])]
         pulls = [pull for pull in pulls if query.get("head") in (None, pull["head"]["label"])]
+        pulls = [pull for pull in pulls if query.get("base") in (None, pull["base"]["ref"])]
         link = {"Link": f'<{self.url}{path}?{urlencode(query | {"page": page + 1})}>; rel="next"'}
         return 200, pulls[(page - 1) * PAGE : page * PAGE], link if page * PAGE < len(pulls) else {}
 
@@ -101,7 +102,8 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):  # the client has timed out
             self.send_response(status)
             for name, value in ({"X-GitHub-Request-Id": "0", "Content-Length": len(content)} | dict(*headers)).items():
-                self.send_header(name, str(value))
+                if value is not None:
+                    self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(content)
 

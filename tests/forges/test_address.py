@@ -1,5 +1,4 @@
 import subprocess
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 from github_server import REPO
@@ -60,7 +59,7 @@ def test_flags_come_first_then_the_remote_then_the_job(url, flags, variables, ex
 
 
 def test_a_server_of_a_third_kind_is_not_taken_for_a_forge(github, tmp_path):
-    github.RequestHandlerClass = BaseHTTPRequestHandler
+    github.trouble("meta", (404, b"", {"X-GitHub-Request-Id": None}))
     with pytest.raises(FixgraphError, match=r"answers neither as GitHub nor as Gitea\. Pass --forge"):
         located(f"{github.url}/{REPO}.git", Request(), tmp_path / "clone")
 

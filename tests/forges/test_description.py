@@ -78,13 +78,13 @@ def test_it_tells_a_reviewer_all_and_mentions_nobody(bot, github, person):
         "**Why this edit.** An in-place write hits a tensor that backward needs.",
         f"| Device | `cpu` |\n| torch | `{run['torch']}` |\n| Steps | 4 |",
         *(f"| {check['name']} | {check['outcome']} | " for check in fixed["checks"]),
-        "## Not fixed\n\nfixgraph declined to edit these.\n\n- FG301 saved-tensor-overwritten at `unused.py:12:9`",
+        "## Not fixed\n\nfixgraph found these too, but declined to edit them.\n\n- FG301 ",
         "## What was not shown\n\n- Steps after step 4 were not run",
         f"git switch --detach {github.git('rev-parse', 'main')}\nfixgraph apply --dry-run . --steps=4 -- python '@acme",
     ]:
         assert fact in body
     markup, plain = outside_code(body)
-    assert (re.findall("[@#]", plain), markup.count("html_block"), "html_inline" in markup) == ([], 1, False)
+    assert (re.findall("[@#]", plain), markup.count("html_block"), "html_inline" in markup) == ([], 2, False)
     assert "@" not in github.git("log", "-1", "--format=%B", "fixgraph/main") + github.pulls[0]["title"]
     assert github.git("diff", "--shortstat", "main", "fixgraph/main").endswith("1 insertion(+), 1 deletion(-)")
 

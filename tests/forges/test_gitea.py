@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,22 +14,26 @@ from team import BROKEN_SQUASH, TRAIN, Clone, layers
 pytestmark = pytest.mark.skipif(not shutil.which("gitea"), reason="Gitea is not on PATH; see docs/development.md")
 
 REPO = "repos/team/trainer"
-FLAGS = "--label", "autograd", "--draft"
+FLAGS = "--label", "autograd", "--label", "bug", "--draft"
 
 
 @pytest.fixture
 def gitea():
-    with running_gitea("team", "bot") as server:
+    with running_gitea("owner", "bot") as server:
         yield server
 
 
 def test_the_life_of_a_pull_request(gitea, new_bot, tmp_path):
-    owners, new_bot.token = gitea.token("team", "all"), gitea.token("bot", "write:repository,write:issue")
+    owners, new_bot.token = gitea.token("owner", "all"), gitea.token("bot", "write:repository,write:issue")
     api, origin = gitea.client(owners), f"{gitea.url}/team/trainer.git"
-    api.post("user/repos", json={"name": "trainer", "private": True, "default_branch": "main"})
+    api.post("orgs", json={"username": "team"})
+    shared = api.post("orgs/team/labels", json={"name": "bug", "color": "#ff0000"}).json()
+    api.post("orgs/team/repos", json={"name": "trainer", "private": True, "default_branch": "main"})
     api.put(f"{REPO}/collaborators/bot", json={"permission": "read"})
-    signed_in = origin.replace("://", f"://team:{owners}@")
+    signed_in = origin.replace("://", f"://owner:{owners}@")
     person = Clone.founded(tmp_path / "person", signed_in, train=TRAIN, layers=layers(above="# cc @team\n"))
+    while api.get(REPO).json()["empty"]:  # Gitea takes a first push in later
+        time.sleep(0.1)
     new_bot.check_out(person, origin)
     untouched = new_bot.checkout.state()
 
@@ -60,7 +65,10 @@ def test_the_life_of_a_pull_request(gitea, new_bot, tmp_path):
     assert sorted(run.result() for run in runs) == [("opened", 1), ("unchanged", 1)]
     first = pull(1)
     assert (first["title"], first["draft"]) == ("WIP: Fix saved-tensor-overwritten in layers.py", True)
-    assert ([label["name"] for label in first["labels"]], count_of_pulls()) == (["autograd"], 1)
+    assert ({label["name"]: label["id"] == shared["id"] for label in first["labels"]}, count_of_pulls()) == (
+        {"autograd": False, "bug": True},
+        1,
+    )
 
     # A rerun changes nothing.
     assert run_the_bot() == ("unchanged", 1)

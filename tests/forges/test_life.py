@@ -36,10 +36,13 @@ def test_only_a_changed_patch_is_pushed(bot, github, person):
     assert bot() == (0, "unchanged", 1)
     assert (github.changes, github.git("rev-parse", BRANCH)) == (changes, tip)
 
+    [pull] = github.pulls
+    pull |= {"title": f"[JOB-1] {pull['title']}", "body": f"Wait for me.\r\n\r\n{pull['body']}\r\nReally."}
     person.push(layers=layers(squash=BROKEN_SQUASH))
     assert bot() == (0, "updated", 1)
     assert github.git("show", f"{BRANCH}:layers.py") == layers(SOUND_GATE).strip()
-    assert [pull["title"] for pull in github.pulls] == ["Fix 2 autograd faults in layers.py"]
+    assert (pull["title"], pull["body"].count("## Reproduce it")) == ("[JOB-1] Fix 2 autograd faults in layers.py", 1)
+    assert (pull["body"].startswith("Wait for me.\n"), pull["body"].endswith("\nReally.")) == (True, True)
 
 
 def test_a_rewritten_base_takes_its_old_history_off_the_branch(bot, github, person):
@@ -69,12 +72,12 @@ def test_a_failed_run_closes_nothing(bot, github, person):
 
 
 def test_a_fault_that_comes_back_gets_a_new_one_after_the_bot_closed_the_old(bot, github, person):
-    for number in (1, 2, 3):  # the third is on the second page
-        person.push(layers=layers())
-        assert bot() == (0, "opened", number)
-        person.push(layers=layers(SOUND_GATE))
-        assert bot() == (0, "closed", number)
-    assert {(pull["state"], pull["head"]["ref"]) for pull in github.pulls} == {("closed", BRANCH)}
+    assert bot() == (0, "opened", 1)
+    person.push(layers=layers(SOUND_GATE))
+    assert bot() == (0, "closed", 1)
+    person.push(layers=layers())
+    assert bot() == (0, "opened", 2)
+    assert [(pull["state"], pull["head"]["ref"]) for pull in github.pulls] == [("closed", BRANCH), ("open", BRANCH)]
 
 
 def test_a_run_that_would_not_meet_the_fault_closes_nothing(bot, github, person):
@@ -134,7 +137,7 @@ def test_closing_declines_the_findings_and_reopening_undoes_it(bot, github, pers
     declined, tip = github.pulls[0], github.git("rev-parse", BRANCH)
     declined |= {"state": "closed", "body": "No, thanks.\r\n" + declined["body"].replace("\n", "\r\n") + "\r\nSorry."}
     person.push(layers=layers(gate="opened += 5", above="import math\n\n\n"))
-    assert bot() == (0, "none", None)
+    assert bot("--branch", "another") == (0, "none", None)
 
     person.push(layers=layers(squash=BROKEN_SQUASH))
     assert bot() == (0, "opened", 2)
@@ -198,11 +201,12 @@ def test_a_slow_run_does_not_close_what_a_later_one_opened(bot, github, person, 
 
 
 def test_jobs_for_two_folders_keep_their_own(bot, github, person):
-    person.push(**{"a/train": TRAIN, "a/layers": layers(), "b/train": TRAIN, "b/layers": layers(SOUND_GATE)})
+    person.git("rm", "-q", "layers.py")
+    person.push(**{"layers/__init__": layers(), "tools/plot": ""})
 
-    assert bot("a") == (0, "opened", 1)
-    assert bot("b") == (0, "none", None)
-    assert github.git("diff", "--name-only", "main", github.pulls[0]["head"]["ref"]) == "a/layers.py"
+    assert bot("layers", "--", "python", "train.py") == (0, "opened", 1)
+    assert bot("tools", "--", "python", "train.py") == (1, "none", None)
+    assert github.git("diff", "--name-only", "main", github.pulls[0]["head"]["ref"]) == "layers/__init__.py"
 
 
 def test_a_ci_job_repairs_its_own_branch(bot, github, person, monkeypatch):
@@ -221,7 +225,7 @@ def test_a_dry_run_prints_it_and_changes_nothing(has_token, bot, github):
 
     done = bot.fixgraph("--dry-run")
 
-    heading = f"Branch: {BRANCH}\nBase: main\nTitle: Fix saved-tensor-overwritten in layers.py\n\nfixgraph ran `main`"
+    heading = f"Branch: {BRANCH}\nBase: main\nTitle: Fix saved-tensor-overwritten in layers.py\n\n<!-- fixgraph"
     assert (done.returncode, done.stdout.decode()[: len(heading)]) == (0, heading)
     assert (github.changes, bool(github.calls)) == ([], has_token)
 

@@ -20,7 +20,7 @@ def forge(github, person, waits):
     person.push("fix")
     forge = GitHub(github.api, REPO, Token("GITHUB_TOKEN", TOKEN), announce=lambda _: None)
     yield forge
-    forge.client.http.close()
+    forge.client.close()
 
 
 def open_one(forge):

@@ -1,13 +1,15 @@
 """The run is of the base branch's code, with the checkout's data and environment."""
 
 import shutil
+import subprocess
+import sys
 import sysconfig
 import venv
 
 import pytest
 from github_server import TOKEN
 from support import GATE_LAYER, report_of
-from team import SOUND_GATE, TRAIN, layers
+from team import SOUND_GATE, TRAIN, Clone, layers
 
 from fixgraph.bot.git import Git
 from fixgraph.bot.worktree import PREFIX, temporary_worktree
@@ -18,6 +20,12 @@ assert pathlib.Path(sys.prefix).name == ".venv"
 for name in ("data/rows.csv", "src/net/weights.pt", "../outside.txt"):
     assert pathlib.Path(name).read_text() == "real"
     pathlib.Path(name).write_text("overwritten")
+"""
+KILLED = """
+import os, pathlib
+from fixgraph.bot.worktree import Git, temporary_worktree
+with temporary_worktree(Git(pathlib.Path.cwd())):
+    os.kill(os.getpid(), 9)
 """
 # What setuptools and hatch leave in site-packages.
 EDITABLE = {
@@ -60,6 +68,22 @@ def test_a_command_that_runs_the_checkouts_code_gives_no_verdict(bot, person):
     assert "train.py, which is the checkout's and not the base branch's" in bot.report["errors"][0]
 
 
+def test_a_submodule_is_used_only_as_the_base_pins_it(bot, github, person, tmp_path):
+    library = Clone.founded(tmp_path / "library", tmp_path / "library")
+    pinned = library.push(sizes="WIDTH = 4\n")
+    person.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library.folder, "vendor")
+    person.push(train="from vendor.sizes import WIDTH\n" + TRAIN)
+    assert bot() == (2, "none", None)
+    assert bot.report["notes"] == ["not checked out: vendor. `git submodule update --init` does that"]
+
+    bot.checkout.git("clone", "-q", library.folder, "vendor")
+    assert bot() == (0, "opened", 1)
+
+    bot.checkout.git("-C", "vendor", "switch", "-q", "--detach", "HEAD^")
+    assert bot() == (2, None, None)
+    assert f"the submodule vendor differs from {pinned[:12]}" in bot.report["errors"][0]
+
+
 def test_line_endings_and_modes_stay_as_git_stores_them(bot, github, person):
     (person.folder / "layers.py").chmod(0o755)
     person.push(**{".gitattributes": "*.py text eol=crlf\n"})
@@ -78,9 +102,11 @@ def test_a_library_is_verified_in_a_harness(bot, github, person):
 
 
 def test_a_killed_runs_worktree_is_forgotten_and_the_users_own_is_not(person, tmp_path):
-    for name in (f"{PREFIX}killed", "unmounted"):
-        person.git("worktree", "add", "-q", "--detach", tmp_path / name / "tree")
-        shutil.rmtree(tmp_path / name)
+    person.git("worktree", "add", "-q", "--detach", tmp_path / "unmounted")
+    shutil.rmtree(tmp_path / "unmounted")
+    # Its output ends only when the keeper has ended too.
+    killed = subprocess.run([sys.executable, "-c", KILLED], cwd=person.folder, capture_output=True, text=True)
+    assert (killed.returncode, PREFIX in person.git("worktree", "list")) == (-9, True)
 
     with temporary_worktree(Git(person.folder)) as worktree:
         pass

@@ -58,8 +58,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     runs, folders = Runs(), []
 
-    def make_folder(parent: str | None) -> str:
-        folders.append(os.path.realpath(tempfile.mkdtemp(prefix="fixgraph-", dir=parent)))
+    def make_folder(parent: str | None, prefix: str = "fixgraph-") -> str:
+        folders.append(os.path.realpath(tempfile.mkdtemp(prefix=prefix, dir=parent)))
         return folders[-1]
 
     actions: dict[str, Any] = {

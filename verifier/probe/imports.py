@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib.machinery
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+
+@contextlib.contextmanager
+def at_full_speed() -> Iterator[None]:
+    """For importing a library, which runs none of the program's lines and leaves little garbage."""
+    tracer, collects = sys.gettrace(), gc.isenabled()
+    sys.settrace(None)
+    gc.disable()
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
+        if collects:
+            gc.enable()
 
 
 class AfterImport:
@@ -23,7 +39,8 @@ class AfterImport:
             execute = spec.loader.exec_module
 
             def execute_then_call(module: Any) -> None:
-                execute(module)
+                with at_full_speed():
+                    execute(module)
                 self.callbacks[name](module)
 
             spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]

@@ -32,5 +32,6 @@ def start() -> None:
     if plan["remote"]:  # a rank may be waiting for another, and never come to a halt of its own
         threading.Thread(target=log.leave_with_the_run, daemon=True).start()
     seed_python(log)
-    after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach})
+    # torch._dynamo is listed only to be imported at full speed.
+    after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach, "torch._dynamo": lambda _: None})
     tracer.start()

@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..imports import at_full_speed
 from . import mounts
 
 CACHE = "TORCHINDUCTOR_CACHE_DIR"
@@ -66,7 +67,8 @@ def _import_torch() -> None:
     """The import makes torch's cache folder, which must not appear among the user's."""
     chosen = os.environ.get(CACHE)
     os.environ[CACHE] = chosen or os.path.dirname(os.environ["FIXGRAPH_TRACE"])
-    importlib.import_module("torch._dynamo")  # every optimizer needs it
+    with at_full_speed():
+        importlib.import_module("torch._dynamo")  # every optimizer needs it
     if not chosen:
         del os.environ[CACHE]
 

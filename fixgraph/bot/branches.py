@@ -96,9 +96,8 @@ def own_base(git: Git, tip: str) -> str:
     return "".join(parents) if is_own else ""
 
 
-def merged_tree(git: Git, tip: str, base: str) -> str:
+def merged_tree(git: Git, tip: str, old_base: str, base: str) -> str:
     """What merging the bot's commit into the base would give. Empty on a conflict, or if the base was rewritten."""
-    old_base = own_base(git, tip)
     is_whole = git("rev-parse", "--is-shallow-repository") == "false"
     if is_whole and git.attempt("merge-base", "--is-ancestor", old_base, base).failed:
         return ""

@@ -2,15 +2,16 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from fixgraph.bot.client import Client, Refused
 from fixgraph.bot.secret import Token
 from fixgraph.errors import FixgraphError
 
 Item = dict[str, Any]
+Entry = TypeVar("Entry")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class Pull:
     is_merged: bool
 
 
+@dataclass(frozen=True)
+class Listing(Generic[Entry]):
+    """One look at the pull requests from this repository's own branches. None is from a fork."""
+
+    from_branch: Callable[[str], list[Entry]]  # open or not, oldest first
+    closed_into: Callable[[str], list[Entry]]
+
+
 class Forge(ABC):
     HEADERS: ClassVar[dict[str, str]] = {}
     RIGHTS: ClassVar[str]  # how a token gets them
@@ -38,27 +47,25 @@ class Forge(ABC):
             about = self.client.call("GET", f"repos/{repo}")
             self.repo, self.default_branch = str(about["full_name"]), str(about["default_branch"])
 
-    def pulls(self) -> Callable[[str], list[Pull]]:
-        """Gives the pull requests from a branch of this repository, open or not, oldest first. None from a fork."""
+    def pulls(self) -> Listing[Pull]:
         with self._explained():
-            items_from = self._listing()
+            items = self._listing()
 
         def from_branch(branch: str) -> list[Pull]:
             with self._explained():
-                return sorted((_pull(item, branch) for item in items_from(branch)), key=lambda pull: pull.number)
+                return sorted((_pull(item, branch) for item in items.from_branch(branch)), key=lambda pull: pull.number)
 
-        return from_branch
+        def closed_into(base: str) -> list[Pull]:
+            with self._explained():
+                return [_pull(item, item["head"]["ref"]) for item in items.closed_into(base)]
 
-    def closed_into(self, base: str) -> list[Pull]:
-        """Whatever their branch, as long as it was this repository's."""
-        with self._explained():
-            return [_pull(item, item["head"]["ref"]) for item in self._closed(base) if item["base"]["ref"] == base]
+        return Listing(from_branch, closed_into)
 
     def open(self, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
         """Or finds the one that is open already."""
 
         def existing() -> Item | None:
-            return next((item for item in self._listing()(branch) if item["state"] == "open"), None)
+            return next((item for item in self._listing().from_branch(branch) if item["state"] == "open"), None)
 
         fields = {"head": branch, "base": base, "title": title, "body": body} | (self._draft(title) if draft else {})
         with self._explained():
@@ -75,10 +82,7 @@ class Forge(ABC):
             self._label(f"repos/{self.repo}/issues/{pull.number}/labels", names)
 
     @abstractmethod
-    def _listing(self) -> Callable[[str], list[Item]]: ...
-
-    @abstractmethod
-    def _closed(self, base: str) -> Iterable[Item]: ...
+    def _listing(self) -> Listing[Item]: ...
 
     @abstractmethod
     def _draft(self, title: str) -> Item: ...

@@ -1,9 +1,9 @@
 """Gitea, which ignores GitHub's filters and `draft` in silence."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 
-from fixgraph.bot.forge import Forge, Item
+from fixgraph.bot.forge import Forge, Item, Listing
 
 LABEL_COLOUR = "#ededed"
 
@@ -14,17 +14,14 @@ class Gitea(Forge):
         "Its user needs write access to the repository."
     )
 
-    def _listing(self) -> Callable[[str], list[Item]]:
+    def _listing(self) -> Listing[Item]:
         """`label` keeps the name of a deleted branch, and `ref` does not."""
-        own = self._own(state="all")
-        return lambda branch: [item for item in own if item["head"]["label"] == branch]
-
-    def _closed(self, base: str) -> list[Item]:
-        return self._own(state="closed", base_branch=base)
-
-    def _own(self, **query: str) -> list[Item]:
-        items = self._all(f"repos/{self.repo}/pulls", **query, sort="oldest")
-        return [item for item in items if item["head"]["repo_id"] == item["base"]["repo_id"]]
+        items = self._all(f"repos/{self.repo}/pulls", state="all", sort="oldest")
+        own = [item for item in items if item["head"]["repo_id"] == item["base"]["repo_id"]]
+        return Listing(
+            from_branch=lambda branch: [item for item in own if item["head"]["label"] == branch],
+            closed_into=lambda base: [item for item in own if (item["state"], item["base"]["ref"]) == ("closed", base)],
+        )
 
     def _draft(self, title: str) -> Item:
         return {"title": f"WIP: {title}"}

@@ -1,11 +1,11 @@
 """github.com and GitHub Enterprise Server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import ClassVar
 
 from fixgraph.bot.client import Refused
-from fixgraph.bot.forge import Forge, Item
+from fixgraph.bot.forge import Forge, Item, Listing
 
 MOST_CLOSED = 500  # a large repository's whole history would use up the rate limit
 
@@ -16,18 +16,18 @@ class GitHub(Forge):
         "The token needs `contents: write` and `pull-requests: write`; in a workflow, set them under `permissions`."
     )
 
-    def _listing(self) -> Callable[[str], list[Item]]:
-        def items_from(branch: str) -> list[Item]:
-            head = f"{self._owner}:{branch}"
-            items = self.client.pages(f"repos/{self.repo}/pulls", state="all", head=head, per_page=100)
-            return [item for item in items if item["head"]["ref"] == branch]
+    def _listing(self) -> Listing[Item]:
+        return Listing(self._from_branch, self._closed_into)
 
-        return items_from
+    def _from_branch(self, branch: str) -> list[Item]:
+        items = self.client.pages(f"repos/{self.repo}/pulls", state="all", head=f"{self._owner}:{branch}", per_page=100)
+        return [item for item in items if item["head"]["ref"] == branch]
 
-    def _closed(self, base: str) -> list[Item]:
+    def _closed_into(self, base: str) -> list[Item]:
         latest = {"state": "closed", "base": base, "sort": "updated", "direction": "desc"}
         items = islice(self.client.pages(f"repos/{self.repo}/pulls", **latest, per_page=100), MOST_CLOSED)
-        return [item for item in items if (item["head"]["label"] or "").startswith(f"{self._owner}:")]
+        own = (item for item in items if (item["head"]["label"] or "").startswith(f"{self._owner}:"))
+        return [item for item in own if item["base"]["ref"] == base]
 
     @property
     def _owner(self) -> str:

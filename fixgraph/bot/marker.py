@@ -45,6 +45,11 @@ class Marker:
     def keys(self) -> set[Key]:
         return {seen.key for seen in self.fixes}
 
+    def tells_the_same_as(self, other: "Marker") -> bool:
+        """Evidence from another run of the same fixes is nothing new."""
+        mine, theirs = ((one.commit, one.keys, one.unfixed, one.withdrawn) for one in (self, other))
+        return mine == theirs
+
     @property
     def line(self) -> str:
         """Packed, so that no name in it can end the comment."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fixgraph.bot import description
-from fixgraph.bot.branches import Branches, Overtaken, make_commit, merged_tree, own_base
+from fixgraph.bot.branches import Branches, Overtaken, make_commit, merged_tree
 from fixgraph.bot.forge import Forge, Pull
 from fixgraph.bot.gone import doubt
 from fixgraph.bot.marker import without_marker
@@ -45,7 +45,7 @@ def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
             why = "its branch has somebody else's commit" if standing.is_foreign else f"it now targets `{pull.base}`"
             is_new = marker and not marker.keys.issuperset(map(proposal.key, proposal.fixes))
             return Step("left-alone", why + ". New fixes wait until it is merged or closed" * bool(is_new))
-        merged = merged_tree(git, standing.tip, proposal.base) if standing.tip else ""
+        merged = merged_tree(git, standing.tip, standing.built_on, proposal.base) if standing.tip else ""
         still_applies = merged not in ("", git("rev-parse", f"{proposal.base}^{{tree}}"))
         if reason := doubt(marker, proposal, still_applies):
             return Step("left-alone", reason)
@@ -54,8 +54,7 @@ def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
     message = description.commit_message(proposal)
     commit = standing.tip if merged == proposal.tree else make_commit(git, proposal.tree, proposal.base, message)
     new = proposal.marker(commit)
-    is_current = marker and not marker.withdrawn and marker.commit == commit == standing.tip
-    is_current = is_current and marker and (marker.keys, marker.unfixed) == (new.keys, new.unfixed)
+    is_current = commit == standing.tip and marker and marker.tells_the_same_as(new)
     body = description.body(proposal, base, standing.declined, new, pull.body if pull else "")
     action: Action = "unchanged" if is_current else "updated" if pull else "opened"
     return Step(action, "", commit, description.title(proposal, pull.title if pull else ""), body)
@@ -79,8 +78,7 @@ class Publisher:
         """A slow run must not undo what a quicker one has done for a later commit."""
         if not (standing.pull and standing.tip) or standing.tip == self.tips_before.get(standing.branch):
             return None
-        theirs = own_base(self.branches.git, standing.tip)
-        if theirs in ("", proposal.base) or self.branches.tips().get(self.base) == proposal.base:
+        if standing.built_on in ("", proposal.base) or self.branches.tips().get(self.base) == proposal.base:
             return None
         return Step("left-alone", f"`{self.base}` has moved, and another run has updated it meanwhile")
 
@@ -117,7 +115,7 @@ class Publisher:
         return pull
 
     def _open_ones(self, branch: str) -> list[Pull]:
-        return [pull for pull in self.forge.pulls()(branch) if pull.is_open]
+        return [pull for pull in self.forge.pulls().from_branch(branch) if pull.is_open]
 
 
 def outcome(step: Step, standing: Standing, base: str, pull: Pull | None, dry_run: bool) -> PullRequest:

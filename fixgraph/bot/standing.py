@@ -15,10 +15,15 @@ from fixgraph.bot.marker import Key, Marker, marker_of
 class Standing:
     branch: str
     tip: str = ""  # empty if there is no such branch
-    is_foreign: bool = False  # it has somebody else's commit
+    built_on: str = ""  # the base of the bot's commit, if that is all that the branch has
     pull: Pull | None = None  # the open one
     marker: Marker | None = None
     declined: Mapping[Key, Pull] = field(default_factory=dict)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the branch has somebody else's commit."""
+        return bool(self.tip) and not self.built_on
 
 
 def stable_name(base: str, path: str) -> str:
@@ -40,15 +45,15 @@ def _closed_by_a_person(pull: Pull) -> bool:
 
 def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
     """A name is passed over only if it has had a pull request, so the first without one ends the history."""
-    from_branch, history = forge.pulls(), {}
+    listing, history = forge.pulls(), {}
     for name in _names(stem):
-        history[name] = from_branch(name)
+        history[name] = listing.from_branch(name)
         if not history[name]:
             break
     pulls = sorted((pull for pulls in history.values() for pull in pulls), key=lambda pull: pull.number)
     pull = next((pull for pull in reversed(pulls) if pull.is_open), None)
     marker = marker_of(pull) if pull else None
-    earlier = *forge.closed_into(base), *pulls  # those for another PATH too
+    earlier = *listing.closed_into(base), *pulls  # those for another PATH too
     refusals = [(closed, marker_of(closed)) for closed in filter(_closed_by_a_person, earlier)]
     reopened = marker.keys if marker else set()
     declined = {key: closed for closed, theirs in refusals if theirs for key in theirs.keys - reopened}
@@ -58,7 +63,7 @@ def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
         if name in tips and not pull and any(map(_closed_by_a_person, history[name][-1:])):
             continue
         tip = branches.fetch(name) if name in tips else ""
-        standing = Standing(name, tip, bool(tip) and not own_base(branches.git, tip), pull, marker, declined)
+        standing = Standing(name, tip, tip and own_base(branches.git, tip), pull, marker, declined)
         if not standing.is_foreign:
             break
     return standing

@@ -38,7 +38,7 @@ class Worktree:
         yield from git(*others, "--ignored").split("\0")[:-1]
         yield from (name for name in git(*others).split("\0")[:-1] if is_environment(self.checkout / name))
         for name, pinned in self._submodules().items():
-            if name not in self.missing_submodules():
+            if self._is_checked_out(name):
                 inner = Git(self.checkout / name)
                 if inner("rev-parse", "HEAD") != pinned or inner("status", "--porcelain", "--untracked-files=no"):
                     raise FixgraphError(
@@ -53,7 +53,10 @@ class Worktree:
 
     def missing_submodules(self) -> list[str]:
         """The training may well do without them."""
-        return [name for name in self._submodules() if not (self.checkout / name / ".git").exists()]
+        return [name for name in self._submodules() if not self._is_checked_out(name)]
+
+    def _is_checked_out(self, submodule: str) -> bool:
+        return (self.checkout / submodule / ".git").exists()
 
     def counterpart(self, path: Path) -> Path:
         """A path in the checkout, as it is here. What is only linked here keeps its own path."""

@@ -1,30 +1,35 @@
 """Asks the rules: about the source alone, or about a fault that a run has shown."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from codemods import silencing
 from codemods.analysis.packages import package_at_fault
 from codemods.analysis.project import Project
+from codemods.analysis.suspects import flows_from
 from codemods.findings import Confidence, Finding
 from codemods.observations import Observation
-from codemods.rules import Scanner, all_rules
-from codemods.source import Place
+from codemods.rules import all_rules, scanners
 
 
-def scan(project: Project) -> list[Finding]:
-    found: dict[tuple[Place, str], Finding] = {}
-    scanners = [rule for rule in all_rules().values() if isinstance(rule, Scanner)]
-    for routine in project.routines():
-        for rule in scanners:
-            for finding in rule.scan(project, routine):
-                key = finding.at.place, finding.rule
-                if key not in found or (found[key].confidence, finding.confidence) == (
-                    Confidence.POSSIBLE,
-                    Confidence.LIKELY,
-                ):
-                    found[key] = finding
-    kept = (f for f in found.values() if not (silencing.on_its_line(project, f) or silencing.wholesale(project, f)))
-    return sorted(kept, key=lambda finding: (finding.at.place.path, finding.at.place.line))
+def scan(project: Project, paths: Iterable[Path] | None = None, include_possible: bool = True) -> list[Finding]:
+    """What starts in these files, or in all. A fault may lie in a function of another file that they call."""
+    sources = filter(None, map(project.sources.get, project.sources if paths is None else paths))
+    flows = (flow for source in sources for flow in flows_from(project, source))
+    suspicions = {s.finding: s for flow in flows for rule in scanners() for s in rule.scan(project, flow)}
+    wanted = (f for f in one_for_each_fault(suspicions) if include_possible or f.confidence is Confidence.LIKELY)
+    kept = (f for f in wanted if not (silencing.on_its_line(project, f) or silencing.wholesale(project, f)))
+    return [suspicions[finding].with_fixes() for finding in kept]
+
+
+def one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
+    """The surest for each place, in the order of the files."""
+    found: dict[tuple[Path, int, int], Finding] = {}
+    for finding in sorted(findings, key=lambda finding: finding.confidence is not Confidence.LIKELY):
+        place = finding.at.place
+        found.setdefault((place.path, place.line, place.column or 0), finding)
+    return [found[key] for key in sorted(found)]
 
 
 def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> list[Finding]:

@@ -103,3 +103,19 @@ def whichever_work(*proposals: Callable[[], Iterable[Fix]]) -> list[Fix]:
     if not fixes:
         raise reasons[0] if reasons else Decline("the files given to fixgraph have no line that could be edited for it")
     return fixes
+
+
+def needs_a_run() -> list[Fix]:
+    raise Decline("only a run shows which edit keeps what the program is meant to train")
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """A finding from the source. Its fixes take long to work out, and are asked for only if it is shown."""
+
+    finding: Finding
+    propose: Callable[[], list[Fix]] = needs_a_run
+
+    def with_fixes(self) -> Finding:
+        fixes, declined, choices = fixes_or_reason(self.propose)
+        return replace(self.finding, fixes=fixes, declined=declined, choices=choices)

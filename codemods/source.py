@@ -9,14 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from codemods import notebooks
+from codemods.outline import MOST_LEVELS as MOST_LEVELS
+from codemods.outline import Function as Function
+from codemods.outline import Outline
+from codemods.outline import Scope as Scope
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Scope = Function | ast.Module
 Positioned = ast.expr | ast.stmt
 
-MOST_BYTES, MOST_LEVELS = 5_000_000, 1000
+MOST_BYTES = 5_000_000
 TOO_LARGE = f"has more than the limit of {MOST_BYTES // 10**6} MB of code"
 TOO_DEEP = f"is nested more deeply than the limit of {MOST_LEVELS} levels"
 
@@ -72,12 +75,22 @@ def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 def last_name(node: ast.AST) -> str:
     """`c` for `a.b.c`, `c(...)` and `c[...]`."""
-    match node:
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return name
-        case ast.Call(func=inner) | ast.Subscript(value=inner):
-            return last_name(inner)
-    return ""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Call):
+        return last_name(node.func)
+    return last_name(node.value) if isinstance(node, ast.Subscript) else ""
+
+
+def dotted(node: ast.AST) -> str:
+    """`a.b` for `a.b` and `a[0].b`; empty if the expression does not start from a name."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return (holder := dotted(node.value)) and f"{holder}.{node.attr}"
+    return dotted(node.value) if isinstance(node, ast.Subscript) else ""
 
 
 def root_name(node: ast.AST) -> str:
@@ -90,11 +103,18 @@ def root_name(node: ast.AST) -> str:
 def keyword(call: ast.Call, name: str, position: int | None = None) -> ast.expr | None:
     if position is not None and position < len(call.args):
         return call.args[position]
-    return next((given.value for given in call.keywords if given.arg == name), None)
+    for given in call.keywords:
+        if given.arg == name:
+            return given.value
+    return None
 
 
 def is_constant(node: ast.AST | None, value: object) -> bool:
     return isinstance(node, ast.Constant) and node.value is value
+
+
+def is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str))
 
 
 def _explained(error: SyntaxError, cell: int | None = None) -> SourceError:
@@ -103,23 +123,13 @@ def _explained(error: SyntaxError, cell: int | None = None) -> SourceError:
     return SourceError(cause, line, (cell, line) if cell else None)
 
 
-def _parents(tree: ast.AST) -> dict[ast.AST, ast.AST]:
-    """Outer nodes come first."""
-    parents: dict[ast.AST, ast.AST] = {}
-    level: Iterable[ast.AST] = [tree]
-    for _ in range(MOST_LEVELS):
-        if not (level := {child: node for node in level for child in ast.iter_child_nodes(node)}):
-            return parents
-        parents.update(level)
-    raise SourceError(TOO_DEEP)
-
-
 class Source:
     """`stored` is the file. `data`, `lines` and every place are those of its code: for a notebook, one script."""
 
     def __init__(self, path: Path, stored: bytes) -> None:
         self.path, self.stored, self.notebook = path, stored, None
         self._nodes: dict[Scope, list[ast.AST]] = {}
+        self.memo: dict[Any, Any] = {}  # results of the analyses that need no other file
         try:
             with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
                 self.notebook = notebooks.Notebook(stored) if path.suffix == notebooks.SUFFIX else None
@@ -128,6 +138,7 @@ class Source:
                     raise SourceError(TOO_LARGE)
                 self.tree = ast.parse(self.data)
             self.lines = importlib.util.decode_source(self.data).split("\n")
+            self.outline = Outline(self.tree, self.lines)
         except SyntaxError as error:
             raise _explained(error) from error
         except (RecursionError, MemoryError) as error:  # how the parsers refuse
@@ -136,7 +147,6 @@ class Source:
             raise SourceError(f"is no Python notebook: {error}") from error
         except ValueError as error:
             raise SourceError(f"does not parse: {error}") from error
-        self.parents = _parents(self.tree)
 
     @property
     def broken_cells(self) -> dict[str, SourceError]:
@@ -169,31 +179,47 @@ class Source:
         return f"{self.path.name}:{position(node.lineno, self.cell_at(node.lineno))}"
 
     @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        """Outer nodes come first. It takes longer to make than the tree, so a scan asks only once it has a suspect."""
+        parents: dict[ast.AST, ast.AST] = {}
+        level: Iterable[ast.AST] = [self.tree]
+        while level := {child: node for node in level for child in ast.iter_child_nodes(node)}:
+            parents.update(level)
+        return parents
+
+    @cached_property
     def scopes(self) -> list[Scope]:
-        return [self.tree, *(node for node in self.parents if isinstance(node, Function))]
+        return [holder for holder in self.outline.statements if not isinstance(holder, ast.ClassDef)]
 
     @cached_property
     def imports(self) -> dict[str, str]:
-        """The dotted name behind each imported name. Relative imports lose their dots."""
+        """The dotted name behind each imported name, or behind itself for a star. Relative imports lose their dots."""
         names = {}
-        for node in self.parents:
-            if isinstance(node, ast.Import):
-                for alias in node.names:
+        for node in self.outline.imports:
+            for alias in node.names:
+                if isinstance(node, ast.Import):
                     top = alias.name.split(".")[0]
                     names[alias.asname or top] = alias.name if alias.asname else top
-            elif isinstance(node, ast.ImportFrom):
-                for alias in node.names:
-                    names[alias.asname or alias.name] = f"{node.module or ''}.{alias.name}".lstrip(".")
+                else:
+                    whole = f"{node.module or ''}.{alias.name}".lstrip(".")
+                    names[whole if alias.name == "*" else alias.asname or alias.name] = whole
         return names
+
+    @cached_property
+    def rebound(self) -> set[str]:
+        """The imported names that stand for something else later, as after `model = model.Net()`."""
+        assignments = (node for node in self.outline.statements[self.tree] if isinstance(node, ast.Assign))
+        calls = ((node.targets[0], node.value) for node in assignments if isinstance(node.value, ast.Call))
+        names = (
+            target.id for target, call in calls if isinstance(target, ast.Name) and target.id in self.lines_of(call)
+        )
+        return self.imports.keys() & names
 
     def imported_name(self, node: ast.AST) -> str:
         """`torch.nn.Linear` for `nn.Linear`; empty if the expression does not start from an import."""
-        match node:
-            case ast.Name(id=name):
-                return self.imports.get(name, "")
-            case ast.Attribute(value=value, attr=attribute) if base := self.imported_name(value):
-                return f"{base}.{attribute}"
-        return ""
+        if isinstance(node, ast.Attribute):
+            return (base := self.imported_name(node.value)) and f"{base}.{node.attr}"
+        return self.imports.get(node.id, "") if isinstance(node, ast.Name) else ""
 
     def nodes_in(self, scope: Scope) -> list[ast.AST]:
         if scope not in self._nodes:
@@ -209,7 +235,10 @@ class Source:
         return next((outer for outer in self.ancestors(node) if isinstance(outer, Function)), self.tree)
 
     def class_of(self, scope: Scope) -> ast.ClassDef | None:
-        return next((outer for outer in self.ancestors(scope) if isinstance(outer, ast.ClassDef)), None)
+        holder: Scope | ast.ClassDef = scope
+        while not isinstance(holder, ast.Module | ast.ClassDef):
+            holder = self.outline.holders[holder]
+        return holder if isinstance(holder, ast.ClassDef) else None
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(outer for outer in (node, *self.ancestors(node)) if isinstance(outer, ast.stmt))
@@ -234,6 +263,10 @@ class Source:
             return ast.unparse(node)
         return self.lines[node.lineno - 1].encode()[node.col_offset : node.end_col_offset].decode()
 
+    def lines_of(self, node: Positioned) -> str:
+        """For a search that is far quicker than a walk."""
+        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
     def expression_at(self, place: Place) -> list[ast.expr]:
         """The expression that a frame was in. An old Python gives only the line, and then all that start on it."""
         found = [
@@ -252,4 +285,4 @@ class Source:
 
     @property
     def has_relative_imports(self) -> bool:
-        return any(isinstance(node, ast.ImportFrom) and node.level for node in self.parents)
+        return any(isinstance(node, ast.ImportFrom) and node.level for node in self.outline.imports)

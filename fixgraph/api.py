@@ -29,13 +29,14 @@ def check(
     select: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
+    cache: bool = True,
 ) -> Report:
     """Finds faults from the source alone. Runs nothing, and needs no torch. `traceback` is an error's text."""
-    options = _options(paths, select=select, ignore=ignore, exclude=exclude)
-    from fixgraph import commands
+    options = _options(paths, select=select, ignore=ignore, exclude=exclude, cache=cache)
+    from fixgraph import checking
     from fixgraph.formats.data import published
 
-    return published(commands.check(options, include_possible, traceback))
+    return published(checking.check(options, include_possible, traceback))
 
 
 def apply(
@@ -54,6 +55,7 @@ def apply(
     until_failure: bool = False,
     timeout: float | None = None,
     device: Device | None = None,
+    cache: bool = True,
 ) -> Report:
     """Runs the program, fixes its graph faults, verifies the fixes, and writes them unless this is a dry run."""
     options = _options(**locals())

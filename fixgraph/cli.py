@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line. Each command imports what only it needs, so that `check` starts quickly."""
 
 import contextlib
 import io
@@ -11,13 +11,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from codemods.analysis.project import Project
-from fixgraph import __version__, commands, flags, review, terminal
+from fixgraph import __version__, checking, flags, terminal
 from fixgraph import explain as rule_texts
 from fixgraph.bot.request import Request
-from fixgraph.bot.secret import kept_out_of_output, take_token
 from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
-from fixgraph.interactive import AtTheTerminal
 from fixgraph.loading import room_for_deep_code
 from fixgraph.report import Report
 from fixgraph.settings import configured, rule_named
@@ -64,14 +62,18 @@ def check(
     ignore: flags.Ignore = None,
     exclude: flags.Exclude = None,
     force_exclude: flags.ForceExclude = False,
+    no_cache: flags.NoCache = False,
     output_format: flags.Format = Format.TEXT,
 ) -> None:
     """Report faults from the source alone. Runs nothing, and needs no torch."""
 
     def work() -> Report:
         given = [*(paths or ()), *map(Path, context.obj)] or [Path()]
-        options = configured(given, select=select, ignore=ignore, exclude=exclude, force_exclude=force_exclude)
-        return commands.check(options, include_possible, None if traceback is None else _pasted(traceback))
+        options = configured(
+            given, select=select, ignore=ignore, exclude=exclude, force_exclude=force_exclude, cache=not no_cache
+        )
+        error = None if traceback is None else _pasted(traceback)
+        return checking.check(options, include_possible, error, with_edits=output_format is Format.SARIF)
 
     _finish(work, output_format)
 
@@ -108,6 +110,7 @@ def apply(
     ignore: flags.Ignore = None,
     exclude: flags.Exclude = None,
     force_exclude: flags.ForceExclude = False,
+    no_cache: flags.NoCache = False,
     python: flags.Python = None,
     steps: flags.Steps = None,
     until_failure: flags.UntilFailure = False,
@@ -122,6 +125,8 @@ def apply(
     The training script or notebook under PATH is found by itself. With none, each module is trained in a harness.
     To say what to run, end the line with -- COMMAND.
     """
+    from fixgraph import commands
+    from fixgraph.interactive import AtTheTerminal
 
     def work() -> Report:
         if html:
@@ -140,6 +145,7 @@ def apply(
                 ignore=ignore,
                 exclude=exclude,
                 force_exclude=force_exclude,
+                cache=not no_cache,
                 python=python,
                 steps=steps,
                 until_failure=until_failure,
@@ -171,6 +177,7 @@ def verify(
     output_format: flags.Format = Format.TEXT,
 ) -> None:
     """Judge anybody's patch with the checks that `apply` uses. Writes nothing."""
+    from fixgraph import review
 
     def work() -> Report:
         options = configured(
@@ -220,7 +227,8 @@ def pr(
     It runs `apply` on the base branch in a temporary worktree, and leaves your checkout as it is. A later run updates
     or closes the pull request. The token is read from FIXGRAPH_TOKEN, else GITHUB_TOKEN.
     """
-    from fixgraph.bot.command import pull_request  # httpx is slow to import
+    from fixgraph.bot.command import pull_request
+    from fixgraph.bot.secret import kept_out_of_output, take_token
 
     request = Request(forge, api_url, repo, base, branch, label or (), draft, dry_run)
     of_apply = {

@@ -1,13 +1,12 @@
-"""What `check` and `apply` do, from the options to a report."""
+"""What `apply` does, from the options to a report."""
 
 import contextlib
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from codemods.engine import scan
-from codemods.findings import Confidence, Decline, Finding
+from codemods.findings import Decline, Finding
 from fixgraph import results
 from fixgraph.author import REFUSED
 from fixgraph.consent import confirm
@@ -17,13 +16,13 @@ from fixgraph.files import shown
 from fixgraph.harness.applying import by_harnesses
 from fixgraph.harness.rigs import Start
 from fixgraph.job import make_job
-from fixgraph.loading import load, room_for_deep_code
+from fixgraph.loading import room_for_deep_code
 from fixgraph.notebook_job import about_notebooks
-from fixgraph.options import Options, project_root
-from fixgraph.pasted import order_by_traceback
+from fixgraph.options import Options, Tell, project_root
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
+from fixgraph.scanning import scanned
 from fixgraph.unshown import about_files_not_given, about_runs
 from fixgraph.writing import ReadOnlyFiles, replace_files
 from verifier.errors import CannotRun
@@ -32,25 +31,6 @@ from verifier.plan import Job
 from verifier.sandbox import Sandbox
 from verifier.words import counted
 
-Tell = Callable[[str], None]
-
-
-def _likely(findings: Sequence[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.confidence is Confidence.LIKELY]
-
-
-@room_for_deep_code()
-def check(options: Options, include_possible: bool, traceback: str | None = None) -> Report:
-    report = load(options)
-    report.results = [Result(finding, Status.FOUND, finding.declined) for finding in scan(report.project)]
-    if traceback is not None:
-        order_by_traceback(report, traceback, include_possible)
-    if not include_possible:
-        report.results = [result for result in report.results if result.finding.confidence is Confidence.LIKELY]
-    if not (report.results or report.errors):
-        report.notes.append("many faults show only in a run; `fixgraph apply --dry-run` makes one")
-    return report
-
 
 @room_for_deep_code()
 def apply(options: Options, announce: Tell, progress: Tell) -> Report:
@@ -58,13 +38,14 @@ def apply(options: Options, announce: Tell, progress: Tell) -> Report:
         raise FixgraphError("--no-verify runs nothing, so it takes no command")
     if options.no_verify and (options.harness or options.save_harness):
         raise FixgraphError("--no-verify runs nothing, so it takes neither --harness nor --save-harness")
-    report, read_only = load(options), ReadOnlyFiles(enforced=not options.dry_run)
+    (report, findings), read_only = scanned(options, with_edits=True), ReadOnlyFiles(enforced=not options.dry_run)
     patch, is_stuck = Patch(report.project, report.project, permit=read_only.permit), False
     if options.no_verify:
-        patch = _unverified(report, patch, options)
+        patch = _unverified(report, patch, findings, options)
     elif report.project.sources:
         try:
-            patch, is_stuck = _verified(report, patch, options, partial(started, announce=announce, progress=progress))
+            start = partial(started, announce=announce, progress=progress)
+            patch, is_stuck = _verified(report, patch, findings, options, start)
         except (FixgraphError, CannotRun) as error:
             report.results = []
             report.errors.append(str(error))
@@ -77,8 +58,8 @@ def apply(options: Options, announce: Tell, progress: Tell) -> Report:
     return report
 
 
-def _unverified(report: Report, patch: Patch, options: Options) -> Patch:
-    findings, given_up = _likely(scan(patch.project)), {}
+def _unverified(report: Report, patch: Patch, findings: list[Finding], options: Options) -> Patch:
+    given_up = {}
     while finding := next((f for f in findings if f.fixes and f.fixes[0].safe), None):
         fix, told = finding.fixes[0], patch.in_original(finding)
         try:
@@ -87,7 +68,7 @@ def _unverified(report: Report, patch: Patch, options: Options) -> Patch:
             if not options.author.answer(report.project, result):
                 raise Decline(REFUSED)
             report.results.append(result)
-            patch, findings = edited, _likely(scan(edited.project))
+            patch, findings = edited, results.scanned_again(edited, findings, include_possible=False)
         except Decline as reason:
             given_up[results.identity(told)] = Result(told, Status.DECLINED, str(reason))
         findings = [f for f in findings if results.identity(patch.in_original(f)) not in given_up]
@@ -106,9 +87,11 @@ def started(job: Job, announce: Tell, progress: Tell) -> Iterator[Runner]:
         yield Runner(sandbox, progress)
 
 
-def _verified(report: Report, patch: Patch, options: Options, start: Start) -> tuple[Patch, bool]:
+def _verified(
+    report: Report, patch: Patch, findings: list[Finding], options: Options, start: Start
+) -> tuple[Patch, bool]:
     """The edits that held, and whether a fault that stops the script holds them back."""
-    findings, script = _likely(scan(patch.project)), None
+    script = None
     with contextlib.ExitStack() as stack:
         if job := make_job(patch.project, options):
             report.notes += about_notebooks(job, patch.project)

@@ -33,6 +33,7 @@ Select = Annotated[
 Ignore = Annotated[list[str] | None, typer.Option(metavar="RULES", help="Not these rules.", autocompletion=_rules)]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave out these files and folders.")]
 ForceExclude = Annotated[bool, typer.Option("--force-exclude", help="Exclude even a file that is named as PATH.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache of scanned files.")]
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Write nothing. Piped, it prints a patch for `git apply`.")]
 Interactive = Annotated[bool, typer.Option("--interactive", "-i", help="Ask about each fix, and offer the choices.")]

@@ -3,25 +3,22 @@
 import contextlib
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codemods import notebooks
 from codemods.analysis.project import Project
 from codemods.rules import all_rules
-from codemods.silencing import unknown_rules
-from codemods.source import MOST_BYTES, MOST_LEVELS, TOO_LARGE, Source, SourceError, position
-from fixgraph.errors import FixgraphError
-from fixgraph.files import code_files, shown
+from codemods.source import MOST_BYTES, MOST_LEVELS, TOO_LARGE, Source, SourceError
+from codemods.sources import Sources
+from fixgraph.files import code_files
 from fixgraph.options import Options
-from fixgraph.report import Report
-from fixgraph.settings import rule_named
 
 MOST_NOTEBOOK_BYTES = 200_000_000  # with its outputs
 FRAMES_A_LEVEL = 8  # of LibCST and `ast`, which walk a tree by recursion
 
 
-def read(file: Path) -> Source:
+def _stored(file: Path) -> bytes:
     try:
         status = file.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -30,36 +27,39 @@ def read(file: Path) -> Source:
             raise SourceError(TOO_LARGE)
         if status.st_size > MOST_NOTEBOOK_BYTES:
             raise SourceError(f"is larger than the limit of {MOST_NOTEBOOK_BYTES // 10**6} MB; clear its outputs")
-        return Source(file, file.read_bytes())
+        return file.read_bytes()
     except OSError as error:
         raise SourceError(f"cannot be read: {error.strerror}") from error
 
 
-def load(options: Options) -> Report:
-    """A report that has the files that parse, and an error for each of the others."""
-    sources, errors, named = [], [], {path.resolve() for path in options.paths}
+def read(file: Path) -> Source:
+    return Source(file, _stored(file))
+
+
+def read_all(options: Options, room: int | None = None) -> tuple[Sources, dict[Path, SourceError]]:
+    """With the files that could not be read. Only the notebooks are parsed yet."""
+    stored, errors, named = dict[Path, bytes](), {}, {path.resolve() for path in options.paths}
+    parsed = []
     for file in code_files(options):
         try:
-            sources.append(source := read(file))
-            errors += [
-                f"{shown(file)}{e.position}: {e}. The cell was left alone." for e in source.broken_cells.values()
-            ]
+            stored[file] = _stored(file)
+            parsed += [Source(file, stored[file])] if file.suffix == notebooks.SUFFIX else []
         except SourceError as error:
+            stored.pop(file, None)
             if file in named or not isinstance(error.__cause__, notebooks.NotPython):
-                errors.append(f"{shown(file)}{error.position}: {error}. It was left alone.")
+                errors[file] = error
+    return Sources(stored, parsed, room), errors
+
+
+def project_of(sources: Sources, broken: Iterable[Path], options: Options) -> Project:
     selected = all_rules().keys() if options.select is None else options.select
-    project = Project(sources, frozenset(all_rules().keys() - selected | options.ignore))
-    return Report(project, errors=errors, notes=[note for source in sources for note in _futile_comments(source)])
+    return Project(sources.changed(without=broken), frozenset(all_rules().keys() - selected | options.ignore))
 
 
-def _futile_comments(source: Source) -> Iterator[str]:
-    for line, name in unknown_rules(source):
-        place = f"{shown(source.path)}:{position(line, source.cell_at(line))}"
-        try:
-            advice = f"write `{rule_named(name).CODE}`" if name else "name the rule, as in `ignore[FG301]`"
-        except FixgraphError as error:
-            advice = str(error)
-        yield f"{place}: the comment silences nothing: {advice}"
+def load(options: Options) -> Project:
+    """The files that parse."""
+    sources, _ = read_all(options)
+    return project_of(sources, [path for path in sources if not sources.get(path)], options)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,14 @@
 """What the user has asked for, by flags and settings together."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from fixgraph.author import Author
+
+Tell = Callable[[str], None]  # the user, while a command is at work
 
 
 class Device(StrEnum):
@@ -41,6 +43,7 @@ class Options:
     force_exclude: bool = False
     dry_run: bool = False
     no_verify: bool = False
+    cache: bool = False
     stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree that is run in its place
     author: Author = field(default_factory=Author)
 

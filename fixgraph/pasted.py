@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 
+from codemods import notebooks
 from codemods.analysis.call_paths import reached_from, with_callers
 from codemods.analysis.project import Project
 from codemods.findings import Confidence
-from codemods.source import Place, Source
+from codemods.source import Place
 from fixgraph.errors import FixgraphError
 from fixgraph.formats.inert import printable
 from fixgraph.report import Report, Result
@@ -55,8 +57,10 @@ def order_by_traceback(report: Report, text: str, include_possible: bool) -> Non
 def _located(project: Project, frame: PastedFrame) -> Place | None:
     """The error may come from another machine, and from the files as they were some edits ago."""
     found: list[tuple[tuple[int, ...], Place]] = []
-    for source in project.sources.values():
-        if likeness := bool(source.notebook) if frame.is_cell else _shared_ending(frame, source):
+    for path in project.sources:
+        is_notebook = path.suffix == notebooks.SUFFIX
+        if likeness := is_notebook if frame.is_cell else _shared_ending(frame, path):
+            source = project.sources[path]
             quoted = [number for number, line in enumerate(source.typed, 1) if line.strip() == frame.code != ""]
             for line in quoted or [frame.line] * (not source.notebook and 0 < frame.line <= len(source.lines)):
                 distance = abs((source.cell_at(line) or (0, line))[1] - frame.line)
@@ -64,9 +68,9 @@ def _located(project: Project, frame: PastedFrame) -> Place | None:
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _shared_ending(frame: PastedFrame, source: Source) -> int:
+def _shared_ending(frame: PastedFrame, path: Path) -> int:
     """An installed file is the project's only if its whole name within the package is."""
-    theirs, ours = frame.parts[::-1], source.path.parts[::-1]
+    theirs, ours = frame.parts[::-1], path.parts[::-1]
     shared = sum(takewhile(bool, map(str.__eq__, theirs, ours)))
     needed = next((index for index, part in enumerate(theirs) if part in ("site-packages", "dist-packages")), 1)
     return shared if shared >= needed else 0

@@ -28,8 +28,8 @@ class Patch:
     @property
     def files(self) -> dict[Path, bytes]:
         """As a run sees them."""
-        sources = self.project.sources.items()
-        return {path: source.data for path, source in sources if source.data != self.original.sources[path].data}
+        before = self.original.sources.code
+        return {path: code for path, code in self.project.sources.code.items() if code != before[path]}
 
     @property
     def stored(self) -> dict[Path, bytes]:

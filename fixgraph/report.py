@@ -3,11 +3,13 @@
 import linecache
 from dataclasses import dataclass, field
 from enum import StrEnum
+from importlib.util import decode_source
 from pathlib import Path
 
+from codemods import notebooks
 from codemods.analysis.project import Project
 from codemods.findings import Choice, Confidence, Finding
-from codemods.source import Place, characters
+from codemods.source import Place, Source, characters
 from fixgraph.files import shown
 from fixgraph.public import PullRequest
 from fixgraph.rewrites import Rewrite
@@ -134,24 +136,34 @@ class Report:
     partial_diff: bytes = b""  # of edits that are held back
     written: bool = False
     pull_request: PullRequest | None = None
+    _lines: dict[Path, list[str]] = field(default_factory=dict)
 
     def lines(self, path: Path) -> list[str]:
         """The file as it was read. A run may also point into files that were not given."""
-        source = self.project.sources.get(path)
-        return source.typed if source else [line.rstrip("\n") for line in linecache.getlines(str(path))]
+        if notebook := self._notebook(path):
+            return notebook.typed
+        if path not in self._lines:
+            code = self.project.sources.code.get(path)
+            text = "".join(linecache.getlines(str(path))).removesuffix("\n") if code is None else decode_source(code)
+            self._lines[path] = text.split("\n") if text else []
+        return self._lines[path]
+
+    def _notebook(self, path: Path) -> Source | None:
+        """Other files need not be parsed to be quoted."""
+        return self.project.sources.get(path) if path.suffix == notebooks.SUFFIX else None
 
     def columns(self, place: Place) -> tuple[int, int]:
         """Where it starts and ends on its first line, in characters from 0."""
-        source, typed = self.project.sources.get(place.path), "".join(self.lines(place.path)[place.line - 1 :][:1])
+        notebook, typed = self._notebook(place.path), "".join(self.lines(place.path)[place.line - 1 : place.line])
         # A line with a magic has other columns in the script.
-        if place.column is None or (source and source.lines[place.line - 1 :][:1] != [typed]):
+        if place.column is None or (notebook and notebook.lines[place.line - 1 : place.line] != [typed]):
             return len(typed) - len(typed.lstrip()), len(typed.rstrip())
         end = place.end_column if place.end_line == place.line else None
         return characters(typed, place.column), len(typed.rstrip()) if end is None else characters(typed, end)
 
     def position(self, place: Place) -> Position:
-        source = self.project.sources.get(place.path)
-        cell, line = (source and source.cell_at(place.line)) or (None, place.line)
+        notebook = self._notebook(place.path)
+        cell, line = (notebook and notebook.cell_at(place.line)) or (None, place.line)
         return Position(shown(place.path), cell, line, self.columns(place)[0] + 1)
 
     def level(self, result: Result) -> str:

@@ -13,6 +13,8 @@ from fixgraph.repair import Repair
 from fixgraph.report import Result, Status
 from verifier.trace import Run
 
+SMALL_PROJECT = 1 << 20  # bytes
+
 
 def require_evidence(run: Run, device: Device, program: str = "the program") -> None:
     output = f" Its output ends:\n{run.output}" if run.output else ""
@@ -40,9 +42,21 @@ def identity(finding: Finding) -> tuple[str, Path, int]:
     return finding.rule, finding.at.place.path, finding.at.place.line
 
 
+def scanned_again(patch: Patch, findings: Sequence[Finding], include_possible: bool = True) -> list[Finding]:
+    """With the edits. In a large project, only the files that they or the findings are in."""
+    places = (label.place.path for finding in findings for label in (finding.at, *finding.labels))
+    is_small = sum(map(len, patch.project.sources.code.values())) < SMALL_PROJECT
+    return scan(patch.project, None if is_small else sorted({*places, *patch.files}), include_possible)
+
+
 def still_suspected(patch: Patch, findings: Sequence[Finding], told: Sequence[Result]) -> list[Finding]:
     """The scan's findings that the edits have not removed, and that no run has shown."""
-    left = set(map(identity, map(patch.in_original, scan(patch.project)) if patch.files else findings))
+    left = set(
+        map(
+            identity,
+            map(patch.in_original, scanned_again(patch, findings, False)) if patch.files and findings else findings,
+        )
+    )
     left -= {identity(result.finding) for result in told}
     return [finding for finding in findings if identity(finding) in left]
 

@@ -10,7 +10,7 @@ from codemods.analysis.project import Project
 from codemods.engine import diagnose
 from codemods.source import Source, SourceError
 from fixgraph import results
-from fixgraph.commands import Tell, started
+from fixgraph.commands import started
 from fixgraph.errors import FixgraphError
 from fixgraph.files import CODE, shown
 from fixgraph.harness.reviewing import in_harnesses
@@ -19,7 +19,7 @@ from fixgraph.job import make_job
 from fixgraph.loading import load, room_for_deep_code
 from fixgraph.notebook_job import about_notebooks
 from fixgraph.observe import observation
-from fixgraph.options import Options
+from fixgraph.options import Options, Tell
 from fixgraph.report import Report, Result, Status
 from fixgraph.unshown import about_edit, about_runs
 from fixgraph.versions import Before, before_the_patch
@@ -35,7 +35,7 @@ from verifier.verdict import judge, try_patch
 @room_for_deep_code()
 def verify(options: Options, against: str, announce: Tell, progress: Tell) -> Report:
     [path] = options.paths
-    project = load(options).project  # a file that does not parse matters only if the patch has changed it
+    project = load(options)  # a file that does not parse matters only if the patch has changed it
     before = before_the_patch(path.resolve(), against)
     inner = Path(against).resolve()
     if inner.is_relative_to(path.resolve()) and inner.is_dir():

@@ -31,8 +31,8 @@ class Rewrite:
 
     @property
     def changed(self) -> Iterator[tuple[Source, Source]]:
-        pairs = ((self.before.sources[path], new) for path, new in self.after.sources.items())
-        return ((old, new) for old, new in pairs if old.stored != new.stored)
+        old, new = self.before.sources, self.after.sources
+        return ((old[path], new[path]) for path in new if old.stored[path] != new.stored[path])
 
     @property
     def new_lines(self) -> tuple[str, ...]:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from fixgraph.commands import Tell
 from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
 from fixgraph.formats.inert import inert
+from fixgraph.options import Tell
 from fixgraph.report import Report
 
 

@@ -38,7 +38,7 @@ def about_the_setting(run: Run, project: Project, sandbox: Sandbox) -> Iterator[
     if not any(name.startswith("cuda") for name in run.devices):
         if run.lead.gpu_present:
             yield "there is a GPU, but the program did not train on it"
-        elif any(b"cuda" in source.data for source in project.sources.values()):
+        elif any(b"cuda" in code for code in project.sources.code.values()):
             yield "the code is written for a GPU too, but ran on none: its GPU branches and kernels were not run"
     if run.compiled:
         yield "with torch.compile, it was shown only that the program runs; the numbers come from eager runs"

@@ -39,8 +39,8 @@ def replace_files(original: Project, patched: Mapping[Path, bytes]) -> None:
         if not _is_writable(path):
             raise FixgraphError(f"{shown(path)} is read-only or gone; nothing was written")
     # The evidence is about all the files as they were read, not only the edited ones.
-    for path, source in original.sources.items():
-        if not os.access(path, os.R_OK) or path.read_bytes() != source.stored:
+    for path, stored in original.sources.stored.items():
+        if not os.access(path, os.R_OK) or path.read_bytes() != stored:
             raise FixgraphError(f"{shown(path)} changed while fixgraph was working; nothing was written")
     # In a session of its own, the writer gets to its end whatever becomes of fixgraph.
     request = json.dumps({str(path): data.hex() for path, data in patched.items()}).encode()

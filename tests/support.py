@@ -85,7 +85,7 @@ def git_apply(diff, cwd):
 
 
 def project_in(path):
-    return load(Options([path])).project
+    return load(Options([path]))
 
 
 def project_of(**files):

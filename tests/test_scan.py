@@ -160,12 +160,13 @@ def test_every_caller_counts(other_caller, reason):
     assert bool(finding.fixes) == (not reason)
 
 
-def test_a_second_backward_is_reported_only_if_the_weights_moved():
+def test_a_second_backward_is_a_stale_forward_only_if_the_weights_moved():
     folder = FIXTURES / "stale-forward" / "batchnorm-and-dropout"
     train, sam = (folder / "train.py").read_text(), (folder / "sam.py").read_text()
 
     assert [finding.rule for finding in scan(project_of(train=train, sam=sam))] == ["FG201"]
-    assert scan(project_of(train=train, sam=sam.replace("p.add_(offset)", "p.grad.add_(offset)"))) == []
+    unmoved = scan(project_of(train=train, sam=sam.replace("p.add_(offset)", "p.grad.add_(offset)")))
+    assert [finding.rule for finding in unmoved] == ["FG205"]
     mended = train.replace("loss.backward()  #", "criterion(model(images), target).backward()  #")
     assert scan(project_of(train=mended, sam=sam)) == []
 

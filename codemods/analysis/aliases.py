@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import bound, later_reads, reaching, value_uses
 from codemods.analysis.flow import flow_of
+from codemods.analysis.flow.graphs import Argument
+from codemods.analysis.flow.values import NOTHING
 from codemods.analysis.project import Project, Routine, Site
-from codemods.analysis.values import Argument, Value
 from codemods.findings import Decline
 from codemods.source import Source, last_name, root_name
 
@@ -51,16 +52,15 @@ def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 def _require_unshared(project: Project, site: Site, target: ast.expr, callers: Sequence[Site]) -> None:
     source, statement, flow = site.source, site.statement, flow_of(project, site.routine)
-    writes = [write for write in flow.writes if write.statement is statement]
-    values = [write.target for write in writes] or [flow.values.get(target, Value())]
-    memory = frozenset().union(*(value.memory for value in values))
+    writes = [write for write in flow.writes if write.spot.node is statement and isinstance(statement, ast.AugAssign)]
+    values = [write.target for write in writes] or [flow.values.get(target, NOTHING)]
+    memory = {part for value in values for part in value.memory}
     aliases = {alias for write in writes for alias in write.aliases}
     if not writes:
-        aliases = {
-            node.id for node, value in flow.values.items() if isinstance(node, ast.Name) and value.memory & memory
-        }
+        sharing = (node for node, value in flow.values.items() if not memory.isdisjoint(value.memory))
+        aliases = {node.id for node in sharing if isinstance(node, ast.Name)}
         aliases = {alias for alias in aliases if reaching(source, statement, alias)}
-    for alias in aliases - {ast.unparse(target), *(name.id for name in bound(statement))}:
+    for alias in sorted(aliases - {ast.unparse(target), *(name.id for name in bound(statement))}):
         _require_unread(source, statement, alias)
     for origin in _shared(target) if not isinstance(target, ast.Name) else ():
         _require_unread(source, statement, origin.id, target)
@@ -114,11 +114,12 @@ def _same(first: ast.Subscript, second: ast.Subscript) -> bool:
 def _require_no_holder(project: Project, routine: Routine, write: ast.stmt, name: str) -> None:
     source = routine.source
     definitions = set(reaching(source, write, name))
-    for statement in (node for node in routine.nodes if isinstance(node, ast.stmt) and node.lineno < write.lineno):
+    for statement in (node for node in routine.statements if node.lineno < write.lineno):
         defines = statement in definitions
-        same_value = defines or definitions.intersection(reaching(source, statement, name))
-        for holder, value in _handed_over(statement) if same_value else ():
+        for holder, value in _handed_over(statement):
             origins = {origin.id for origin in _shared(value)}
+            if not (defines or (name in origins and definitions.intersection(reaching(source, statement, name)))):
+                continue
             if isinstance(holder, ast.Name) and holder.id == name:
                 for origin in origins - {name}:
                     _require_unread(source, write, origin, value)
@@ -133,7 +134,7 @@ def _require_holder_unread(project: Project, source: Source, write: ast.stmt, ho
     if isinstance(holder, ast.Name):
         _require_unread(source, write, holder.id)
     elif isinstance(holder, ast.Attribute):
-        for other in project.sources.values():
+        for other in project.sources.mentioning(holder.attr):
             for node in other.parents:
                 reads = isinstance(node, ast.Attribute) and node.attr == holder.attr and isinstance(node.ctx, ast.Load)
                 if reads and node is not holder:
@@ -153,7 +154,7 @@ def calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Ite
     for caller in dict.fromkeys([*builders, *users, *(site.routine for site in observed)]):
         values = flow_of(project, caller).values
         for call in (node for node in caller.nodes if isinstance(node, ast.Call)):
-            if call.func in values and values[call.func].layers == (owner,):
+            if call.func in values and values[call.func].layer == owner:
                 yield caller, call
 
 

@@ -15,7 +15,7 @@ def _switches(project: Project) -> list[tuple[Source, ast.Attribute]]:
     """Each `x.requires_grad = ...` and `x.requires_grad_(...)`."""
     return [
         (source, node)
-        for source in project.sources.values()
+        for source in project.sources.mentioning("requires_grad")
         for node in source.parents
         if isinstance(node, ast.Attribute)
         and (node.attr == "requires_grad_" or (node.attr == "requires_grad" and isinstance(node.ctx, ast.Store)))

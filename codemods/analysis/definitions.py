@@ -4,17 +4,11 @@ import ast
 from collections.abc import Generator, Iterator
 
 from codemods.analysis import torch_facts as facts
+from codemods.outline import header
 from codemods.source import Function, Source, last_name, walk_scope
 
 Loop = ast.For | ast.While
 CUTS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
-
-
-def header(statement: ast.stmt) -> Iterator[ast.AST]:
-    """The statement's own nodes, without the statements nested in it."""
-    for child in ast.iter_child_nodes(statement):
-        if not isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
-            yield from ast.walk(child)
 
 
 def statements_in(statement: ast.stmt) -> list[ast.stmt]:

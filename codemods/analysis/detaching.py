@@ -2,11 +2,11 @@
 
 import ast
 
-from codemods.analysis.definitions import header
 from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
 from codemods.findings import Decline
 from codemods.observations import Carrier, SecondBackward, listed
+from codemods.outline import header
 from codemods.source import is_constant, last_name
 
 

@@ -3,11 +3,12 @@
 import ast
 
 from codemods import edits
-from codemods.analysis.definitions import Loop, header, reaching
+from codemods.analysis.definitions import Loop, reaching
 from codemods.analysis.project import Project
 from codemods.analysis.spelling import mentions
 from codemods.findings import Edit
 from codemods.observations import Stack
+from codemods.outline import header
 from codemods.source import last_name
 
 

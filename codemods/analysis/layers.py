@@ -1,66 +1,231 @@
-"""Works out which layer an expression builds."""
+"""Works out which layer, or which other object of the project, an expression builds."""
 
 import ast
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from codemods.analysis.project import Class, Project
-from codemods.source import Source, is_constant, keyword, last_name
+from codemods.analysis.project import Class, Project, Routine, attribute_of_self, remembered
+from codemods.outline import blocks_of
+from codemods.source import is_constant, keyword, last_name
 
 MOVES = ("to", "cuda", "cpu", "train", "eval", "float", "double", "half")
+WRAPPERS = ("DataParallel", "DistributedDataParallel", "compile", "spectral_norm", "weight_norm")
+FLAG_POSITIONS = {"relu": 0, "relu6": 0, "silu": 0, "dropout": 1, "elu": 1, "leakyrelu": 1}  # of `inplace`
+MOST_DETOURS = 8  # through variables and functions
 
 
 @dataclass(frozen=True)
 class TorchLayer:
     name: str  # as in torch_facts
+    routine: Routine
+    built: ast.Call
     in_place: bool = False
+    is_optional: bool = False  # other arguments to the constructor give another layer
 
 
 @dataclass(frozen=True)
-class UnknownLayer:
-    pass
+class Chain:
+    """Layers that are applied in turn. With none, the source does not show what the layer does."""
+
+    parts: tuple["Layer", ...] = ()
 
 
-# Applied in turn: more than one for a Sequential. A ModuleList counts as its first member.
-Layers = tuple[TorchLayer | Class | UnknownLayer, ...]
-UNKNOWN: Layers = (UnknownLayer(),)
+@dataclass(frozen=True)
+class Group:
+    """A list of layers."""
+
+    members: tuple["Layer", ...]
+
+    @property
+    def member(self) -> "Layer":
+        return self.members[0] if len(set(map(_kind, self.members))) == 1 else UNKNOWN
 
 
-def layers_of(project: Project, source: Source, node: ast.expr) -> Layers:
-    """Empty if the source does not show that the expression is a layer."""
-    match node:
-        case ast.IfExp(body=body, orelse=orelse):
-            return layers_of(project, source, body) or layers_of(project, source, orelse)
-        case ast.List(elts=[first, *_]) | ast.ListComp(elt=first) | ast.GeneratorExp(elt=first):
-            return layers_of(project, source, first)
-        case ast.Call(func=ast.Attribute(value=layer, attr=method)) if method in MOVES:
-            return layers_of(project, source, layer)
-        case ast.Call():
-            return _constructed(project, source, node)
-    return ()
+Layer = TorchLayer | Class | Chain | Group
+UNKNOWN = Chain()
 
 
-def _constructed(project: Project, source: Source, call: ast.Call) -> Layers:
-    name = last_name(call)
-    if not source.imported_name(call.func).startswith("torch.nn."):
-        cls = project.resolve(source, call.func)
-        return (cls,) if isinstance(cls, Class) and project.is_network(cls) else ()
-    if name == "Sequential":
-        return tuple(layer for part in call.args for layer in layers_of(project, source, part) or UNKNOWN)
-    if name == "ModuleList":
-        return (layers_of(project, source, call.args[0]) if call.args else ()) or UNKNOWN
-    if not name[0].isupper() or name.startswith(("Parameter", "Buffer", "ModuleDict")):
-        return ()
-    in_place = is_constant(keyword(call, "inplace", 0 if name == "ReLU" else None), True)
-    return (TorchLayer(re.sub(r"[123]d$", "", name.lower()), in_place),)
+def _kind(layer: Layer) -> object:
+    match layer:
+        case Chain(parts=parts) | Group(members=parts):
+            return tuple(map(_kind, parts))
+    return (layer.name, layer.in_place) if isinstance(layer, TorchLayer) else layer
 
 
-def attribute_layers(project: Project, cls: Class, name: str) -> Layers:
-    found = (layers_of(project, method.source, value) for method, value in project.attributes(cls).get(name, ()))
-    return min(filter(None, found), key=lambda layers: layers == UNKNOWN, default=())
+def _optional(layer: Layer) -> Layer:
+    if isinstance(layer, Chain):
+        return Chain(tuple(map(_optional, layer.parts)))
+    return replace(layer, is_optional=True) if isinstance(layer, TorchLayer) else layer
+
+
+def _one_of(choices: list[Layer | None]) -> Layer | None:
+    layers = sorted(filter(None, choices), key=lambda layer: layer == UNKNOWN or _kind(layer) == ("identity", False))
+    return (layers[0] if len(set(map(_kind, layers))) == 1 else _optional(layers[0])) if layers else None
+
+
+@remembered
+def attribute_layer(project: Project, cls: Class, name: str) -> Layer | None:
+    return _Builder(project).attribute(cls, name)
+
+
+def layer_of(project: Project, routine: Routine, node: ast.expr) -> Layer | None:
+    return _Builder(project).layer(routine, node)
 
 
 def parameter_declaration(project: Project, cls: Class, name: str) -> ast.Call | None:
     """The `nn.Parameter(...)` call behind `self.name`."""
-    values = (value for _, value in project.attributes(cls).get(name, ()))
+    values = (value for _, value in project.assigned(cls, name))
     return next((value for value in values if isinstance(value, ast.Call) and last_name(value) == "Parameter"), None)
+
+
+def _default(routine: Routine, name: str) -> ast.expr | None:
+    if isinstance(routine.node, ast.Module):
+        return None
+    arguments = routine.node.args
+    pairs = [*zip(arguments.args[::-1], arguments.defaults[::-1], strict=False)]
+    pairs += [(name, value) for name, value in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if value]
+    return next((value for argument, value in pairs if argument.arg == name), None)
+
+
+def _usual(routine: Routine, node: ast.expr | None) -> ast.expr | None:
+    return (_default(routine, node.id) or node) if isinstance(node, ast.Name) else node
+
+
+def _first_branches(block: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
+    """The statements of one way through the block, each with whether it has a condition."""
+    for statement in block:
+        yield statement, False
+        if isinstance(statement, ast.If | ast.For | ast.With):
+            inner = _first_branches(blocks_of(statement)[0])
+            yield from ((part, conditional or isinstance(statement, ast.If)) for part, conditional in inner)
+
+
+@remembered
+def _assignments(project: Project, routine: Routine) -> dict[str, list[ast.expr]]:
+    found: dict[str, list[ast.expr]] = {}
+    for statement in routine.statements:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                found.setdefault(name, []).append(value)
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                found.setdefault(name, []).append(value)
+    return found
+
+
+class _Builder:
+    def __init__(self, project: Project) -> None:
+        self.project, self.open = project, list[object]()
+
+    def attribute(self, cls: Class, name: str) -> Layer | None:
+        layers = [self._detour(method, value) for method, value in self.project.assigned(cls, name)]
+        if layers and isinstance(layers[0], Group):  # the others are appended to it
+            return Group((*layers[0].members, *(layer or UNKNOWN for layer in layers[1:])))
+        return UNKNOWN if len(layers) > 1 and layers[0] == UNKNOWN else _one_of(layers)
+
+    def _detour(self, routine: Routine, node: ast.expr) -> Layer | None:
+        if node in self.open or len(self.open) > MOST_DETOURS:
+            return None
+        self.open.append(node)
+        layer = self.layer(routine, node)
+        self.open.pop()
+        return layer
+
+    def layer(self, routine: Routine, node: ast.expr) -> Layer | None:
+        match node:
+            case ast.Call():
+                return self._called(routine, node)
+            case ast.Name(id=name):
+                return self._variable(routine, name)
+            case ast.Attribute() if (owner := routine.owner) and (name := attribute_of_self(node)):
+                return self.attribute(owner, name)
+            case ast.IfExp(body=body, orelse=orelse):
+                choices = [self.layer(routine, body), self.layer(routine, orelse)]
+                return _one_of([choice or UNKNOWN for choice in choices]) if any(choices) else None
+            case ast.List(elts=parts) | ast.Tuple(elts=parts):
+                members = self._members(routine, parts)
+                return Group(members) if not parts or set(members) != {UNKNOWN} else None
+            case ast.ListComp(elt=part) | ast.GeneratorExp(elt=part):
+                return (member := self.layer(routine, part)) and Group((member,))
+        return None
+
+    def _members(self, routine: Routine, parts: list[ast.expr]) -> tuple[Layer, ...]:
+        members: list[Layer] = []
+        for part in parts:
+            layer = self.layer(routine, part.value if isinstance(part, ast.Starred) else part) or UNKNOWN
+            members += layer.members if isinstance(part, ast.Starred) and isinstance(layer, Group) else [layer]
+        return tuple(members)
+
+    def _variable(self, routine: Routine, name: str) -> Layer | None:
+        values, outline = _assignments(self.project, routine).get(name, []), routine.source.outline
+        if name in routine.parameters:
+            default = _default(routine, name)
+            layer = self._detour(routine, default) if default else None
+            return layer and _optional(layer)
+        if not values and not isinstance(routine.node, ast.Module):
+            holder = outline.holders[routine.node]
+            outer = routine.source.tree if isinstance(holder, ast.ClassDef) else holder
+            return self._variable(Routine(routine.source, outer), name)
+        layers = [self._detour(routine, value) for value in values[:2]]
+        if layers and isinstance(layers[0], Group):
+            return Group((*layers[0].members, *self._appended(routine, name))) if len(values) == 1 else None
+        return _one_of(layers)
+
+    def _appended(self, routine: Routine, name: str) -> Iterator[Layer]:
+        for statement, is_conditional in _first_branches(routine.node.body):
+            match statement:
+                case ast.Expr(ast.Call(ast.Attribute(ast.Name(id=held), method), [*_, part])) if held == name:
+                    added = self._detour(routine, part) if method in ("append", "extend") else None
+                    is_many = method == "extend"
+                case ast.AugAssign(target=ast.Name(id=held), value=part) if held == name:
+                    added, is_many = self._detour(routine, part), True
+                case _:
+                    continue
+
+            members = added.members if is_many and isinstance(added, Group) else [added or UNKNOWN]
+            yield from map(_optional, members) if is_conditional else members
+
+    def _called(self, routine: Routine, call: ast.Call) -> Layer | None:
+        source, function = routine.source, call.func
+        if isinstance(function, ast.Attribute) and function.attr in MOVES:
+            return self.layer(routine, function.value)
+        if isinstance(function, ast.Name) and (default := _default(routine, function.id)):
+            layer = self._called(routine, ast.copy_location(ast.Call(default, call.args, call.keywords), call))
+            return layer and _optional(replace(layer, built=call) if isinstance(layer, TorchLayer) else layer)
+        imported = source.imported_name(function)
+        if imported.startswith("torch."):
+            return self._of_torch(routine, call, imported)
+        found = self.project.callee(routine, call) or self.project.resolve(source, function)
+        if isinstance(found, Routine):
+            results = [s.value for s in found.statements if isinstance(s, ast.Return) and s.value]
+            layers = [self._detour(found, result) for result in results[:MOST_DETOURS]]
+            return _one_of([layer or UNKNOWN for layer in layers]) if any(layers) else None
+        return found and (self._sequential(found) or found)
+
+    def _sequential(self, cls: Class) -> Layer | None:
+        start = cls.method("__init__")
+        if start and "Sequential" in map(last_name, cls.node.bases) and not cls.method("forward"):
+            for call in (s.value for s in start.statements if isinstance(s, ast.Expr) and "add_" not in start.text):
+                if isinstance(call, ast.Call) and last_name(call) == "__init__" and call not in self.open:
+                    self.open.append(call)
+                    members = self._members(start, call.args)
+                    self.open.pop()
+                    return Chain(members)
+        return None
+
+    def _of_torch(self, routine: Routine, call: ast.Call, imported: str) -> Layer | None:
+        kind = imported.rpartition(".")[2]
+        if kind in WRAPPERS:
+            return (self.layer(routine, call.args[0]) if call.args else None) or UNKNOWN
+        if not imported.startswith("torch.nn.") or not kind[0].isupper() or kind.startswith(("Parameter", "Buffer")):
+            return None
+        if kind == "Sequential":
+            return Chain(self._members(routine, call.args))
+        if kind in ("ModuleList", "ModuleDict"):
+            given = self.layer(routine, call.args[0]) if call.args else Group(())
+            return given if isinstance(given, Group) else Group((UNKNOWN,))
+        name = re.sub(r"[123]d$", "", kind.lower())
+        flag, rate = keyword(call, "inplace", FLAG_POSITIONS.get(name)), keyword(call, "p", 0)
+        if name == "dropout" and getattr(_usual(routine, rate), "value", None) == 0:  # it returns its very input
+            return TorchLayer("identity", routine, call, is_optional=isinstance(rate, ast.Name))
+        return TorchLayer(name, routine, call, is_constant(_usual(routine, flag), True), isinstance(flag, ast.Name))

@@ -1,13 +1,17 @@
 """What the source hands to optimizers. A run sees only those of its first steps."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Sequence
 
-from codemods.analysis.definitions import Loop, header
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.definitions import Loop
+from codemods.analysis.project import Project, Routine, Site, remembered, routines_in
 from codemods.analysis.scripts import imported_files
 from codemods.observations import Stack
-from codemods.source import Source, keyword, last_name
+from codemods.outline import header
+from codemods.source import Source, dotted, keyword, last_name
+
+AS_A_NETWORK = re.compile(rb"\.(?:parameters|train|zero_grad)\(")
 
 
 def _optimizer_calls(source: Source) -> Iterator[ast.Call]:
@@ -22,10 +26,37 @@ def _networks(node: ast.AST) -> list[ast.expr]:
     return [n.value for n in ast.walk(node) if isinstance(n, ast.Attribute) and n.attr == "parameters"]
 
 
-def is_optimized(project: Project, network: ast.expr) -> bool:
+def is_optimized(project: Project, network: str) -> bool:
     """Whether the source hands the parameters of something of this name to an optimizer."""
-    calls = (call for source in project.sources.values() for call in _optimizer_calls(source))
-    return any(last_name(given) == last_name(network) for call in calls for given in _networks(call))
+    sources = project.sources.mentioning(network, "optim", f"{network}.parameters")
+    calls = (call for source in sources for call in _optimizer_calls(source))
+    return any(last_name(given) == network for call in calls for given in _networks(call))
+
+
+def is_trained(source: Source, network: str) -> bool:
+    """Whether the file treats something of this name as a network."""
+    if is_trained not in source.memo:
+        before = (source.data[max(0, use.start() - 80) : use.start()] for use in AS_A_NETWORK.finditer(source.data))
+        source.memo[is_trained] = {re.split(rb"\W", text)[-1].decode() for text in before} - {""}
+    return network.rpartition(".")[2] in source.memo[is_trained]
+
+
+@remembered
+def networks_of(project: Project, routine: Routine, optimizer: str) -> list[str]:
+    """The last names of those whose parameters the optimizer of this name was given."""
+    name = optimizer.rpartition(".")[2]
+    if optimizer.startswith("self.") and routine.owner:
+        values = [value for _, value in project.assigned(routine.owner, name)]
+    else:
+        values = []
+        for scope in (routine, Routine(routine.source, routine.source.tree), *routines_in(routine.source)):
+            if not values and name and scope.mentions(name):
+                values = [
+                    s.value for s in scope.statements if isinstance(s, ast.Assign) and dotted(s.targets[0]) == optimizer
+                ]
+    # An optimizer that is built in several ways may hold other networks in each.
+    held = [{last_name(network) for network in _networks(value)} for value in values]
+    return sorted(set.intersection(*filter(None, held))) if any(held) else []
 
 
 def _names_other_networks(site: Site, names: Collection[str]) -> bool:

@@ -3,12 +3,14 @@
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import wraps
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from codemods.analysis.replaced import replaced_code
 from codemods.source import Function, Place, Scope, Source, last_name
+from codemods.sources import Sources
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,6 +23,24 @@ MOST_NAMESAKES = 8
 class Class:
     source: Source
     node: ast.ClassDef
+
+    def method(self, name: str) -> "Routine | None":
+        """Not an inherited one."""
+        outline = self.source.outline
+        for node in outline.named.get(name, ()):
+            if outline.holders[node] is self.node and not isinstance(node, ast.ClassDef):
+                return Routine(self.source, node)
+        return None
+
+    @property
+    def assigned(self) -> dict[str, list[tuple[Function, ast.expr]]]:
+        if (found := self.source.memo.get(self.node)) is None:
+            found = self.source.memo[self.node] = {}
+            for method in (node for node in self.node.body if isinstance(node, Function)):
+                for statement in self.source.outline.statements[method]:
+                    for name, value in _assigned_attributes(statement):
+                        found.setdefault(name, []).append((method, value))
+        return cast(dict[str, list[tuple[Function, ast.expr]]], found)
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,21 @@ class Routine:
         return self.source.nodes_in(self.node)
 
     @property
+    def statements(self) -> list[ast.stmt]:
+        """With those in its blocks."""
+        return self.source.outline.statements[self.node]
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.node, ast.Module):
+            code = (node for node in self.node.body if not isinstance(node, Function | ast.ClassDef))
+            return "\n".join(map(self.source.lines_of, code))
+        return self.source.lines_of(self.node)
+
+    def mentions(self, word: str) -> bool:
+        return isinstance(self.node, ast.Module) or not word.isascii() or word in self.text
+
+    @property
     def name(self) -> str:
         return getattr(self.node, "name", "")
 
@@ -54,7 +89,7 @@ class Routine:
             return []
         arguments = self.node.args
         names = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
-        is_method = isinstance(self.source.parents[self.node], ast.ClassDef)
+        is_method = self.source.outline.is_member(self.node)
         return names[1:] if is_method and "staticmethod" not in self.decorators else names
 
     def declares(self, name: str) -> bool:
@@ -104,22 +139,17 @@ def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Con
 
 
 class Project:
-    def __init__(self, sources: Iterable[Source], rules_off: frozenset[str] = frozenset()) -> None:
-        self.sources = {source.path: source for source in sources}
+    def __init__(self, sources: Sources | Iterable[Source], rules_off: frozenset[str] = frozenset()) -> None:
+        self.sources = sources if isinstance(sources, Sources) else Sources({}, sources)
         self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
 
     def with_files(self, files: Mapping[Path, bytes]) -> "Project":
-        edited = {path: self.sources[path].edited(data) for path, data in files.items()}
-        return Project((self.sources | edited).values(), self.rules_off)
+        edited = [self.sources[path].edited(data) for path, data in files.items()]
+        return Project(self.sources.changed(edited), self.rules_off)
 
     def routines(self) -> Iterator[Routine]:
-        scopes = ((source, scope) for source in self.sources.values() for scope in source.scopes)
-        return (Routine(source, scope) for source, scope in scopes if scope not in self._replaced)
-
-    @cached_property
-    def _replaced(self) -> set[ast.AST]:
-        return {node for source in self.sources.values() for node in replaced_code(source)}
+        return (routine for source in self.sources.values() for routine in routines_in(source))
 
     def sites(self, stack: Iterable[Place]) -> list[Site]:
         """The frames that lie in the project."""
@@ -143,30 +173,16 @@ class Project:
                     return found
         return None
 
-    @cached_property
-    def _definitions(self) -> dict[str, list[Class | Routine]]:
-        found: dict[str, list[Class | Routine]] = {}
-        for source in self.sources.values():
-            for node in (node for node in source.parents if node not in self._replaced):
-                if isinstance(node, ast.ClassDef):
-                    found.setdefault(node.name, []).append(Class(source, node))
-                elif isinstance(node, Function):
-                    found.setdefault(node.name, []).append(Routine(source, node))
-        return found
-
-    @cached_property
-    def _calls(self) -> dict[str, list[tuple[Routine, ast.Call]]]:
-        found: dict[str, list[tuple[Routine, ast.Call]]] = {}
-        for routine in self.routines():
-            for call in (node for node in routine.nodes if isinstance(node, ast.Call)):
-                found.setdefault(last_name(call), []).append((routine, call))
-        return found
-
+    @remembered
     def calls_named(self, name: str) -> list[tuple[Routine, ast.Call]]:
-        return self._calls.get(name, []) if name else []
+        routines = (r for source in self.sources.mentioning(name) for r in routines_in(source) if r.mentions(name))
+        calls = ((routine, node) for routine in routines for node in routine.nodes if isinstance(node, ast.Call))
+        return [(routine, call) for routine, call in calls if last_name(call) == name] if name else []
 
+    @remembered
     def named(self, name: str) -> list[Class | Routine]:
-        return self._definitions.get(name, [])
+        sources = filter(None, map(self.sources.get, self.sources.defining(name)))
+        return [found for source in sources for found in _defined(source, name)]
 
     def resolve(self, source: Source, node: ast.expr) -> Class | Routine | None:
         """The class or plain function that a name, or `module.name`, stands for."""
@@ -175,36 +191,49 @@ class Project:
     @remembered
     def _resolve(self, source: Source, dotted: str) -> Class | Routine | None:
         *modules, name = dotted.split(".")
-        if modules[:1] == ["torch"]:
+        if not name or modules[:1] == ["torch"]:
             return None
-        visible = (d for d in self.named(name) if d.source is source or not d.source.notebook)
-        free = [d for d in visible if not isinstance(d.source.parents[d.node], ast.ClassDef)]
         if not modules:
-            return next((d for d in free if d.source is source), None)
+            starred = (f"{module[:-1]}{name}" for module in source.imports if module.endswith(".*"))
+            return _free(source, name) or next(filter(None, (self._resolve(source, d) for d in starred)), None)
         # A package may hand on what one of its modules defines, so any folder on the way may match.
-        matching = [d for d in free if modules[-1] in d.source.path.with_suffix("").parts]
-        return max(matching, key=lambda d: len(set(d.source.path.parents) & set(source.path.parents)), default=None)
+        paths = [p for p in self.sources.defining(name) if modules[-1] in p.parts or p.name == f"{modules[-1]}.py"]
+        others = filter(None, map(self.sources.get, nearest_first(paths, source.path)))
+        return next(filter(None, (_free(other, name) for other in others if not other.notebook)), None)
 
-    def lineage(self, cls: Class) -> list[Class]:
+    @remembered
+    def _bases(self, cls: Class) -> list[Class]:
+        return [base for node in cls.node.bases if isinstance(base := self.resolve(cls.source, node), Class)]
+
+    def _upwards(self, cls: Class) -> Iterator[Class]:
+        """A base's file is parsed only if the search gets to it."""
         classes = [cls]
         for known in classes:
-            bases = (self.resolve(known.source, base) for base in known.node.bases)
-            classes += [base for base in bases if isinstance(base, Class) and base not in classes]
-        return classes
+            yield known
+            classes += [base for base in self._bases(known) if base not in classes]
+
+    def lineage(self, cls: Class) -> list[Class]:
+        return list(self._upwards(cls))
 
     @remembered
     def methods(self, cls: Class) -> list[Routine]:
         return [Routine(c.source, n) for c in self.lineage(cls) for n in c.node.body if isinstance(n, Function)]
 
     def method(self, cls: Class | None, name: str) -> Routine | None:
-        return next((method for method in self.methods(cls) if method.name == name), None) if cls else None
+        for known in self._upwards(cls) if cls else ():
+            if (found := known.method(name)) or name in known.assigned:
+                return found
+        return None
+
+    def inherited(self, cls: Class, name: str) -> Routine | None:
+        return next(filter(None, (base.method(name) for base in self._upwards(cls) if base != cls)), None)
 
     @remembered
     def is_network(self, cls: Class | None) -> bool:
-        if cls is None:
-            return False
-        bases = (last_name(base) for known in self.lineage(cls) for base in known.node.bases)
-        return any(base.endswith("Module") for base in bases) or self.method(cls, "forward") is not None
+        return cls is not None and any(
+            known.method("forward") or any(last_name(base).endswith("Module") for base in known.node.bases)
+            for known in self._upwards(cls)
+        )
 
     def callee(self, routine: Routine, call: ast.Call) -> Routine | None:
         """The function that is called, where the source leaves no doubt."""
@@ -219,6 +248,9 @@ class Project:
             return [certain]
         if not isinstance(call.func, ast.Attribute) or routine.source.imported_name(call.func):
             return []
+        if len(files := self.sources.defining(call.func.attr)) > MOST_NAMESAKES:  # too many to be worth parsing
+            self.sources.asked.read.update(files[: MOST_NAMESAKES + 1])
+            return []
         namesakes = self.named(call.func.attr)
         return [m for m in namesakes if isinstance(m, Routine) and m.owner] if len(namesakes) <= MOST_NAMESAKES else []
 
@@ -226,15 +258,40 @@ class Project:
     def attributes(self, cls: Class) -> dict[str, list[tuple[Routine, ast.expr]]]:
         """What the class's methods assign or append to each attribute of `self`."""
         found: dict[str, list[tuple[Routine, ast.expr]]] = {}
-        for method in self.methods(cls):
-            for node in method.nodes:
-                for name, value in _assigned_attributes(node):
-                    found.setdefault(name, []).append((method, value))
+        for known in self.lineage(cls):
+            for name in known.assigned:
+                found.setdefault(name, []).extend(self.assigned(known, name))
         return found
 
+    def assigned(self, cls: Class, name: str) -> list[tuple[Routine, ast.expr]]:
+        """As `attributes`, but only by the nearest class that does."""
+        known = next((known for known in self._upwards(cls) if name in known.assigned), cls)
+        return [(Routine(known.source, method), value) for method, value in known.assigned.get(name, ())]
 
-def _assigned_attributes(node: ast.AST) -> list[tuple[str, ast.expr]]:
-    match node:
+
+def routines_in(source: Source) -> list[Routine]:
+    replaced = replaced_code(source)
+    return [Routine(source, scope) for scope in source.scopes if scope not in replaced]
+
+
+def nearest_first(paths: list[Path], here: Path) -> list[Path]:
+    return sorted(paths, key=lambda path: -sum(takewhile(bool, map(str.__eq__, path.parts[:-1], here.parts))))
+
+
+def _defined(source: Source, name: str) -> list[Class | Routine]:
+    nodes = (node for node in source.outline.named.get(name, ()) if node not in replaced_code(source))
+    return [Class(source, node) if isinstance(node, ast.ClassDef) else Routine(source, node) for node in nodes]
+
+
+def _free(source: Source, name: str) -> Class | Routine | None:
+    outside = (found for found in _defined(source, name) if not source.outline.is_member(found.node))
+    return next(outside, None)
+
+
+def _assigned_attributes(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
+    match statement.value if isinstance(statement, ast.Expr) else statement:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            return [(name, value) for name, value in zip(map(attribute_of_self, targets), values, strict=False) if name]
         case ast.Assign(targets=targets, value=value):
             return [(name, value) for name in map(attribute_of_self, targets) if name]
         case ast.AnnAssign(target=target, value=ast.expr() as value) if name := attribute_of_self(target):

@@ -7,7 +7,14 @@ from codemods.source import Function, Source
 
 def replaced_code(source: Source) -> set[ast.AST]:
     """With all that is inside them."""
-    body, replaced = source.tree.body, set[ast.AST]()
+    if replaced_code not in source.memo:
+        source.memo[replaced_code] = _replaced(source.tree.body)
+    replaced: set[ast.AST] = source.memo[replaced_code]
+    return replaced
+
+
+def _replaced(body: list[ast.stmt]) -> set[ast.AST]:
+    replaced = set[ast.AST]()
     latest: dict[str, ast.ClassDef | Function] = {}
     for index, node in enumerate(body):
         if isinstance(node, ast.ClassDef | Function):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from codemods import edits
-from codemods.analysis.definitions import bound, header, statements_in
+from codemods.analysis.definitions import bound, statements_in
 from codemods.analysis.libraries import library_calls
 from codemods.analysis.offers import own_calls, tenders, undoes_more
 from codemods.analysis.project import Project, Routine
@@ -14,6 +14,7 @@ from codemods.analysis.slots import Code, Slot, address, inserted, plain_text, r
 from codemods.analysis.spelling import free_names, kept_as, means_the_same, mentions, substituted
 from codemods.analysis.turns import Turn
 from codemods.findings import Edit
+from codemods.outline import header
 from codemods.source import is_constant, last_name
 
 MOST_WAYS = 3

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import CUTS_GRAPH, reaching
-from codemods.analysis.project import Project, Routine, remembered
+from codemods.analysis.project import Project, Routine, attribute_of_self, remembered
 from codemods.source import keyword, last_name, root_name
 
 HELPER_DEPTH = 3
@@ -121,7 +121,7 @@ def _assigned(target: ast.expr, value: ast.expr, shared: set[str], unpacks: bool
 
 
 def _through_helper(project: Project, routine: Routine, call: ast.Call, helpers: int) -> Iterator[Stored]:
-    for helper in project.possible_callees(routine, call):
+    for helper in project.possible_callees(routine, call) if call.args or call.keywords else ():
         arguments = helper.bind(call)
         for store in stores_in(project, helper, helpers - 1):
             slot = arguments.get(store.slot.id, store.slot) if isinstance(store.slot, ast.Name) else store.slot
@@ -139,9 +139,12 @@ def _handed_on(value: ast.expr) -> str:
 
 
 def is_read_back(store: Store) -> bool:
-    """Whether the storing function first tests the slot, as a cache does."""
-    tests = (n.test for n in store.routine.nodes if isinstance(n, ast.If) and n.lineno < store.statement.lineno)
-    return any(store.name in (last_name(n), getattr(n, "value", None)) for test in tests for n in ast.walk(test))
+    """Whether the storing function first tests the slot, or a length that is stored with it, as a cache does."""
+    beside = store.routine.source.block_of(store.statement)
+    names = {store.name, *(attribute_of_self(s.targets[0]) for s in beside if isinstance(s, ast.Assign))} - {""}
+    tests = (n.test for n in store.routine.statements if isinstance(n, ast.If) and n.lineno < store.statement.lineno)
+    spelled = (n.value if isinstance(n, ast.Constant) else last_name(n) for test in tests for n in ast.walk(test))
+    return not names.isdisjoint(spelled)
 
 
 def conditions_of(store: Store) -> set[str]:

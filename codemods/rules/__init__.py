@@ -6,8 +6,9 @@ import pkgutil
 from collections.abc import Iterator
 from typing import Protocol, cast, runtime_checkable
 
-from codemods.analysis.project import Project, Routine
-from codemods.findings import Finding
+from codemods.analysis.flow.records import Flow
+from codemods.analysis.project import Project
+from codemods.findings import Finding, Suspicion
 from codemods.observations import Observation
 
 
@@ -23,11 +24,16 @@ class Rule(Protocol):
 class Scanner(Protocol):
     """A rule whose faults may show without a run."""
 
-    def scan(self, project: Project, routine: Routine) -> Iterator[Finding]:
-        """The findings that the source alone shows."""
+    def scan(self, project: Project, flow: Flow) -> Iterator[Suspicion]:
+        """What following one function has shown."""
 
 
 @functools.cache
 def all_rules() -> dict[str, Rule]:
     modules = (importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
     return {rule.CODE: rule for rule in sorted((cast(Rule, m) for m in modules), key=lambda rule: rule.CODE)}
+
+
+@functools.cache
+def scanners() -> list[Scanner]:
+    return [rule for rule in all_rules().values() if isinstance(rule, Scanner)]

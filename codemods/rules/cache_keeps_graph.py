@@ -1,7 +1,7 @@
 """A cached tensor brings the graph of an earlier step along. It is detached where it is stored."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,12 +10,12 @@ from codemods.analysis.carried import handed, name_of, story
 from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
 from codemods.analysis.cutting import cuts
 from codemods.analysis.detaching import detach_notes, require_untrained
-from codemods.analysis.flow import flow_of
+from codemods.analysis.flow.graphs import PART, Argument, Weights, close_behind
+from codemods.analysis.flow.records import Flow
 from codemods.analysis.keeping import detached_at, stores_of
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
 from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
-from codemods.analysis.values import FROM_ARGUMENT, Attribute
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
 from codemods.observations import Carrier, Observation, SecondBackward
 
 CODE, NAME = "FG101", "cache-keeps-graph"
@@ -23,35 +23,34 @@ MESSAGE = "{} keeps the graph of the step that stored it"
 ADVICE = "Compute the value again in each step"
 
 
-def _finding(
-    store: Store, confidence: Confidence, labels: tuple[Label, ...], propose: Callable[[], list[Fix]]
-) -> Finding:
+def _finding(store: Store, confidence: Confidence, labels: tuple[Label, ...] = ()) -> Finding:
     at = Label(store.routine.source.place(store.statement), "kept here")
-    message = MESSAGE.format(f"`{store.name}`")
-    return Finding(CODE, message, confidence, at, labels, *fixes_or_reason(propose))
+    return Finding(CODE, MESSAGE.format(f"`{store.name}`"), confidence, at, labels)
 
 
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    owner = routine.owner
-    if owner is None or routine.name == "__init__" or not project.is_network(owner):
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    routine, owner = flow.routine, flow.routine.owner
+    if owner is None or routine.name == "__init__" or not flow.keeps_weights or not project.is_network(owner):
         return
     for store in stores_in(project, routine):
-        if not store.is_on_self or not is_read_back(store):
+        value = flow.values.get(store.value)
+        # The parameter itself has no graph.
+        if not (store.is_on_self and value and value.graph and not value.graph.origin and is_read_back(store)):
             continue
-        value = flow_of(project, routine).values.get(store.value)
-        if not value or not value.learned:
+        nodes = close_behind(value.graph, PART)
+        parameters = sorted({node.origin.name for node in nodes if isinstance(node.origin, Weights)})
+        has_layers = any(node.network for node in nodes)
+        if not (parameters or has_layers) or any(node.origin and node.origin.name == store.name for node in nodes):
             continue
-        if any(isinstance(part, Attribute) for part in value.memory):  # the parameter itself has no graph
-            continue
-        parameters = sorted(value.graph - {FROM_ARGUMENT})
-        constant = all(is_declared_constant(project, owner, name, store) for name in parameters)
+        constant = not has_layers and all(is_declared_constant(project, owner, name, store) for name in parameters)
         # A cache of learned values is right if something empties it after each step, or if it serves inference.
         emptied = len({method for method, _ in project.attributes(owner).get(store.name, ())} - {routine}) > 1
-        for_training = FROM_ARGUMENT not in value.graph and not emptied and "training" not in conditions_of(store)
+        of_inputs = has_layers and any(isinstance(node.origin, Argument) for node in nodes)
+        for_training = not of_inputs and not emptied and "training" not in conditions_of(store)
         confidence = Confidence.LIKELY if constant or for_training else Confidence.POSSIBLE
         proven = constant and is_made_only_of(routine.source, store.value, parameters)
         safe = proven and value.is_tensor and not store.unpacks and not unfreezes_selectively(project)
-        yield _finding(store, confidence, (), partial(_static_fixes, store, parameters, constant, safe))
+        yield Suspicion(_finding(store, confidence), partial(_static_fixes, store, parameters, constant, safe))
 
 
 def _static_fixes(store: Store, parameters: list[str], constant: bool, safe: bool) -> list[Fix]:
@@ -68,7 +67,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     for carrier in (carrier for carrier in handed(seen) if not carrier.trained):
         if stores := stores_of(project, carrier):
             propose = partial(_fixes, project, seen, carrier, stores)
-            return _finding(stores[0], Confidence.OBSERVED, story(seen, carrier), propose)
+            return Suspicion(_finding(stores[0], Confidence.OBSERVED, story(seen, carrier)), propose).with_fixes()
         if carrier.made and carrier.made[0].package and any(len(holder.route) > 2 for holder in carrier.holders):
             at, message = Label(carrier.made[0], "computed here"), MESSAGE.format(name_of([carrier]))
             outcome = fixes_or_reason(partial(_from_outside, project, seen, carrier))

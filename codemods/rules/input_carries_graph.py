@@ -6,11 +6,11 @@ from functools import partial
 
 from codemods.analysis.carried import from_the_last_batch, is_a_snapshot, is_same_call, leftover_terms
 from codemods.analysis.detaching import detach_notes, require_untrained
+from codemods.analysis.flow.records import Flow
 from codemods.analysis.inputs import detached_where_made, detached_where_used, held_uses
-from codemods.analysis.optimizers import is_optimized
-from codemods.analysis.passes import shared_forwards
-from codemods.analysis.project import Project, Routine
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason
+from codemods.analysis.project import Project
+from codemods.analysis.reuses import Kind, first_use, made, passes_of, reuses_of
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason
 from codemods.observations import Carrier, Observation, SecondBackward, label, listed
 
 CODE, NAME = "FG202", "input-carries-graph"
@@ -27,17 +27,10 @@ class Role(Enum):
     ONLY_FOR_THE_SECOND = "only the later loss trains {}; this one is for the network that is updated after it"
 
 
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    source = routine.source
-    for shared in shared_forwards(project, routine):
-        if shared.repeated and not is_optimized(project, shared.forward.func):
-            labels = (
-                Label(source.place(shared.first), "its graph is freed here"),
-                Label(source.place(shared.second), "needed here"),
-            )
-            at = Label(source.place(shared.forward), "computed here")
-            reason = "only a run shows whether this network is frozen, trained or neither"
-            yield Finding(CODE, MESSAGE, Confidence.POSSIBLE, at, labels, declined=reason)
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, confidence in reuses_of(project, flow, Kind.INPUT):
+        labels = (made(flow, reuse), *passes_of(reuse))
+        yield Suspicion(Finding(CODE, MESSAGE, confidence, first_use(flow, reuse), labels))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

@@ -7,12 +7,24 @@ from functools import partial
 
 from codemods.analysis.carried import is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import Loop, later_reads
+from codemods.analysis.flow.records import Flow
 from codemods.analysis.project import Project
 from codemods.analysis.reach import loss_reached_from
 from codemods.analysis.restarts import once_more, restart_edits, restarting_statements, restarts
+from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
 from codemods.analysis.slots import Code, Slot, inserted, slots_of
 from codemods.analysis.turns import Turn, turns_of
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.findings import (
+    Choice,
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    whichever_work,
+)
 from codemods.observations import Carrier, Observation, SecondBackward
 from codemods.source import last_name
 
@@ -22,6 +34,12 @@ EMPTY_ALL = Choice("empty that list too: the average is of one update's values")
 KEEP_BASELINE = Choice("empty only the others: the average is of all values so far, as a baseline's is")
 RESTART = Choice("start the sum again for each update: what is reported after the loop becomes the last update's alone")
 KEEP_REPORT = Choice("call backward on this step's loss, and add it to the total detached: the report stays as it is")
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, confidence in reuses_of(project, flow, Kind.OLD_TERMS):
+        message = "this loss still holds terms that an earlier backward has used"
+        yield Suspicion(Finding(CODE, message, confidence, passes_of(reuse)[1], (made(flow, reuse),)))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

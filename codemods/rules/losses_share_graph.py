@@ -1,12 +1,16 @@
 """Several losses go through one graph, and all are meant to train it. They are added up, or the graph is kept."""
 
+from collections.abc import Iterator
+
 from codemods import edits
 from codemods.analysis.carried import from_the_last_batch, is_same_call, leftover_terms
+from codemods.analysis.flow.records import Flow
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
+from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
 from codemods.analysis.sequences import backward_at_each_time_step
 from codemods.analysis.summing import after_the_loop, in_one_call
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason
 from codemods.observations import Observation, SecondBackward, label, listed
 
 CODE, NAME = "FG205", "losses-share-graph"
@@ -17,6 +21,12 @@ ONE_TRAINS = Choice(
     "detach the shared value in the first loss: that loss trains only the network that is updated after it"
 )
 BOTH_TRAIN = Choice("pass `retain_graph=True` to the first backward: both losses train the shared part")
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, confidence in reuses_of(project, flow, Kind.SHARED):
+        freed, needed = passes_of(reuse)
+        yield Suspicion(Finding(CODE, MESSAGE, confidence, freed, (made(flow, reuse), needed)))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

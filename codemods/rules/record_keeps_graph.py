@@ -6,14 +6,31 @@ from functools import partial
 
 from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
 from codemods.analysis.cutting import cuts
+from codemods.analysis.flow.records import Flow, Harm
 from codemods.analysis.keeping import accumulation, detached_additions, detached_at, stores_of
+from codemods.analysis.lifetimes import confidence_of_kept, is_bounded
 from codemods.analysis.project import Project, Site
 from codemods.analysis.reach import loss_reached_from
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.analysis.reuses import statement_label
+from codemods.analysis.suspects import confidence_in
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
 from codemods.observations import Carrier, GrowingGraph, Observation, SecondBackward, Stack, label
 from codemods.source import last_name
 
 CODE, NAME = "FG104", "record-keeps-graph"
+LEAKS = "{} keeps the graph of every step alive"
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for hazard in flow.hazards:
+        if hazard.harm is Harm.LEAK:
+            confidence = None if is_bounded(hazard) else confidence_in(project, flow, hazard)
+        else:
+            is_a_record = hazard.harm in (Harm.STATISTIC, Harm.RECORD)
+            confidence = confidence_of_kept(project, flow, hazard) if is_a_record else None
+        if confidence:
+            at = statement_label(hazard.spot, "kept here")
+            yield Suspicion(Finding(CODE, LEAKS.format(f"`{hazard.name}`"), confidence, at))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -45,7 +62,7 @@ def _leak(project: Project, seen: GrowingGraph) -> Finding | None:
     for carrier, updates in updating or [(carrier, []) for carrier in seen.carriers if stores_of(project, carrier)]:
         at, propose = _place(project, carrier, updates), partial(_mended_leak, project, carrier, updates)
         labels = label(carrier.made, "computed here") if carrier.made and carrier.made[0].line != at.place.line else ()
-        message = f"{name_of([carrier])} keeps the graph of every step alive"
+        message = LEAKS.format(name_of([carrier]))
         return Finding(CODE, message, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))
     return None
 

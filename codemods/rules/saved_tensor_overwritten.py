@@ -9,37 +9,34 @@ from codemods.analysis.aliases import require_droppable, require_unread
 from codemods.analysis.copying import own_copies
 from codemods.analysis.definitions import Loop
 from codemods.analysis.flow import flow_of
+from codemods.analysis.flow.records import Flow, Harm, Write
 from codemods.analysis.outofplace import augmented, by_call, copied_first, flag_dropped, written_by
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project, Site
+from codemods.analysis.suspects import confidence_in
 from codemods.analysis.torch_facts import OPERATORS, SAVE_OUTPUT
 from codemods.analysis.updates import is_an_update, writes_the_weight_itself
-from codemods.analysis.values import Write
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
 from codemods.observations import HarmfulWrite, Observation, label
 from codemods.source import last_name
 
 CODE, NAME = "FG301", "saved-tensor-overwritten"
 OVERWRITES, GUARDED = "overwrites a tensor that backward still needs", "writes to a view that autograd guards"
+NO_DERIVATIVE = "cannot be differentiated"
+HARMS = {Harm.SAVED: (OVERWRITES, "saved here"), Harm.VIEW: (GUARDED, "view made here"), Harm.OUT: (NO_DERIVATIVE, "")}
 
 
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    for write in flow_of(project, routine).writes:
-        if save := write.save:
-            # Nearly every layer saves its input, so `x += layer(x)` is likely even with the layer out of sight.
-            likely = save.certain or bool(save.result & write.operand.memory)
-            likely |= not save.result and write.target.is_tensor and project.is_network(routine.owner)
-            confidence = Confidence.LIKELY if likely and save.on_every_path else Confidence.POSSIBLE
-            yield _suspicion(project, write, confidence, OVERWRITES, Label(save.place, "saved here"))
-        elif write.target.guarded_by:
-            confidence = Confidence.LIKELY if write.target.learned else Confidence.POSSIBLE
-            yield _suspicion(project, write, confidence, GUARDED, Label(write.target.guarded_by, "view made here"))
-
-
-def _suspicion(project: Project, write: Write, confidence: Confidence, harm: str, cause: Label) -> Finding:
-    site = Site(write.routine, write.statement)
-    at, message = Label(site.source.place(site.statement), "overwritten here"), f"{_writer(site, '')} {harm}"
-    outcome = fixes_or_reason(partial(_augmented, project, [site], write.statement))
-    return Finding(CODE, message, confidence, at, (cause,), *outcome)
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for hazard in flow.hazards:
+        if hazard.harm in HARMS and (confidence := confidence_in(project, flow, hazard)):
+            (harm, cause), (routine, node) = HARMS[hazard.harm], hazard.spot
+            labels = (Label(hazard.cause.place, cause),) if hazard.cause else ()
+            finding = Finding(
+                CODE, f"{hazard.name} {harm}", confidence, Label(hazard.spot.place, "overwritten here"), labels
+            )
+            if isinstance(node, ast.AugAssign):
+                yield Suspicion(finding, partial(_augmented, project, [Site(routine, node)], node))
+            else:
+                yield Suspicion(finding)
 
 
 def _writer(site: Site | None, operation: str) -> str:
@@ -65,7 +62,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     labels = (*saved, *(seen.needed if seen.failed != seen.written else ()))
     at = Label(own.source.place(own.statement) if own else seen.written[0], "overwritten here")
     harm = "writes to a leaf that needs a gradient" if seen.to_weights else OVERWRITES if seen.saves else GUARDED
-    harm = "cannot be differentiated" if "out=" in seen.error else harm
+    harm = NO_DERIVATIVE if "out=" in seen.error else harm
     outcome = fixes_or_reason(partial(whichever_work, *proposals))
     return Finding(CODE, f"{_writer(own, seen.operation)} {harm}", Confidence.OBSERVED, at, labels, *outcome)
 
@@ -121,14 +118,13 @@ def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -
 def _augmented(project: Project, sites: Sequence[Site], statement: ast.AugAssign, to_a_leaf: bool = False) -> list[Fix]:
     site, target = sites[0], statement.target
     require_droppable(project, sites, target.value if isinstance(target, ast.Subscript) else target, to_a_leaf)
-    writes = [write for write in flow_of(project, site.routine).writes if write.statement is statement]
-    return augmented(site.source, statement, safe=bool(writes) and all(map(_is_safe, writes)))
+    writes = [write for write in flow_of(project, site.routine).writes if write.spot.node is statement]
+    return augmented(site.source, statement, safe=bool(writes) and all(_is_safe(write, statement) for write in writes))
 
 
-def _is_safe(write: Write) -> bool:
+def _is_safe(write: Write, statement: ast.AugAssign) -> bool:
     """Only a plain number is sure to keep the dtype, and only a tensor made a line above has no other readers."""
-    statement = write.statement
-    block = write.routine.source.block_of(statement)
+    block = write.spot.routine.source.block_of(statement)
     match block[: block.index(statement)][-1:], statement.target:
         case [ast.Assign(targets=[ast.Name(id=made)], value=ast.Call() as call)], ast.Name(id=name) if made == name:
             is_new = last_name(call) in SAVE_OUTPUT and write.target.is_own and not write.aliases

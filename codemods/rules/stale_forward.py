@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from codemods.analysis.carried import from_the_last_batch, leftover_terms
-from codemods.analysis.optimizers import is_optimized
-from codemods.analysis.passes import shared_forwards
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.flow.records import Flow
+from codemods.analysis.project import Project
 from codemods.analysis.repeating import forward_again
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason
+from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason
 from codemods.observations import Observation, SecondBackward, label, listed
 
 CODE, NAME = "FG201", "stale-forward"
@@ -17,17 +17,10 @@ RECOMPUTE = Choice("compute it again too: both passes train the weights, at thei
 LEAVE_OUT = Choice("leave it out, if it is left over from the first pass")
 
 
-def scan(project: Project, routine: Routine) -> Iterator[Finding]:
-    source = routine.source
-    for shared in shared_forwards(project, routine):
-        if not shared.repeated or is_optimized(project, shared.forward.func):
-            labels = (
-                Label(source.place(shared.forward), "computed here"),
-                Label(source.place(shared.first), "its graph is freed here"),
-            )
-            at = Label(source.place(shared.second), "needed here")
-            reason = "only a run shows which parts of the forward pass are stale"
-            yield Finding(CODE, MESSAGE, Confidence.LIKELY, at, labels, declined=reason)
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, confidence in reuses_of(project, flow, Kind.WEIGHTS_MOVED):
+        freed, needed = passes_of(reuse)
+        yield Suspicion(Finding(CODE, MESSAGE, confidence, needed, (made(flow, reuse), freed)))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

@@ -1,23 +1,47 @@
 """State brings the last batch's graph into the next. It is reset or detached between the two."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codemods.analysis import sequences
 from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
 from codemods.analysis.cutting import cuts, futile_detaches
 from codemods.analysis.dropping import cache_argument
+from codemods.analysis.flow.records import Flow, Harm
+from codemods.analysis.lifetimes import confidence_of_kept
 from codemods.analysis.project import Project
 from codemods.analysis.restarts import Way, restart_edits, restarts
+from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
 from codemods.analysis.slots import slots_of
 from codemods.analysis.turns import Turn, turns_of
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.findings import (
+    Choice,
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    whichever_work,
+)
 from codemods.observations import Carrier, HarmfulWrite, Observation, SecondBackward, label, listed
 
 CODE, NAME = "FG102", "state-outlives-batch"
+MESSAGE = "{} brings the graph of the last batch into the next"
 RESET = "each batch starts afresh, and knows nothing of the one before"
 DETACH = "each batch goes on from the last one's values, and no gradient flows back into that"
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, likelihood in reuses_of(project, flow, Kind.STATE):
+        message = MESSAGE.format("a result of this call")
+        yield Suspicion(Finding(CODE, message, likelihood, made(flow, reuse), passes_of(reuse)[1:]))
+    for hazard in (hazard for hazard in flow.hazards if hazard.harm in (Harm.STATE, Harm.BLEND)):
+        if confidence := confidence_of_kept(project, flow, hazard):
+            at = statement_label(hazard.spot, "kept here")
+            yield Suspicion(Finding(CODE, MESSAGE.format(f"`{hazard.name}`"), confidence, at))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
@@ -45,7 +69,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
 
     at = Label(project.own_place(carriers[0].made), "computed here")
     inner = label(carriers[0].made, "kept by this layer") if at.place not in carriers[0].made[:1] else ()
-    message = f"{name_of(carriers)} brings the graph of the last batch into the next"
+    message = MESSAGE.format(name_of(carriers))
     fixes, reason, _ = fixes_or_reason(propose)
     choices = _choices(resets, detaches, learned)
     return Finding(CODE, message, Confidence.OBSERVED, at, (*inner, *story(seen, carriers[0])), fixes, reason, choices)

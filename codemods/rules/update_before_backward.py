@@ -5,13 +5,25 @@ from collections.abc import Iterator
 
 from codemods import edits
 from codemods.analysis.carried import from_the_last_batch, is_same_call, leftover_terms
+from codemods.analysis.flow.records import Flow
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
 from codemods.analysis.repeating import forward_again
+from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
 from codemods.analysis.slices import blocks_around
 from codemods.analysis.summing import touches_gradients
 from codemods.analysis.turns import outermost_first
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.findings import (
+    Choice,
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    whichever_work,
+)
 from codemods.observations import Observation, SecondBackward, label, listed
 from codemods.source import last_name
 
@@ -22,6 +34,12 @@ OTHER_CHOICES = (
     Choice("detach the shared part for one of the losses: only the other one trains it"),
     Choice("add the losses, and make one update: both train it from the same weights"),
 )
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, confidence in reuses_of(project, flow, Kind.STEP_TOO_EARLY):
+        updated, needed = passes_of(reuse)
+        yield Suspicion(Finding(CODE, MESSAGE, confidence, needed, (made(flow, reuse), updated)))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

@@ -6,22 +6,45 @@ from functools import partial
 
 from codemods.analysis.carried import handed, is_a_snapshot, is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import reaching, read
+from codemods.analysis.flow.records import Flow, Harm
 from codemods.analysis.inputs import detached_where_made
 from codemods.analysis.keeping import stores_of
+from codemods.analysis.lifetimes import confidence_of_derived
 from codemods.analysis.project import Project, Site
 from codemods.analysis.properties import as_property
 from codemods.analysis.recomputing import guard_of, into_the_loop, narrowed_contexts, without_guard, without_memoizer
 from codemods.analysis.restarts import restart_edits, restarts
+from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
 from codemods.analysis.slots import slots_of
 from codemods.analysis.stores import MEMOIZERS, Store
 from codemods.analysis.turns import turns_of
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason, whichever_work
+from codemods.findings import (
+    Choice,
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    whichever_work,
+)
 from codemods.observations import Carrier, Observation, SecondBackward, listed
 from codemods.source import Function
 
 CODE, NAME = "FG103", "value-made-once"
 DETACH = Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation")
 RECOMPUTE = Choice("compute it in each step: it follows the weights behind it, and trains them")
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse, likelihood in reuses_of(project, flow, Kind.MADE_ONCE):
+        message = "this is computed once, before the loop, and each step's backward goes through its graph"
+        yield Suspicion(Finding(CODE, message, likelihood, made(flow, reuse), passes_of(reuse)[1:]))
+    for hazard in flow.hazards:
+        if hazard.harm is Harm.ONCE and (confidence := confidence_of_derived(project, hazard)):
+            message = f"`{hazard.name}` is computed once from trained weights, and used in every step"
+            yield Suspicion(Finding(CODE, message, confidence, statement_label(hazard.spot, "computed here")))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

@@ -1,12 +1,16 @@
 """An update or an initialisation writes to a leaf while autograd is on. It goes under `torch.no_grad()`."""
 
 import ast
+from collections.abc import Iterator
 
 from codemods import edits
+from codemods.analysis.flow.records import Flow, Harm
 from codemods.analysis.project import Project, Site
+from codemods.analysis.reuses import statement_label
 from codemods.analysis.spelling import spelled
+from codemods.analysis.suspects import confidence_in
 from codemods.analysis.updates import continues_the_update, is_an_update, writes_the_weight_itself
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, fixes_or_reason
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason
 from codemods.observations import HarmfulWrite, Observation
 
 CODE, NAME = "FG302", "weights-written-with-graph"
@@ -15,6 +19,12 @@ MESSAGE = "this writes to a leaf that needs a gradient, while autograd is record
 PROJECTIONS = {"abs_", "clamp_", "clamp_max_", "clamp_min_", "clip_", "fill_diagonal_", "relu_", "renorm_"}
 LASTING = Choice("put it under `torch.no_grad()`: the weights themselves change, again in each forward pass")
 PASSING = Choice("compute a new tensor and use that: the weights stay, and the gradient goes through the operation")
+
+
+def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for hazard in flow.hazards:
+        if hazard.harm is Harm.LEAF and (confidence := confidence_in(project, flow, hazard)):
+            yield Suspicion(Finding(CODE, MESSAGE, confidence, statement_label(hazard.spot, "written here")))
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:

@@ -18,9 +18,9 @@ from fixgraph.bot.secret import MISSING, Token
 from fixgraph.bot.standing import Standing, look_up, stable_name
 from fixgraph.bot.trial import Trial, trial_in
 from fixgraph.bot.worktree import checkout_around, temporary_worktree
-from fixgraph.commands import Tell
 from fixgraph.errors import FixgraphError
 from fixgraph.loading import room_for_deep_code
+from fixgraph.options import Tell
 from fixgraph.report import Report
 
 FORGES: dict[ForgeKind, type[Forge]] = {ForgeKind.GITHUB: GitHub, ForgeKind.GITEA: Gitea}

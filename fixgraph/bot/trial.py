@@ -15,10 +15,9 @@ from codemods.source import Function
 from fixgraph import commands
 from fixgraph.bot.marker import Key
 from fixgraph.bot.worktree import Worktree
-from fixgraph.commands import Tell
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.rigs import PROGRAM
-from fixgraph.options import Options, project_root
+from fixgraph.options import Options, Tell, project_root
 from fixgraph.report import Report
 from fixgraph.settings import configured
 

@@ -1,0 +1,55 @@
+"""Finds a function's callers near by: in its own file, and in a few that import it. A full search is far slower."""
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import torch_facts as facts
+from codemods.analysis.flow import flow_of
+from codemods.analysis.project import Project, Routine, nearest_first, remembered, routines_in
+from codemods.analysis.subjects import is_test_or_setup
+from codemods.source import Source
+
+CALLER_DEPTH, MOST_IMPORTERS = 3, 6
+
+
+@remembered
+def texts_of(project: Project, source: Source) -> dict[Routine, str]:
+    return {routine: routine.text for routine in routines_in(source)}
+
+
+def near_callers(project: Project, callee: Routine, in_other_files: bool) -> Iterator[Routine]:
+    """By their text alone. Following each shows whether it is one."""
+    source, owner = callee.source, callee.owner
+    name = owner.node.name if owner else callee.name
+    paths = project.sources.importing(name, source.path.stem) if in_other_files else []
+    is_called_as_layer = callee.name in ("forward", "__call__")
+    call = f"{name if is_called_as_layer else callee.name}("
+    paths = [path for path in nearest_first(paths, source.path) if project.sources.has(path, call)]
+    others = filter(None, map(project.sources.get, paths[:MOST_IMPORTERS]))
+    for file in dict.fromkeys([source, *(other for other in others if not is_test_or_setup(other))]):
+        texts = texts_of(project, file)
+        found = [routine for routine, text in texts.items() if call in text and routine != callee]
+        if is_called_as_layer:
+            builders = {routine.owner or routine for routine in found}
+            found = [r for r in texts if (r.owner or r) in builders and r.name != "__init__"]
+        yield from found if callee.name != "__init__" else ()
+
+
+@remembered
+def runs_without_gradients(project: Project, routine: Routine, depth: int = CALLER_DEPTH) -> bool:
+    """Wherever the code near by calls it. A script that evaluates a model says nothing of that."""
+    if not routine.decorators.isdisjoint(facts.NO_GRAD) or _has_a_decorator_that_does(project, routine):
+        return True
+    callers = near_callers(project, routine, in_other_files=True) if depth and routine.name else ()
+    calls = {caller: flow_of(project, caller).callees.get(routine) for caller in callers}
+    calls = {caller: is_recorded for caller, is_recorded in calls.items() if is_recorded is not None}
+    is_a_part = routine.name != "forward" or all(project.is_network(caller.owner) for caller in calls)
+    return bool(calls and is_a_part) and all(
+        not is_recorded or runs_without_gradients(project, caller, depth - 1) for caller, is_recorded in calls.items()
+    )
+
+
+def _has_a_decorator_that_does(project: Project, routine: Routine) -> bool:
+    nodes = (node.func if isinstance(node, ast.Call) else node for node in getattr(routine.node, "decorator_list", ()))
+    decorators = (project.resolve(routine.source, node) for node in nodes)
+    return any(isinstance(found, Routine) and found.mentions(word) for found in decorators for word in facts.NO_GRAD)

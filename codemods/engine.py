@@ -16,7 +16,7 @@ from codemods.rules import all_rules, scanners
 def scan(project: Project, paths: Iterable[Path] | None = None, include_possible: bool = True) -> list[Finding]:
     """What starts in these files, or in all. A fault may lie in a function of another file that they call."""
     sources = filter(None, map(project.sources.get, project.sources if paths is None else paths))
-    flows = (flow for source in sources for flow in flows_from(project, source))
+    flows = (flow for source in sources for flow in flows_from(project, source, include_possible))
     suspicions = {s.finding: s for flow in flows for rule in scanners() for s in rule.scan(project, flow)}
     wanted = (f for f in one_for_each_fault(suspicions) if include_possible or f.confidence is Confidence.LIKELY)
     kept = (f for f in wanted if not (silencing.on_its_line(project, f) or silencing.wholesale(project, f)))

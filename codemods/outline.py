@@ -36,7 +36,7 @@ class Outline:
         self.holders: dict[Definition, Scope | ast.ClassDef] = {}
         self.named: dict[str, list[Definition]] = {}
         self.imports: list[ast.Import | ast.ImportFrom] = []
-        self._line_ends = [0, *accumulate(map(len, lines))]
+        self._line_ends = [0, *accumulate(map(len, map(str.lstrip, lines)))]
         self._pending: list[tuple[Scope | ast.ClassDef, int]] = [(tree, 0)]
         for holder, level in self._pending:
             self._read(holder.body, holder, self.statements.setdefault(holder, []), level + 1)

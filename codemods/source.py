@@ -129,6 +129,7 @@ class Source:
     def __init__(self, path: Path, stored: bytes) -> None:
         self.path, self.stored, self.notebook = path, stored, None
         self._nodes: dict[Scope, list[ast.AST]] = {}
+        self._positions: dict[ast.AST, tuple[list[ast.stmt], int]] = {}
         self.memo: dict[Any, Any] = {}  # results of the analyses that need no other file
         try:
             with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
@@ -244,8 +245,13 @@ class Source:
         return next(outer for outer in (node, *self.ancestors(node)) if isinstance(outer, ast.stmt))
 
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
-        fields = (value for _, value in ast.iter_fields(self.parents[statement]))
-        return next(value for value in fields if isinstance(value, list) and statement in value)
+        return self.position_in_block(statement)[0]
+
+    def position_in_block(self, statement: ast.stmt) -> tuple[list[ast.stmt], int]:
+        if statement not in self._positions:
+            blocks = (value for _, value in ast.iter_fields(self.parents[statement]) if isinstance(value, list))
+            self._positions |= {node: (block, index) for block in blocks for index, node in enumerate(block)}
+        return self._positions[statement]
 
     def statement_at(self, place: Place) -> ast.stmt | None:
         """The innermost statement that holds the place."""

@@ -309,7 +309,7 @@ def test_on_windows_check_works_and_a_run_is_refused_in_words(tmp_path):
         from fixgraph import commands, job
         from pathlib import Path
         import fixgraph.cli
-        print(commands.check(job.Options([Path(".")]), True).errors)
+        print(fixgraph.check(".").errors)
         commands.Sandbox(job.Job(("python",), Path.cwd(), Path.cwd(), {}, 1)).__enter__()
     """
     lay_out(tmp_path, {"train.py": BROKEN})

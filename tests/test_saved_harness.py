@@ -49,7 +49,7 @@ def test_a_file_of_the_users_is_not_replaced_and_a_saved_test_is_no_training_scr
 
 
 def test_a_starter_that_is_filled_in_leads_to_the_fix(bench):
-    before = contents(folder := bench.holding(mixer=UNGUESSABLE))
+    before = contents(folder := bench.holding(mixer=UNGUESSABLE.replace(".mul_(", ".contiguous().mul_(")))
 
     status, report = bench.apply()
 

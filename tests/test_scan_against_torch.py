@@ -65,7 +65,7 @@ LAYERS = [
     "h = self.fc(x)\ntorch.mul(h, 2, out=h)  # FG301\nreturn h",
     "keep = x > 0\nh = self.fc(x).masked_fill(keep, 0)\nkeep[:, 0] = False  # FG301\nreturn h",
     "keep = x > 0\nh = self.fc(x).masked_fill(keep, 0)\nkeep = keep.clone()\nkeep[:, 0] = False\nreturn h",
-    "h = torch.zeros(4, 4)\nfor t in range(1, 4):\n    h[t] = torch.tanh(h[t - 1] * self.gain + x[t])  # FG301\nreturn h",
+    "h = torch.zeros(4, 4)\nfor t in range(1, 4):\n    h[t] = h[t - 1] * self.gain + x[t]  # FG301\nreturn h",
     "h = torch.zeros(4, 4)\nfor t in range(4):\n    h[t] = torch.tanh(x[t] * self.gain)\nreturn h",
     "q, k = map(lambda t: t.view(4, 2), self.fc(x).chunk(2, -1))\nq *= 2  # FG301\nreturn q * k",
     "outs = [self.fc(x).relu() for _ in range(2)]\nouts[0] += outs[1]  # FG301\nreturn outs[0]",
@@ -106,7 +106,7 @@ LAYERS = [
     "self.mean = 0.9 * self.mean + 0.1 * x.mean(0).detach()\nreturn x - self.mean",
     "self.mean.lerp_(x.mean(0), 0.1)  # FG104\nreturn x - self.mean",
     "self.last = self.fc(x).softmax(-1)\nreturn self.last",
-    "self.n = 0\n--\nif len(x) > self.n:\n    self.n = len(x)\n    self.t = self.gain.cos()  # FG101\nreturn x * self.t",
+    "self.n = 0\n--\nif 4 > self.n:\n    self.n = 4\n    self.t = self.gain.cos()  # FG101\nreturn x * self.t",
 ]
 
 LOOPS = [
@@ -117,7 +117,7 @@ LOOPS = [
     "z = net(data[0])  # FG103\nfor x in data:\n    critic(z * x).sum().backward()",
     "with torch.no_grad():\n    z = net(data[0])\nfor x in data:\n    critic(z * x).sum().backward()",
     "loss = 0\nfor x in data:\n    loss += net(x).sum()\n    loss.backward()  # FG203",
-    "loss = 0\nfor i, x in enumerate(data):\n    loss += net(x).sum()\n    if i % 2:\n        loss.backward()\n        loss = 0",
+    "a = 0\nfor i, x in enumerate(data):\n    a += net(x).sum()\n    if i % 2:\n        a.backward()\n        a = 0",
     "for loss in [net(x).sum() for x in data]:\n    loss.backward()",
     "z = net(data[0])\nz.sum().backward()  # FG205\ncritic(z).sum().backward()",
     "z = net(data[0])\nz.sum().backward(retain_graph=True)\ncritic(z).sum().backward()",

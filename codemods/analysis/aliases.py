@@ -5,14 +5,15 @@ second caller. It goes by syntax, so it needs no proof that the values are tenso
 """
 
 import ast
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.definitions import bound, later_reads, reaching, value_uses
+from codemods.analysis.definitions import Loop, bound, later_reads, reaching, value_uses
 from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.graphs import Argument
 from codemods.analysis.flow.values import NOTHING
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project, Routine, Site, remembered
 from codemods.findings import Decline
 from codemods.source import Source, last_name, root_name
 
@@ -52,10 +53,12 @@ def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 def _require_unshared(project: Project, site: Site, target: ast.expr, callers: Sequence[Site]) -> None:
     source, statement, flow = site.source, site.statement, flow_of(project, site.routine)
-    writes = [write for write in flow.writes if write.spot.node is statement and isinstance(statement, ast.AugAssign)]
+    writes = flow.writes.get(statement, []) if isinstance(statement, ast.AugAssign) else []
+    if any(write.aliases is None for write in writes):
+        raise Decline("too many variables may hold the same tensor")
     values = [write.target for write in writes] or [flow.values.get(target, NOTHING)]
     memory = {part for value in values for part in value.memory}
-    aliases = {alias for write in writes for alias in write.aliases}
+    aliases = {alias for write in writes for alias in write.aliases or ()}
     if not writes:
         sharing = (node for node, value in flow.values.items() if not memory.isdisjoint(value.memory))
         aliases = {node.id for node in sharing if isinstance(node, ast.Name)}
@@ -111,15 +114,29 @@ def _same(first: ast.Subscript, second: ast.Subscript) -> bool:
     return ast.dump(first.slice) == ast.dump(second.slice)
 
 
+@remembered
+def _handing_on(project: Project, routine: Routine) -> dict[str, list[ast.stmt]]:
+    """The statements that put each variable into something else."""
+    found: dict[str, list[ast.stmt]] = {}
+    for statement in routine.statements:
+        for name in {origin.id for _, value in _handed_over(statement) for origin in _shared(value)}:
+            found.setdefault(name, []).append(statement)
+    return found
+
+
 def _require_no_holder(project: Project, routine: Routine, write: ast.stmt, name: str) -> None:
     source = routine.source
     definitions = set(reaching(source, write, name))
-    for statement in (node for node in routine.statements if node.lineno < write.lineno):
+    loops = (outer for outer in source.ancestors(write) if isinstance(outer, Loop))
+    first = min((node.lineno for node in (*definitions, *loops)), default=write.lineno)
+    handing = _handing_on(project, routine).get(name, [])
+    start, end = (bisect_left(handing, line, key=lambda statement: statement.lineno) for line in (first, write.lineno))
+    earlier = {statement for statement in (*definitions, *handing[start:end]) if statement.lineno < write.lineno}
+    for statement in sorted(earlier, key=lambda statement: (statement.lineno, statement.col_offset)):
         defines = statement in definitions
-        for holder, value in _handed_over(statement):
+        same_value = defines or definitions.intersection(reaching(source, statement, name))
+        for holder, value in _handed_over(statement) if same_value else ():
             origins = {origin.id for origin in _shared(value)}
-            if not (defines or (name in origins and definitions.intersection(reaching(source, statement, name)))):
-                continue
             if isinstance(holder, ast.Name) and holder.id == name:
                 for origin in origins - {name}:
                     _require_unread(source, write, origin, value)
@@ -146,10 +163,10 @@ def calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Ite
     """Direct calls only: a `Sequential` hands its layers other tensors than it was given."""
     owner = callee.owner
     if callee.name != "forward" or owner is None:
-        calls = project.calls_named(callee.name)
+        calls = project.calls_named(callee.name, None if owner else callee.source)
         yield from ((caller, call) for caller, call in calls if callee in project.possible_callees(caller, call))
         return
-    builders = [caller for caller, _ in project.calls_named(owner.node.name)]
+    builders = [caller for caller, _ in project.calls_named(owner.node.name, owner.source)]
     users = [method for builder in builders if builder.owner for method in project.methods(builder.owner)]
     for caller in dict.fromkeys([*builders, *users, *(site.routine for site in observed)]):
         values = flow_of(project, caller).values

@@ -2,14 +2,16 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow import flow_of
-from codemods.analysis.project import Project, Routine, nearest_first, remembered, routines_in
+from codemods.analysis.project import Project, Routine, remembered, routines_in
 from codemods.analysis.subjects import is_test_or_setup
 from codemods.source import Source
 
-CALLER_DEPTH, MOST_IMPORTERS = 3, 6
+CALLER_DEPTH = 3
+MOST_SEARCHED, MOST_IMPORTERS = 50, 6  # files
 
 
 @remembered
@@ -21,11 +23,11 @@ def near_callers(project: Project, callee: Routine, in_other_files: bool) -> Ite
     """By their text alone. Following each shows whether it is one."""
     source, owner = callee.source, callee.owner
     name = owner.node.name if owner else callee.name
-    paths = project.sources.importing(name, source.path.stem) if in_other_files else []
     is_called_as_layer = callee.name in ("forward", "__call__")
     call = f"{name if is_called_as_layer else callee.name}("
-    paths = [path for path in nearest_first(paths, source.path) if project.sources.has(path, call)]
-    others = filter(None, map(project.sources.get, paths[:MOST_IMPORTERS]))
+    paths = islice(project.sources.importing(source.path, name), MOST_SEARCHED * in_other_files)
+    calling = (path for path in paths if call.encode(errors="replace") in project.sources.code[path])
+    others = filter(None, map(project.sources.get, islice(calling, MOST_IMPORTERS)))
     for file in dict.fromkeys([source, *(other for other in others if not is_test_or_setup(other))]):
         texts = texts_of(project, file)
         found = [routine for routine, text in texts.items() if call in text and routine != callee]

@@ -1,38 +1,43 @@
 """What the source shows about parameters that are declared constant."""
 
 import ast
+from collections.abc import Iterator
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import reaching
 from codemods.analysis.layers import parameter_declaration
-from codemods.analysis.project import Class, Project, attribute_of_self, remembered
+from codemods.analysis.project import Class, Project, attribute_of_self, of_all_files, routines_in
 from codemods.analysis.stores import Store, conditions_of
 from codemods.source import Source, is_constant, keyword, last_name
 
 
-@remembered
-def _switches(project: Project) -> list[tuple[Source, ast.Attribute]]:
+def _switches(project: Project) -> Iterator[tuple[Source, ast.Attribute]]:
     """Each `x.requires_grad = ...` and `x.requires_grad_(...)`."""
-    return [
-        (source, node)
-        for source in project.sources.mentioning("requires_grad")
-        for node in source.parents
-        if isinstance(node, ast.Attribute)
-        and (node.attr == "requires_grad_" or (node.attr == "requires_grad" and isinstance(node.ctx, ast.Store)))
-    ]
+    for name in ("requires_grad", "requires_grad_"):
+        for source in project.sources.mentioning(name):
+            nodes = (node for routine in routines_in(source) if routine.mentions(name) for node in routine.nodes)
+            for node in (node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name):
+                if name.endswith("_") or isinstance(node.ctx, ast.Store):
+                    yield source, node
+
+
+@of_all_files
+def _switched_names(project: Project) -> set[str]:
+    return {last_name(switch.value) for _, switch in _switches(project)}
 
 
 def is_declared_constant(project: Project, owner: Class, name: str, store: Store) -> bool:
     """Outright, or by a flag that also guards the store; and nothing switches this very parameter."""
     declaration = parameter_declaration(project, owner, name)
     flag = declaration and keyword(declaration, "requires_grad", 1)
-    if flag is None or any(last_name(switch.value) == name for _, switch in _switches(project)):
+    if flag is None or name in _switched_names(project):
         return False
     attributes = project.attributes(owner).items()
     copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
     return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})
 
 
+@of_all_files
 def unfreezes_selectively(project: Project) -> bool:
     """Whether some line picks out a layer, or some of the parameters, and so may mean to train a constant."""
     for source, switch in _switches(project):

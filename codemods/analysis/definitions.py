@@ -1,7 +1,7 @@
 """Which statement gave a variable its value, and whether that value is read later."""
 
 import ast
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from codemods.analysis import torch_facts as facts
 from codemods.outline import header
@@ -67,8 +67,8 @@ def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
     """The statements that may have bound `name` when `statement` starts. A function stands for its argument."""
     found: list[ast.stmt] = []
     while True:
-        block = source.block_of(statement)
-        for earlier in reversed(block[: block.index(statement)]):
+        block, position = source.position_in_block(statement)
+        for earlier in map(block.__getitem__, reversed(range(position))):
             found += [inner for inner in statements_in(earlier) if _binds(inner, name)]
             if _always_binds(earlier, name):
                 return found
@@ -89,9 +89,8 @@ def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
 def later_reads(source: Source, statement: ast.stmt, name: str) -> Iterator[ast.Name]:
     """The reads, after the statement, of the value that `name` then holds. Its shape and dtype do not count."""
     while not isinstance(statement, ast.Return):
-        block = source.block_of(statement)
-        position = block.index(statement)
-        ended = yield from _reads(source, block[position + 1 :], name)
+        block, position = source.position_in_block(statement)
+        ended = yield from _reads(source, map(block.__getitem__, range(position + 1, len(block))), name)
         parent = next(node for node in source.ancestors(statement) if isinstance(node, ast.stmt | ast.Module))
         if ended or isinstance(parent, ast.Module | ast.ClassDef | Function):
             return
@@ -100,7 +99,7 @@ def later_reads(source: Source, statement: ast.stmt, name: str) -> Iterator[ast.
         statement = parent
 
 
-def _reads(source: Source, block: list[ast.stmt], name: str) -> Generator[ast.Name, None, bool]:
+def _reads(source: Source, block: Iterable[ast.stmt], name: str) -> Generator[ast.Name, None, bool]:
     """Returns whether the value of `name` is gone by the block's end."""
     for statement in block:
         for use in read(statement):

@@ -2,11 +2,13 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from itertools import islice
 
+from codemods.analysis.callers import MOST_SEARCHED
 from codemods.analysis.flow.graphs import is_pooled
 from codemods.analysis.flow.records import Flow, Harm, Hazard
-from codemods.analysis.project import Project, Routine, attribute_of_self, routines_in
+from codemods.analysis.project import Project, Routine, attribute_of_self, of_all_files, routines_in
 from codemods.analysis.suspects import confidence_in
 from codemods.findings import Confidence
 from codemods.source import last_name
@@ -19,9 +21,10 @@ def confidence_of_kept(project: Project, flow: Flow, hazard: Hazard) -> Confiden
     confidence = confidence_in(project, flow, hazard)
     if confidence is not Confidence.LIKELY:
         return confidence
+    if hazard.harm is Harm.RECORD and not is_pooled(hazard.needs):  # such as a cache for decoding
+        return Confidence.POSSIBLE
     is_meant = hazard.harm is not Harm.STATISTIC and (_is_optional(hazard) or _is_started_afresh(project, hazard))
-    is_a_cache = hazard.harm is Harm.RECORD and not is_pooled(hazard.needs)
-    return Confidence.POSSIBLE if is_meant or is_a_cache or _is_detached(project, hazard.name) else confidence
+    return Confidence.POSSIBLE if is_meant or _is_detached(project, hazard.name) else confidence
 
 
 def confidence_of_derived(project: Project, hazard: Hazard) -> Confidence | None:
@@ -40,6 +43,7 @@ def _is_optional(hazard: Hazard) -> bool:
     return any({hazard.name, "training"}.isdisjoint(map(last_name, ast.walk(test))) for test in tests)
 
 
+@of_all_files
 def _is_detached(project: Project, name: str) -> bool:
     held = rf"\.{re.escape(name)}\b"
     cut = re.compile(rf"{held}\.detach_\(|{held}.*=.*({held}.*\.detach\(|{held}\.data\b)")
@@ -55,34 +59,55 @@ def is_bounded(hazard: Hazard) -> bool:
 
 def _is_started_afresh(project: Project, hazard: Hazard) -> bool:
     """By any line but a constructor's, or one that only makes a missing value."""
-    name, keeper = hazard.name, hazard.spot.routine
-    lineage = project.lineage(keeper.owner) if keeper.owner else []
-    if any("setattr(" in method.text and method != keeper for cls in lineage[:1] for method in project.methods(cls)):
-        return True
-    for source in project.sources.mentioning(name, f".{name}"):
-        for routine in (r for r in routines_in(source) if r.name != "__init__" and r.mentions(f".{name}")):
-            if routine != keeper and _is_left_unused(project, routine, keeper):
-                continue
-            owner = routine.owner
-            is_related = owner is not None and (owner in lineage or keeper.owner in project.lineage(owner))
-            for node in (node for node in routine.nodes if isinstance(node, ast.Attribute) and node.attr == name):
-                is_set = not isinstance(node.ctx, ast.Load) or last_name(source.parents[node]) in CLEARING
-                if is_set and (is_related or not attribute_of_self(node)):
-                    statement = source.statement_of(node)
-                    tests = [outer.test for outer in source.ancestors(node) if isinstance(outer, ast.If)]
-                    is_lazy = any(_is_missing(test, name) for test in tests[:1])
-                    if statement is not hazard.spot.node and not (routine == keeper and (is_lazy or not tests)):
-                        return True
-    return False
-
-
-def _is_left_unused(project: Project, reset: Routine, keeper: Routine) -> bool:
-    """The project trains the layer, and never takes the fresh start. A library leaves that to its users."""
-    if not reset.owner or reset.owner != keeper.owner or reset.name == "forward":
+    name, (keeper, keeping) = hazard.name, hazard.spot
+    if not (owner := keeper.owner):
         return False
-    users = project.sources.mentioning(reset.owner.node.name, ".backward(")
-    mentions = (source.data.count(reset.name.encode()) for source in project.sources.mentioning(reset.name))
-    return any(users) and sum(islice(mentions, 2)) == 1
+    if any("setattr(" in method.text and method != keeper for method in project.methods(owner)):
+        return True
+    paths = islice(project.sources.importing(owner.source.path, owner.node.name), MOST_SEARCHED)
+    files = [owner.source, *filter(None, map(project.sources.get, paths))]
+    routines = (routine for source in files for routine in routines_in(source) if routine.mentions(f".{name}"))
+    heirs = (routine for routine in routines if routine.owner and owner in project.lineage(routine.owner))
+    for routine in dict.fromkeys([*project.methods(owner), *heirs]):
+        for node in _settings(routine, name):
+            tests = [outer.test for outer in routine.source.ancestors(node) if isinstance(outer, ast.If)]
+            if routine == keeper:
+                if tests and not _is_missing(tests[0], name) and routine.source.statement_of(node) is not keeping:
+                    return True
+            elif not _is_left_unused(project, routine):
+                return True
+    return _is_set_from_outside(project, name)
+
+
+def _settings(routine: Routine, name: str) -> Iterator[ast.Attribute]:
+    for node in routine.nodes if routine.name != "__init__" and routine.mentions(f".{name}") else ():
+        if isinstance(node, ast.Attribute) and node.attr == name:
+            is_cleared = last_name(routine.source.parents[node]) in CLEARING
+            yield from [node] if is_cleared or not isinstance(node.ctx, ast.Load) else ()
+
+
+@of_all_files
+def _is_set_from_outside(project: Project, name: str) -> bool:
+    routines = (routine for source in project.sources.mentioning(name, f".{name}") for routine in routines_in(source))
+    return any(not attribute_of_self(node) for routine in routines for node in _settings(routine, name))
+
+
+def _is_left_unused(project: Project, reset: Routine) -> bool:
+    """The project trains the layer, and never takes the fresh start. A library leaves that to its users."""
+    owner = reset.owner
+    if owner is None or reset.name == "forward":
+        return False
+    return _is_never_called(project, reset.name) and _trains(project, owner.node.name)
+
+
+@of_all_files
+def _is_never_called(project: Project, method: str) -> bool:
+    return not any(project.sources.mentioning(method, f".{method}"))
+
+
+@of_all_files
+def _trains(project: Project, network: str) -> bool:
+    return any(project.sources.mentioning(network, ".backward("))
 
 
 def _is_missing(test: ast.expr, name: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from codemods.analysis.definitions import Loop
-from codemods.analysis.project import Project, Routine, Site, remembered, routines_in
+from codemods.analysis.project import Project, Routine, Site, of_all_files, remembered, routines_in
 from codemods.analysis.scripts import imported_files
 from codemods.observations import Stack
 from codemods.outline import header
@@ -26,6 +26,7 @@ def _networks(node: ast.AST) -> list[ast.expr]:
     return [n.value for n in ast.walk(node) if isinstance(n, ast.Attribute) and n.attr == "parameters"]
 
 
+@of_all_files
 def is_optimized(project: Project, network: str) -> bool:
     """Whether the source hands the parameters of something of this name to an optimizer."""
     sources = project.sources.mentioning(network, "optim", f"{network}.parameters")

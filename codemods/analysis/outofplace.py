@@ -42,9 +42,9 @@ def copied_first(source: Source, statement: ast.stmt, tensor: ast.expr) -> list[
 
 def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None:
     """The `return x` right below, if merging the two loses nothing. No linter turns that form back."""
-    block, scope = source.block_of(statement), source.scope_of(statement)
-    match block[block.index(statement) + 1 :], statement.target:
-        case [ast.Return(value=ast.Name(id=returned)) as below, *_], ast.Name(id=name) if returned == name:
+    (block, position), scope = source.position_in_block(statement), source.scope_of(statement)
+    match block[position + 1 : position + 2], statement.target:
+        case [ast.Return(value=ast.Name(id=returned)) as below], ast.Name(id=name) if returned == name:
             words = source.lines[below.lineno - 1].split()
             adjacent = below.lineno == last_line(statement) + 1 and words == ["return", name]
             outlives = (ast.Global, ast.Nonlocal, ast.Try, ast.Lambda, Function)

@@ -4,13 +4,12 @@ import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from itertools import takewhile
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from codemods.analysis.replaced import replaced_code
 from codemods.source import Function, Place, Scope, Source, last_name
-from codemods.sources import Sources
+from codemods.sources import Questions, Sources
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,8 +18,7 @@ T = TypeVar("T")
 MOST_NAMESAKES = 8
 
 
-@dataclass(frozen=True)
-class Class:
+class Class(NamedTuple):
     source: Source
     node: ast.ClassDef
 
@@ -34,17 +32,17 @@ class Class:
 
     @property
     def assigned(self) -> dict[str, list[tuple[Function, ast.expr]]]:
-        if (found := self.source.memo.get(self.node)) is None:
+        found: dict[str, list[tuple[Function, ast.expr]]] | None = self.source.memo.get(self.node)
+        if found is None:
             found = self.source.memo[self.node] = {}
             for method in (node for node in self.node.body if isinstance(node, Function)):
                 for statement in self.source.outline.statements[method]:
                     for name, value in _assigned_attributes(statement):
                         found.setdefault(name, []).append((method, value))
-        return cast(dict[str, list[tuple[Function, ast.expr]]], found)
+        return found
 
 
-@dataclass(frozen=True)
-class Routine:
+class Routine(NamedTuple):
     """A function, a method, or the top level of a file."""
 
     source: Source
@@ -138,6 +136,22 @@ def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Con
     return lookup
 
 
+def of_all_files(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
+    """As `remembered`, but once for the scans of all files. The result must hold no syntax, which would stay alive."""
+
+    @wraps(analysis)
+    def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        sources, key = project.sources, (analysis, *arguments, *keywords.items())
+        if key not in sources.memo:
+            asked, sources.asked = sources.asked, Questions()
+            sources.memo[key] = analysis(Project(sources), *arguments, **keywords)
+            sources.asked = asked
+        sources.asked.words.add(b"")
+        return cast(T, sources.memo[key])
+
+    return lookup
+
+
 class Project:
     def __init__(self, sources: Sources | Iterable[Source], rules_off: frozenset[str] = frozenset()) -> None:
         self.sources = sources if isinstance(sources, Sources) else Sources({}, sources)
@@ -174,15 +188,22 @@ class Project:
         return None
 
     @remembered
-    def calls_named(self, name: str) -> list[tuple[Routine, ast.Call]]:
-        routines = (r for source in self.sources.mentioning(name) for r in routines_in(source) if r.mentions(name))
+    def calls_named(self, name: str, of: Source | None = None) -> list[tuple[Routine, ast.Call]]:
+        """If many files define the name, then `of` leaves out those that cannot mean the one of that file."""
+        if of and self.sources.has_more_definitions(name, MOST_NAMESAKES):
+            sources: Iterable[Source] = [
+                of,
+                *filter(None, map(self.sources.get, self.sources.importing(of.path, name))),
+            ]
+        else:
+            sources = self.sources.mentioning(name) if name else ()
+        routines = (routine for source in sources for routine in routines_in(source) if routine.mentions(name))
         calls = ((routine, node) for routine in routines for node in routine.nodes if isinstance(node, ast.Call))
-        return [(routine, call) for routine, call in calls if last_name(call) == name] if name else []
+        return [(routine, call) for routine, call in calls if last_name(call) == name]
 
     @remembered
     def named(self, name: str) -> list[Class | Routine]:
-        sources = filter(None, map(self.sources.get, self.sources.defining(name)))
-        return [found for source in sources for found in _defined(source, name)]
+        return [found for source in self.sources.defining(name) for found in _defined(source, name)]
 
     def resolve(self, source: Source, node: ast.expr) -> Class | Routine | None:
         """The class or plain function that a name, or `module.name`, stands for."""
@@ -197,8 +218,7 @@ class Project:
             starred = (f"{module[:-1]}{name}" for module in source.imports if module.endswith(".*"))
             return _free(source, name) or next(filter(None, (self._resolve(source, d) for d in starred)), None)
         # A package may hand on what one of its modules defines, so any folder on the way may match.
-        paths = [p for p in self.sources.defining(name) if modules[-1] in p.parts or p.name == f"{modules[-1]}.py"]
-        others = filter(None, map(self.sources.get, nearest_first(paths, source.path)))
+        others = self.sources.defining_in(modules[-1], name, source.path)
         return next(filter(None, (_free(other, name) for other in others if not other.notebook)), None)
 
     @remembered
@@ -248,8 +268,7 @@ class Project:
             return [certain]
         if not isinstance(call.func, ast.Attribute) or routine.source.imported_name(call.func):
             return []
-        if len(files := self.sources.defining(call.func.attr)) > MOST_NAMESAKES:  # too many to be worth parsing
-            self.sources.asked.read.update(files[: MOST_NAMESAKES + 1])
+        if self.sources.has_more_definitions(call.func.attr, MOST_NAMESAKES):
             return []
         namesakes = self.named(call.func.attr)
         return [m for m in namesakes if isinstance(m, Routine) and m.owner] if len(namesakes) <= MOST_NAMESAKES else []
@@ -272,10 +291,6 @@ class Project:
 def routines_in(source: Source) -> list[Routine]:
     replaced = replaced_code(source)
     return [Routine(source, scope) for scope in source.scopes if scope not in replaced]
-
-
-def nearest_first(paths: list[Path], here: Path) -> list[Path]:
-    return sorted(paths, key=lambda path: -sum(takewhile(bool, map(str.__eq__, path.parts[:-1], here.parts))))
 
 
 def _defined(source: Source, name: str) -> list[Class | Routine]:

@@ -1,6 +1,7 @@
 """Tells the kinds of second backward apart, from the source alone."""
 
 import ast
+from bisect import bisect
 from collections.abc import Iterator
 from enum import Enum, auto
 
@@ -92,7 +93,10 @@ def first_use(flow: Flow, reuse: Reuse) -> Label:
 
 
 def statement_label(spot: Spot, text: str) -> Label:
-    return Label(spot.routine.source.place(spot.routine.source.statement_of(spot.node)), text)
+    start = spot.node.lineno, spot.node.col_offset
+    statements = spot.routine.statements
+    statement = statements[bisect(statements, start, key=lambda found: (found.lineno, found.col_offset)) - 1]
+    return Label(spot.routine.source.place(statement), text)
 
 
 def passes_of(reuse: Reuse) -> tuple[Label, Label]:

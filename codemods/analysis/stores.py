@@ -11,6 +11,7 @@ from codemods.analysis.project import Project, Routine, attribute_of_self, remem
 from codemods.source import keyword, last_name, root_name
 
 HELPER_DEPTH = 3
+NEAR = 20  # statements
 MEMOIZERS = {"cache", "lru_cache", "cached_property"}
 # With the depth at which each puts its last argument.
 STORING_METHODS = {
@@ -138,13 +139,20 @@ def _handed_on(value: ast.expr) -> str:
     return value.id if isinstance(value, ast.Name) else ""
 
 
-def is_read_back(store: Store) -> bool:
+def is_read_back(project: Project, store: Store) -> bool:
     """Whether the storing function first tests the slot, or a length that is stored with it, as a cache does."""
-    beside = store.routine.source.block_of(store.statement)
-    names = {store.name, *(attribute_of_self(s.targets[0]) for s in beside if isinstance(s, ast.Assign))} - {""}
-    tests = (n.test for n in store.routine.statements if isinstance(n, ast.If) and n.lineno < store.statement.lineno)
-    spelled = (n.value if isinstance(n, ast.Constant) else last_name(n) for test in tests for n in ast.walk(test))
-    return not names.isdisjoint(spelled)
+    block, position = store.routine.source.position_in_block(store.statement)
+    beside = (s.targets[0] for s in block[max(0, position - NEAR) : position + NEAR] if isinstance(s, ast.Assign))
+    tested, line = _first_tests(project, store.routine), store.statement.lineno
+    return any(name and tested.get(name, line) < line for name in (store.name, *map(attribute_of_self, beside)))
+
+
+@remembered
+def _first_tests(project: Project, routine: Routine) -> dict[object, int]:
+    """The line on which an `if` first asks about each name."""
+    tests = (statement.test for statement in reversed(routine.statements) if isinstance(statement, ast.If))
+    nodes = ((node, test.lineno) for test in tests for node in ast.walk(test))
+    return {node.value if isinstance(node, ast.Constant) else last_name(node): line for node, line in nodes}
 
 
 def conditions_of(store: Store) -> set[str]:

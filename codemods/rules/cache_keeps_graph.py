@@ -35,7 +35,7 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for store in stores_in(project, routine):
         value = flow.values.get(store.value)
         # The parameter itself has no graph.
-        if not (store.is_on_self and value and value.graph and not value.graph.origin and is_read_back(store)):
+        if not (store.is_on_self and value and value.graph and not value.graph.origin and is_read_back(project, store)):
             continue
         nodes = close_behind(value.graph, PART)
         parameters = sorted({node.origin.name for node in nodes if isinstance(node.origin, Weights)})

@@ -118,15 +118,15 @@ def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -
 def _augmented(project: Project, sites: Sequence[Site], statement: ast.AugAssign, to_a_leaf: bool = False) -> list[Fix]:
     site, target = sites[0], statement.target
     require_droppable(project, sites, target.value if isinstance(target, ast.Subscript) else target, to_a_leaf)
-    writes = [write for write in flow_of(project, site.routine).writes if write.spot.node is statement]
+    writes = flow_of(project, site.routine).writes.get(statement, [])
     return augmented(site.source, statement, safe=bool(writes) and all(_is_safe(write, statement) for write in writes))
 
 
 def _is_safe(write: Write, statement: ast.AugAssign) -> bool:
     """Only a plain number is sure to keep the dtype, and only a tensor made a line above has no other readers."""
-    block = write.spot.routine.source.block_of(statement)
-    match block[: block.index(statement)][-1:], statement.target:
+    block, position = write.spot.routine.source.position_in_block(statement)
+    match block[max(0, position - 1) : position], statement.target:
         case [ast.Assign(targets=[ast.Name(id=made)], value=ast.Call() as call)], ast.Name(id=name) if made == name:
-            is_new = last_name(call) in SAVE_OUTPUT and write.target.is_own and not write.aliases
+            is_new = last_name(call) in SAVE_OUTPUT and write.target.is_own and write.aliases == ()
             return is_new and write.target.is_tensor and write.operand.is_number
     return False

@@ -10,7 +10,8 @@ import zlib
 from pathlib import Path
 
 import codemods
-from codemods.sources import Sources, words_in
+from codemods.sources import Sources
+from codemods.words import words_in
 from fixgraph import __version__
 from fixgraph.options import Options
 from fixgraph.scanning.entries import Entry

@@ -44,11 +44,14 @@ def left_alone(error: SourceError, what: str = "It") -> str:
 def entry_for(sources: Sources, include_possible: bool, path: Path) -> Entry:
     """It starts from a new project, so that it asks for all that it depends on."""
     asked = sources.asked = Questions()
+    is_new = not sources.is_parsed(path)
     if not (source := sources.get(path)):
         return Entry(False, [left_alone(sources.errors[path])], [], [], [], [])
     findings = list(map(_packed, scan(Project(sources), [path], include_possible)))
     errors = [left_alone(error, "The cell") for error in source.broken_cells.values()]
     read, words = sorted(map(str, asked.read - {path})), sorted(word.decode() for word in asked.words)
+    if is_new:  # most files are needed by no other
+        sources.release(path)
     return Entry(True, errors, list(_futile_comments(source)), findings, read, words)
 
 

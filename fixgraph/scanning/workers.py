@@ -28,7 +28,7 @@ def on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, 
     with _without_the_collector():
         if count < 2 or not hasattr(os, "fork"):
             return {path: work(path) for path in paths}
-        sources.build_indexes()
+        sources.index.prepare()
         shares = [[p for index, p in enumerate(paths) if index // NEIGHBOURS % count == n] for n in range(count)]
         entries = _in_forks(work, shares)
         # What a worker did not get to is done here, where an error shows.

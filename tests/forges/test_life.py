@@ -81,7 +81,8 @@ def test_a_fault_that_comes_back_gets_a_new_one_after_the_bot_closed_the_old(bot
 
 
 def test_a_run_that_would_not_meet_the_fault_closes_nothing(bot, github, person):
-    person.push(train=LATE, layers=layers(gate="opened.add_(1)"), other=TRAIN.replace("gate(weight) + ", ""))
+    unseen = "opened = opened.contiguous()\n    opened.add_(1)"  # by `check`, for which it may be a copy
+    person.push(train=LATE, layers=layers(gate=unseen), other=TRAIN.replace("gate(weight) + ", ""))
     assert bot("--steps", 10, "--", "python", "train.py") == (0, "opened", 1)
 
     assert bot("--", "python", "train.py")[1:] == ("left-alone", 1)

@@ -15,6 +15,7 @@ from codemods.analysis.project import Class, Project, Routine, attribute_of_self
 from codemods.source import dotted, is_constant, is_text
 
 WITHOUT_GRAPH = ("data", "grad", "indices")
+OF_TENSORS = facts.VIEW_ATTRIBUTES | {*WITHOUT_GRAPH, "bias", "weight"}
 
 
 class Evaluator(Calls):
@@ -113,9 +114,10 @@ class Evaluator(Calls):
         """It need not be the member that was picked last, but it is saved if all are."""
         if element.items:
             return element._replace(items=tuple(map(self._one_like, element.items)))
-        if element.guarded_by or not element.memory or isinstance(element.memory[0], Weights):
+        if not element.memory or isinstance(element.memory[0], Weights):
             return element
-        member = element._replace(memory=(object(),), graph=joined([element.graph], GUESS))
+        graph = element.graph if element.guarded_by else joined([element.graph], GUESS)
+        member = element._replace(memory=(object(),), graph=graph)
         if all(part in self.saved for part in element.memory):
             self.saved[member.memory[0]] = [*self.saved[element.memory[-1]]]
         return member
@@ -160,9 +162,11 @@ class Evaluator(Calls):
         name = node.attr
         if self.owner and attribute_of_self(node):
             return self.attribute(name)
-        holder = self.value(node.value)
         if name in facts.METADATA:
             return PLAIN
+        if self._is_a_setting(node):
+            return NOTHING
+        holder = self.value(node.value)
         if name in facts.VIEW_ATTRIBUTES:
             return self.view(holder, name)
         if name in WITHOUT_GRAPH:
@@ -171,6 +175,12 @@ class Evaluator(Calls):
         if key not in self.members:
             self.members[key] = self._field(node, holder)
         return self.members[key]
+
+    def _is_a_setting(self, node: ast.Attribute) -> bool:
+        """As `self.config.width` is. Knowing that its base class makes it saves parsing that."""
+        holder = attribute_of_self(node.value)
+        is_inherited = holder and self.owner and holder not in self.owner.assigned
+        return bool(is_inherited) and node.attr not in OF_TENSORS and f"self.{holder}" not in self.variables
 
     def _field(self, node: ast.Attribute, holder: Value) -> Value:
         if isinstance(holder.layer, Class):

@@ -10,6 +10,7 @@ from codemods.analysis.flow.values import Spot, Value
 from codemods.analysis.project import Project, Routine
 from codemods.source import last_name
 
+MOST_ALIASES = 100
 MOST_SAVES, MOST_OUTER_WRITES = 4, 32  # that are kept, of one tensor and of one function
 
 
@@ -23,9 +24,10 @@ class Memory:
         self.project, self.routine, self.flow_of = project, routine, flow_of
         self.source, self.owner, self.flow = routine.source, routine.owner, Flow(routine)
         self.grad_enabled, self.is_evaluating, self.time = True, False, 0
+        self.changes = 0  # of tensors, in place
         self.variables: dict[str, Value] = {}
         self.journal: list[tuple[str, Value | None]] = []  # to undo a branch; a copy for each would take square time
-        self.holders: dict[object, list[str]] = {}
+        self.holders: dict[object, dict[str, None]] = {}
         self.saved: dict[object, list[Save]] = {}
         self.guards: Guards = ()
         self.left: set[Branch] = set()  # the branches that end in a `return` or its like
@@ -35,9 +37,7 @@ class Memory:
         self.journal.append((name, self.variables.get(name)))
         self.variables[name] = value
         for part in value.memory:
-            holders = self.holders.setdefault(part, [])
-            if name not in holders[-2:]:
-                holders.append(name)
+            self.holders.setdefault(part, {})[name] = None
 
     def undo(self, mark: int) -> dict[str, Value]:
         """Returns what had been assigned since the journal had that length."""
@@ -90,6 +90,7 @@ class Memory:
             del saves[:-MOST_SAVES]
 
     def overwrite(self, write: Write) -> None:
+        self.changes += 1
         if self.is_evaluating:
             return
         target = write.target
@@ -120,7 +121,10 @@ class Memory:
         hazard = Hazard(harm, write.spot, write.writer, cause, needs, is_sure, is_to_argument, saver, self.time)
         self.flow.hazards.append(hazard)
 
-    def aliases_of(self, target: Value, own_name: str) -> tuple[str, ...]:
-        names = dict.fromkeys(name for part in target.memory for name in self.holders.get(part, ()))
-        held = ((name, self.variables.get(name)) for name in names if name != own_name)
-        return tuple(name for name, value in held if value and not set(value.memory).isdisjoint(target.memory))
+    def aliases_of(self, target: Value, own_name: str) -> tuple[str, ...] | None:
+        """None if there are too many to go through at each write."""
+        holders = [self.holders.get(part, {}) for part in target.memory]
+        if sum(map(len, holders)) > MOST_ALIASES:
+            return None
+        held = {name: self.variables.get(name) for names in holders for name in names if name != own_name}
+        return tuple(name for name, value in held.items() if value and not set(value.memory).isdisjoint(target.memory))

@@ -86,14 +86,14 @@ class Operations(Keeping):
         at = write.spot.node
         write = write._replace(is_recorded=self.grad_enabled, aliases=self.aliases_of(write.target, held_as))
         if write.spot.routine == self.routine:
-            self.flow.writes.append(write)
+            self.flow.writes.setdefault(at, []).append(write)
         result = self.operation(at, name, operands, write.target)
         self.overwrite(write)
         if result.graph and self.grad_enabled:
             if name in facts.SAVE_OUTPUT_IN_PLACE:
                 self.note(result, Save(write.spot, result.graph, result.graph, self.guards))
             self.keep_in_place(write, result.graph)
-            for holder in filter(self.variables.__contains__, (held_as, *write.aliases[-8:])):
+            for holder in filter(self.variables.__contains__, (held_as, *(write.aliases or ()))):
                 held = self.variables[holder]
                 if held.graph is write.target.graph and not set(held.memory).isdisjoint(result.memory):
                     self.assign(holder, held._replace(graph=result.graph, guarded_by=None))

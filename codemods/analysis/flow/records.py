@@ -30,7 +30,7 @@ class Write(NamedTuple):
     operand: Value
     is_recorded: bool = True  # by autograd
     is_sure: bool = True
-    aliases: tuple[str, ...] = ()  # other variables that may hold the same tensor
+    aliases: tuple[str, ...] | None = ()  # other variables that may hold the same tensor; None for a great many
 
     @property
     def is_to_a_tensor(self) -> bool:
@@ -96,7 +96,7 @@ class Flow:
     routine: Routine
     is_known: bool = False  # it was followed to its end
     values: dict[ast.expr, Value] = field(default_factory=dict)
-    writes: list[Write] = field(default_factory=list)  # its own
+    writes: dict[ast.AST, list[Write]] = field(default_factory=dict)  # its own, one for each turn of a loop
     hazards: list[Hazard] = field(default_factory=list)  # with those of its callees
     reuses: list[Reuse] = field(default_factory=list)
     keeps_weights: bool = False  # something computed from them goes into an attribute

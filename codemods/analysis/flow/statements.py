@@ -11,7 +11,7 @@ from codemods.analysis.passes import calls_backward, is_evaluating_loop, trainin
 from codemods.analysis.project import attribute_of_self
 from codemods.source import dotted, is_constant, last_name
 
-# A loop's body is followed twice, to see what one turn leaves for the next. Deeper loops are followed once.
+# A loop that writes or trains is followed twice, to see what one turn leaves for the next. Deeper ones only once.
 REPEATED_LOOP_DEPTH = 3
 PLAIN_TYPES = ("bool", "float", "int", "str")
 
@@ -151,9 +151,9 @@ class Follower(Caller):
             self.members = {}
             if isinstance(loop, ast.For):
                 self.bind(loop.target, self.member(members), loop)
-            goes_on = self._block(loop.body)
+            changes, goes_on = self.changes, self._block(loop.body)
             self.loop_starts.pop()
-            if not goes_on:
+            if not goes_on or (changes == self.changes and not self.has_backward):
                 break
 
     def _augmented(self, statement: ast.AugAssign) -> None:
@@ -162,7 +162,9 @@ class Follower(Caller):
         is_plain = target.is_plain or target is NOTHING or operand.is_container
         if is_plain or isinstance(statement.op, ast.MatMult):  # these rebind, or hold no tensor
             result = self.arithmetic(statement, statement.op, target, operand)
-            self.flow.writes.append(Write(spot, "", target, operand))
+            self.flow.writes.setdefault(statement, []).append(
+                Write(spot, "", target, operand, aliases=self.aliases_of(target, dotted(node)))
+            )
         else:
             symbol, names = facts.OPERATORS[type(statement.op)]
             write = Write(spot, f"`{symbol}`", target, operand)

@@ -1,0 +1,110 @@
+"""Picks the functions that are worth following, at a glance. Following all would take many times a parse."""
+
+import ast
+import re
+
+from codemods.analysis import torch_facts as facts
+from codemods.analysis.callers import texts_of
+from codemods.analysis.passes import calls_backward, is_evaluating_loop
+from codemods.analysis.project import Project, Routine
+from codemods.source import Source, is_text, root_name
+
+# Most patterns start with a fixed text, which makes `re` many times quicker.
+IN_PLACE_CALL, OUT = re.compile(r"_\((?<!__\()"), re.compile(r"out *=(?<=[(, ]out=)")
+IN_PLACE_LAYER = re.compile(r"inplace *[=:]"), re.compile(r"LU6?\([^()]*True")
+WEIGHTS_WRITTEN = re.compile(r"\.(?:weight|bias)(?:\[.*\])?(?: *[-+*/]=|\.\w+_\()|\.(?:weight|bias)\[.*\] *=")
+TENSOR_CODE = re.compile(r"torch\.|F\.|\[:|, :|\.\.\.|dim=")
+STORING_CALL = re.compile(r"\(self, [\"']")
+DECLARATION, SCALED = re.compile(r"self\.(\w+) *= *[\w.]*Parameter\("), re.compile(r"Parameter\(.*\)\) *[*/]")
+USE = re.compile(r"self\.(?<!_\(self\.)(\w+)\b(?! *=|\.data|\.shape|\.size| is )")
+CONTAINERS = (ast.Tuple, ast.List, ast.ListComp, ast.Dict, ast.DictComp)
+SHORT = 8  # statements
+
+
+def suspects_in(project: Project, source: Source) -> list[Routine]:
+    """Those that write in place, keep a value or call backward."""
+    if not any(word in source.data for word in (b"torch", b"backward", b"def forward")):
+        return []
+    texts = texts_of(project, source)
+    builders = {routine for routine, text in texts.items() if any(flag.search(text) for flag in IN_PLACE_LAYER)}
+    owners = {routine.owner for routine in builders} - {None}
+    return [
+        routine
+        for routine, text in texts.items()
+        if _is_suspect(project, routine, text, routine in builders or bool(owners and routine.owner in owners))
+    ]
+
+
+def _is_suspect(project: Project, routine: Routine, text: str, has_in_place_layers: bool) -> bool:
+    name = routine.name
+    if calls_backward(text) or is_evaluating_loop(text):
+        return True
+    if name == "__init__":
+        return bool(WEIGHTS_WRITTEN.search(text)) or _uses_its_parameters(text)
+    if not name or not routine.decorators.isdisjoint(facts.NO_GRAD):
+        return False
+    if has_in_place_layers or IN_PLACE_CALL.search(text) or OUT.search(text):
+        return True
+    if name == facts.TRAINING_STEP and ("+=" in text or "append" in text):
+        return True
+    changes = [
+        s
+        for s in routine.statements
+        if (type(s) is ast.Assign and type(s.targets[0]) is not ast.Name) or type(s) is ast.AugAssign
+    ]
+    if _may_write_a_tensor(project, routine, text, changes):
+        return True
+    is_storing = "register_buffer" in text or "setattr(self" in text or STORING_CALL.search(text)
+    return bool(is_storing or any(map(_stores, changes))) and project.is_network(routine.owner)
+
+
+def _target(statement: ast.Assign | ast.AugAssign) -> ast.expr:
+    return statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+
+
+def _uses_its_parameters(constructor: str) -> bool:
+    """Other than to declare and initialise them."""
+    names = set(DECLARATION.findall(constructor)) if "Parameter(" in constructor else None
+    return bool(names and (SCALED.search(constructor) or not names.isdisjoint(USE.findall(constructor))))
+
+
+def _may_write_a_tensor(
+    project: Project, routine: Routine, text: str, changes: list[ast.Assign | ast.AugAssign]
+) -> bool:
+    if not (writes := list(filter(_is_a_write, changes))):
+        return False
+    values: dict[str, list[ast.expr]] = {}
+    for statement in routine.statements:
+        if type(statement) is ast.Assign and type(target := statement.targets[0]) is ast.Name:
+            values.setdefault(target.id, []).append(statement.value)
+    is_tensor_code = routine.name == "forward" or len(routine.statements) < SHORT or TENSOR_CODE.search(text)
+    return any(
+        is_tensor_code or (isinstance(write, ast.AugAssign) and project.is_network(routine.owner))
+        for write in writes
+        if not _is_to_something_else(write, values.get(root_name(_target(write)), []))
+    )
+
+
+def _is_a_write(statement: ast.Assign | ast.AugAssign) -> bool:
+    if isinstance(statement.value, CONTAINERS) or is_text(statement.value):
+        return False
+    target = _target(statement)
+    return isinstance(statement, ast.AugAssign) or (isinstance(target, ast.Subscript) and not is_text(target.slice))
+
+
+def _is_to_something_else(write: ast.Assign | ast.AugAssign, values: list[ast.expr]) -> bool:
+    """`values` are those that the function gives the variable."""
+    target = _target(write)
+    if isinstance(target, ast.Name):  # a count, or a tuple that grows
+        return bool(values) and all(isinstance(value, (*CONTAINERS, ast.Constant)) for value in values)
+    if isinstance(write, ast.AugAssign) or not isinstance(target, ast.Subscript):
+        return False
+    is_by_key = isinstance(target.slice, ast.Name | ast.Attribute | ast.Constant)
+    is_a_field = isinstance(target.value, ast.Attribute) and root_name(target) != "self"
+    return is_by_key and (is_a_field or any(isinstance(value, CONTAINERS) for value in values))
+
+
+def _stores(statement: ast.Assign | ast.AugAssign) -> bool:
+    target = _target(statement)
+    is_on_self = any(root_name(part) == "self" for part in getattr(target, "elts", [target]))
+    return is_on_self and not isinstance(statement.value, (*CONTAINERS[1:], ast.Constant, ast.JoinedStr))

@@ -1,13 +1,22 @@
 """The entry point."""
 
 import importlib
+import io
+import signal
+import sys
 
 from fixgraph.api import import_own_packages
 
 
 def main() -> None:
+    # Leaving by an exception means that the runs have been cleared away by the time fixgraph has ended.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     import_own_packages()
-    importlib.import_module("fixgraph.cli").main()
+    if sys.argv[1:2] == ["check"]:
+        importlib.import_module("fixgraph.quick").check_if_plain(sys.argv[2:])
+    importlib.import_module("fixgraph.cli").run(sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """The command line. Each command imports what only it needs, so that `check` starts quickly."""
 
 import contextlib
-import io
-import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -16,7 +13,6 @@ from fixgraph import explain as rule_texts
 from fixgraph.bot.request import Request
 from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
-from fixgraph.loading import room_for_deep_code
 from fixgraph.report import Report
 from fixgraph.settings import configured, rule_named
 from fixgraph.terminal import Format
@@ -75,7 +71,7 @@ def check(
         error = None if traceback is None else _pasted(traceback)
         return checking.check(options, include_possible, error, with_edits=output_format is Format.SARIF)
 
-    _finish(work, output_format)
+    terminal.finish(work, output_format)
 
 
 def _pasted(file: str) -> str:
@@ -159,7 +155,7 @@ def apply(
             terminal.save_page(report, html)
         return report
 
-    _finish(work, output_format, dry_run)
+    terminal.finish(work, output_format, dry_run)
 
 
 @app.command(epilog=_examples("verify . --against HEAD", "verify new/ --against old/ -- python train.py"))
@@ -194,7 +190,7 @@ def verify(
         with terminal.progress_shown() as (announce, progress):
             return review.verify(options, against, announce, progress)
 
-    _finish(work, output_format)
+    terminal.finish(work, output_format)
 
 
 @app.command(epilog=_examples("pr --dry-run", "pr src/ --label bug -- python train.py --config small.yaml"))
@@ -253,7 +249,7 @@ def pr(
             return until_shown.enter_context(pull_request(path, request, of_apply, token, announce, progress))
 
     with contextlib.ExitStack() as until_shown:
-        _finish(work, output_format, previews=dry_run)
+        terminal.finish(work, output_format, previews=dry_run)
 
 
 @app.command(epilog=_examples("explain", "explain FG301", "explain stale-forward"))
@@ -267,37 +263,13 @@ def explain(rule: flags.Rule = None) -> None:
     try:
         page = rule_texts.page(rule_named(rule))
     except FixgraphError as error:
-        _end(Report(Project([]), errors=[str(error)]), Format.TEXT)
+        terminal.end(Report(Project([]), errors=[str(error)]), Format.TEXT)
     if screen.is_terminal:
         from rich.markdown import Markdown  # slow to import
 
         screen.print(Markdown(page, code_theme="ansi_dark"), soft_wrap=False)
     else:
         print(page, end="")
-
-
-def _finish(
-    work: Callable[[], Report], output_format: Format, dry_run: bool = False, previews: bool = False
-) -> NoReturn:
-    try:
-        report = work()
-    except FixgraphError as error:
-        report = Report(Project([]), errors=[str(error)])
-    _end(report, output_format, dry_run, previews)
-
-
-def _end(report: Report, output_format: Format, dry_run: bool = False, previews: bool = False) -> NoReturn:
-    with room_for_deep_code():  # SARIF's fixes are made only now
-        terminal.show(report, output_format, dry_run, previews)
-    raise typer.Exit(report.exit_code)
-
-
-def main() -> None:
-    # Leaving by an exception means that the runs have been cleared away by the time fixgraph has ended.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    run(sys.argv[1:])
 
 
 def run(arguments: list[str]) -> None:

@@ -10,7 +10,7 @@ import rignore
 from codemods import notebooks
 from fixgraph.errors import FixgraphError
 from fixgraph.options import Options, project_root
-from verifier.sandbox.folders import is_environment
+from verifier.environments import is_environment
 
 CODE = (".py", notebooks.SUFFIX)
 NOT_THE_USERS = {"__pycache__", "node_modules", "site-packages"}

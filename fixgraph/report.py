@@ -1,10 +1,13 @@
 """What a command found and did. Every format is made from this."""
 
+from __future__ import annotations
+
 import linecache
 from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib.util import decode_source
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from codemods import notebooks
 from codemods.analysis.project import Project
@@ -13,8 +16,10 @@ from codemods.source import Place, Source, characters
 from fixgraph.files import shown
 from fixgraph.public import PullRequest
 from fixgraph.rewrites import Rewrite
-from verifier.trace import Run, Trace
-from verifier.verdict import Check, Verdict
+
+if TYPE_CHECKING:  # `check` has no use for the verifier, which is slow to import
+    from verifier.trace import Run, Trace
+    from verifier.verdict import Check, Verdict
 
 
 class Status(StrEnum):

@@ -3,16 +3,19 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
 from rich.console import Console
 
+from codemods.analysis.project import Project
 from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
 from fixgraph.formats.inert import inert
+from fixgraph.loading import room_for_deep_code
 from fixgraph.options import Tell
 from fixgraph.report import Report
 
@@ -47,7 +50,23 @@ def progress_shown() -> Iterator[tuple[Tell, Tell]]:
         yield lambda message: errors.print(text.line(message)), progress
 
 
-def show(report: Report, output_format: Format, dry_run: bool = False, previews: bool = False) -> None:
+def finish(
+    work: Callable[[], Report], output_format: Format, dry_run: bool = False, previews: bool = False
+) -> NoReturn:
+    try:
+        report = work()
+    except FixgraphError as error:
+        report = Report(Project([]), errors=[str(error)])
+    end(report, output_format, dry_run, previews)
+
+
+def end(report: Report, output_format: Format, dry_run: bool = False, previews: bool = False) -> NoReturn:
+    with room_for_deep_code():  # SARIF's fixes are made only now
+        _show(report, output_format, dry_run, previews)
+    sys.exit(report.exit_code)
+
+
+def _show(report: Report, output_format: Format, dry_run: bool, previews: bool) -> None:
     if output_format is not Format.TEXT:
         if rendered := import_module(f"fixgraph.formats.{RENDERERS[output_format]}").render(report):
             print(rendered)

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import FIXTURES, fixgraph, project_of, report_of, write
+from support import FIXTURES, GATE_LAYER, fixgraph, project_of, report_of, write
 
 from codemods.engine import scan
 from fixgraph import __version__
@@ -181,12 +181,22 @@ def test_possible_findings_show_only_with_all(tmp_path):
     assert report["findings"][0].items() >= expected.items()
 
 
-def test_check_needs_neither_torch_nor_libcst():
-    program = "import sys; sys.modules.update(torch=None, libcst=None); from fixgraph.cli import main; main()"
+@pytest.mark.parametrize(("flags", "absent"), [([], "torch libcst typer"), (["--select", "FG3"], "torch libcst")])
+def test_check_imports_only_what_it_needs(flags, absent):
+    program = f"import sys; sys.modules |= dict.fromkeys({absent.split()}); from fixgraph.__main__ import main; main()"
     folder = FIXTURES / "saved-tensor-overwritten" / "residual"
-    done = subprocess.run([sys.executable, "-c", program, "check", folder], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program, "check", folder, *flags], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "")
     assert "model.py:12:9" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "line", ["", "--all --format json a.py", "a.py --no-cache --format sarif", "--force-exclude . b", "--format --all"]
+)
+def test_the_quick_start_reads_a_line_as_typer_does(line, bench):
+    folder = bench.holding(a=GATE_LAYER, maybe="import torch\ndef f(x):\n    return torch.exp(x).add_(1)\n")
+    quick, typers = fixgraph("check", *line.split(), cwd=folder), bench.fixgraph("check", *line.split())
+    assert (quick.returncode, quick.stdout, quick.stderr) == (typers.returncode, typers.stdout, typers.stderr)
 
 
 def test_the_users_text_is_not_read_as_markup_or_escapes(tmp_path):

@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Mapping
 
-from fixgraph import cli
+from fixgraph import __main__ as entry
 
 # On these, the checkout and whatever was installed from it may be a stranger's.
 REFUSED_EVENTS = ("pull_request", "workflow_run")
@@ -31,7 +31,7 @@ def main() -> None:
     except ValueError as error:
         print(f"error: the fixgraph action cannot start: {error}.", file=sys.stderr)
         sys.exit(2)
-    cli.main()
+    entry.main()
 
 
 if __name__ == "__main__":

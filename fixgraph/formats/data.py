@@ -3,13 +3,16 @@
 import json
 from collections.abc import Iterable
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from codemods.rules import all_rules
 from fixgraph import public
 from fixgraph.files import shown
 from fixgraph.report import Coverage, Report, Result, Trained
-from verifier.trace import Run
-from verifier.verdict import Check
+
+if TYPE_CHECKING:
+    from verifier.trace import Run
+    from verifier.verdict import Check
 
 
 def render(report: Report) -> str:
@@ -39,7 +42,7 @@ def published(report: Report) -> public.Report:
     )
 
 
-def _run(report: Report, run: Run) -> public.Run:
+def _run(report: Report, run: "Run") -> public.Run:
     lead = run.lead
     return public.Run([*report.command], lead.torch_version, run.devices, lead.steps, len(lead.finished), run.ranks)
 
@@ -56,7 +59,7 @@ def _coverage(coverage: Coverage) -> public.Coverage:
     )
 
 
-def _checks(checks: Iterable[Check]) -> list[public.Check]:
+def _checks(checks: Iterable["Check"]) -> list[public.Check]:
     return [public.Check(check.name, check.outcome.value, check.evidence) for check in checks]
 
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -14,10 +15,11 @@ from fixgraph.formats import words
 from fixgraph.formats.inert import inert
 from fixgraph.report import Report, Result, Status
 from fixgraph.rewrites import Rewrite
-from verifier.evidence import Outcome
-from verifier.verdict import Check
 
-OUTCOME_STYLES = {Outcome.HELD: "green", Outcome.FAILED: "red", Outcome.NOT_APPLICABLE: "dim"}
+if TYPE_CHECKING:
+    from verifier.verdict import Check
+
+OUTCOME_STYLES = {"held": "green", "failed": "red"}
 STATUS_STYLES = {Status.VERIFIED: "green", Status.CLEARED: "green", Status.DECLINED: "red"}
 ROW_STYLES = {"-": "red", "+": "green", " ": ""}
 
@@ -60,8 +62,8 @@ def diagnostic(report: Report, result: Result, with_diff: bool) -> Iterator[Text
     yield from (line(note, "note: ") for note in result.notes)
 
 
-def _check(check: Check) -> Text:
-    return line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES[check.outcome])
+def _check(check: "Check") -> Text:
+    return line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES.get(check.outcome, "dim"))
 
 
 def _diff(rewrite: Rewrite) -> Iterator[Text]:

@@ -1,13 +1,16 @@
 """The sentences that all formats share."""
 
+from typing import TYPE_CHECKING
+
 from codemods.findings import Choice, Confidence, Finding
 from codemods.rules import all_rules
 from fixgraph.files import shown
 from fixgraph.report import Report, Result, Status
-from verifier.checks import reproduced
-from verifier.trace import Run
-from verifier.verdict import Verdict
 from verifier.words import counted
+
+if TYPE_CHECKING:
+    from verifier.trace import Run
+    from verifier.verdict import Verdict
 
 # What comes before a result's detail.
 HEADINGS = {
@@ -47,7 +50,9 @@ def in_a_few_lines(report: Report, result: Result) -> str:
     return "\n".join(filter(None, [first, *places, *edit, outcome(result), *choices, *result.notes]))
 
 
-def _verdict(verdict: Verdict, run: Run) -> str:
+def _verdict(verdict: "Verdict", run: "Run") -> str:
+    from verifier.checks import reproduced  # slow to import
+
     if verdict.failed:
         return (
             f"The patch is rejected: {verdict.failed[0].evidence.splitlines()[0].removesuffix('. Its output ends:')}."

@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from verifier.environments import is_environment
+
 MOST_IN_FOLDER, MOST_IN_ALL = 2_000, 20_000  # entries
 SMALL_FILE, SMALL_FILES_IN_ALL = 1 << 20, 64 << 20  # bytes
-
-
-def is_environment(folder: Path) -> bool:
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
 
 
 def survey(top: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:

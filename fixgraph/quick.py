@@ -1,0 +1,35 @@
+"""Runs the plainest `check` lines without Typer, whose start takes longer than checking a small file."""
+
+import sys
+from pathlib import Path
+
+from fixgraph import checking, terminal
+from fixgraph.report import Report
+from fixgraph.settings import configured
+from fixgraph.terminal import Format
+
+SWITCHES = ("--all", "--force-exclude", "--no-cache")
+
+
+def check_if_plain(arguments: list[str]) -> None:
+    """Exits, or returns if the arguments are Typer's to read."""
+    words, output_format = list(arguments), Format.TEXT
+    if "--format" in words[:-1] and words[(position := words.index("--format")) + 1] in list(Format):
+        output_format = Format(words.pop(position + 1))
+        del words[position]
+    paths = [word for word in words if word not in SWITCHES]
+    if any(path.startswith("-") for path in paths):
+        return
+    include_possible, force_exclude, no_cache = (switch in words for switch in SWITCHES)
+
+    def work() -> Report:
+        options = configured(list(map(Path, paths)) or [Path()], force_exclude=force_exclude, cache=not no_cache)
+        return checking.check(options, include_possible, with_edits=output_format is Format.SARIF)
+
+    try:
+        terminal.finish(work, output_format)
+    except KeyboardInterrupt:  # these two as Typer ends them
+        sys.exit(130)
+    except BrokenPipeError:
+        sys.stdout = None  # or its last flush would fail too
+        sys.exit(1)

@@ -4,7 +4,7 @@ import ast
 
 from codemods.analysis.flow.calls import Named
 from codemods.analysis.flow.expressions import Evaluator
-from codemods.analysis.flow.graphs import POSSIBLE
+from codemods.analysis.flow.graphs import PART, POSSIBLE
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value
 from codemods.source import dotted
 
@@ -72,7 +72,7 @@ class Builtins(Evaluator):
             self.add_up(Spot(self.routine, call), dotted(holder), receiver.graph, term.graph, total)
             return NOTHING
         if name in ("get", "pop"):
-            return self.member(receiver)
+            return self.member(receiver, PART)
         if name == "items":
             return _of_tuples(PLAIN, self.member(receiver))
         return self.container([self.member(receiver)]) if name == "values" else None

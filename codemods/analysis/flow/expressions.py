@@ -108,18 +108,19 @@ class Evaluator(Calls):
         if element is None:
             graph = joined([value.graph], SURE if value.is_tensor else link)
             return Value((object(),), graph, value.is_tensor) if value.memory or graph else NOTHING
-        return self._one_like(element)
+        return self._one_like(element, is_each=link == GUESS)
 
-    def _one_like(self, element: Value) -> Value:
-        """It need not be the member that was picked last, but it is saved if all are."""
+    def _one_like(self, element: Value, is_each: bool) -> Value:
+        """It need not be the member that was picked last. It is saved if all are, or if one is and each is taken."""
         if element.items:
-            return element._replace(items=tuple(map(self._one_like, element.items)))
+            return element._replace(items=tuple(self._one_like(item, is_each) for item in element.items))
         if not element.memory or isinstance(element.memory[0], Weights):
             return element
         graph = element.graph if element.guarded_by else joined([element.graph], GUESS)
         member = element._replace(memory=(object(),), graph=graph)
-        if all(part in self.saved for part in element.memory):
-            self.saved[member.memory[0]] = [*self.saved[element.memory[-1]]]
+        saves = [self.saved[part] for part in element.memory if part in self.saved]
+        if saves and (is_each or len(saves) == len(element.memory)):
+            self.saved[member.memory[0]] = [*saves[-1]]
         return member
 
     def _key(self, container: Value, index: ast.expr) -> tuple[object, str]:

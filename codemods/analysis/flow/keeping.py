@@ -130,5 +130,6 @@ class Keeping(Training):
         return [
             Hazard(Harm.ONCE, spot, name, None, graph, True)
             for spot, name, graph, in_place in self.kept
-            if not in_place and graph.need == CERTAIN and any(node.saves for node in close_behind(graph, SURE))
+            if not in_place and graph.need == CERTAIN and graph in close_behind(self.attribute(name).graph)
+            if any(node.saves for node in close_behind(graph, SURE))
         ]

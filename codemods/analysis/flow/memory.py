@@ -98,9 +98,7 @@ class Memory:
         for part in target.memory:
             for save in self.saved.pop(part, ()):  # going out of place here mends the later writes too
                 if self.may_lead_here(save.guards):
-                    # Nearly every layer saves its input, so `x += layer(x)` is likely even with the layer out of sight.
-                    is_saved = save.is_sure and (not save.is_unseen or save.saver in close_behind(write.operand.graph))
-                    sure = is_sure and is_saved and self._is_independent(save.guards)
+                    sure = is_sure and self._is_saved(save, write) and self._is_independent(save.guards)
                     self.suspect(Harm.SAVED, write, save.spot, save.needs, sure, save.saver)
             if isinstance(part, Weights) and write.is_recorded and target.graph:
                 self.suspect(Harm.LEAF, write, None, target.graph, is_sure and len(target.memory) == 1)
@@ -108,6 +106,13 @@ class Memory:
                 self._pass_on(part, write._replace(is_sure=is_sure and not self.guards and len(target.memory) == 1))
         if target.guarded_by and target.graph and write.is_recorded:
             self.suspect(Harm.VIEW, write, target.guarded_by, target.graph, is_sure and write.is_to_a_tensor)
+
+    def _is_saved(self, save: Save, write: Write) -> bool:
+        """Nearly every layer saves its input, so `+=` is suspect even with the layer out of sight."""
+        if save.is_sure and save.is_unseen:
+            is_plain = isinstance(write.spot.node, ast.AugAssign) and self.routine.name == "forward"
+            return is_plain or save.saver in close_behind(write.operand.graph)
+        return save.is_sure
 
     def _pass_on(self, origin: Origin, write: Write) -> None:
         self.flow.outer_writes.append((origin, write))

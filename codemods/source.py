@@ -93,6 +93,13 @@ def dotted(node: ast.AST) -> str:
     return dotted(node.value) if isinstance(node, ast.Subscript) else ""
 
 
+def keyed(node: ast.AST) -> str:
+    """As `dotted`, but `nets["g"]` is not `nets["d"]`."""
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        return f"{keyed(node.value)}[{node.slice.value!r}]"
+    return dotted(node)
+
+
 def root_name(node: ast.AST) -> str:
     """`a` for `a.b[c].d`."""
     while isinstance(node, ast.Attribute | ast.Subscript):

@@ -79,6 +79,7 @@ LAYERS = [
     "h = self.fc(x)\nif self.wide:\n    h = h.relu()\nif not self.wide:\n    h += x\nreturn h",
     "h = self.fc(x).sigmoid()\nif not self.training:\n    h *= 2\nreturn h",
     "h = self.fc(x).sigmoid()\nif h.requires_grad:\n    return h * 2\nreturn h.mul_(2)",
+    "h = self.fc(x).relu()\nreturn h.log1p() if self.training else h.log1p_()",
     # Layers
     "self.a = nn.ReLU()\nself.b = nn.Dropout(0.1, inplace=True)  # FG301\n--\nreturn self.b(self.a(self.fc(x)))",
     "self.a = nn.ReLU(True)\nself.b = nn.Dropout(0.1)\n--\nreturn self.b(self.a(self.fc(x)))",
@@ -126,6 +127,10 @@ LOOPS = [
     "z = net(data[0])\ncritic(z.detach()).sum().backward()\ncritic_opt.step()\ncritic(z).sum().backward()",
     "a = critic(net(data[0])).sum()\ncritic(data[1]).sum().backward()\ncritic_opt.step()\na.backward()  # FG204",
     "a = critic(net(data[0])).sum()\ncritic(data[1]).sum().backward()\na.backward()\ncritic_opt.step()",
+    "def learn(q, q_opt, x):\n    a = q(net(x)).sum()\n    q(x).sum().backward()\n    q_opt.step()\n"
+    "    a.backward()  # FG204\nlearn(critic, critic_opt, data[0])",
+    "def learn(q, p_opt, x):\n    a = q(x).sum()\n    q(net(x)).sum().backward()\n    p_opt.step()\n"
+    "    a.backward()\nlearn(critic, opt, data[0])",
     "def update(o, loss):\n    loss.backward()\n    o.step()\n"
     "a, b = critic(data[0]).sum(), critic(net(data[1])).sum()\nupdate(critic_opt, a)\nupdate(opt, b)  # FG204",
     "net(data[0]).sum().backward()\nfor p in net.parameters():\n    p -= 0.1 * p.grad  # FG302",
@@ -140,6 +145,7 @@ LEAKS = [
     f"kept = 0\n{STEP}    kept += loss  # FG104",
     f"kept = 0\n{STEP}    kept += loss.item()",
     f"kept = 0\n{STEP}    kept = kept + loss / 4  # FG104",
+    f"kept = 0\n{STEP}    kept = 0.9 * kept + 0.1 * loss  # FG104",
     f"log = []\n{STEP}    log.append(loss)  # FG104\nkept = log[0]",
     f"log = []\n{STEP}    log.append(float(loss.detach()))\nkept = log[0]",
     f"log = {{'a': 0}}\n{STEP}    log['a'] += loss  # FG104\nkept = log['a']",

@@ -19,15 +19,15 @@ def texts_of(project: Project, source: Source) -> dict[Routine, str]:
     return {routine: routine.text for routine in routines_in(source)}
 
 
-def near_callers(project: Project, callee: Routine, in_other_files: bool) -> Iterator[Routine]:
-    """By their text alone. Following each shows whether it is one."""
+def near_callers(project: Project, callee: Routine, importers: int) -> Iterator[Routine]:
+    """By their text alone, in so many `importers` too. Following each shows whether it is one."""
     source, owner = callee.source, callee.owner
     name = owner.node.name if owner else callee.name
     is_called_as_layer = callee.name in ("forward", "__call__")
     call = f"{name if is_called_as_layer else callee.name}("
-    paths = islice(project.sources.importing(source.path, name), MOST_SEARCHED * in_other_files)
+    paths = islice(project.sources.importing(source.path, name), MOST_SEARCHED if importers else 0)
     calling = (path for path in paths if call.encode(errors="replace") in project.sources.code[path])
-    others = filter(None, map(project.sources.get, islice(calling, MOST_IMPORTERS)))
+    others = filter(None, map(project.sources.get, islice(calling, importers)))
     for file in dict.fromkeys([source, *(other for other in others if not is_test_or_setup(other))]):
         texts = texts_of(project, file)
         found = [routine for routine, text in texts.items() if call in text and routine != callee]
@@ -42,7 +42,7 @@ def runs_without_gradients(project: Project, routine: Routine, depth: int = CALL
     """Wherever the code near by calls it. A script that evaluates a model says nothing of that."""
     if not routine.decorators.isdisjoint(facts.NO_GRAD) or _has_a_decorator_that_does(project, routine):
         return True
-    callers = near_callers(project, routine, in_other_files=True) if depth and routine.name else ()
+    callers = near_callers(project, routine, MOST_IMPORTERS) if depth and routine.name else ()
     calls = {caller: flow_of(project, caller).callees.get(routine) for caller in callers}
     calls = {caller: is_recorded for caller, is_recorded in calls.items() if is_recorded is not None}
     is_a_part = routine.name != "forward" or all(project.is_network(caller.owner) for caller in calls)

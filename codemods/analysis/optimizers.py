@@ -9,7 +9,7 @@ from codemods.analysis.project import Project, Routine, Site, of_all_files, reme
 from codemods.analysis.scripts import imported_files
 from codemods.observations import Stack
 from codemods.outline import header
-from codemods.source import Source, dotted, keyword, last_name
+from codemods.source import Source, keyed, keyword, last_name
 
 AS_A_NETWORK = re.compile(rb"\.(?:parameters|train|zero_grad)\(")
 
@@ -53,10 +53,10 @@ def networks_of(project: Project, routine: Routine, optimizer: str) -> list[str]
         for scope in (routine, Routine(routine.source, routine.source.tree), *routines_in(routine.source)):
             if not values and name and scope.mentions(name):
                 values = [
-                    s.value for s in scope.statements if isinstance(s, ast.Assign) and dotted(s.targets[0]) == optimizer
+                    s.value for s in scope.statements if isinstance(s, ast.Assign) and keyed(s.targets[0]) == optimizer
                 ]
     # An optimizer that is built in several ways may hold other networks in each.
-    held = [{last_name(network) for network in _networks(value)} for value in values]
+    held = [{keyed(network).rpartition(".")[2] for network in _networks(value)} for value in values]
     return sorted(set.intersection(*filter(None, held))) if any(held) else []
 
 

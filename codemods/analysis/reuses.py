@@ -64,7 +64,7 @@ def _kind(project: Project, flow: Flow, reuse: Reuse) -> Kind:
     calls = _calls_between(project, earlier.spot, reuse.later.spot)
     if any(last_name(call) != "step" and moves_weights(project, flow.routine, call) for call in calls):
         fresh = (other for other in close_behind(reuse.later.root, PART) if other.time > earlier.time)
-        is_repeated = any(other.network for other in fresh)
+        is_repeated = any(other.network and not other.inputs for other in fresh)
         is_moved = any(is_trained(flow.routine.source, other.network) for other in close_behind(node, PART))
         return Kind.INPUT if is_repeated and not is_moved else Kind.WEIGHTS_MOVED
     return Kind.INPUT if any(last_name(call) == "step" for call in calls) else Kind.SHARED

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.callers import CALLER_DEPTH, near_callers, runs_without_gradients
+from codemods.analysis.callers import CALLER_DEPTH, MOST_IMPORTERS, MOST_SEARCHED, near_callers, runs_without_gradients
 from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.graphs import CERTAIN, POSSIBLE, USUAL, Argument
 from codemods.analysis.flow.records import Backward, Flow, Harm, Hazard
@@ -48,9 +48,11 @@ def _callers_that_matter(project: Project, flow: Flow) -> Iterable[Routine]:
     is_writing = any(write.is_to_a_tensor for write in writes)
     is_a_setter = len(routine.statements) < SHORT and routine.name not in ("__init__", "forward")
     is_a_setter &= any(value.graph and isinstance(value.graph.origin, Argument) for value in flow.stored.values())
-    if not (harms or is_writing or is_a_setter or any(isinstance(event, Backward) for event in flow.training)):
+    trains = any(isinstance(event, Backward) for event in flow.training)
+    if not (harms or is_writing or is_a_setter or trains):
         return ()
-    return near_callers(project, routine, bool(harms - {Harm.LEAF}) or routine.name == "forward")
+    is_for_others = harms - {Harm.LEAF} or routine.name == "forward"
+    return near_callers(project, routine, MOST_SEARCHED if trains else MOST_IMPORTERS if is_for_others else 0)
 
 
 def _is_likely_in(project: Project, routine: Routine, hazard: Hazard) -> bool:

@@ -20,8 +20,8 @@ SAVE_EVERY_INPUT = _names("""
     maximum minimum mseloss mse_loss scaled_dot_product_attention smoothl1loss smooth_l1_loss
 """)
 SAVE_OUTPUT = _names("""
-    cumprod exp expm1 log_softmax logsoftmax logsumexp norm prod reciprocal relu rsqrt sigmoid softmax sqrt std tan
-    tanh vector_norm
+    cdist cumprod det exp expm1 inv log_softmax logsoftmax logsumexp norm prod reciprocal relu rsqrt sigmoid softmax
+    sqrt std tan tanh vector_norm
 """)
 SAVE_OUTPUT_IN_PLACE = SAVE_OUTPUT | _names("elu leaky_relu leakyrelu selu")
 # Each operand is saved for the gradient of the others.

@@ -12,6 +12,7 @@ from codemods.analysis.lifetimes import confidence_of_kept, is_bounded
 from codemods.analysis.project import Project, Site
 from codemods.analysis.reach import loss_reached_from
 from codemods.analysis.reuses import statement_label
+from codemods.analysis.subjects import is_test_or_setup
 from codemods.analysis.suspects import confidence_in
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
 from codemods.observations import Carrier, GrowingGraph, Observation, SecondBackward, Stack, label
@@ -24,7 +25,8 @@ LEAKS = "{} keeps the graph of every step alive"
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for hazard in flow.hazards:
         if hazard.harm is Harm.LEAK:
-            confidence = None if is_bounded(hazard) else confidence_in(project, flow, hazard)
+            is_harmless = is_bounded(hazard) or is_test_or_setup(flow.routine.source)
+            confidence = None if is_harmless else confidence_in(project, flow, hazard)
         else:
             is_a_record = hazard.harm in (Harm.STATISTIC, Harm.RECORD)
             confidence = confidence_of_kept(project, flow, hazard) if is_a_record else None

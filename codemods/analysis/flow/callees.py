@@ -14,7 +14,7 @@ from codemods.analysis.layers import MOVES, UNKNOWN, Group, layer_of
 from codemods.analysis.optimizers import is_trained
 from codemods.analysis.passes import backward_call, keeps_graph
 from codemods.analysis.project import Class, Routine, attribute_of_self
-from codemods.source import dotted, is_constant, keyword, root_name
+from codemods.source import dotted, is_constant, keyed, keyword, root_name
 
 WITHOUT_TENSORS = sys.stdlib_module_names | {"numpy", "scipy"}
 WITHOUT_GRAPHS = ("torch.cuda.", "torch.distributed.", "torch.nn.init.", "torch.nn.utils.", "torch.optim.")
@@ -24,7 +24,7 @@ class Caller(Builtins):
     def call(self, call: ast.Call) -> Value:
         function = call.func
         imported, on_self = self.source.imported_name(function), attribute_of_self(function)
-        if imported and root_name(function) in self.source.rebound:
+        if imported and ((root := root_name(function)) in self.variables or root in self.source.rebound):
             imported = ""
         method = function if isinstance(function, ast.Attribute) and not imported and not on_self else None
         receiver = self.value(method.value) if method else NOTHING
@@ -67,7 +67,12 @@ class Caller(Builtins):
             writer = f"`{name}`" if name.endswith("_") else f"an in-place `{name}`"
             operand = Value(graph=joined(other.graph for other in operands[1:]))
             write = Write(Spot(self.routine, call), writer, out or operands[0], operand)
-            if out and self.grad_enabled and (needs := joined(other.graph for other in operands)):
+            if (
+                out
+                and self.grad_enabled
+                and name not in facts.CONSTANT_RESULTS
+                and (needs := joined(other.graph for other in operands))
+            ):
                 self.suspect(Harm.OUT, write._replace(writer="`out=`"), None, needs, is_sure=not self.guards)
             return self.in_place(write, name.rstrip("_"), operands, "" if out else dotted(subject))
         if name in ("max", "min") and len(operands) == 2 and operands[1].memory and not named:
@@ -87,7 +92,7 @@ class Caller(Builtins):
             is_helper = arguments and (receiver.graph is None or receiver.graph.origin)
             return self._backward(call, arguments[0] if is_helper else receiver)
         if name == "step" and not named and len(arguments) < 2:  # a scaler is given the optimizer
-            self.step(Step(Spot(self.routine, call), dotted(call.args[0] if call.args else subject)))
+            self.step(Step(Spot(self.routine, call), keyed(call.args[0] if call.args else subject)))
         if name in facts.NO_WRITES:
             is_on = name == "requires_grad_" and not is_constant(keyword(call, "requires_grad", 0), False)
             return self.switch(subject, is_on)

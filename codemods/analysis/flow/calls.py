@@ -23,7 +23,7 @@ from codemods.analysis.flow.records import Backward, Flow, Harm, Hazard, Save, S
 from codemods.analysis.flow.values import NOTHING, Spot, Value, joined
 from codemods.analysis.layers import Chain, Layer, TorchLayer
 from codemods.analysis.project import Class, Routine
-from codemods.source import dotted
+from codemods.source import dotted, keyed
 
 MOST_NETWORKS, MOST_HAZARDS = 8, 32  # that a caller sees
 LONGEST_FAR_CALLEE = 20  # statements
@@ -60,12 +60,14 @@ class Calls(Operations):
         if isinstance(layer, Class):
             entry = self.project.method(layer, "forward") or self.project.method(layer, "__call__")
             if entry and self.flow_of(entry).returned:
-                return self.enter(call, entry, arguments, named, dotted(call.func))
+                return self.enter(call, entry, arguments, named, keyed(call.func))
         return self.apply_unseen(call, [*arguments, *named.values()], has_weights=True)
 
     def apply_unseen(self, call: ast.Call, arguments: Sequence[Value], has_weights: bool) -> Value:
-        weights = self.through_weights(call, dotted(call.func)).graph if has_weights else None
+        weights = self.through_weights(call, keyed(call.func)).graph if has_weights else None
         graph = self.node(call, [*(argument.graph for argument in arguments), weights])
+        if graph and self.has_backward:
+            graph.network = keyed(call.func)
         if graph and arguments and has_weights:
             graph.operation = "call"
             self.note(arguments[0], Save(Spot(self.routine, call), graph, graph, self.guards, is_unseen=True))
@@ -73,7 +75,7 @@ class Calls(Operations):
 
     def _apply_torch(self, call: ast.Call, layer: TorchLayer, arguments: list[Value]) -> Value:
         if layer.name in WITH_WEIGHTS or "norm" in layer.name or layer.name.startswith("transformer"):
-            arguments.append(self.through_weights(call, dotted(call.func)))
+            arguments.append(self.through_weights(call, keyed(call.func)))
         if layer.in_place and arguments:
             write = Write(Spot(layer.routine, layer.built), f"an in-place `{layer.name}`", arguments[0], NOTHING)
             result = self.in_place(write, layer.name, arguments, dotted(call.args[0]) if call.args else "")
@@ -139,7 +141,7 @@ class _Visit:
 
     def _name(self, name: str) -> str:
         if passed := self.inner.routine.bind(self.call).get(name):
-            return dotted(passed)
+            return keyed(passed)
         return self.holder if name.startswith("self.") and self.holder != "self" else name
 
     def graph(self, graph: Graph | None) -> Graph | None:

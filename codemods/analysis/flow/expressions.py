@@ -11,6 +11,7 @@ from codemods.analysis.flow.graphs import GUESS, PART, SURE, Attribute, Graph, W
 from codemods.analysis.flow.records import Flow, Save, Write
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined, new_tensor
 from codemods.analysis.layers import UNKNOWN, Chain, Group, attribute_layer, parameter_declaration
+from codemods.analysis.passes import training_side
 from codemods.analysis.project import Class, Project, Routine, attribute_of_self
 from codemods.source import dotted, is_constant, is_text
 
@@ -80,7 +81,7 @@ class Evaluator(Calls):
 
     def merged(self, choice: ast.AST, values: dict[int, Value], is_sure: bool, training: int | None = None) -> Value:
         """`values` has what each branch gives."""
-        link = SURE if is_sure and all(value.graph for value in values.values()) else GUESS
+        link = SURE if is_sure and all(value.graph or value is NOTHING for value in values.values()) else GUESS
         merged = reduce(lambda first, second: either(first, second, link), values.values())
         for side, value in values.items() if len(values) > 1 else ():
             if training in (None, side):
@@ -211,12 +212,12 @@ class Evaluator(Calls):
 
     def _choice(self, node: ast.IfExp | ast.BoolOp) -> Value:
         first, *_, last = [node.body, node.orelse] if isinstance(node, ast.IfExp) else node.values
-        values, outer = [], self.guards
+        training = training_side(node.test) if isinstance(node, ast.IfExp) else None
+        values = {}
         for side, part in enumerate((first, last)):
-            self.guards = (*outer, (node, side))
-            values.append(self.value(part))
-        self.guards = outer
-        return self.merged(node, dict(enumerate(values)), is_sure=not self.has_backward)
+            with self.in_branch(node, side, training):
+                values[side] = self.value(part)
+        return self.merged(node, values, not self.has_backward, training)
 
     def _tuple(self, node: ast.Tuple) -> Value:
         items = tuple(map(self.value, node.elts))

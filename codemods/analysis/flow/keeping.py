@@ -50,6 +50,8 @@ class Keeping(Training):
     def _declared(self, name: str) -> Value:
         assert self.owner
         origin = Attribute(name)
+        if self.project.method(self.owner, name):  # a property, which may make a new tensor each time
+            return Value(graph=Graph((), UNKNOWN))
         if declaration := parameter_declaration(self.project, self.owner, name):
             flag, constructor = keyword(declaration, "requires_grad", 1), self.project.assigned(self.owner, name)[0][0]
             is_switched = constructor.mentions(f".{name}.requires_grad")

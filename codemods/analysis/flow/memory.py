@@ -1,7 +1,8 @@
 """The variables at one point of a function, and which of their tensors are saved for backward."""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import permutations
 
 from codemods.analysis.flow.graphs import CERTAIN, SURE, Argument, Attribute, Graph, Origin, Weights, close_behind
@@ -49,6 +50,16 @@ class Memory:
             else:
                 self.variables[name] = old
         return changes
+
+    @contextmanager
+    def in_branch(self, choice: ast.AST, side: int, training: int | None) -> Iterator[None]:
+        """If `training` is given, only that side is taken in a training step."""
+        outer = self.guards, self.grad_enabled, self.is_evaluating
+        self.guards += () if side == training else ((choice, side),)
+        self.is_evaluating |= training not in (None, side)
+        self.grad_enabled &= not self.is_evaluating
+        yield
+        self.guards, self.grad_enabled, self.is_evaluating = outer
 
     def leads_here(self, guards: Guards) -> bool:
         """Whether one run surely can pass both there and here. Two conditions might exclude each other."""

@@ -1,12 +1,13 @@
 """Follows a function's statements, through its branches and loops."""
 
 import ast
+from collections.abc import Iterator
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow.callees import Caller
 from codemods.analysis.flow.graphs import POSSIBLE, USUAL, Argument, Graph, Origin, behind
 from codemods.analysis.flow.records import Backward, Flow, Write
-from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either
+from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined
 from codemods.analysis.passes import calls_backward, is_evaluating_loop, training_side, turns_gradients_off
 from codemods.analysis.project import attribute_of_self
 from codemods.source import dotted, is_constant, last_name
@@ -14,6 +15,13 @@ from codemods.source import dotted, is_constant, last_name
 # A loop that writes or trains is followed twice, to see what one turn leaves for the next. Deeper ones only once.
 REPEATED_LOOP_DEPTH = 3
 PLAIN_TYPES = ("bool", "float", "int", "str")
+
+
+def _terms(node: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(node, ast.BinOp):
+        yield from (*_terms(node.left), *_terms(node.right))
+    else:
+        yield node
 
 
 class Follower(Caller):
@@ -107,12 +115,12 @@ class Follower(Caller):
         value = self.value(node)
         if isinstance(targets[0], ast.Attribute) and targets[0].attr == "requires_grad":
             self.switch(targets[0].value, is_constant(node, True))
-        if self.has_backward and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-            name, sides = dotted(targets[0]), (node.left, node.right)
-            for old, term in (sides, sides[::-1]):
-                if name and dotted(old) == name and value.graph:
-                    before, added = (self.flow.values.get(side, NOTHING).graph for side in (old, term))
-                    self.add_up(Spot(self.routine, statement), name, before, added, value.graph)
+        if self.has_backward and isinstance(node, ast.BinOp) and (name := dotted(targets[0])):
+            terms = list(_terms(node))
+            graphs = [self.flow.values.get(term, NOTHING).graph for term in terms if dotted(term) != name]
+            if len(graphs) < len(terms):  # it adds to itself, or blends with itself
+                old = self.attribute(name[5:]) if name.startswith("self.") else self.variables.get(name, NOTHING)
+                self.add_up(Spot(self.routine, statement), name, old.graph, joined(graphs), value.graph)
         for target in targets:
             self.bind(target, value, statement)
 
@@ -121,24 +129,22 @@ class Follower(Caller):
         return self._branches(statement, [statement.body, statement.orelse], training_side(statement.test))
 
     def _branches(self, test: ast.stmt, blocks: list[list[ast.stmt]], training: int | None = None) -> bool:
-        """Only the branch at `training` is taken in a training step."""
-        outer, was_on, was_evaluating, ends = self.guards, self.grad_enabled, self.is_evaluating, {}
+        ends = {}
         for side, block in enumerate(blocks):
-            self.guards = outer if side == training else (*outer, (test, side))
-            self.is_evaluating = was_evaluating or training not in (None, side)
-            self.grad_enabled, mark = was_on and not self.is_evaluating, len(self.journal)
-            is_reached, changes = self._block(block), self.undo(mark)
+            with self.in_branch(test, side, training):
+                mark = len(self.journal)
+                is_reached, changes = self._block(block), self.undo(mark)
             if is_reached:
                 ends[side] = changes
             else:
                 self.left.add((test, side))
-        self.guards, self.is_evaluating = outer, was_evaluating or training not in (None, *ends)
-        self.grad_enabled = was_on and not self.is_evaluating
+        if training not in (None, *ends):
+            self.is_evaluating, self.grad_enabled = True, False
         for name in {name: None for changes in ends.values() for name in changes}:
             before = self.attribute(name[5:]) if name.startswith("self.") else self.variables.get(name, NOTHING)
             values = {side: changes.get(name, before) for side, changes in ends.items()}
             # A restart under one condition may well go with a backward under another.
-            is_sure = not self.has_backward or all(name in changes for changes in ends.values())
+            is_sure = not self.has_backward or before is NOTHING or all(name in changes for changes in ends.values())
             self.assign(name, self.merged(test, values, is_sure, training))
         return bool(ends)
 

@@ -19,6 +19,7 @@ class Training(Memory):
         self.evaluated: set[str] = set()  # the networks that were put in evaluation mode
         self.loop_starts: list[tuple[int, int]] = []  # of each open loop, and of its turn
         self.passed: dict[Graph, Backward] = {}
+        self.last_trained: set[str] = set()
         self.trained: set[str] = set()  # the networks that a backward has reached
 
     def backward(self, backward: Backward) -> None:
@@ -35,7 +36,8 @@ class Training(Memory):
         self.passed |= {node: backward for node in likely if node.saves}
         for node in nodes:
             node.needed_at = self.time
-        self.trained.update(node.network for node in nodes)
+        self.last_trained = {node.network for node in nodes}
+        self.trained |= self.last_trained
 
     def _unvisited(self, root: Graph) -> list[Graph]:
         """With a limited number of those that an earlier backward went through."""
@@ -72,7 +74,15 @@ class Training(Memory):
         self.time = self.last_step = self.time + 1
         step = step._replace(guards=self.guards, time=self.time)
         self._tell_callers(step)
-        self.flow.stepped |= dict.fromkeys(networks_of(self.project, self.routine, step.optimizer), step)
+        networks = networks_of(self.project, self.routine, step.optimizer) or self._namesakes(step.optimizer)
+        self.flow.stepped |= dict.fromkeys(networks, step)
+
+    def _namesakes(self, optimizer: str) -> list[str]:
+        """For an optimizer that was built elsewhere: the last loss's network that it is called after, if just one."""
+        words = set(optimizer.rpartition(".")[2].lower().split("_"))
+        names = {network.rpartition(".")[2] for network in self.last_trained}
+        found = [name for name in names if name and words > set(name.lower().split("_"))]
+        return found if len(found) == 1 else []
 
     def _tell_callers(self, event: Backward | Step) -> None:
         if not self.guards and not self.loop_starts and len(self.flow.training) < MOST_EVENTS:

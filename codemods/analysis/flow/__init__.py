@@ -1,4 +1,8 @@
-"""Follows a function as autograd would, from its source: which graphs it builds, saves, overwrites and frees."""
+"""Follows a function as autograd would, from its source: which graphs it builds, saves, overwrites and frees.
+
+One object does it, whose class is built up file by file: `memory`, `training`, `keeping`, `operations`, `calls`,
+`expressions`, `builtins`, `callees`, `statements`. Each uses only those before it.
+"""
 
 import contextlib
 

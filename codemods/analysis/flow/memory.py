@@ -25,7 +25,6 @@ class Memory:
         self.project, self.routine, self.flow_of = project, routine, flow_of
         self.source, self.owner, self.flow = routine.source, routine.owner, Flow(routine)
         self.grad_enabled, self.is_evaluating, self.time = True, False, 0
-        self.changes = 0  # of tensors, in place
         self.variables: dict[str, Value] = {}
         self.journal: list[tuple[str, Value | None]] = []  # to undo a branch; a copy for each would take square time
         self.holders: dict[object, dict[str, None]] = {}
@@ -101,7 +100,6 @@ class Memory:
             del saves[:-MOST_SAVES]
 
     def overwrite(self, write: Write) -> None:
-        self.changes += 1
         if self.is_evaluating:
             return
         target = write.target

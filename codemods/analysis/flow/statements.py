@@ -12,7 +12,7 @@ from codemods.analysis.passes import calls_backward, is_evaluating_loop, trainin
 from codemods.analysis.project import attribute_of_self
 from codemods.source import dotted, is_constant, last_name
 
-# A loop that writes or trains is followed twice, to see what one turn leaves for the next. Deeper ones only once.
+# A loop's body is followed twice, to see what one turn leaves for the next. Deeper loops are followed once.
 REPEATED_LOOP_DEPTH = 3
 PLAIN_TYPES = ("bool", "float", "int", "str")
 
@@ -157,9 +157,9 @@ class Follower(Caller):
             self.members = {}
             if isinstance(loop, ast.For):
                 self.bind(loop.target, self.member(members), loop)
-            changes, goes_on = self.changes, self._block(loop.body)
+            goes_on = self._block(loop.body)
             self.loop_starts.pop()
-            if not goes_on or (changes == self.changes and not self.has_backward):
+            if not goes_on:
                 break
 
     def _augmented(self, statement: ast.AugAssign) -> None:

@@ -106,7 +106,7 @@ def whichever_work(*proposals: Callable[[], Iterable[Fix]]) -> list[Fix]:
 
 
 def needs_a_run() -> list[Fix]:
-    raise Decline("only a run shows which edit keeps what the program is meant to train")
+    raise Decline("only a run shows which edit is right")
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,9 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
         if hazard.harm in HARMS and (confidence := confidence_in(project, flow, hazard)):
             (harm, cause), (routine, node) = HARMS[hazard.harm], hazard.spot
             labels = (Label(hazard.cause.place, cause),) if hazard.cause else ()
-            finding = Finding(
-                CODE, f"{hazard.name} {harm}", confidence, Label(hazard.spot.place, "overwritten here"), labels
-            )
+            is_a_layer = isinstance(node, ast.Call) and last_name(node)[:1].isupper()
+            at = Label(hazard.spot.place, "built here" if is_a_layer else "overwritten here")
+            finding = Finding(CODE, f"{hazard.name} {harm}", confidence, at, labels)
             if isinstance(node, ast.AugAssign):
                 yield Suspicion(finding, partial(_augmented, project, [Site(routine, node)], node))
             else:

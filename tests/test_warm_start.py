@@ -6,6 +6,8 @@ import sys
 import pytest
 from sandboxed import both_ways, job_in, lay_out, output_of, printed
 
+from verifier.launch import Runner
+from verifier.plan import Plan
 from verifier.sandbox import Sandbox
 
 DESCRIBES_ITSELF = """\
@@ -29,6 +31,21 @@ facts = {
 torch.touched = open("touched", "w")
 atexit.register(print, json.dumps([warm, facts]))
 """
+LEAVES_WORK_FOR_THE_END = """\
+import sys
+print("warm" if "torch" in sys.modules else "fresh")
+import atexit, ctypes, os, threading, torch
+
+libc = ctypes.CDLL(None)
+libc.fdopen.restype = libc.strdup.restype = ctypes.c_void_p
+libc.fputs(b"C's stream\\n", ctypes.c_void_p(libc.fdopen(os.dup(1), b"w")))
+libc.__cxa_atexit(libc.puts, ctypes.c_void_p(libc.strdup(b"C's handler")), None)
+unflushed = open(os.dup(1), "w")
+unflushed.write("Python's file\\n")
+atexit.register(print, "Python's handler")
+threading.Thread(target=lambda: (threading.main_thread().join(), print("thread"))).start()
+sys.exit(7)
+"""
 SAYS_HOW_IT_STARTED = "import sys\nprint('warm' if 'torch' in sys.modules else 'fresh')\n"
 
 
@@ -43,6 +60,16 @@ def test_each_fork_equals_a_fresh_start(overlay, tmp_path):
     warm, fresh = json.loads(output_of(job_in(tmp_path, overlay, "env", sys.executable, "main.py", "an argument")))
 
     assert (warm, first, second) == (False, [True, fresh], [True, fresh | {"helper": 2}])
+
+
+def test_a_fork_ends_as_python_does(tmp_path):
+    lay_out(tmp_path, {"main.py": LEAVES_WORK_FOR_THE_END})
+
+    with Sandbox(job_in(tmp_path, True)) as sandbox:
+        run = Runner(sandbox).run(Plan(10), "")
+
+    lines = ["warm", "thread", "Python's handler", "Python's file", "C's handler", "C's stream"]
+    assert (run.crash, run.output.splitlines()) == ("exited with status 7", lines)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ The sandbox has laid out the new root and the layers; see verifier/sandbox/overl
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import struct
 from pathlib import Path
@@ -67,11 +68,17 @@ def _overlay(lower: str, target: str, layer: str, in_memory: bool) -> None:
     if in_memory:
         _mount("tmpfs", layer, 0, b"tmpfs")
     os.chdir(layer)
-    if not os.path.exists("work"):  # else a fork has been here, and left the run to a fresh start
+    if not os.path.lexists("lower"):  # else a fork has been here, and left the run to a fresh start
         os.makedirs("upper", exist_ok=True)
-        os.mkdir("work")
         os.symlink(lower, "lower")  # so that no path of the user's needs escaping in the options
-    _mount("overlay", target, 0, b"overlay", b"lowerdir=lower,upperdir=upper,workdir=work,userxattr")
+    os.mkdir(work := b"work-%d" % os.getpid())  # a volatile mount's cannot be used again
+    options = b"lowerdir=lower,upperdir=upper,workdir=%s,userxattr" % work
+    try:  # or each unmount waits for all that anybody has written to the disk
+        _mount("overlay", target, 0, b"overlay", options + b",volatile")
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # how a kernel refuses an option that it does not know
+            raise
+        _mount("overlay", target, 0, b"overlay", options)
 
 
 def _unshare() -> None:

@@ -7,6 +7,8 @@ from a fresh start, it or the server just exits, and the keeper starts the comma
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import gc
 import importlib
 import importlib.machinery
@@ -59,6 +61,7 @@ def _preload(projects: list[str]) -> set[str]:
     modules = {name for name in set(sys.modules) - before if "." not in name and not name.startswith("__")}
     if any(_is_source(getattr(sys.modules[name], "__file__", None) or os.__file__, projects) for name in modules):
         raise ImportError("torch imports a module of the project")
+    _skip_destructors()
     gc.freeze()  # or each fork's first collection would copy every page
     return modules
 
@@ -69,8 +72,21 @@ def _import_torch() -> None:
     os.environ[CACHE] = chosen or os.path.dirname(os.environ["FIXGRAPH_TRACE"])
     with at_full_speed():
         importlib.import_module("torch._dynamo")  # every optimizer needs it
+        with contextlib.suppress(ImportError):  # then the run says so
+            importlib.import_module("_fixgraph_probe.assembly")
     if not chosen:
         del os.environ[CACHE]
+
+
+def _skip_destructors() -> None:
+    """Those of torch's native code take longer than a short run, and a run that is stopped never comes to them either.
+
+    The last handler runs first. So Python and all that the run loads end as usual, and C's streams are flushed.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # only glibc hands a handler the exit status
+        libc.on_exit(libc._exit, None)
+        libc.__cxa_atexit(libc.fflush, None, None)
 
 
 def _become_run(request: dict[str, Any], modules: set[str]) -> None:

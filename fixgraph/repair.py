@@ -1,6 +1,7 @@
 """The loop: run, locate the fault, try the rules' edits, keep the one that holds, until no fault is left."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -77,6 +78,7 @@ class Repair:
         self.last = Run()
 
     def run(self, until_failure: bool) -> None:
+        self.runner.chores.append(lambda: importlib.import_module("codemods.editor"))  # LibCST is slow to import
         baseline = self._mend_all(self._examine(until_failure), until_failure)
         if not self.stuck and (removal := self._removal(self.last, retention.hiding(self.last))):
             with self._if_it_works():

@@ -26,6 +26,7 @@ class Runner:
     ) -> None:
         self.sandbox, self.progress, self.harness = sandbox, progress, harness
         self.count = 0
+        self.chores: list[Callable[[], object]] = []  # done while the next run is under way
 
     def run(self, plan: Plan, doing: str) -> Run:
         self.count += 1
@@ -62,6 +63,8 @@ class Runner:
     def _execute(self, stage: Stage, settings: dict[str, Any], timeout: float) -> str | None:
         (stage.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
         stage.start()
+        while self.chores:
+            self.chores.pop()()
         ending = _wait(stage, timeout)
         stage.stop()
         program = self.sandbox.job.command[0]

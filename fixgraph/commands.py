@@ -80,6 +80,7 @@ def _unverified(report: Report, patch: Patch, findings: list[Finding], options: 
 @contextlib.contextmanager
 def started(job: Job, announce: Tell, progress: Tell) -> Iterator[Runner]:
     what = "harnesses " * job.is_harness + "the notebook " * bool(job.notebooks)
+    announce(job.interpreter)
     announce(f"running {what}in {job.cwd}: {shlex.join(job.command)}")
     with Sandbox(job) as sandbox:
         progress("")

@@ -37,7 +37,7 @@ def make_job(project: Project, options: Options) -> Job | None:
 
 def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job:
     root = project_root(options.paths)
-    python = _interpreter(options.python, root)
+    python, why = _interpreter(options.python, root)
     if command[0].endswith(notebooks.SUFFIX):
         command.insert(0, "python")
     if command[0] in ("python", "python3"):
@@ -53,6 +53,7 @@ def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job
     folder = cwd if root.is_relative_to(cwd) else root
     shared = options.trace_dir and options.trace_dir.resolve()
     job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, named)
+    job = replace(job, interpreter=f"{'interpreter' if command[0] == python else 'first on PATH'}: {python} ({why})")
     return replace(job, notebooks=staged(notebook) if notebook else None, stands_in=options.stands_in)
 
 
@@ -86,12 +87,20 @@ def _start(script: Source, cwd: Path) -> list[str]:
     return ["python", str(path)]
 
 
-def _interpreter(chosen: str | None, root: Path) -> str:
+def _interpreter(chosen: str | None, root: Path) -> tuple[str, str]:
+    """And why it is that one."""
     if chosen:
         found = shutil.which(chosen)
         if found is None:
             raise FixgraphError(f"--python {chosen}: no such interpreter")
-        return os.path.abspath(found)  # not resolved: a virtual environment's python is a link
-    environments = filter(None, (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), str(root / ".venv")))
-    pythons = (Path(environment, "bin", "python") for environment in environments)
-    return str(next((python for python in pythons if python.exists()), sys.executable))
+        # Not resolved: a virtual environment's python is a link.
+        return os.path.abspath(found), "from --python or the settings"
+    environments = {
+        "the active virtual environment": os.environ.get("VIRTUAL_ENV"),
+        "the active conda environment": os.environ.get("CONDA_PREFIX"),
+        "the project's .venv": str(root / ".venv"),
+    }
+    for why, environment in environments.items():
+        if environment and (python := Path(environment, "bin", "python")).exists():
+            return os.path.abspath(python), why
+    return sys.executable, "fixgraph's own: no environment is active, and the project has no .venv"

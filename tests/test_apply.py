@@ -13,7 +13,10 @@ UNREPEATABLE = BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getp
 def test_the_diagnostic_tells_the_story(tmp_path):
     done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN))
 
-    assert done.stderr == f"running in {tmp_path}: {sys.executable} train.py\n"
+    assert done.stderr.splitlines() == [
+        f"interpreter: {sys.executable} (fixgraph's own: no environment is active, and the project has no .venv)",
+        f"running in {tmp_path}: {sys.executable} train.py",
+    ]
     assert done.stdout.startswith(
         "FG301 saved-tensor-overwritten: `+=` overwrites a tensor that backward still needs\n"
         " --> train.py:6:5\n"

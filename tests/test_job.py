@@ -1,12 +1,14 @@
 """What is run when the user does not say."""
 
+import sys
 from pathlib import Path
 
 import pytest
 from support import BROKEN, project_in, write
 
 from fixgraph.errors import FixgraphError
-from fixgraph.job import make_job
+from fixgraph.job import job_for, make_job
+from fixgraph.options import Options
 from fixgraph.settings import configured
 
 ENGINE = "class Trainer:\n    def fit(self, loss):\n        loss.backward()\n"
@@ -60,3 +62,23 @@ def test_required_arguments_are_listed(command, tmp_path):
     write(tmp_path, train=arguments + BROKEN)
     with pytest.raises(FixgraphError, match=r"python train.py DATA --lr LR$"):
         command()
+
+
+def test_the_interpreter_is_the_first_that_exists_and_says_why(tmp_path, monkeypatch):
+    given, virtual, conda, local = (tmp_path / name / "bin" / "python" for name in ("given", "env", "conda", ".venv"))
+    for python in (given, virtual, conda, local):
+        python.parent.mkdir(parents=True)
+        python.symlink_to(sys.executable)
+    monkeypatch.setenv("VIRTUAL_ENV", str(virtual.parents[1]))
+    monkeypatch.setenv("CONDA_PREFIX", str(conda.parents[1]))
+
+    def told(program="python", **flags):
+        job = job_for([program, "train.py"], tmp_path, False, Options([tmp_path], **flags))
+        return job.command[0], job.interpreter
+
+    assert told(python=str(given)) == (str(given), f"interpreter: {given} (from --python or the settings)")
+    assert told("torchrun") == ("torchrun", f"first on PATH: {virtual} (the active virtual environment)")
+    for python, why in [(virtual, "active virtual"), (conda, "active conda"), (local, "project's .venv")]:
+        assert told()[0] == str(python) and told()[1].startswith(f"interpreter: {python} (the {why}")
+        python.unlink()
+    assert told()[0] == sys.executable

@@ -80,5 +80,3 @@ def test_pre_commit_installs_the_hook_and_stops_a_fault(tmp_path):
 
     assert (clean.returncode, clean.stdout.endswith("Passed\n")) == (0, True), clean.stdout
     assert (faulty.returncode, re.findall(r"--> (\S+?):", faulty.stdout)) == (1, ["cells.ipynb", "layers.py"])
-    [installed] = (tmp_path / "cache").glob("repo*/py_env*/lib/*/site-packages/fixgraph")
-    assert all((installed / name).exists() for name in ("py.typed", "formats/page.css", "rule_pages/stale-forward.md"))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .assignments import show_assignments
 from .batches import Batches
 from .calls import Calls
 from .constants import Constants
@@ -81,6 +82,7 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
         passes.attach(torch.compiler.disable)
     else:
         passes.attach(lambda function: function)
+        show_assignments()
         Operations(watchers).attach()
         switch_off_compilation(log)
         watch_construction()

@@ -20,6 +20,9 @@ def at_full_speed() -> Iterator[None]:
         yield
     finally:
         sys.settrace(tracer)
+        if not gc.get_freeze_count():  # makes the new objects old, without a collection for each generation
+            gc.freeze()
+            gc.unfreeze()
         if collects:
             gc.enable()
 

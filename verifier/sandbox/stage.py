@@ -39,6 +39,7 @@ class Stage:
         self.shadow = Shadow(str(folder), map(str, grounds.scratch)) if grounds.shadowed else None
         self.mounts: dict[str, Any] | None = None
         self.status: int | None = None
+        self.stopped = False
 
     def prepare(self, files: Mapping[Path, bytes | None]) -> None:
         self.traces.mkdir(parents=True)
@@ -56,7 +57,8 @@ class Stage:
             )
 
     def clear(self) -> None:
-        self.keeper.ask("stop")
+        if not self.stopped:
+            self.keeper.ask("stop")
         for folder in (self.folder, self.layers, self.grounds.temp):
             remove(folder)
 
@@ -138,6 +140,7 @@ class Stage:
     def stop(self) -> None:
         """Returns once every process of the run is gone."""
         self.keeper.ask("stop")
+        self.stopped = True
         self.lifeline.unlink(missing_ok=True)
         self._require_room()
         if os.strerror(errno.ENOSPC) in self.output():  # the program may have made room again

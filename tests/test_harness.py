@@ -1,7 +1,7 @@
 """`apply` on code that no command reaches."""
 
 import pytest
-from support import FIXTURES, GATE_LAYER, MENDED, SHORT, contents, copy_program, fixgraph, git_apply, report_of, write
+from support import FIXTURES, GATE_LAYER, MENDED, SHORT, contents, copy_program, fixgraph, git_apply, write
 
 from codemods.analysis.project import Project
 from codemods.source import Source
@@ -137,21 +137,23 @@ def test_modules_that_cannot_be_built_are_counted_and_stop_no_other(bench):
     assert "3 could not be built" in report["notes"][0]
 
 
-def test_modules_with_findings_come_first_when_time_is_short(tmp_path):
-    write(tmp_path, a_slow="import time\ntime.sleep(600)\n" + SOUND, layers=GATE_LAYER)
+def test_modules_with_findings_come_first_when_time_is_short(bench):
+    bench.holding(sound=SOUND)
+    bench.apply()  # so that torch's import does not count against the time-out
+    bench.holding(a_slow="import time\ntime.sleep(600)\n" + SOUND, layers=GATE_LAYER)
 
-    status, report = report_of("apply", ".", "--timeout", 30, cwd=tmp_path)
+    status, report = bench.apply("--timeout", 8)
 
     assert (status, report["written"], report["harness"]["out_of_time"]) == (0, ["layers.py"], ["Sound"])
 
 
-def test_a_class_is_built_as_a_test_outside_the_path_builds_it(tmp_path):
-    library = copy_program("libraries/built-as-the-readme-shows", tmp_path / "kit")
+def test_a_class_is_built_as_a_test_outside_the_path_builds_it(bench):
+    library = copy_program("libraries/built-as-the-readme-shows", bench.clear() / "kit")
     (library / "README.md").unlink()
-    write(tmp_path / "tests", test_mixer="def test_mixer():\n    Mixer(spec='6->3')(torch.randn(5, 6))\n")
-    (tmp_path / "pyproject.toml").touch()
+    write(bench.folder / "tests", test_mixer="def test_mixer():\n    Mixer(spec='6->3')(torch.randn(5, 6))\n")
+    (bench.folder / "pyproject.toml").touch()
 
-    status, report = report_of("apply", "kit", cwd=tmp_path)
+    status, report = bench.report_of("apply", "kit", *SHORT)
 
     assert (status, report["findings"][0]["harness"]["build"]) == (0, "Mixer(spec='6->3')")
 

@@ -13,6 +13,7 @@ from support import BROKEN, FIXGRAPH, MENDED, ROOT, report_of
 
 from verifier.errors import CannotRun
 from verifier.sandbox import Sandbox
+from verifier.sandbox.overlay import Overlay
 
 SAVES_EVERYWHERE = """\
 import os, pathlib, shutil, sys
@@ -231,6 +232,29 @@ def test_a_folder_beside_a_mount_may_vanish_between_two_runs(tmp_path):
     command = in_namespace("mount -t tmpfs tmpfs ../mounted", sys.executable, "-c", textwrap.dedent(program))
 
     assert printed_by(command, tmp_path / "project") == "ran"
+
+
+@needs_namespaces
+def test_a_system_without_volatile_mounts_still_gets_an_overlay(tmp_path):
+    """The option is misspelt on its way, so that this kernel does not know it."""
+    project = lay_out(tmp_path / "project", {"kept": "old"})
+    layout = Overlay(project, [], []).lay_out(tmp_path / "layers", {}, project)
+    program = """
+        import json, sys
+        from verifier.probe.guard import mounts
+
+        mount = mounts._mount
+        mounts._mount = lambda *given: mount(*given[:4], *(o.replace(b"volatile", b"unknown") for o in given[4:]))
+        mounts.enter(json.load(sys.stdin))
+        open("kept", "w").write("new")
+        print(open("kept").read())
+    """
+
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(program)], input=json.dumps(layout), capture_output=True, text=True
+    )
+
+    assert (done.stdout, (project / "kept").read_text()) == ("new\n", "old"), done.stderr
 
 
 @needs_namespaces

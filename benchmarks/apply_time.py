@@ -2,8 +2,8 @@
 
     python benchmarks/apply_time.py [--rounds N] [FOLDER...]
 
-Each FOLDER has a faulty `train.py`, and is left as it is. A round repairs a new copy and then runs it, so that both
-times meet the same load. The ratio is the median of the rounds' own ratios.
+Each FOLDER has a faulty `train.py` that ends once it is fixed. A round repairs a new copy and then runs it, so that
+both times meet the same load. The ratio is the median of the rounds' own ratios.
 """
 
 import argparse
@@ -20,17 +20,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
+MOST_SECONDS = 300
 PROGRAMS = [
     FIXTURES / "cache-keeps-graph" / "helper-in-another-file",
-    FIXTURES / "stale-forward" / "batchnorm-and-dropout",
-    FIXTURES / "saved-tensor-overwritten" / "residual",
+    FIXTURES / "stale-forward" / "both-passes-in-one-autocast",
+    FIXTURES / "saved-tensor-overwritten" / "needs-parentheses",
 ]
 
 
 def seconds(folder: Path, *arguments: str) -> float:
     environment = {"OMP_NUM_THREADS": "1", **os.environ}
     start = time.perf_counter()
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=MOST_SECONDS)
     if done.returncode:
         sys.exit(f"`{' '.join(arguments)}` failed:\n{done.stdout}{done.stderr}")
     return time.perf_counter() - start

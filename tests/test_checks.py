@@ -4,7 +4,6 @@ The patches to one program share its baseline, which is why they are one test.
 """
 
 import pytest
-from support import write
 
 from codemods.source import Source
 from fixgraph.hunks import edits_between
@@ -47,7 +46,11 @@ class Patches:
 
 @pytest.fixture
 def patches_to(bench):
-    return lambda text: Patches(Runner(bench.sandbox), write(bench.clear(), train=HEAD + text) / "train.py")
+    def patches(text):
+        script = bench.holding(train=HEAD + text) / "train.py"  # first, as the source decides on a warm start
+        return Patches(Runner(bench.sandbox), script)
+
+    return patches
 
 
 IN_PLACE = """\

@@ -17,7 +17,8 @@ from support import FIXTURES, ROOT, write
 from fixgraph import cli, commands
 from fixgraph.job import job_for
 from fixgraph.options import Options
-from verifier.sandbox import Sandbox
+from verifier.sandbox import Sandbox, preload
+from verifier.sandbox.sources import Sources
 
 REPORTS = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
 
@@ -50,8 +51,10 @@ class Workbench:
         key = job.command, job.cwd, job.project, job.overlay, job.stands_in, job.environment.get("CUDA_VISIBLE_DEVICES")
         if key not in self.sandboxes:
             self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
-        self.sandboxes[key].job = job
-        return contextlib.nullcontext(self.sandboxes[key])
+        sandbox = self.sandboxes[key]
+        # One program that needs fresh starts must not leave them to all the tests after it.
+        sandbox.job, sandbox._warm = job, sandbox._warm or preload.suits(job, Sources(job).python)
+        return contextlib.nullcontext(sandbox)
 
     @property
     def sandbox(self):

@@ -9,7 +9,8 @@ from typing import Any
 import libcst as cst
 
 from codemods.findings import Decline, Fix
-from codemods.source import Function, Source
+from codemods.outline import Function
+from codemods.source import Source
 from codemods.syntax import Syntax
 
 Change = Callable[[Any], Any]  # from a node, with its children already changed, to what replaces it

@@ -4,7 +4,9 @@ import ast
 from collections.abc import Sequence
 
 from codemods.findings import Edit
-from codemods.source import Function, Source, root_name
+from codemods.nodes import root_name
+from codemods.outline import Function
+from codemods.source import Source
 
 
 def detach(source: Source, node: ast.expr) -> Edit:

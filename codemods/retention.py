@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from codemods import edits
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
 from codemods.findings import Fix
+from codemods.nodes import is_constant, keyword
 from codemods.observations import Stack
-from codemods.source import is_constant, keyword
 
 NOTE = "`retain_graph=True` is gone: with the fix, no update needs the graph that it kept"
 HELPER_DEPTH = 2

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from codemods.analysis.project import Project, remembered
 from codemods.findings import Finding
+from codemods.nodes import last_line
 from codemods.notebooks.magics import magic_of
 from codemods.rules import all_rules
-from codemods.source import Source, last_line
+from codemods.source import Source
 
 IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\b(?:\[([^\]]*)\])?")
 

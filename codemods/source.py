@@ -12,12 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from codemods import notebooks
-from codemods.outline import MOST_LEVELS as MOST_LEVELS
-from codemods.outline import Function as Function
-from codemods.outline import Outline
-from codemods.outline import Scope as Scope
-
-Positioned = ast.expr | ast.stmt
+from codemods.nodes import Positioned, last_line, walk_scope
+from codemods.outline import MOST_LEVELS, Function, Outline, Scope
 
 MOST_BYTES = 5_000_000
 TOO_LARGE = f"has more than the limit of {MOST_BYTES // 10**6} MB of code"
@@ -57,71 +53,6 @@ class Place:
 def characters(line: str, column: int) -> int:
     """How many characters of the line lie before a column."""
     return len(line.encode()[:column].decode(errors="ignore"))
-
-
-def last_line(node: Positioned) -> int:
-    return node.end_lineno or node.lineno
-
-
-def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes below `node`, in source order, without the insides of nested functions and classes."""
-    pending = list(ast.iter_child_nodes(node))[::-1]
-    while pending:
-        child = pending.pop()
-        yield child
-        if not isinstance(child, Function | ast.ClassDef):
-            pending += list(ast.iter_child_nodes(child))[::-1]
-
-
-def last_name(node: ast.AST) -> str:
-    """`c` for `a.b.c`, `c(...)` and `c[...]`."""
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Call):
-        return last_name(node.func)
-    return last_name(node.value) if isinstance(node, ast.Subscript) else ""
-
-
-def dotted(node: ast.AST) -> str:
-    """`a.b` for `a.b` and `a[0].b`; empty if the expression does not start from a name."""
-    if isinstance(node, ast.Name):
-        return node.id
-    if isinstance(node, ast.Attribute):
-        return (holder := dotted(node.value)) and f"{holder}.{node.attr}"
-    return dotted(node.value) if isinstance(node, ast.Subscript) else ""
-
-
-def keyed(node: ast.AST) -> str:
-    """As `dotted`, but `nets["g"]` is not `nets["d"]`."""
-    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-        return f"{keyed(node.value)}[{node.slice.value!r}]"
-    return dotted(node)
-
-
-def root_name(node: ast.AST) -> str:
-    """`a` for `a.b[c].d`."""
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def keyword(call: ast.Call, name: str, position: int | None = None) -> ast.expr | None:
-    if position is not None and position < len(call.args):
-        return call.args[position]
-    for given in call.keywords:
-        if given.arg == name:
-            return given.value
-    return None
-
-
-def is_constant(node: ast.AST | None, value: object) -> bool:
-    return isinstance(node, ast.Constant) and node.value is value
-
-
-def is_text(node: ast.AST) -> bool:
-    return isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str))
 
 
 def _explained(error: SyntaxError, cell: int | None = None) -> SourceError:

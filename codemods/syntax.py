@@ -7,7 +7,8 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from codemods.findings import Decline
-from codemods.source import Positioned, Source, characters, last_line
+from codemods.nodes import Positioned, last_line
+from codemods.source import Source, characters
 
 
 class Syntax:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from codemods import notebooks
 from codemods.analysis.project import Project
+from codemods.outline import MOST_LEVELS
 from codemods.rules import all_rules
-from codemods.source import MOST_BYTES, MOST_LEVELS, TOO_LARGE, Source, SourceError
+from codemods.source import MOST_BYTES, TOO_LARGE, Source, SourceError
 from codemods.sources import Sources
 from fixgraph.files import code_files
 from fixgraph.options import Options

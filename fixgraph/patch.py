@@ -8,7 +8,8 @@ from pathlib import Path
 
 from codemods.analysis.project import Project
 from codemods.findings import Decline, Finding, Fix, Label
-from codemods.source import Place, Source, SourceError, last_line
+from codemods.nodes import last_line
+from codemods.source import Place, Source, SourceError
 from fixgraph.diffs import LineMap
 from fixgraph.rewrites import Rewrite
 from verifier.plan import Edit, OutOfPlace, Span

@@ -9,7 +9,8 @@ import pytest
 from sandboxed import both_ways, flags
 from support import BROKEN, GATE_LAYER, MENDED, write
 
-from codemods.source import MOST_BYTES, MOST_LEVELS
+from codemods.outline import MOST_LEVELS
+from codemods.source import MOST_BYTES
 
 
 @pytest.mark.parametrize("in_git", [True, False])

@@ -13,9 +13,11 @@ from codemods.analysis.definitions import Loop, bound, later_reads, reaching, va
 from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.graphs import Argument
 from codemods.analysis.flow.values import NOTHING
-from codemods.analysis.project import Project, Routine, Site, remembered
+from codemods.analysis.project import Project, remembered
+from codemods.analysis.routines import Routine, Site
 from codemods.findings import Decline
-from codemods.source import Source, last_name, root_name
+from codemods.nodes import last_name, root_name
+from codemods.source import Source
 
 SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
 CALLER_DEPTH = 3

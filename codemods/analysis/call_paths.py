@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Iterable, Sequence
 
-from codemods.analysis.project import Class, Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Class, Routine
 
 
 def with_callers(project: Project, frames: Sequence[Routine]) -> list[Routine]:

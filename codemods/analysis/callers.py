@@ -6,7 +6,8 @@ from itertools import islice
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow import flow_of
-from codemods.analysis.project import Project, Routine, remembered, routines_in
+from codemods.analysis.project import Project, remembered
+from codemods.analysis.routines import Routine, routines_in
 from codemods.analysis.subjects import is_test_or_setup
 from codemods.source import Source
 

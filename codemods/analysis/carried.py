@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from codemods.analysis.project import Project
 from codemods.analysis.slots import slot_in
 from codemods.findings import Label
+from codemods.nodes import last_name
 from codemods.observations import Carrier, SecondBackward, label
-from codemods.source import last_name
 
 
 def handed(seen: SecondBackward) -> tuple[Carrier, ...]:

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import reaching
 from codemods.analysis.layers import parameter_declaration
-from codemods.analysis.project import Class, Project, attribute_of_self, of_all_files, routines_in
+from codemods.analysis.project import Project, of_all_files
+from codemods.analysis.routines import Class, attribute_of_self, routines_in
 from codemods.analysis.stores import Store, conditions_of
-from codemods.source import Source, is_constant, keyword, last_name
+from codemods.nodes import is_constant, keyword, last_name
+from codemods.source import Source
 
 
 def _switches(project: Project) -> Iterator[tuple[Source, ast.Attribute]]:

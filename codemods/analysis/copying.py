@@ -4,11 +4,13 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from codemods import edits
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Site
 from codemods.analysis.torch_facts import SAVE_OUTPUT
 from codemods.findings import Fix
+from codemods.nodes import last_name
 from codemods.observations import Save
-from codemods.source import Place, Source, last_name
+from codemods.source import Place, Source
 
 MOST_TRIES = 3
 Copy = tuple[tuple[Source, ast.expr], ...]

@@ -9,12 +9,14 @@ from codemods.analysis.definitions import Loop
 from codemods.analysis.keeping import detached_at, stores_of
 from codemods.analysis.libraries import library_calls
 from codemods.analysis.offers import own_calls
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
 from codemods.analysis.slots import Code, Slot, inserted, plain_text, reassigned, slots_of
 from codemods.analysis.turns import Turn, first_use, turns_of
 from codemods.findings import Edit
+from codemods.nodes import last_name
 from codemods.observations import Carrier, SecondBackward
-from codemods.source import Function, last_name
+from codemods.outline import Function
 
 DETACH = "{}.detach()"
 Edits = tuple[Edit, ...]

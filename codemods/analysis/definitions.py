@@ -4,8 +4,9 @@ import ast
 from collections.abc import Generator, Iterable, Iterator
 
 from codemods.analysis import torch_facts as facts
-from codemods.outline import header
-from codemods.source import Function, Source, last_name, walk_scope
+from codemods.nodes import last_name, walk_scope
+from codemods.outline import Function, header
+from codemods.source import Source
 
 Loop = ast.For | ast.While
 CUTS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}

@@ -5,9 +5,9 @@ import ast
 from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
 from codemods.findings import Decline
+from codemods.nodes import is_constant, last_name
 from codemods.observations import Carrier, SecondBackward, listed
 from codemods.outline import header
-from codemods.source import is_constant, last_name
 
 
 def makes_weights(statement: ast.stmt) -> bool:

@@ -7,9 +7,9 @@ from codemods.analysis.definitions import Loop, reaching
 from codemods.analysis.project import Project
 from codemods.analysis.spelling import mentions
 from codemods.findings import Edit
+from codemods.nodes import last_name
 from codemods.observations import Stack
 from codemods.outline import header
-from codemods.source import last_name
 
 
 def cache_argument(project: Project, written: Stack) -> tuple[str, tuple[Edit, ...]] | None:

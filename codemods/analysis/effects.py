@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterable
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.project import Project, Routine
-from codemods.source import last_name, root_name
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
+from codemods.nodes import last_name, root_name
 
 HELPER_DEPTH = 3
 CONSUMES = {"next", "pop", "popleft"}

@@ -8,8 +8,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from codemods.analysis.project import Class, Project
-from codemods.source import Function, last_name
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Class
+from codemods.nodes import last_name
+from codemods.outline import Function
 
 MOST_PER_CLASS, MOST_READ = 3, 12
 NAME_DEPTH = 3

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from codemods import edits
 from codemods.analysis.definitions import bound, value_uses
 from codemods.analysis.keeping import detached_at, stores_of
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Site
 from codemods.findings import Edit
+from codemods.nodes import last_name
 from codemods.observations import Carrier, Route, Stack
-from codemods.source import last_name
 
 
 def _routes(project: Project, site: Site, carrier: Carrier) -> set[Route]:

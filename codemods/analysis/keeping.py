@@ -7,12 +7,14 @@ from codemods import edits
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.carried import terms
 from codemods.analysis.definitions import later_reads, value_uses
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Site
 from codemods.analysis.spelling import known_as
 from codemods.analysis.stores import Store, stores_in
 from codemods.findings import Edit
+from codemods.nodes import last_name
 from codemods.observations import Carrier
-from codemods.source import Source, last_name
+from codemods.source import Source
 
 Edits = tuple[Edit, ...]
 EACH = {

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from codemods.analysis.project import Class, Project, Routine, attribute_of_self, remembered
+from codemods.analysis.project import Project, remembered
+from codemods.analysis.routines import Class, Routine, attribute_of_self
+from codemods.nodes import is_constant, keyword, last_name
 from codemods.outline import blocks_of
-from codemods.source import is_constant, keyword, last_name
 
 MOVES = ("to", "cuda", "cpu", "train", "eval", "float", "double", "half")
 WRAPPERS = ("DataParallel", "DistributedDataParallel", "compile", "spectral_norm", "weight_norm")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.analysis.project import Routine
+from codemods.analysis.routines import Routine
 from codemods.analysis.slots import Code, Slot, address, plain_text
 from codemods.analysis.spelling import spelled
 

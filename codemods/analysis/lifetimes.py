@@ -8,10 +8,11 @@ from itertools import islice
 from codemods.analysis.callers import MOST_SEARCHED
 from codemods.analysis.flow.graphs import is_pooled
 from codemods.analysis.flow.records import Flow, Harm, Hazard
-from codemods.analysis.project import Project, Routine, attribute_of_self, of_all_files, routines_in
+from codemods.analysis.project import Project, of_all_files
+from codemods.analysis.routines import Routine, attribute_of_self, routines_in
 from codemods.analysis.suspects import confidence_in
 from codemods.findings import Confidence
-from codemods.source import last_name
+from codemods.nodes import last_name
 
 CLEARING = ("clear", "fill_", "zero_")
 

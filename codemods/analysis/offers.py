@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from codemods.analysis.definitions import statements_in
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 from codemods.analysis.slots import Code, Slot, address, plain_text
 from codemods.analysis.spelling import locals_of, spelled
-from codemods.source import Function, last_name
+from codemods.nodes import last_name
+from codemods.outline import Function
 
 HELPER_DEPTH = 3
 CLEARS = {"clear", "detach_", "fill_", "zero_"}

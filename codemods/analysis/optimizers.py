@@ -5,11 +5,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from codemods.analysis.definitions import Loop
-from codemods.analysis.project import Project, Routine, Site, of_all_files, remembered, routines_in
+from codemods.analysis.project import Project, of_all_files, remembered
+from codemods.analysis.routines import Routine, Site, routines_in
 from codemods.analysis.scripts import imported_files
+from codemods.nodes import keyed, keyword, last_name
 from codemods.observations import Stack
 from codemods.outline import header
-from codemods.source import Source, keyed, keyword, last_name
+from codemods.source import Source
 
 AS_A_NETWORK = re.compile(rb"\.(?:parameters|train|zero_grad)\(")
 

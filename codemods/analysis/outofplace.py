@@ -7,10 +7,13 @@ from codemods import edits
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.aliases import require_droppable, require_unread
 from codemods.analysis.definitions import bound
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
 from codemods.findings import Decline, Edit, Fix, Rebinding
+from codemods.nodes import is_constant, keyword, last_line, last_name
 from codemods.observations import HarmfulWrite
-from codemods.source import Function, Source, is_constant, keyword, last_line, last_name
+from codemods.outline import Function
+from codemods.source import Source
 
 # These write values that owe nothing to the old ones, and have no twin without the underscore.
 FILLS = {"bernoulli_", "copy_", "exponential_", "fill_", "fill_diagonal_", "normal_", "random_", "uniform_", "zero_"}

@@ -3,8 +3,10 @@
 import ast
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.project import Project, Routine
-from codemods.source import Source, is_constant, keyword, last_name, root_name
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
+from codemods.nodes import is_constant, keyword, last_name, root_name
+from codemods.source import Source
 
 WHILE_TRAINING = ("training", "is_grad_enabled", "requires_grad")
 

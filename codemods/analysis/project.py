@@ -2,13 +2,15 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from codemods.analysis.replaced import replaced_code
-from codemods.source import Function, Place, Scope, Source, last_name
+from codemods.analysis.routines import Class, Routine, Site, attribute_of_self, routines_in
+from codemods.nodes import last_name
+from codemods.outline import Function
+from codemods.source import Place, Source
 from codemods.sources import Questions, Sources
 
 P = ParamSpec("P")
@@ -16,111 +18,6 @@ T = TypeVar("T")
 
 # With more methods of one name than this, the name says nothing about which is called.
 MOST_NAMESAKES = 8
-
-
-class Class(NamedTuple):
-    source: Source
-    node: ast.ClassDef
-
-    def method(self, name: str) -> "Routine | None":
-        """Not an inherited one."""
-        outline = self.source.outline
-        for node in outline.named.get(name, ()):
-            if outline.holders[node] is self.node and not isinstance(node, ast.ClassDef):
-                return Routine(self.source, node)
-        return None
-
-    @property
-    def assigned(self) -> dict[str, list[tuple[Function, ast.expr]]]:
-        found: dict[str, list[tuple[Function, ast.expr]]] | None = self.source.memo.get(self.node)
-        if found is None:
-            found = self.source.memo[self.node] = {}
-            for method in (node for node in self.node.body if isinstance(node, Function)):
-                for statement in self.source.outline.statements[method]:
-                    for name, value in _assigned_attributes(statement):
-                        found.setdefault(name, []).append((method, value))
-        return found
-
-
-class Routine(NamedTuple):
-    """A function, a method, or the top level of a file."""
-
-    source: Source
-    node: Scope
-
-    @property
-    def owner(self) -> Class | None:
-        node = self.source.class_of(self.node)
-        return Class(self.source, node) if node else None
-
-    @property
-    def nodes(self) -> list[ast.AST]:
-        return self.source.nodes_in(self.node)
-
-    @property
-    def statements(self) -> list[ast.stmt]:
-        """With those in its blocks."""
-        return self.source.outline.statements[self.node]
-
-    @property
-    def text(self) -> str:
-        if isinstance(self.node, ast.Module):
-            code = (node for node in self.node.body if not isinstance(node, Function | ast.ClassDef))
-            return "\n".join(map(self.source.lines_of, code))
-        return self.source.lines_of(self.node)
-
-    def mentions(self, word: str) -> bool:
-        return isinstance(self.node, ast.Module) or not word.isascii() or word in self.text
-
-    @property
-    def name(self) -> str:
-        return getattr(self.node, "name", "")
-
-    @property
-    def decorators(self) -> set[str]:
-        return set(map(last_name, getattr(self.node, "decorator_list", ())))
-
-    @property
-    def parameters(self) -> list[str]:
-        """Without `self`."""
-        if isinstance(self.node, ast.Module):
-            return []
-        arguments = self.node.args
-        names = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
-        is_method = self.source.outline.is_member(self.node)
-        return names[1:] if is_method and "staticmethod" not in self.decorators else names
-
-    def declares(self, name: str) -> bool:
-        """As `global` or `nonlocal`."""
-        return any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in self.nodes)
-
-    def bind(self, call: ast.Call) -> dict[str, ast.expr]:
-        """The call's argument for each parameter."""
-        bound = {given.arg: given.value for given in call.keywords if given.arg}
-        for name, argument in zip(self.parameters, call.args, strict=False):
-            if isinstance(argument, ast.Starred):
-                break
-            bound[name] = argument
-        return bound
-
-
-@dataclass(frozen=True)
-class Site:
-    """The statement that a frame of a run's stack was in."""
-
-    routine: Routine
-    statement: ast.stmt
-
-    @property
-    def source(self) -> Source:
-        return self.routine.source
-
-
-def attribute_of_self(node: ast.AST) -> str:
-    match node:
-        case ast.Attribute(value=ast.Name(id="self"), attr=name):
-            return name
-    return ""
 
 
 def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
@@ -288,11 +185,6 @@ class Project:
         return [(Routine(known.source, method), value) for method, value in known.assigned.get(name, ())]
 
 
-def routines_in(source: Source) -> list[Routine]:
-    replaced = replaced_code(source)
-    return [Routine(source, scope) for scope in source.scopes if scope not in replaced]
-
-
 def _defined(source: Source, name: str) -> list[Class | Routine]:
     nodes = (node for node in source.outline.named.get(name, ()) if node not in replaced_code(source))
     return [Class(source, node) if isinstance(node, ast.ClassDef) else Routine(source, node) for node in nodes]
@@ -301,19 +193,3 @@ def _defined(source: Source, name: str) -> list[Class | Routine]:
 def _free(source: Source, name: str) -> Class | Routine | None:
     outside = (found for found in _defined(source, name) if not source.outline.is_member(found.node))
     return next(outside, None)
-
-
-def _assigned_attributes(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
-    match statement.value if isinstance(statement, ast.Expr) else statement:
-        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
-            return [(name, value) for name, value in zip(map(attribute_of_self, targets), values, strict=False) if name]
-        case ast.Assign(targets=targets, value=value):
-            return [(name, value) for name in map(attribute_of_self, targets) if name]
-        case ast.AnnAssign(target=target, value=ast.expr() as value) if name := attribute_of_self(target):
-            return [(name, value)]
-        case ast.Call(func=ast.Attribute(value=holder, attr="append"), args=[value]) if attribute_of_self(holder):
-            return [(attribute_of_self(holder), value)]
-        case ast.Call(func=func, args=[ast.Constant(value=str(name)), value, *_]):
-            if attribute_of_self(func) in ("register_buffer", "register_parameter", "add_module"):
-                return [(name, value)]
-    return []

@@ -7,11 +7,13 @@ from collections.abc import Collection
 from codemods import edits
 from codemods.analysis.carried import terms
 from codemods.analysis.definitions import bound, reaching, read
-from codemods.analysis.project import Class, Project, Routine, Site, attribute_of_self
+from codemods.analysis.project import Project
 from codemods.analysis.recomputing import require_pure
+from codemods.analysis.routines import Class, Routine, Site, attribute_of_self
 from codemods.analysis.spelling import free_names, kept_as, locals_of, substituted
 from codemods.findings import Decline, Edit
-from codemods.source import Function, last_name
+from codemods.nodes import last_name
+from codemods.outline import Function
 
 
 def as_property(project: Project, site: Site, stale: Collection[ast.stmt]) -> tuple[Edit, ...]:

@@ -4,9 +4,10 @@ import ast
 
 from codemods.analysis.definitions import CUTS_GRAPH
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
+from codemods.nodes import last_name
 from codemods.outline import header
-from codemods.source import last_name
 
 # A variable of one function, an attribute of any object (no function), or a function's result (no name).
 Name = tuple[Routine | None, str]

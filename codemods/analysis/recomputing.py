@@ -7,13 +7,15 @@ from codemods import edits
 from codemods.analysis.definitions import Loop, bound, reaching, read, statements_in
 from codemods.analysis.detaching import makes_weights
 from codemods.analysis.effects import side_effect
-from codemods.analysis.project import Class, Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Class, Routine, Site
 from codemods.analysis.slices import blocks_around
 from codemods.analysis.stores import MEMOIZERS, Store
 from codemods.analysis.turns import Turn
 from codemods.findings import Decline, Edit
+from codemods.nodes import last_name
 from codemods.observations import SecondBackward
-from codemods.source import Function, last_name
+from codemods.outline import Function
 
 Edits = tuple[Edit, ...]
 

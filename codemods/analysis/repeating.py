@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from codemods import edits
 from codemods.analysis.definitions import Loop, bound, names, reaching, read, statements_in, value_uses
 from codemods.analysis.passes import backward_call
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Site
 from codemods.analysis.slices import Slice, blocks_around, require_repeatable, stale_slice
 from codemods.findings import Decline, Edit, Fix
+from codemods.nodes import last_name
 from codemods.observations import SecondBackward
-from codemods.source import Place, Source, last_name
+from codemods.source import Place, Source
 
 if TYPE_CHECKING:
     from codemods.editor import Editor

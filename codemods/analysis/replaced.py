@@ -2,7 +2,8 @@
 
 import ast
 
-from codemods.source import Function, Source
+from codemods.outline import Function
+from codemods.source import Source
 
 
 def replaced_code(source: Source) -> set[ast.AST]:

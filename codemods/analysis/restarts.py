@@ -9,13 +9,14 @@ from codemods import edits
 from codemods.analysis.definitions import bound, statements_in
 from codemods.analysis.libraries import library_calls
 from codemods.analysis.offers import own_calls, tenders, undoes_more
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 from codemods.analysis.slots import Code, Slot, address, inserted, plain_text, reassigned
 from codemods.analysis.spelling import free_names, kept_as, means_the_same, mentions, substituted
 from codemods.analysis.turns import Turn
 from codemods.findings import Edit
+from codemods.nodes import is_constant, last_name
 from codemods.outline import header
-from codemods.source import is_constant, last_name
 
 MOST_WAYS = 3
 ZEROS = {"new_zeros", "zeros", "zeros_like"}

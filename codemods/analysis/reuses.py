@@ -13,7 +13,7 @@ from codemods.analysis.optimizers import is_optimized, is_trained
 from codemods.analysis.passes import moves_weights
 from codemods.analysis.project import Project, remembered
 from codemods.findings import Confidence, Label
-from codemods.source import last_name
+from codemods.nodes import last_name
 
 
 class Kind(Enum):

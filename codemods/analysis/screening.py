@@ -6,8 +6,10 @@ import re
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.callers import texts_of
 from codemods.analysis.passes import calls_backward, is_evaluating_loop
-from codemods.analysis.project import Project, Routine
-from codemods.source import Source, is_text, root_name
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
+from codemods.nodes import is_text, root_name
+from codemods.source import Source
 
 # Most patterns start with a fixed text, which makes `re` many times quicker.
 IN_PLACE_CALL, OUT = re.compile(r"_\((?<!__\()"), re.compile(r"out *=(?<=[(, ]out=)")

@@ -3,8 +3,11 @@
 import ast
 
 from codemods.analysis.passes import backward_call
-from codemods.analysis.project import Class, Project, remembered
-from codemods.source import Function, Source, is_constant, keyword, last_name, walk_scope
+from codemods.analysis.project import Project, remembered
+from codemods.analysis.routines import Class
+from codemods.nodes import is_constant, keyword, last_name, walk_scope
+from codemods.outline import Function
+from codemods.source import Source
 
 TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", "pytorch_lightning", "skorch",
     "stable_baselines3", "transformers", "trl"}  # fmt: skip

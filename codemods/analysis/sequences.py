@@ -10,8 +10,8 @@ from codemods.analysis.project import Project
 from codemods.analysis.restarts import restarting_statements
 from codemods.analysis.slots import Slot, slots_of
 from codemods.analysis.turns import Turn, turns_of
+from codemods.nodes import last_name
 from codemods.observations import Batches, Carrier, SecondBackward
-from codemods.source import last_name
 
 # The run shows most ways to shuffle, but not the methods of a generator.
 SHUFFLES = {"permutation", "shuffle"}

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import Loop, bound, entry_of, reaching, read, value_uses
 from codemods.analysis.effects import side_effect
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
 from codemods.findings import Decline
-from codemods.outline import header
-from codemods.source import Function, Source, root_name
+from codemods.nodes import root_name
+from codemods.outline import Function, header
+from codemods.source import Source
 
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from codemods import edits
 from codemods.analysis.definitions import names
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 from codemods.analysis.spelling import known_as, spelled, unused_name
 from codemods.findings import Decline, Edit
 from codemods.observations import Carrier, Holder, Route, Step

@@ -5,9 +5,11 @@ import builtins
 import itertools
 
 from codemods import edits
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 from codemods.findings import Decline, Edit
-from codemods.source import Function, Source
+from codemods.outline import Function
+from codemods.source import Source
 
 Spelling = tuple[str, tuple[Edit, ...]]  # with the import that it needs
 

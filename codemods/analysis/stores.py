@@ -7,8 +7,9 @@ from itertools import pairwise
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import CUTS_GRAPH, reaching
-from codemods.analysis.project import Project, Routine, attribute_of_self, remembered
-from codemods.source import keyword, last_name, root_name
+from codemods.analysis.project import Project, remembered
+from codemods.analysis.routines import Routine, attribute_of_self
+from codemods.nodes import keyword, last_name, root_name
 
 HELPER_DEPTH = 3
 NEAR = 20  # statements

@@ -7,11 +7,14 @@ from pathlib import Path
 from codemods.analysis.aliases import calls_of
 from codemods.analysis.offers import CLEARS, required_parameters
 from codemods.analysis.passes import has_gradients_off
-from codemods.analysis.project import Class, Project, Routine, remembered
+from codemods.analysis.project import Project, remembered
+from codemods.analysis.routines import Class, Routine
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.stores import stores_in
 from codemods.analysis.torch_facts import NO_GRAD, is_in_place
-from codemods.source import Function, Place, Source, is_constant, keyword, last_line, last_name
+from codemods.nodes import is_constant, keyword, last_line, last_name
+from codemods.outline import Function
+from codemods.source import Place, Source
 
 Definition = Class | Routine
 FunctionName = tuple[Path, str, str]  # with its class. Edits move lines, and leave names

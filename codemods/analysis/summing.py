@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from codemods import edits
 from codemods.analysis.definitions import bound, names
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
 from codemods.analysis.spelling import unused_name
 from codemods.findings import Fix
-from codemods.source import last_name
+from codemods.nodes import last_name
 
 HELPER_DEPTH = 2
 TERMS = ast.Name | ast.Attribute | ast.Subscript | ast.BinOp | ast.Call

@@ -8,7 +8,8 @@ from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.graphs import CERTAIN, POSSIBLE, USUAL, Argument
 from codemods.analysis.flow.records import Backward, Flow, Harm, Hazard
 from codemods.analysis.passes import calls_backward, is_evaluating_loop
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 from codemods.analysis.screening import SHORT, suspects_in
 from codemods.findings import Confidence
 from codemods.source import Source

@@ -7,7 +7,8 @@ from itertools import groupby, takewhile
 
 from codemods.analysis.definitions import Loop, bound, statements_in
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Routine, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
 from codemods.observations import Carrier, SecondBackward, Stack
 from codemods.source import Source
 

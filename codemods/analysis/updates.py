@@ -5,9 +5,10 @@ import ast
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import Loop, reaching
 from codemods.analysis.outofplace import written_by
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Site
+from codemods.nodes import last_name, root_name
 from codemods.observations import HarmfulWrite
-from codemods.source import last_name, root_name
 
 
 def is_an_update(project: Project, seen: HarmfulWrite) -> bool:

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from codemods import edits
 from codemods.analysis.definitions import bound, read
 from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
 from codemods.analysis.reach import loss_reached_from
+from codemods.analysis.routines import Site
 from codemods.findings import Confidence, Edit, Finding, Fix, Label
+from codemods.nodes import is_constant, keyword, last_name
 from codemods.observations import InertDerivative, Observation, SecondBackward
-from codemods.source import is_constant, keyword, last_name
 
 CODE, NAME = "FG206", "derivative-without-graph"
 MESSAGE = "this derivative is part of a loss, and has no graph to train through"

@@ -25,8 +25,8 @@ from codemods.findings import (
     fixes_or_reason,
     whichever_work,
 )
+from codemods.nodes import last_name
 from codemods.observations import Carrier, Observation, SecondBackward
-from codemods.source import last_name
 
 CODE, NAME = "FG203", "loss-not-restarted"
 AVERAGES = {"average", "len", "mean", "median", "std"}

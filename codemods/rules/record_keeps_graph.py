@@ -9,14 +9,15 @@ from codemods.analysis.cutting import cuts
 from codemods.analysis.flow.records import Flow, Harm
 from codemods.analysis.keeping import accumulation, detached_additions, detached_at, stores_of
 from codemods.analysis.lifetimes import confidence_of_kept, is_bounded
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
 from codemods.analysis.reach import loss_reached_from
 from codemods.analysis.reuses import statement_label
+from codemods.analysis.routines import Site
 from codemods.analysis.subjects import is_test_or_setup
 from codemods.analysis.suspects import confidence_in
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
+from codemods.nodes import last_name
 from codemods.observations import Carrier, GrowingGraph, Observation, SecondBackward, Stack, label
-from codemods.source import last_name
 
 CODE, NAME = "FG104", "record-keeps-graph"
 LEAKS = "{} keeps the graph of every step alive"

@@ -11,13 +11,14 @@ from codemods.analysis.definitions import Loop
 from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.records import Flow, Harm, Write
 from codemods.analysis.outofplace import augmented, by_call, copied_first, flag_dropped, written_by
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Site
 from codemods.analysis.suspects import confidence_in
 from codemods.analysis.torch_facts import OPERATORS, SAVE_OUTPUT
 from codemods.analysis.updates import is_an_update, writes_the_weight_itself
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
+from codemods.nodes import last_name
 from codemods.observations import HarmfulWrite, Observation, label
-from codemods.source import last_name
 
 CODE, NAME = "FG301", "saved-tensor-overwritten"
 OVERWRITES, GUARDED = "overwrites a tensor that backward still needs", "writes to a view that autograd guards"

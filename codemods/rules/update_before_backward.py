@@ -24,8 +24,8 @@ from codemods.findings import (
     fixes_or_reason,
     whichever_work,
 )
+from codemods.nodes import last_name
 from codemods.observations import Observation, SecondBackward, label, listed
-from codemods.source import last_name
 
 CODE, NAME = "FG204", "update-before-backward"
 MESSAGE = "weights are updated between a forward pass and its backward"

@@ -10,11 +10,12 @@ from codemods.analysis.flow.records import Flow, Harm
 from codemods.analysis.inputs import detached_where_made
 from codemods.analysis.keeping import stores_of
 from codemods.analysis.lifetimes import confidence_of_derived
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
 from codemods.analysis.properties import as_property
 from codemods.analysis.recomputing import guard_of, into_the_loop, narrowed_contexts, without_guard, without_memoizer
 from codemods.analysis.restarts import restart_edits, restarts
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
+from codemods.analysis.routines import Site
 from codemods.analysis.slots import slots_of
 from codemods.analysis.stores import MEMOIZERS, Store
 from codemods.analysis.turns import turns_of
@@ -30,7 +31,7 @@ from codemods.findings import (
     whichever_work,
 )
 from codemods.observations import Carrier, Observation, SecondBackward, listed
-from codemods.source import Function
+from codemods.outline import Function
 
 CODE, NAME = "FG103", "value-made-once"
 DETACH = Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation")

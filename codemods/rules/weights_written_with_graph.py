@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from codemods import edits
 from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.project import Project, Site
+from codemods.analysis.project import Project
 from codemods.analysis.reuses import statement_label
+from codemods.analysis.routines import Site
 from codemods.analysis.spelling import spelled
 from codemods.analysis.suspects import confidence_in
 from codemods.analysis.updates import continues_the_update, is_an_update, writes_the_weight_itself

@@ -11,7 +11,7 @@ from typing import Any
 
 from codemods import notebooks
 from codemods.findings import Finding
-from codemods.source import Function
+from codemods.outline import Function
 from fixgraph import commands
 from fixgraph.bot.marker import Key
 from fixgraph.bot.worktree import Worktree

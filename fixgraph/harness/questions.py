@@ -10,7 +10,8 @@ from pathlib import Path
 
 from codemods.analysis import subjects
 from codemods.analysis.examples import Usage, snippets, usages
-from codemods.analysis.project import Class, Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Class, Routine
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.subjects import Definition
 from codemods.source import Place, Source, SourceError

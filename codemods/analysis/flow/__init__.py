@@ -8,7 +8,8 @@ import contextlib
 
 from codemods.analysis.flow.records import Flow
 from codemods.analysis.flow.statements import Follower
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 
 MOST_NESTED_CALLS = 5
 

@@ -6,7 +6,7 @@ from codemods.analysis.flow.calls import Named
 from codemods.analysis.flow.expressions import Evaluator
 from codemods.analysis.flow.graphs import PART, POSSIBLE
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value
-from codemods.source import dotted
+from codemods.nodes import dotted
 
 NUMBERS = {"bool", "float", "hasattr", "int", "isinstance", "len", "print", "range", "round", "str"}
 CONTAINERS = {"dict", "list", "reversed", "sorted", "tuple"}

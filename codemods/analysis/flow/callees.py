@@ -13,8 +13,8 @@ from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, joined
 from codemods.analysis.layers import MOVES, UNKNOWN, Group, layer_of
 from codemods.analysis.optimizers import is_trained
 from codemods.analysis.passes import backward_call, keeps_graph
-from codemods.analysis.project import Class, Routine, attribute_of_self
-from codemods.source import dotted, is_constant, keyed, keyword, root_name
+from codemods.analysis.routines import Class, Routine, attribute_of_self
+from codemods.nodes import dotted, is_constant, keyed, keyword, root_name
 
 WITHOUT_TENSORS = sys.stdlib_module_names | {"numpy", "scipy"}
 WITHOUT_GRAPHS = ("torch.cuda.", "torch.distributed.", "torch.nn.init.", "torch.nn.utils.", "torch.optim.")

@@ -9,8 +9,8 @@ from codemods.analysis.flow.records import Save, Write
 from codemods.analysis.flow.values import NOTHING, Spot, Value
 from codemods.analysis.flow.visits import Visit
 from codemods.analysis.layers import Chain, Layer, TorchLayer
-from codemods.analysis.project import Class, Routine
-from codemods.source import dotted, keyed
+from codemods.analysis.routines import Class, Routine
+from codemods.nodes import dotted, keyed
 
 LONGEST_FAR_CALLEE = 20  # statements
 RECURRENT = ("gru", "lstm", "lstmcell", "multiheadattention", "rnn")  # they give several tensors

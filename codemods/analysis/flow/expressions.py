@@ -12,8 +12,9 @@ from codemods.analysis.flow.records import Flow, Save, Write
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined, new_tensor
 from codemods.analysis.layers import UNKNOWN, Chain, Group, attribute_layer, parameter_declaration
 from codemods.analysis.passes import training_side
-from codemods.analysis.project import Class, Project, Routine, attribute_of_self
-from codemods.source import dotted, is_constant, is_text
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Class, Routine, attribute_of_self
+from codemods.nodes import dotted, is_constant, is_text
 
 WITHOUT_GRAPH = ("data", "grad", "indices")
 OF_TENSORS = facts.VIEW_ATTRIBUTES | {*WITHOUT_GRAPH, "bias", "weight"}

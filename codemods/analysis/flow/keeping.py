@@ -19,8 +19,9 @@ from codemods.analysis.flow.records import Flow, Harm, Hazard, Write
 from codemods.analysis.flow.training import Training
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined
 from codemods.analysis.layers import attribute_layer, parameter_declaration
-from codemods.analysis.project import Project, Routine
-from codemods.source import is_constant, keyword
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
+from codemods.nodes import is_constant, keyword
 
 BLENDING = {"", "add", "clone", "copy", "div", "lerp", "mul", "sub"}
 

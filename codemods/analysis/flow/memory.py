@@ -8,8 +8,9 @@ from itertools import permutations
 from codemods.analysis.flow.graphs import CERTAIN, SURE, Argument, Attribute, Graph, Origin, Weights, close_behind
 from codemods.analysis.flow.records import Branch, Flow, Guards, Harm, Hazard, Save, Write
 from codemods.analysis.flow.values import Spot, Value
-from codemods.analysis.project import Project, Routine
-from codemods.source import last_name
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
+from codemods.nodes import last_name
 
 MOST_ALIASES = 100
 MOST_SAVES, MOST_OUTER_WRITES = 4, 32  # that are kept, of one tensor and of one function

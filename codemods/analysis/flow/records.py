@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from codemods.analysis.flow.graphs import Graph, Origin
 from codemods.analysis.flow.values import Spot, Value
-from codemods.analysis.project import Routine
+from codemods.analysis.routines import Routine
 
 Branch = tuple[ast.AST, int]
 Guards = tuple[Branch, ...]  # the branches that were taken to get somewhere, outermost first

@@ -9,8 +9,8 @@ from codemods.analysis.flow.graphs import POSSIBLE, USUAL, Argument, Graph, Orig
 from codemods.analysis.flow.records import Backward, Flow, Write
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined
 from codemods.analysis.passes import calls_backward, is_evaluating_loop, training_side, turns_gradients_off
-from codemods.analysis.project import attribute_of_self
-from codemods.source import dotted, is_constant, last_name
+from codemods.analysis.routines import attribute_of_self
+from codemods.nodes import dotted, is_constant, last_name
 
 # A loop's body is followed twice, to see what one turn leaves for the next. Deeper loops are followed once.
 REPEATED_LOOP_DEPTH = 3

@@ -7,7 +7,8 @@ from codemods.analysis.flow.graphs import CERTAIN, MOST_VISITED, PART, SURE, Gra
 from codemods.analysis.flow.memory import Memory
 from codemods.analysis.flow.records import Backward, Flow, Reuse, Step
 from codemods.analysis.optimizers import networks_of
-from codemods.analysis.project import Project, Routine
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine
 
 MOST_EVENTS = 16  # that a caller sees
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from codemods.analysis.flow.graphs import SURE, Graph, Origin
 from codemods.analysis.layers import Layer
-from codemods.analysis.project import Routine
+from codemods.analysis.routines import Routine
 from codemods.source import Place
 
 MOST_MEMORIES = 16

@@ -21,7 +21,7 @@ from codemods.analysis.flow.graphs import (
 from codemods.analysis.flow.operations import Operations
 from codemods.analysis.flow.records import Backward, Flow, Harm, Hazard, Save, Summary, Write
 from codemods.analysis.flow.values import NOTHING, Spot, Value, joined
-from codemods.source import keyed
+from codemods.nodes import keyed
 
 MOST_NETWORKS, MOST_HAZARDS = 8, 32  # that a caller sees
 

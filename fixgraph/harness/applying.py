@@ -46,7 +46,8 @@ def by_harnesses(
 
 def _doubtful_functions(patch: Patch) -> Iterator[Place]:
     """Whether a function's fault is real depends on its arguments, which is what a harness finds out."""
-    for place in (finding.at.place for finding in scan(patch.project) if finding.confidence is Confidence.POSSIBLE):
+    doubtful = (finding for finding in scan(patch.project) if finding.confidence is Confidence.POSSIBLE)
+    for place in (finding.at.place for finding in doubtful if finding.fixes):
         routine = routine_at(patch.project, place.path, place.line)
         if routine and is_for_outside_use(patch.project, routine):
             yield place

@@ -14,7 +14,7 @@ from fixgraph.scanning.cache import Cache
 from fixgraph.scanning.entries import Entry, entry_for, left_alone
 from fixgraph.scanning.workers import on_all_cores
 
-ROOM = 4 << 20  # bytes of code that a process keeps parsed. Their trees take some forty times as much
+ROOM = 3 << 20  # bytes of code that a process keeps parsed. Their trees take some forty times as much
 
 
 def scanned(options: Options, include_possible: bool = False, with_edits: bool = False) -> tuple[Report, list[Finding]]:

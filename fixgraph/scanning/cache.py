@@ -39,7 +39,7 @@ class Cache:
         key = __version__, _own_code(), sys.version, paths, list(options.exclude), include_possible
         self.file = self.folder / f"scan-{_digest(json.dumps(key).encode())}.json.gz"
         self.sources = sources
-        self.digests = {str(path): _digest(code) for path, code in sources.code.items()}
+        self.digests = {str(path): _digest(data) for path, data in sources.stored.items()}
 
     def fresh_entries(self) -> dict[Path, Entry]:
         try:

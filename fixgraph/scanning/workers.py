@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from fixgraph.scanning.entries import Entry
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-MOST_WORKERS = 4  # each takes up to 200 MB
+MOST_WORKERS = 4  # so that together they stay under 1 GB
 LEAST_SHARE = 1 << 20  # bytes of code that are worth a fork
 NEIGHBOURS = 32  # files that go to one worker together, since they need the same others
 
@@ -53,7 +53,7 @@ def _in_forks(work: Work, shares: list[list[Path]]) -> dict[Path, Entry]:
     if multiprocessing.current_process().daemon:  # it may have no children
         return {}
     forks, pipes, entries = multiprocessing.get_context("fork"), [], dict[Path, Entry]()
-    with ExitStack() as stack:
+    with suppress(OSError), ExitStack() as stack:
         for share in shares[1:]:
             ours, theirs = forks.Pipe(duplex=False)
             pipes.append(stack.enter_context(ours))
@@ -64,10 +64,8 @@ def _in_forks(work: Work, shares: list[list[Path]]) -> dict[Path, Entry]:
             stack.callback(worker.kill)
         entries |= {path: work(path) for path in shares[0]}
         for pipe in pipes:
-            try:
+            with suppress(EOFError):
                 entries |= pipe.recv()
-            except (EOFError, OSError):
-                continue
     return entries
 
 

@@ -13,10 +13,13 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    import_own_packages()
-    if sys.argv[1:2] == ["check"]:
-        importlib.import_module("fixgraph.quick").check_if_plain(sys.argv[2:])
-    importlib.import_module("fixgraph.cli").run(sys.argv[1:])
+    try:
+        import_own_packages()
+        if sys.argv[1:2] == ["check"]:
+            importlib.import_module("fixgraph.quick").check_if_plain(sys.argv[2:])
+        importlib.import_module("fixgraph.cli").run(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
 if __name__ == "__main__":

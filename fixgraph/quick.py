@@ -1,6 +1,5 @@
 """Runs the plainest `check` lines without Typer, whose start takes longer than checking a small file."""
 
-import sys
 from pathlib import Path
 
 from fixgraph import checking, terminal
@@ -26,10 +25,4 @@ def check_if_plain(arguments: list[str]) -> None:
         options = configured(list(map(Path, paths)) or [Path()], force_exclude=force_exclude, cache=not no_cache)
         return checking.check(options, include_possible, with_edits=output_format is Format.SARIF)
 
-    try:
-        terminal.finish(work, output_format)
-    except KeyboardInterrupt:  # these two as Typer ends them
-        sys.exit(130)
-    except BrokenPipeError:
-        sys.stdout = None  # or its last flush would fail too
-        sys.exit(1)
+    terminal.finish(work, output_format)

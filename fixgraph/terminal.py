@@ -61,8 +61,15 @@ def finish(
 
 
 def end(report: Report, output_format: Format, dry_run: bool = False, previews: bool = False) -> NoReturn:
-    with room_for_deep_code():  # SARIF's fixes are made only now
-        _show(report, output_format, dry_run, previews)
+    try:
+        with room_for_deep_code():  # SARIF's fixes are made only now
+            _show(report, output_format, dry_run, previews)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush would fail too
+        if not isinstance(error, BrokenPipeError):
+            print(f"error: cannot print the report: {error.strerror}", file=sys.stderr)
+            sys.exit(2)
     sys.exit(report.exit_code)
 
 

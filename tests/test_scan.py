@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import FIXTURES, GATE_LAYER, fixgraph, project_of, report_of, write
+from support import FIXGRAPH, FIXTURES, GATE_LAYER, fixgraph, project_of, report_of, write
 
 from codemods.engine import scan
 from fixgraph import __version__
@@ -206,3 +206,25 @@ def test_the_users_text_is_not_read_as_markup_or_escapes(tmp_path):
 
 def test_version(tmp_path):
     assert fixgraph("--version", cwd=tmp_path).stdout == f"fixgraph {__version__}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_report_that_cannot_be_printed_is_an_error(tmp_path):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([FIXGRAPH, "check", write(tmp_path, a=GATE_LAYER)], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (2, b"error: cannot print the report: No space left on device\n")
+
+
+@pytest.mark.parametrize(("kept", "lines"), [("loss", [7]), ("loss.detach()", [])])
+def test_lightning_calls_backward_on_what_a_training_step_returns(kept, lines):
+    module = f"""\
+        import lightning, torch
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                self.fc, self.losses = torch.nn.Linear(4, 4), []
+            def training_step(self, batch):
+                loss = self.fc(batch).sum()
+                self.losses.append({kept})
+                return loss
+    """
+    assert [finding.at.place.line for finding in scan(project_of(net=module))] == lines

@@ -86,6 +86,7 @@ LAYERS = [
     "self.a = nn.Sequential(nn.Sigmoid(), nn.LeakyReLU(0.2, True))  # FG301\n--\nreturn self.a(x)",
     "self.a = nn.ReLU(inplace=True)  # FG301\n--\nreturn self.fc(x) + self.a(x)",
     "self.a = block(4)\n--\nh = self.a(x)\nh += x  # FG301\nreturn h",
+    "self.a = block(4, nn.Identity)\n--\nh = self.a(x)\nh += x\nreturn h",
     "self.a = Unit(4)\n--\nh = self.a(x)\nh += x  # FG301\nreturn h",
     "self.a = Maybe(act=False)\n--\nh = self.a(x)\nh += x\nreturn h",
     "self.a = nn.Dropout(rate)\n--\nh = self.a(self.fc(x).relu())\nh += x  # FG301\nreturn h",
@@ -115,6 +116,10 @@ LOOPS = [
     "h = None\nfor x in data:\n    y, h = rnn(x, h)  # FG102\n    y.sum().backward(retain_graph=True)\n    opt.step()",
     "h = None\nfor x in data:\n    y, h = rnn(x, h)\n    y.sum().backward()\n    h = h.detach()",
     "h = None\nfor x in data:\n    y, h = rnn(x, h if h is None else h.detach())\n    y.sum().backward()",
+    "from torch.utils._pytree import tree_map\nh = torch.zeros(1, 4)\n"
+    "for x in data:\n    y, h = rnn(x, tree_map(torch.Tensor.detach, h))\n    y.sum().backward()",
+    "def each(f, h):\n    return f(h)\nh = torch.zeros(1, 4)\n"
+    "for x in data:\n    y, h = rnn(x, each(torch.detach, h))\n    y.sum().backward()",
     "z = net(data[0])  # FG103\nfor x in data:\n    critic(z * x).sum().backward()",
     "with torch.no_grad():\n    z = net(data[0])\nfor x in data:\n    critic(z * x).sum().backward()",
     "loss = 0\nfor x in data:\n    loss += net(x).sum()\n    loss.backward()  # FG203",
@@ -149,6 +154,7 @@ LEAKS = [
     f"log = []\n{STEP}    log.append(loss)  # FG104\nkept = log[0]",
     f"log = []\n{STEP}    log.append(float(loss.detach()))\nkept = log[0]",
     f"log = {{'a': 0}}\n{STEP}    log['a'] += loss  # FG104\nkept = log['a']",
+    f"kept = 0\n{STEP}    for value in {{'a': loss}}.values():\n        kept += value  # FG104",
     f"{METER}{STEP}    meter.add(loss, 4)  # FG104\nkept = meter.total",
     f"{METER}{STEP}    meter.add(loss.item(), 4)\nkept = meter.total",
     "net.eval()\nkept = 0\nfor x in data:\n    kept += F.mse_loss(net(x), x)  # FG104",

@@ -23,22 +23,22 @@ SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
 CALLER_DEPTH = 3
 
 
-def _shared(node: ast.expr) -> Iterator[ast.Name]:
+def shared_by(node: ast.expr) -> Iterator[ast.Name]:
     """The variables whose memory the expression's value may share, or hold."""
     match node:
         case ast.Name():
             yield node
         case ast.Subscript(value=inner):
-            yield from _shared(inner)
+            yield from shared_by(inner)
         case ast.Attribute(value=inner, attr=name) if name in SHARING:
-            yield from _shared(inner)
+            yield from shared_by(inner)
         case ast.Call(func=function, args=arguments) if last_name(node) in SHARING:
             is_method = isinstance(function, ast.Attribute) and root_name(function) not in ("torch", "einops")
             for inner in [function] if is_method else arguments[:1]:
-                yield from _shared(inner)
+                yield from shared_by(inner)
         case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts):
             for part in parts:
-                yield from _shared(part)
+                yield from shared_by(part)
 
 
 def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
@@ -67,7 +67,7 @@ def _require_unshared(project: Project, site: Site, target: ast.expr, callers: S
         aliases = {alias for alias in aliases if reaching(source, statement, alias)}
     for alias in sorted(aliases - {ast.unparse(target), *(name.id for name in bound(statement))}):
         _require_unread(source, statement, alias)
-    for origin in _shared(target) if not isinstance(target, ast.Name) else ():
+    for origin in shared_by(target) if not isinstance(target, ast.Name) else ():
         _require_unread(source, statement, origin.id, target)
     if not isinstance(target, ast.Name):
         return
@@ -96,7 +96,7 @@ def require_droppable(project: Project, sites: Sequence[Site], target: ast.expr,
 def require_unread(source: Source, statement: ast.stmt, tensor: ast.expr) -> None:
     """After the statement, or further on in it."""
     rebound = {name.id for name in bound(statement)}
-    for name in _shared(tensor):
+    for name in shared_by(tensor):
         others = (use for use in value_uses(source, statement) if use.id == name.id)
         if any((use.lineno, use.col_offset) > (name.lineno, name.col_offset) for use in others):
             raise Decline(f"{source.line_of(statement)} reads `{name.id}` again, and may need the write")
@@ -121,7 +121,7 @@ def _handing_on(project: Project, routine: Routine) -> dict[str, list[ast.stmt]]
     """The statements that put each variable into something else."""
     found: dict[str, list[ast.stmt]] = {}
     for statement in routine.statements:
-        for name in {origin.id for _, value in _handed_over(statement) for origin in _shared(value)}:
+        for name in {origin.id for _, value in _handed_over(statement) for origin in shared_by(value)}:
             found.setdefault(name, []).append(statement)
     return found
 
@@ -138,7 +138,7 @@ def _require_no_holder(project: Project, routine: Routine, write: ast.stmt, name
         defines = statement in definitions
         same_value = defines or definitions.intersection(reaching(source, statement, name))
         for holder, value in _handed_over(statement) if same_value else ():
-            origins = {origin.id for origin in _shared(value)}
+            origins = {origin.id for origin in shared_by(value)}
             if isinstance(holder, ast.Name) and holder.id == name:
                 for origin in origins - {name}:
                     _require_unread(source, write, origin, value)
@@ -187,7 +187,7 @@ def _require_callers_done(
             raise Decline(f"the call at {source.where(call)} drops the result, and needs the write")
         if isinstance(passed, ast.Attribute) and root_name(passed) == "self":
             raise Decline(f"the call at {source.where(call)} passes its own `{passed.attr}` to be written to")
-        for name in _shared(passed) if passed else ():
+        for name in shared_by(passed) if passed else ():
             rebound = any(target.id == name.id for target in bound(statement))
             for use in () if rebound else later_reads(source, statement, name.id):
                 place = source.where(use)

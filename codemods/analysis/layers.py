@@ -93,6 +93,21 @@ def _usual(routine: Routine, node: ast.expr | None) -> ast.expr | None:
     return (_default(routine, node.id) or node) if isinstance(node, ast.Name) else node
 
 
+def _as_ordered(layer: Layer, builder: Routine, call: ast.Call) -> Layer:
+    """Without its optional parts, if the builder has a switch that is off or the call sets an option."""
+    defaults = {name: default for name in builder.parameters if (default := _default(builder, name))}
+    options = {name for name, default in defaults.items() if type(getattr(default, "value", None)) not in (int, float)}
+    is_off = any(is_constant(defaults[name], False) or is_constant(defaults[name], None) for name in options)
+    is_set = not options.isdisjoint(builder.bind(call)) or any(given.arg is None for given in call.keywords)
+    return _without_options(layer) if is_off or is_set or not options else layer
+
+
+def _without_options(layer: Layer) -> Layer:
+    if isinstance(layer, Chain):
+        return Chain(tuple(map(_without_options, layer.parts)))
+    return UNKNOWN if isinstance(layer, TorchLayer) and layer.is_optional else layer
+
+
 def _first_branches(block: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
     """The statements of one way through the block, each with whether it has a condition."""
     for statement in block:
@@ -119,7 +134,10 @@ class _Builder:
         self.project, self.open = project, list[object]()
 
     def attribute(self, cls: Class, name: str) -> Layer | None:
-        layers = [self._detour(method, value) for method, value in self.project.assigned(cls, name)]
+        assigned = self.project.assigned(cls, name)
+        layers = [self._detour(method, value) for method, value in assigned]
+        if assigned and isinstance(assigned[0][1], ast.List) and not assigned[0][1].elts and not any(layers[1:]):
+            return None
         if layers and isinstance(layers[0], Group):  # the others are appended to it
             return Group((*layers[0].members, *(layer or UNKNOWN for layer in layers[1:])))
         return UNKNOWN if len(layers) > 1 and layers[0] == UNKNOWN else _one_of(layers)
@@ -200,10 +218,11 @@ class _Builder:
         if isinstance(found, Routine):
             results = [s.value for s in found.statements if isinstance(s, ast.Return) and s.value]
             layers = [self._detour(found, result) for result in results[:MOST_DETOURS]]
-            return _one_of([layer or UNKNOWN for layer in layers]) if any(layers) else None
-        return found and (self._sequential(found) or found)
+            layer = _one_of([layer or UNKNOWN for layer in layers]) if any(layers) else None
+            return layer and _as_ordered(layer, found, call)
+        return found and (self._sequential(found, call) or found)
 
-    def _sequential(self, cls: Class) -> Layer | None:
+    def _sequential(self, cls: Class, order: ast.Call) -> Layer | None:
         start = cls.method("__init__")
         if start and "Sequential" in map(last_name, cls.node.bases) and not cls.method("forward"):
             for call in (s.value for s in start.statements if isinstance(s, ast.Expr) and "add_" not in start.text):
@@ -211,7 +230,7 @@ class _Builder:
                     self.open.append(call)
                     members = self._members(start, call.args)
                     self.open.pop()
-                    return Chain(members)
+                    return _as_ordered(Chain(members), start, order)
         return None
 
     def _of_torch(self, routine: Routine, call: ast.Call, imported: str) -> Layer | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from codemods.analysis.definitions import Loop
-from codemods.analysis.project import Project, of_all_files, remembered
+from codemods.analysis.project import Project, remembered
 from codemods.analysis.routines import Routine, Site, routines_in
 from codemods.analysis.scripts import imported_files
 from codemods.nodes import keyed, keyword, last_name
@@ -28,11 +28,10 @@ def _networks(node: ast.AST) -> list[ast.expr]:
     return [n.value for n in ast.walk(node) if isinstance(n, ast.Attribute) and n.attr == "parameters"]
 
 
-@of_all_files
-def is_optimized(project: Project, network: str) -> bool:
-    """Whether the source hands the parameters of something of this name to an optimizer."""
-    sources = project.sources.mentioning(network, "optim", f"{network}.parameters")
-    calls = (call for source in sources for call in _optimizer_calls(source))
+@remembered
+def is_optimized(project: Project, source: Source, network: str) -> bool:
+    """Whether the file hands the parameters of something of this name to an optimizer."""
+    calls = _optimizer_calls(source) if f"{network}.parameters".encode(errors="replace") in source.data else ()
     return any(last_name(given) == network for call in calls for given in _networks(call))
 
 

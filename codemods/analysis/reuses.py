@@ -39,7 +39,8 @@ def _is_trained(project: Project, flow: Flow, node: Graph) -> bool:
     nodes = close_behind(node, PART)
     names = {node.network.rpartition(".")[2] for node in nodes} - {""}
     has_leaf = any(isinstance(node.origin, Weights) and not node.origin.name for node in nodes)
-    return has_leaf or not names.isdisjoint(flow.stepped) or any(is_optimized(project, name) for name in sorted(names))
+    source = flow.routine.source
+    return has_leaf or any(name in flow.stepped or is_optimized(project, source, name) for name in names)
 
 
 def _is_in_plain_sight(project: Project, flow: Flow, node: Graph) -> bool:

@@ -4,7 +4,9 @@ import ast
 import re
 
 from codemods.analysis import torch_facts as facts
+from codemods.analysis.aliases import shared_by
 from codemods.analysis.callers import texts_of
+from codemods.analysis.flow.glance import may_do_harm
 from codemods.analysis.passes import calls_backward, is_evaluating_loop
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
@@ -45,7 +47,7 @@ def _is_suspect(project: Project, routine: Routine, text: str, has_in_place_laye
         return bool(WEIGHTS_WRITTEN.search(text)) or _uses_its_parameters(text)
     if not name or not routine.decorators.isdisjoint(facts.NO_GRAD):
         return False
-    if has_in_place_layers or IN_PLACE_CALL.search(text) or OUT.search(text):
+    if has_in_place_layers or OUT.search(text):
         return True
     if name == facts.TRAINING_STEP and ("+=" in text or "append" in text):
         return True
@@ -54,7 +56,7 @@ def _is_suspect(project: Project, routine: Routine, text: str, has_in_place_laye
         for s in routine.statements
         if (type(s) is ast.Assign and type(s.targets[0]) is not ast.Name) or type(s) is ast.AugAssign
     ]
-    if _may_write_a_tensor(project, routine, text, changes):
+    if _may_do_harm(project, routine, text, changes):
         return True
     is_storing = "register_buffer" in text or "setattr(self" in text or STORING_CALL.search(text)
     return bool(is_storing or any(map(_stores, changes))) and project.is_network(routine.owner)
@@ -70,21 +72,43 @@ def _uses_its_parameters(constructor: str) -> bool:
     return bool(names and (SCALED.search(constructor) or not names.isdisjoint(USE.findall(constructor))))
 
 
-def _may_write_a_tensor(
-    project: Project, routine: Routine, text: str, changes: list[ast.Assign | ast.AugAssign]
-) -> bool:
-    if not (writes := list(filter(_is_a_write, changes))):
+def _may_do_harm(project: Project, routine: Routine, text: str, changes: list[ast.Assign | ast.AugAssign]) -> bool:
+    writes, calls = list(filter(_is_a_write, changes)), len(IN_PLACE_CALL.findall(text))
+    if not writes and not calls:
         return False
-    values: dict[str, list[ast.expr]] = {}
-    for statement in routine.statements:
-        if type(statement) is ast.Assign and type(target := statement.targets[0]) is ast.Name:
-            values.setdefault(target.id, []).append(statement.value)
+    values, targets = _values_and_receivers(routine)
+    if len(targets) < calls:  # the others are inside expressions
+        return True
     is_tensor_code = routine.name == "forward" or len(routine.statements) < SHORT or TENSOR_CODE.search(text)
-    return any(
-        is_tensor_code or (isinstance(write, ast.AugAssign) and project.is_network(routine.owner))
+    targets += [
+        _target(write)
         for write in writes
+        if is_tensor_code or (isinstance(write, ast.AugAssign) and project.is_network(routine.owner))
         if not _is_to_something_else(write, values.get(root_name(_target(write)), []))
-    )
+    ]
+    pending, names = list(map(root_name, targets)), set[str]()
+    for name in pending:  # with those that they are views of
+        if name not in names:
+            names.add(name)
+            pending += (origin.id for value in values.get(name, ()) for origin in shared_by(value))
+    if not names.isdisjoint(("self", "")) or (names and routine.owner and not project.is_network(routine.owner)):
+        return True
+    return bool(names) and may_do_harm(project, routine, names, max(target.lineno for target in targets))
+
+
+def _values_and_receivers(routine: Routine) -> tuple[dict[str, list[ast.expr]], list[ast.expr]]:
+    """What it assigns to each variable, and the tensors whose in-place methods its statements end with."""
+    values: dict[str, list[ast.expr]] = {}
+    receivers = []
+    for statement in (statement for statement in routine.statements if isinstance(statement, ast.Assign | ast.Expr)):
+        if isinstance(statement, ast.Assign):
+            for target in getattr(statement.targets[0], "elts", statement.targets):
+                values.setdefault(getattr(target, "id", ""), []).append(statement.value)
+        match statement.value:
+            case ast.Call(func=ast.Attribute(value=receiver, attr=method)) if facts.is_in_place(method):
+                is_a_function = routine.source.imported_name(receiver) and statement.value.args
+                receivers.append(statement.value.args[0] if is_a_function else receiver)
+    return values, receivers
 
 
 def _is_a_write(statement: ast.Assign | ast.AugAssign) -> bool:

@@ -16,8 +16,8 @@ SAVE_INPUT = _names("""
     silu sin sinh softplus square std var vector_norm
 """)
 SAVE_EVERY_INPUT = _names("""
-    atan2 bceloss bcewithlogitsloss binary_cross_entropy binary_cross_entropy_with_logits grid_sample l1loss l1_loss
-    maximum minimum mseloss mse_loss scaled_dot_product_attention smoothl1loss smooth_l1_loss
+    atan2 bceloss bcewithlogitsloss binary_cross_entropy binary_cross_entropy_with_logits grid_sample grucell l1loss
+    l1_loss lstmcell rnncell maximum minimum mseloss mse_loss scaled_dot_product_attention smoothl1loss smooth_l1_loss
 """)
 SAVE_OUTPUT = _names("""
     cdist cumprod det exp expm1 inv log_softmax logsoftmax logsumexp norm prod reciprocal relu rsqrt sigmoid softmax

@@ -55,8 +55,8 @@ class Caller(Builtins):
             if layer := layer_of(self.project, self.routine, call):
                 return Value(layer=layer)
             return self._unseen(call, values, SURE if ".distributions." in imported else GUESS)
-        if name == "checkpoint":
-            return self._unseen(call, values, PART)
+        if imported.startswith(("torch.utils.", "torch.func.")):  # they are given a function
+            return self._unseen(call, values, PART if name == "checkpoint" else GUESS)
         is_formula_first = name == "einsum" and arguments[:1] == [PLAIN]
         return self._operate(call, name, call.args[0] if call.args else call, arguments[is_formula_first:], named)
 
@@ -169,6 +169,10 @@ class Caller(Builtins):
             or is_trained(self.source, name)
             or name in self.evaluated
         )
+        if (
+            len(values) == 1 and not has_weights and not self.has_backward
+        ):  # a transform, which may be a detach. A criterion takes two
+            return self._unseen(call, values, GUESS)
         return self.apply_unseen(call, values, has_weights)
 
     def _unseen(self, call: ast.Call, values: Sequence[Value], link: int) -> Value:

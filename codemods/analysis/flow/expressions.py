@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow.calls import Calls
-from codemods.analysis.flow.graphs import GUESS, PART, SURE, Attribute, Graph, Weights
+from codemods.analysis.flow.graphs import GUESS, MEMBER, PART, SURE, Attribute, Graph, Weights
 from codemods.analysis.flow.records import Flow, Save, Write
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined, new_tensor
 from codemods.analysis.layers import UNKNOWN, Chain, Group, attribute_layer, parameter_declaration
@@ -118,7 +118,7 @@ class Evaluator(Calls):
             return element._replace(items=tuple(self._one_like(item, is_each) for item in element.items))
         if not element.memory or isinstance(element.memory[0], Weights):
             return element
-        graph = element.graph if element.guarded_by else joined([element.graph], GUESS)
+        graph = element.graph if element.guarded_by else joined([element.graph], MEMBER if is_each else GUESS)
         member = element._replace(memory=(object(),), graph=graph)
         saves = [self.saved[part] for part in element.memory if part in self.saved]
         if saves and (is_each or len(saves) == len(element.memory)):
@@ -232,7 +232,8 @@ class Evaluator(Calls):
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.DictComp) -> Value:
         mark = len(self.journal)
         for loop in node.generators:
-            self.bind(loop.target, self.member(self.value(loop.iter)), node)
+            members = self.value(loop.iter)
+            self.bind(loop.target, self.member(members, GUESS if members.is_container else PART), node)
         element = self.value(node.value if isinstance(node, ast.DictComp) else node.elt)
         self.undo(mark)
         return self.container([element])

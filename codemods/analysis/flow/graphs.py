@@ -9,8 +9,9 @@ from codemods.analysis.torch_facts import POOLING
 
 # How sure it is that a tensor needs a gradient. A network's input, unlike a mask or a length, usually does.
 UNKNOWN, POSSIBLE, USUAL, CERTAIN = range(4)
-# How sure it is that a node hands on the graphs of its inputs. A part is one of several results of unseen code.
-GUESS, PART, SURE = range(3)
+# How sure it is that a node hands on the graphs of its inputs. A part is one of several results of unseen code, and a
+# member has only some of the graphs of its container.
+GUESS, PART, MEMBER, SURE = range(4)
 NEAR = 16  # nodes
 MOST_VISITED = 500  # by a search that each statement may start, so that time grows in step with a function's length
 

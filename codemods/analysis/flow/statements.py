@@ -26,6 +26,10 @@ def _terms(node: ast.expr) -> Iterator[ast.expr]:
 
 class Follower(Caller):
     def follow(self) -> Flow:
+        self.go_through()
+        return self._conclude()
+
+    def go_through(self) -> None:
         routine, node = self.routine, self.routine.node
         arguments = [] if isinstance(node, ast.Module) else [*node.args.args, *node.args.kwonlyargs]
         annotations = {argument.arg: last_name(argument.annotation or argument) for argument in arguments}
@@ -42,7 +46,7 @@ class Follower(Caller):
         self._block(node.body)
         if is_differentiated and (root := self.flow.returned and self.flow.returned.graph):
             self.backward(Backward(Spot(routine, node.body[-1]), root, frees=True, is_whole=True))
-        return self._conclude()
+            self.flow.training.clear()  # a caller of the project's makes its own
 
     def _conclude(self) -> Flow:
         flow, end = self.flow, self.time + 1
@@ -67,9 +71,9 @@ class Follower(Caller):
 
     def _block(self, statements: list[ast.stmt]) -> bool:
         """Whether the end of the block can be reached."""
-        return all(map(self._statement, statements))
+        return all(map(self.statement, statements))
 
-    def _statement(self, statement: ast.stmt) -> bool:
+    def statement(self, statement: ast.stmt) -> bool:
         match statement:
             case ast.Assign(targets=targets, value=node):
                 self._assignment(statement, targets, node)

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from itertools import islice
 
-from codemods.analysis.flow.graphs import CERTAIN, MOST_VISITED, PART, SURE, Graph, Weights, behind, close_behind
+from codemods.analysis.flow.graphs import (
+    CERTAIN,
+    MEMBER,
+    MOST_VISITED,
+    PART,
+    SURE,
+    Graph,
+    Weights,
+    behind,
+    close_behind,
+)
 from codemods.analysis.flow.memory import Memory
 from codemods.analysis.flow.records import Backward, Flow, Reuse, Step
 from codemods.analysis.optimizers import networks_of
@@ -52,7 +62,8 @@ class Training(Memory):
     def _reuse(self, backward: Backward, nodes: list[Graph], sure: set[Graph]) -> Reuse | None:
         for node in nodes:
             earlier = self._spoiler(node)
-            if earlier and self.leads_here(earlier.guards):
+            is_the_callees = earlier and node.at is earlier.spot.node is backward.spot.node  # and is reported there
+            if earlier and not is_the_callees and self.leads_here(earlier.guards):
                 loops = (starts for starts in reversed(self.loop_starts) if starts[0] < earlier.time <= starts[1])
                 loop_start, turn_start = next(loops, (0, 0))
                 # The results of unseen code need not share a graph, but a state and its output do.
@@ -94,5 +105,5 @@ class Training(Memory):
         return any(
             node in self.flow.losses
             or (node.needed_at and node.need == CERTAIN and not isinstance(node.origin, Weights))
-            for node in close_behind(term, SURE)
+            for node in close_behind(term, MEMBER)
         )

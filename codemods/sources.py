@@ -19,12 +19,11 @@ class Questions:
 
 
 class Sources(Mapping[Path, Source]):
-    """With `room`, only so many bytes of the files that nobody holds stay parsed."""
-
-    def __init__(self, stored: Mapping[Path, bytes], parsed: Iterable[Source] = (), room: int | None = None) -> None:
+    def __init__(self, stored: Mapping[Path, bytes], parsed: Iterable[Source] = ()) -> None:
         self._recent = {source.path: source for source in parsed}
         self._alive = WeakValueDictionary(self._recent)
-        self._room, self._filled = room, sum(len(source.data) for source in self._recent.values())
+        self.room: int | None = None  # how many bytes of code stay parsed, besides the files that somebody holds
+        self._filled = sum(len(source.data) for source in self._recent.values())
         self.stored = {**stored, **{path: source.stored for path, source in self._recent.items()}}
         # A notebook has to be given parsed, so that its code is searched and not its outputs.
         self.code = self.stored | {path: source.data for path, source in self._recent.items()}
@@ -47,7 +46,7 @@ class Sources(Mapping[Path, Source]):
             raise KeyError(path) from error
         self._recent[path] = self._alive[path] = source
         self._filled += len(source.data)
-        while self._room and self._filled > self._room:
+        while self.room and self._filled > self.room:
             self.release(next(iter(self._recent)))
         return source
 

@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import importlib
 import io
 import signal
@@ -20,6 +21,8 @@ def main() -> None:
         importlib.import_module("fixgraph.cli").run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    finally:
+        gc.freeze()  # or Python's exit would go through all trees once more
 
 
 if __name__ == "__main__":

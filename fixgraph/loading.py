@@ -37,7 +37,7 @@ def read(file: Path) -> Source:
     return Source(file, _stored(file))
 
 
-def read_all(options: Options, room: int | None = None) -> tuple[Sources, dict[Path, SourceError]]:
+def read_all(options: Options) -> tuple[Sources, dict[Path, SourceError]]:
     """With the files that could not be read. Only the notebooks are parsed yet."""
     stored, errors, named = dict[Path, bytes](), {}, {path.resolve() for path in options.paths}
     parsed = []
@@ -49,7 +49,7 @@ def read_all(options: Options, room: int | None = None) -> tuple[Sources, dict[P
             stored.pop(file, None)
             if file in named or not isinstance(error.__cause__, notebooks.NotPython):
                 errors[file] = error
-    return Sources(stored, parsed, room), errors
+    return Sources(stored, parsed), errors
 
 
 def project_of(sources: Sources, broken: Iterable[Path], options: Options) -> Project:

@@ -164,7 +164,7 @@ def test_workers_with_little_room_give_the_same_report(dying, monkeypatch):
     monkeypatch.setattr(workers, "NEIGHBOURS", 2)
     if dying:
         monkeypatch.setattr(workers, "_send", lambda *_: os._exit(9))
-    monkeypatch.setattr(scanning, "ROOM", 1)
+    monkeypatch.setattr(workers, "ROOM", 3)
 
     assert fixgraph.check(folder, include_possible=True, cache=False) == expected
     assert len(forks) == 2 and len(expected.findings) > 10

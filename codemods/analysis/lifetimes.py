@@ -19,11 +19,10 @@ CLEARING = ("clear", "fill_", "zero_")
 
 def confidence_of_kept(project: Project, flow: Flow, hazard: Hazard) -> Confidence | None:
     """Much code keeps state on purpose, and leaves it to its users to start afresh or to run without gradients."""
-    confidence = confidence_in(project, flow, hazard)
+    is_a_cache = hazard.harm is Harm.RECORD and not is_pooled(hazard.needs)  # such as one for decoding
+    confidence = confidence_in(project, flow, hazard._replace(is_sure=hazard.is_sure and not is_a_cache))
     if confidence is not Confidence.LIKELY:
         return confidence
-    if hazard.harm is Harm.RECORD and not is_pooled(hazard.needs):  # such as a cache for decoding
-        return Confidence.POSSIBLE
     is_meant = hazard.harm is not Harm.STATISTIC and (_is_optional(hazard) or _is_started_afresh(project, hazard))
     return Confidence.POSSIBLE if is_meant or _is_detached(project, hazard.name) else confidence
 

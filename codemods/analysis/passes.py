@@ -17,10 +17,7 @@ def backward_call(node: ast.AST) -> ast.Call | None:
 
 
 def calls_backward(code: str) -> bool:
-    """The example in a docstring does not count."""
-    return "backward(" in code and any(
-        ">>>" not in line and (".backward(" in line or ".manual_backward(" in line) for line in code.split("\n")
-    )
+    return ".backward(" in code or ".manual_backward(" in code
 
 
 def is_evaluating_loop(code: str) -> bool:

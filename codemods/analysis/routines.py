@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from codemods.analysis.replaced import replaced_code
-from codemods.nodes import last_name
+from codemods.nodes import last_line, last_name
 from codemods.outline import Function, Scope
 from codemods.source import Source
 
@@ -56,9 +56,15 @@ class Routine(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Without a docstring."""
         if isinstance(self.node, ast.Module):
             code = (node for node in self.node.body if not isinstance(node, Function | ast.ClassDef))
             return "\n".join(map(self.source.lines_of, code))
+        lines, first = self.source.lines, self.node.body[0]
+        if type(first) is ast.Expr and type(first.value) is ast.Constant and first.lineno > self.node.lineno:
+            return "\n".join(
+                lines[self.node.lineno - 1 : first.lineno - 1] + lines[last_line(first) - 1 : self.node.end_lineno]
+            )
         return self.source.lines_of(self.node)
 
     def mentions(self, word: str) -> bool:
@@ -121,6 +127,8 @@ def routines_in(source: Source) -> list[Routine]:
 
 
 def _assigned_attributes(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
+    if type(statement) is ast.Assign and type(statement.targets[-1]) is ast.Name is type(statement.targets[0]):
+        return []  # most are, and a `match` is slow
     match statement.value if isinstance(statement, ast.Expr) else statement:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             return [(name, value) for name, value in zip(map(attribute_of_self, targets), values, strict=False) if name]

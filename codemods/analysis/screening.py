@@ -10,7 +10,7 @@ from codemods.analysis.flow.glance import may_do_harm
 from codemods.analysis.passes import calls_backward, is_evaluating_loop
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
-from codemods.nodes import is_text, root_name
+from codemods.nodes import is_text, last_name, root_name
 from codemods.source import Source
 
 # Most patterns start with a fixed text, which makes `re` many times quicker.
@@ -18,6 +18,7 @@ IN_PLACE_CALL, OUT = re.compile(r"_\((?<!__\()"), re.compile(r"out *=(?<=[(, ]ou
 IN_PLACE_LAYER = re.compile(r"inplace *[=:]"), re.compile(r"LU6?\([^()]*True")
 WEIGHTS_WRITTEN = re.compile(r"\.(?:weight|bias)(?:\[.*\])?(?: *[-+*/]=|\.\w+_\()|\.(?:weight|bias)\[.*\] *=")
 TENSOR_CODE = re.compile(r"torch\.|F\.|\[:|, :|\.\.\.|dim=")
+CALL_ON_SELF = re.compile(r"self\.\w+[(\[]|in .*self\.|inplace")
 STORING_CALL = re.compile(r"\(self, [\"']")
 DECLARATION, SCALED = re.compile(r"self\.(\w+) *= *[\w.]*Parameter\("), re.compile(r"Parameter\(.*\)\) *[*/]")
 USE = re.compile(r"self\.(?<!_\(self\.)(\w+)\b(?! *=|\.data|\.shape|\.size| is )")
@@ -39,6 +40,16 @@ def suspects_in(project: Project, source: Source) -> list[Routine]:
     ]
 
 
+def is_of_a_network(project: Project, routine: Routine) -> bool:
+    """A file without a `forward` is taken to have none, which saves parsing those of its base classes."""
+    source = routine.source
+    if is_of_a_network not in source.memo:
+        bases = (base for holder in source.outline.statements for base in getattr(holder, "bases", ()))
+        has_modules = any(last_name(base).endswith("Module") for base in bases)
+        source.memo[is_of_a_network] = has_modules or "forward" in source.outline.named
+    return source.memo[is_of_a_network] and project.is_network(routine.owner)
+
+
 def _is_suspect(project: Project, routine: Routine, text: str, has_in_place_layers: bool) -> bool:
     name = routine.name
     if calls_backward(text) or is_evaluating_loop(text):
@@ -47,7 +58,7 @@ def _is_suspect(project: Project, routine: Routine, text: str, has_in_place_laye
         return bool(WEIGHTS_WRITTEN.search(text)) or _uses_its_parameters(text)
     if not name or not routine.decorators.isdisjoint(facts.NO_GRAD):
         return False
-    if has_in_place_layers or OUT.search(text):
+    if (has_in_place_layers and CALL_ON_SELF.search(text)) or OUT.search(text):
         return True
     if name == facts.TRAINING_STEP and ("+=" in text or "append" in text):
         return True
@@ -58,8 +69,9 @@ def _is_suspect(project: Project, routine: Routine, text: str, has_in_place_laye
     ]
     if _may_do_harm(project, routine, text, changes):
         return True
-    is_storing = "register_buffer" in text or "setattr(self" in text or STORING_CALL.search(text)
-    return bool(is_storing or any(map(_stores, changes))) and project.is_network(routine.owner)
+    is_by_call = "register_buffer" in text or "setattr(self" in text or bool(STORING_CALL.search(text))
+    is_storing = is_by_call or any(_stores(statement, routine, text) for statement in changes)
+    return is_storing and is_of_a_network(project, routine)
 
 
 def _target(statement: ast.Assign | ast.AugAssign) -> ast.expr:
@@ -83,7 +95,7 @@ def _may_do_harm(project: Project, routine: Routine, text: str, changes: list[as
     targets += [
         _target(write)
         for write in writes
-        if is_tensor_code or (isinstance(write, ast.AugAssign) and project.is_network(routine.owner))
+        if is_tensor_code or (isinstance(write, ast.AugAssign) and is_of_a_network(project, routine))
         if not _is_to_something_else(write, values.get(root_name(_target(write)), []))
     ]
     pending, names = list(map(root_name, targets)), set[str]()
@@ -91,7 +103,7 @@ def _may_do_harm(project: Project, routine: Routine, text: str, changes: list[as
         if name not in names:
             names.add(name)
             pending += (origin.id for value in values.get(name, ()) for origin in shared_by(value))
-    if not names.isdisjoint(("self", "")) or (names and routine.owner and not project.is_network(routine.owner)):
+    if not names.isdisjoint(("self", "")) or (names and routine.owner and not is_of_a_network(project, routine)):
         return True
     return bool(names) and may_do_harm(project, routine, names, max(target.lineno for target in targets))
 
@@ -130,7 +142,12 @@ def _is_to_something_else(write: ast.Assign | ast.AugAssign, values: list[ast.ex
     return is_by_key and (is_a_field or any(isinstance(value, CONTAINERS) for value in values))
 
 
-def _stores(statement: ast.Assign | ast.AugAssign) -> bool:
-    target = _target(statement)
-    is_on_self = any(root_name(part) == "self" for part in getattr(target, "elts", [target]))
-    return is_on_self and not isinstance(statement.value, (*CONTAINERS[1:], ast.Constant, ast.JoinedStr))
+def _stores(statement: ast.Assign | ast.AugAssign, routine: Routine, text: str) -> bool:
+    """Something computed, in an attribute that the function also reads or in a cache."""
+    target, value = _target(statement), statement.value
+    names = [last_name(part) for part in getattr(target, "elts", [target]) if root_name(part) == "self"]
+    if not names or isinstance(value, (*CONTAINERS[1:], ast.Constant, ast.JoinedStr, ast.Attribute)):
+        return False
+    is_given = isinstance(value, ast.Name) and value.id in routine.parameters and routine.name != "forward"
+    is_built = isinstance(value, ast.Call) and last_name(value)[:1].isupper()
+    return not is_given and not is_built and ("if " in text or any(text.count(f".{name}") > 1 for name in names))

@@ -10,7 +10,7 @@ from codemods.analysis.flow.records import Backward, Flow, Harm, Hazard
 from codemods.analysis.passes import calls_backward, is_evaluating_loop
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
-from codemods.analysis.screening import SHORT, suspects_in
+from codemods.analysis.screening import SHORT, is_of_a_network, suspects_in
 from codemods.findings import Confidence
 from codemods.source import Source
 
@@ -25,7 +25,8 @@ def flows_from(project: Project, source: Source, include_possible: bool) -> Iter
         yield (flow := flow_of(project, routine))
         if depths[routine] < CALLER_DEPTH and routine.name:
             for caller in _callers_that_matter(project, flow):
-                if caller not in depths and caller.decorators.isdisjoint(facts.NO_GRAD):
+                is_recording = caller not in depths and caller.decorators.isdisjoint(facts.NO_GRAD)
+                if is_recording and (flow.training or _is_near_a_network(project, caller)):
                     depths[caller] = depths[routine] + 1
                     pending.append(caller)
     yield from (flow_of(project, routine) for routine in suspects if include_possible and routine not in depths)
@@ -37,7 +38,7 @@ def _is_near_a_network(project: Project, routine: Routine) -> bool:
         return True
     text = routine.text
     return (
-        calls_backward(text) or is_evaluating_loop(text) or "requires_grad" in text or project.is_network(routine.owner)
+        calls_backward(text) or is_evaluating_loop(text) or "requires_grad" in text or is_of_a_network(project, routine)
     )
 
 
@@ -48,6 +49,7 @@ def _callers_that_matter(project: Project, flow: Flow) -> Iterable[Routine]:
     writes = (write for origin, write in flow.outer_writes if isinstance(origin, Argument) and write.is_sure)
     is_writing = any(write.is_to_a_tensor for write in writes)
     is_a_setter = len(routine.statements) < SHORT and routine.name not in ("__init__", "forward")
+    is_a_setter &= routine.mentions("register_buffer") or routine.mentions("setattr(")
     is_a_setter &= any(value.graph and isinstance(value.graph.origin, Argument) for value in flow.stored.values())
     trains = any(isinstance(event, Backward) for event in flow.training)
     if not (harms or is_writing or is_a_setter or trains):

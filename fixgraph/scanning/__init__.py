@@ -14,12 +14,10 @@ from fixgraph.scanning.cache import Cache
 from fixgraph.scanning.entries import Entry, entry_for, left_alone
 from fixgraph.scanning.workers import on_all_cores
 
-ROOM = 3 << 20  # bytes of code that a process keeps parsed. Their trees take some forty times as much
-
 
 def scanned(options: Options, include_possible: bool = False, with_edits: bool = False) -> tuple[Report, list[Finding]]:
     """The report has the files that parse, and an error for each of the others."""
-    sources, unread = read_all(options, ROOM)
+    sources, unread = read_all(options)
     cache = Cache(options, include_possible, sources) if options.cache else None
     entries = cache.fresh_entries() if cache else dict[Path, Entry]()
     if stale := [path for path in sources if path not in entries]:

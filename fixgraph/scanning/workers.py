@@ -15,9 +15,11 @@ from fixgraph.scanning.entries import Entry
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-MOST_WORKERS = 4  # so that together they stay under 1 GB
+# With these, all processes together stay under 1 GB.
+MOST_WORKERS = 4
+ROOM = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
 LEAST_SHARE = 1 << 20  # bytes of code that are worth a fork
-NEIGHBOURS = 32  # files that go to one worker together, since they need the same others
+NEIGHBOURS = 64  # files that go to one worker together, since they need the same others
 
 Work = Callable[[Path], Entry]
 
@@ -25,6 +27,7 @@ Work = Callable[[Path], Entry]
 def on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, Entry]:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     count = min(cores, MOST_WORKERS, sum(len(sources.code[path]) for path in paths) // LEAST_SHARE)
+    sources.room = ROOM // max(1, count)
     with _without_the_collector():
         if count < 2 or not hasattr(os, "fork"):
             return {path: work(path) for path in paths}
@@ -43,6 +46,9 @@ def _without_the_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # makes what is left old, without a collection for each generation
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 

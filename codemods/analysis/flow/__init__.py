@@ -5,22 +5,25 @@ One object does it, whose class is built up file by file: `memory`, `training`, 
 """
 
 import contextlib
+from typing import cast
 
 from codemods.analysis.flow.records import Flow
 from codemods.analysis.flow.statements import Follower
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
 
-MOST_NESTED_CALLS = 5
+MOST_NESTED_CALLS = 3
 
 
 def flow_of(project: Project, routine: Routine, depth: int = 0) -> Flow:
-    if (key := (Flow, routine)) not in project.memo:
-        if depth > MOST_NESTED_CALLS:
-            return Flow(routine)
-        project.memo[key] = Flow(routine)  # what a recursive call sees
-        follower = Follower(project, routine, lambda callee: flow_of(project, callee, depth + 1))
-        with contextlib.suppress(RecursionError):  # an expression of many hundred terms: nothing is known
-            project.memo[key] = follower.follow()
-    flow: Flow = project.memo[key]
+    """`depth` counts the calls that have led here."""
+    known_at, flow = project.memo.get(key := (Flow, routine), (MOST_NESTED_CALLS + 1, None))
+    if flow and (known_at <= depth or not flow.is_cut_short):
+        return cast(Flow, flow)
+    if depth > MOST_NESTED_CALLS:
+        return Flow(routine, is_cut_short=True)
+    project.memo[key] = depth, (flow := Flow(routine))  # what a recursive call sees
+    follower = Follower(project, routine, lambda callee: flow_of(project, callee, depth + 1))
+    with contextlib.suppress(RecursionError):  # an expression of many hundred terms: nothing is known
+        project.memo[key] = depth, (flow := follower.follow())
     return flow

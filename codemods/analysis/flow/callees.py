@@ -169,9 +169,7 @@ class Caller(Builtins):
             or is_trained(self.source, name)
             or name in self.evaluated
         )
-        if (
-            len(values) == 1 and not has_weights and not self.has_backward
-        ):  # a transform, which may be a detach. A criterion takes two
+        if len(values) == 1 and not has_weights and not self.has_backward:  # it may be a detach
             return self._unseen(call, values, GUESS)
         return self.apply_unseen(call, values, has_weights)
 

@@ -29,8 +29,9 @@ class Calls(Operations):
             return self._apply_torch(call, layer, [*arguments, *named.values()])
         if isinstance(layer, Class):
             entry = self.project.method(layer, "forward") or self.project.method(layer, "__call__")
-            if entry and self.flow_of(entry).returned:
+            if entry and (inner := self.flow_of(entry)).returned:
                 return self.enter(call, entry, arguments, named, keyed(call.func))
+            self.flow.is_cut_short |= bool(entry and inner.is_cut_short)
         return self.apply_unseen(call, [*arguments, *named.values()], has_weights=True)
 
     def apply_unseen(self, call: ast.Call, arguments: Sequence[Value], has_weights: bool) -> Value:
@@ -58,11 +59,13 @@ class Calls(Operations):
     def enter(self, call: ast.Call, callee: Routine, arguments: Sequence[Value], named: Named, holder: str) -> Value:
         """`holder` is what the callee's `self` is called here. Gives the result in the caller's terms."""
         self.flow.callees[callee] = self.flow.callees.get(callee) or self.grad_enabled
-        if not self._is_worth_following(callee) or not self.flow_of(callee).is_known:
+        inner = self.flow_of(callee) if self._is_worth_following(callee) else None
+        self.flow.is_cut_short |= bool(inner and inner.is_cut_short)
+        if not inner or not inner.is_known:
             return Value((object(),), self.node(call, [value.graph for value in (*arguments, *named.values())], GUESS))
         starred = next((i for i, node in enumerate(call.args) if isinstance(node, ast.Starred)), len(arguments))
         bound = dict(zip(callee.parameters, arguments[:starred], strict=False)) | named
-        visit = Visit(self, call, self.flow_of(callee), bound, holder)
+        visit = Visit(self, call, inner, bound, holder)
         return visit.result([*arguments[starred:], *arguments[len(callee.parameters) :], *named.values()])
 
     def _is_worth_following(self, callee: Routine) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import re
 from functools import partial
 
-from codemods.analysis.flow import flow_of
+from codemods.analysis.flow import MOST_NESTED_CALLS, flow_of
 from codemods.analysis.flow.statements import Follower
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
@@ -14,7 +14,7 @@ WORD = re.compile(r"\w+")
 
 
 def may_do_harm(project: Project, routine: Routine, names: set[str], last_line: int) -> bool:
-    glance = _Glance(project, routine, partial(flow_of, project, depth=1))
+    glance = _Glance(project, routine, partial(flow_of, project, depth=MOST_NESTED_CALLS - 1))
     glance.names, glance.last_line = set(names), last_line
     with contextlib.suppress(RecursionError):
         glance.go_through()

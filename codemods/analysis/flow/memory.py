@@ -7,7 +7,7 @@ from itertools import permutations
 
 from codemods.analysis.flow.graphs import CERTAIN, SURE, Argument, Attribute, Graph, Origin, Weights, close_behind
 from codemods.analysis.flow.records import Branch, Flow, Guards, Harm, Hazard, Save, Write
-from codemods.analysis.flow.values import Spot, Value
+from codemods.analysis.flow.values import NEED, Spot, Value
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
 from codemods.nodes import last_name
@@ -85,8 +85,7 @@ class Memory:
         if not inputs:
             return None
         self.time += 1
-        need = inputs[0].need if len(inputs) == 1 else max([graph.need for graph in inputs])
-        return Graph(inputs, need, self.time, at, link)
+        return Graph(inputs, max(map(NEED, inputs)), self.time, at, link)
 
     def weights(self, name: str) -> Value:
         origin = Weights(name)

@@ -95,6 +95,7 @@ class Reuse(NamedTuple):
 class Flow:
     routine: Routine
     is_known: bool = False  # it was followed to its end
+    is_cut_short: bool = False  # it makes calls that were nested too deeply to be followed
     values: dict[ast.expr, Value] = field(default_factory=dict)
     writes: dict[ast.AST, list[Write]] = field(default_factory=dict)  # its own, one for each turn of a loop
     hazards: list[Hazard] = field(default_factory=list)  # with those of its callees

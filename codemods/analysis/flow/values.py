@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from codemods.analysis.flow.graphs import SURE, Graph, Origin
@@ -10,6 +11,7 @@ from codemods.analysis.routines import Routine
 from codemods.source import Place
 
 MOST_MEMORIES = 16
+NEED, TIME = attrgetter("need"), attrgetter("time")
 
 
 class Spot(NamedTuple):
@@ -56,10 +58,10 @@ def new_tensor(graph: Graph | None = None) -> Value:
 
 
 def joined(graphs: Iterable[Graph | None], link: int = SURE) -> Graph | None:
-    inputs = tuple(graph for graph in dict.fromkeys(graphs) if graph)
-    if len(inputs) < 2 and (link == SURE or not inputs):
+    inputs = tuple(dict.fromkeys(filter(None, graphs)))
+    if not inputs or (len(inputs) == 1 and link == SURE):
         return inputs[0] if inputs else None
-    return Graph(inputs, max(graph.need for graph in inputs), max(graph.time for graph in inputs), link=link)
+    return Graph(inputs, max(map(NEED, inputs)), max(map(TIME, inputs)), None, link)
 
 
 def either(first: Value, second: Value, link: int = SURE) -> Value:
@@ -68,8 +70,10 @@ def either(first: Value, second: Value, link: int = SURE) -> Value:
     memory = first.memory if first.memory == second.memory else tuple(dict.fromkeys(first.memory + second.memory))
     if len(memory) > MOST_MEMORIES:  # an argument's comes first, and the newest last
         memory = (*(part for part in memory[:-8] if isinstance(part, Origin)), *memory[-8:])[-MOST_MEMORIES:]
-    pairs = zip(first.items, second.items, strict=True) if len(first.items) == len(second.items) else ()
-    items = tuple(either(one, other, link) for one, other in pairs)
+    items = first.items or second.items
+    if first.items and second.items:
+        pairs = zip(first.items, second.items, strict=True) if len(first.items) == len(second.items) else ()
+        items = tuple(either(one, other, link) for one, other in pairs)
     elements = first.element, second.element
     return Value(
         memory,
@@ -80,6 +84,6 @@ def either(first: Value, second: Value, link: int = SURE) -> Value:
         first.may_be_copy or second.may_be_copy,
         first.guarded_by if second.guarded_by else None,
         first.layer or second.layer,
-        items if first.items and second.items else first.items or second.items,
+        items,
         either(elements[0], elements[1], link) if elements[0] and elements[1] else elements[0] or elements[1],
     )

@@ -151,6 +151,8 @@ LEAKS = [
     f"kept = 0\n{STEP}    kept += loss.item()",
     f"kept = 0\n{STEP}    kept = kept + loss / 4  # FG104",
     f"kept = 0\n{STEP}    kept = 0.9 * kept + 0.1 * loss  # FG104",
+    "def cut(v):\n    if torch.is_tensor(v):\n        return v.detach()\n    return v\n"
+    f"kept = 0\n{STEP}    kept += cut(loss)",
     f"log = []\n{STEP}    log.append(loss)  # FG104\nkept = log[0]",
     f"log = []\n{STEP}    log.append(float(loss.detach()))\nkept = log[0]",
     f"log = {{'a': 0}}\n{STEP}    log['a'] += loss  # FG104\nkept = log['a']",

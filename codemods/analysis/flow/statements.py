@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow.callees import Caller
-from codemods.analysis.flow.graphs import POSSIBLE, USUAL, Argument, Graph, Origin, behind
+from codemods.analysis.flow.graphs import GUESS, POSSIBLE, USUAL, Argument, Graph, Origin, behind
 from codemods.analysis.flow.records import Backward, Flow, Write
 from codemods.analysis.flow.values import NOTHING, PLAIN, Spot, Value, either, joined
 from codemods.analysis.passes import calls_backward, is_evaluating_loop, training_side, turns_gradients_off
@@ -25,6 +25,8 @@ def _terms(node: ast.expr) -> Iterator[ast.expr]:
 
 
 class Follower(Caller):
+    returns_a_detach = False
+
     def follow(self) -> Flow:
         self.go_through()
         return self._conclude()
@@ -51,6 +53,8 @@ class Follower(Caller):
     def _conclude(self) -> Flow:
         flow, end = self.flow, self.time + 1
         flow.is_known, leaks = True, self.leaks()
+        if flow.returned and self.returns_a_detach:  # its other returns are for what is no tensor
+            flow.returned = flow.returned._replace(graph=joined([flow.returned.graph], GUESS))
         if not self.last_backward:  # a caller's backward may go through all that comes out
             for node in behind([flow.returned and flow.returned.graph, *self.lasting]):
                 node.needed_at = end
@@ -104,6 +108,7 @@ class Follower(Caller):
         earlier = self.flow.returned
         if value and not (earlier and value is NOTHING):
             self.flow.returned = either(earlier, value) if earlier else value
+            self.returns_a_detach |= not value.graph and any(isinstance(part, Argument) for part in value.memory)
 
     def _with(self, statement: ast.With) -> bool:
         outer, contexts = self.grad_enabled, [item.context_expr for item in statement.items]

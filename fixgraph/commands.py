@@ -68,7 +68,7 @@ def _unverified(report: Report, patch: Patch, findings: list[Finding], options: 
             if not options.author.answer(report.project, result):
                 raise Decline(REFUSED)
             report.results.append(result)
-            patch, findings = edited, results.scanned_again(edited, findings, include_possible=False)
+            patch, findings = edited, results.scanned_again(edited, findings)
         except Decline as reason:
             given_up[results.identity(told)] = Result(told, Status.DECLINED, str(reason))
         findings = [f for f in findings if results.identity(patch.in_original(f)) not in given_up]

@@ -42,22 +42,17 @@ def identity(finding: Finding) -> tuple[str, Path, int]:
     return finding.rule, finding.at.place.path, finding.at.place.line
 
 
-def scanned_again(patch: Patch, findings: Sequence[Finding], include_possible: bool = True) -> list[Finding]:
-    """With the edits. In a large project, only the files that they or the findings are in."""
+def scanned_again(patch: Patch, findings: Sequence[Finding]) -> list[Finding]:
+    """The likely findings with the edits. In a large project, only the files that they or the findings are in."""
     places = (label.place.path for finding in findings for label in (finding.at, *finding.labels))
     is_small = sum(map(len, patch.project.sources.code.values())) < SMALL_PROJECT
-    return scan(patch.project, None if is_small else sorted({*places, *patch.files}), include_possible)
+    return scan(patch.project, None if is_small else sorted({*places, *patch.files}), include_possible=False)
 
 
 def still_suspected(patch: Patch, findings: Sequence[Finding], told: Sequence[Result]) -> list[Finding]:
     """The scan's findings that the edits have not removed, and that no run has shown."""
-    left = set(
-        map(
-            identity,
-            map(patch.in_original, scanned_again(patch, findings, False)) if patch.files and findings else findings,
-        )
-    )
-    left -= {identity(result.finding) for result in told}
+    now = map(patch.in_original, scanned_again(patch, findings)) if patch.files and findings else findings
+    left = set(map(identity, now)) - {identity(result.finding) for result in told}
     return [finding for finding in findings if identity(finding) in left]
 
 

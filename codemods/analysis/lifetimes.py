@@ -37,9 +37,13 @@ def confidence_of_derived(project: Project, hazard: Hazard) -> Confidence | None
     return Confidence.POSSIBLE if is_renewed else Confidence.LIKELY
 
 
+def _tests_around(routine: Routine, node: ast.AST) -> list[ast.expr]:
+    """The innermost first."""
+    return [outer.test for outer in routine.source.ancestors(node) if isinstance(outer, ast.If)]
+
+
 def _is_optional(hazard: Hazard) -> bool:
-    routine, node = hazard.spot
-    tests = (outer.test for outer in routine.source.ancestors(node) if isinstance(outer, ast.If))
+    tests = _tests_around(*hazard.spot)
     return any({hazard.name, "training"}.isdisjoint(map(last_name, ast.walk(test))) for test in tests)
 
 
@@ -70,8 +74,8 @@ def _is_started_afresh(project: Project, hazard: Hazard) -> bool:
     heirs = (routine for routine in routines if routine.owner and owner in project.lineage(routine.owner))
     for routine in dict.fromkeys([*project.methods(owner), *heirs]):
         for node in _settings(routine, name):
-            tests = [outer.test for outer in routine.source.ancestors(node) if isinstance(outer, ast.If)]
             if routine == keeper:
+                tests = _tests_around(routine, node)
                 if tests and not _is_missing(tests[0], name) and routine.source.statement_of(node) is not keeping:
                     return True
             elif not _is_left_unused(project, routine):

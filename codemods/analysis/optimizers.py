@@ -43,6 +43,10 @@ def is_trained(source: Source, network: str) -> bool:
     return network.rpartition(".")[2] in source.memo[is_trained]
 
 
+def _assigned_to(routine: Routine, name: str) -> list[ast.expr]:
+    return [s.value for s in routine.statements if isinstance(s, ast.Assign) and keyed(s.targets[0]) == name]
+
+
 @remembered
 def networks_of(project: Project, routine: Routine, optimizer: str) -> list[str]:
     """The last names of those whose parameters the optimizer of this name was given."""
@@ -50,12 +54,9 @@ def networks_of(project: Project, routine: Routine, optimizer: str) -> list[str]
     if optimizer.startswith("self.") and routine.owner:
         values = [value for _, value in project.assigned(routine.owner, name)]
     else:
-        values = []
-        for scope in (routine, Routine(routine.source, routine.source.tree), *routines_in(routine.source)):
-            if not values and name and scope.mentions(name):
-                values = [
-                    s.value for s in scope.statements if isinstance(s, ast.Assign) and keyed(s.targets[0]) == optimizer
-                ]
+        scopes = (routine, Routine(routine.source, routine.source.tree), *routines_in(routine.source))
+        given = (_assigned_to(scope, optimizer) for scope in scopes if name and scope.mentions(name))
+        values = next(filter(None, given), [])
     # An optimizer that is built in several ways may hold other networks in each.
     held = [{keyed(network).rpartition(".")[2] for network in _networks(value)} for value in values]
     return sorted(set.intersection(*filter(None, held))) if any(held) else []

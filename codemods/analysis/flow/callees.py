@@ -2,7 +2,6 @@
 
 import ast
 import sys
-from collections.abc import Sequence
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow.builtins import Builtins
@@ -54,9 +53,9 @@ class Caller(Builtins):
         if name[0].isupper() and name not in facts.CONSTANT_RESULTS:
             if layer := layer_of(self.project, self.routine, call):
                 return Value(layer=layer)
-            return self._unseen(call, values, SURE if ".distributions." in imported else GUESS)
+            return self.unseen(call, values, SURE if ".distributions." in imported else GUESS)
         if imported.startswith(("torch.utils.", "torch.func.")):  # they are given a function
-            return self._unseen(call, values, PART if name == "checkpoint" else GUESS)
+            return self.unseen(call, values, PART if name == "checkpoint" else GUESS)
         is_formula_first = name == "einsum" and arguments[:1] == [PLAIN]
         return self._operate(call, name, call.args[0] if call.args else call, arguments[is_formula_first:], named)
 
@@ -111,7 +110,7 @@ class Caller(Builtins):
         values = [receiver, *arguments, *named.values()]
         if self.has_backward and arguments and is_trained(self.source, dotted(subject)):
             values.append(self.through_weights(call, dotted(subject)))
-        return self._unseen(call, values, SURE if name == "scale" else GUESS)  # a gradient scaler's
+        return self.unseen(call, values, SURE if name == "scale" else GUESS)  # a gradient scaler's
 
     def _method_of(self, subject: ast.expr, receiver: Value, name: str) -> Routine | None:
         if isinstance(subject, ast.Call) and getattr(subject.func, "id", "") == "super" and self.owner:
@@ -146,14 +145,12 @@ class Caller(Builtins):
         # Finding a definition may take parsing its file, which is in vain if no tensor goes in.
         has_tensors = any(value.is_tensor or (value.graph and value.graph.need >= USUAL) for value in values)
         if imported and not has_tensors and not self.has_backward:
-            return self._unseen(call, values, GUESS)
+            return self.unseen(call, values, GUESS)
         found = self.project.resolve(self.source, call.func)
         if isinstance(found, Routine):
             return self.enter(call, found, arguments, named, "")
         if found or imported:
-            return self._unseen(call, values, GUESS)._replace(
-                layer=found and layer_of(self.project, self.routine, call)
-            )
+            return self.unseen(call, values, GUESS)._replace(layer=found and layer_of(self.project, self.routine, call))
         return self._object(call, Value(layer=layer_of(self.project, self.routine, call.func)), arguments, named)
 
     def _object(self, call: ast.Call, callee: Value, arguments: list[Value], named: Named) -> Value:
@@ -170,8 +167,5 @@ class Caller(Builtins):
             or name in self.evaluated
         )
         if len(values) == 1 and not has_weights and not self.has_backward:  # it may be a detach
-            return self._unseen(call, values, GUESS)
+            return self.unseen(call, values, GUESS)
         return self.apply_unseen(call, values, has_weights)
-
-    def _unseen(self, call: ast.Call, values: Sequence[Value], link: int) -> Value:
-        return Value((object(),), self.node(call, [value.graph for value in values], link))

@@ -44,6 +44,10 @@ class Calls(Operations):
             self.note(arguments[0], Save(Spot(self.routine, call), graph, graph, self.guards, is_unseen=True))
         return Value((object(),), graph)
 
+    def unseen(self, call: ast.Call, values: Sequence[Value], link: int) -> Value:
+        """The result of code that is not followed, and is no layer."""
+        return Value((object(),), self.node(call, [value.graph for value in values], link))
+
     def _apply_torch(self, call: ast.Call, layer: TorchLayer, arguments: list[Value]) -> Value:
         if layer.name in WITH_WEIGHTS or "norm" in layer.name or layer.name.startswith("transformer"):
             arguments.append(self.through_weights(call, keyed(call.func)))
@@ -62,7 +66,7 @@ class Calls(Operations):
         inner = self.flow_of(callee) if self._is_worth_following(callee) else None
         self.flow.is_cut_short |= bool(inner and inner.is_cut_short)
         if not inner or not inner.is_known:
-            return Value((object(),), self.node(call, [value.graph for value in (*arguments, *named.values())], GUESS))
+            return self.unseen(call, [*arguments, *named.values()], GUESS)
         starred = next((i for i, node in enumerate(call.args) if isinstance(node, ast.Starred)), len(arguments))
         bound = dict(zip(callee.parameters, arguments[:starred], strict=False)) | named
         visit = Visit(self, call, inner, bound, holder)

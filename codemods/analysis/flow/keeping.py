@@ -41,12 +41,15 @@ class Keeping(Training):
         return Value((object(),), joined(member.graph for member in held), is_plain=True, element=element)
 
     def attribute(self, name: str) -> Value:
-        return self.variables.get(f"self.{name}") or self.first_value(name)
-
-    def first_value(self, name: str) -> Value:
+        if assigned := self.variables.get(f"self.{name}"):
+            return assigned
         if name not in self.at_the_start:
             self.at_the_start[name] = self._declared(name) if self.owner else NOTHING
         return self.at_the_start[name]
+
+    def variable(self, name: str) -> Value:
+        """Or an attribute, as `self.name`."""
+        return self.attribute(name[5:]) if name.startswith("self.") else self.variables.get(name, NOTHING)
 
     def _declared(self, name: str) -> Value:
         assert self.owner

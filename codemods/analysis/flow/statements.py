@@ -128,7 +128,7 @@ class Follower(Caller):
             terms = list(_terms(node))
             graphs = [self.flow.values.get(term, NOTHING).graph for term in terms if dotted(term) != name]
             if len(graphs) < len(terms):  # it adds to itself, or blends with itself
-                old = self.attribute(name[5:]) if name.startswith("self.") else self.variables.get(name, NOTHING)
+                old = self.variable(name)
                 self.add_up(Spot(self.routine, statement), name, old.graph, joined(graphs), value.graph)
         for target in targets:
             self.bind(target, value, statement)
@@ -150,7 +150,7 @@ class Follower(Caller):
         if training not in (None, *ends):
             self.is_evaluating, self.grad_enabled = True, False
         for name in {name: None for changes in ends.values() for name in changes}:
-            before = self.attribute(name[5:]) if name.startswith("self.") else self.variables.get(name, NOTHING)
+            before = self.variable(name)
             values = {side: changes.get(name, before) for side, changes in ends.items()}
             # A restart under one condition may well go with a backward under another.
             is_sure = not self.has_backward or before is NOTHING or all(name in changes for changes in ends.values())

@@ -39,7 +39,7 @@ class Training(Memory):
         self.has_backward = True
         self.flow.losses.update([backward.root] * backward.is_whole)
         self._tell_callers(backward)
-        nodes = list(self._unvisited(backward.root))
+        nodes = self._unvisited(backward.root)
         sure = set(islice(behind([backward.root], SURE), len(nodes)))
         likely = list(islice(behind([backward.root], PART), len(nodes)))
         if reuse := self._reuse(backward, likely, sure):

@@ -60,13 +60,13 @@ def runs() -> dict[str, Callable[..., Figures]]:
     text = WORKLOAD.read_bytes()
     fixed = text.replace(b"x += update", b"x = x + update")
     edits = tuple(edits_between(Source(WORKLOAD, text), Source(WORKLOAD, fixed)))
-    replay = Plan(math.inf, closely=True, excused=frozenset({FaultKind.OVERWRITTEN}), explained=0)
+    replay = Plan(math.inf, excused=frozenset({FaultKind.OVERWRITTEN}), explained=0)
     return {
         "plain": plain,
         "anomaly mode": partial(plain, "--anomaly"),
         "probe: watching": partial(probed, Plan(math.inf)),
         "probe: replay": partial(probed, replay, "--faulty"),
-        "probe: patched": partial(probed, Plan(math.inf, {WORKLOAD: fixed}, edits, closely=True), "--faulty"),
+        "probe: patched": partial(probed, Plan(math.inf, {WORKLOAD: fixed}, edits), "--faulty"),
     }
 
 

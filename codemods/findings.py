@@ -45,8 +45,8 @@ class Fix:
     repeats_forward: bool = False
     rebinding: Rebinding | None = None
     notes: tuple[str, ...] = ()
-    gives_up: tuple[str, ...] = ()  # parameters that stop learning; only a fix that the user chose may have any
-    makes_constant: bool = False  # the reused value, from the first step on; this too is only for the user to choose
+    meaning: str = ""  # "constant" or "restarted", where the notes tell the user which it is
+    is_chosen: bool = False  # by the user, so it may give something up
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Choice:
 
     def made_by(self, propose: Callable[[], Iterable[Fix]]) -> "Choice":
         fixes, _, _ = fixes_or_reason(lambda: list(propose()))
-        return replace(self, fixes=tuple(replace(f, notes=(f"you chose to {self.effect}", *f.notes)) for f in fixes))
+        note = f"you chose to {self.effect}"
+        return replace(self, fixes=tuple(replace(f, notes=(note, *f.notes), is_chosen=True) for f in fixes))
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Finding:
     declined: str = ""
     choices: tuple[Choice, ...] = ()
     is_silenced: bool = False  # by the user, although a run has shown it
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(label.place for label in (self.at, *self.labels))
 
 
 class Decline(Exception):

@@ -122,7 +122,7 @@ def apply(
     To say what to run, end the line with -- COMMAND.
     """
     from fixgraph import commands
-    from fixgraph.interactive import AtTheTerminal
+    from fixgraph.interactive import author
 
     def work() -> Report:
         if html:
@@ -132,7 +132,7 @@ def apply(
                 paths,
                 command=context.obj,
                 dry_run=dry_run,
-                author=AtTheTerminal(pause=lambda: progress("")) if interactive else None,
+                author=author(lambda: progress(""), interactive),
                 no_verify=no_verify,
                 state=state,
                 harness=harness,

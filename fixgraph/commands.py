@@ -96,7 +96,7 @@ def _verified(
     with contextlib.ExitStack() as stack:
         if job := make_job(patch.project, options):
             report.notes += about_notebooks(job, patch.project)
-            script, watched = stack.enter_context(start(job)), [finding.at.place for finding in findings]
+            script, watched = stack.enter_context(start(job)), [finding.places for finding in findings]
             ask = partial(options.author.answer, report.project)
             repair = Repair(patch, script, options.steps, watched, ask, options.state)
             findings, patch = _by_the_script(report, repair, findings, options), repair.patch
@@ -123,8 +123,13 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
         report.notes.append(f"no graph fault in {steps} on {', '.join(repair.last.devices)}")
     report.notes += about_runs(repair.last, repair.patch.project, sandbox, options.until_failure)
     left = results.still_suspected(repair.patch, findings, report.results)
-    reached = [finding for finding in left if repair.last.ran_any(*repair.patch.span(finding.at.place))]
-    report.results += map(results.cleared, reached)
+    reached = [f for f in left if all(repair.last.ran_any(*repair.patch.span(place)) for place in f.places)]
+    for finding in reached:
+        if results.is_worked_around(repair, finding):
+            place = report.position(finding.at.place)
+            report.notes.append(f"the fault comes from {place}, which is unchanged: its other callers still have it")
+        else:
+            report.results.append(results.cleared(finding))
     return [finding for finding in left if finding not in reached]
 
 

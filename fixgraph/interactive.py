@@ -15,16 +15,25 @@ from fixgraph.results import identity
 from fixgraph.terminal import console
 
 
+def author(pause: Callable[[], None], interactive: bool) -> Author:
+    """`pause` takes the spinner away."""
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        return AtTheTerminal(pause, interactive)
+    if interactive:
+        raise FixgraphError("--interactive needs a terminal. To review the fixes without one, use --dry-run")
+    return Author()
+
+
 class AtTheTerminal(Author):
-    def __init__(self, pause: Callable[[], None]) -> None:
-        """`pause` takes the spinner away."""
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-            raise FixgraphError("--interactive needs a terminal. To review the fixes without one, use --dry-run")
-        self.pause, self.console = pause, console(stderr=True)
+    def __init__(self, pause: Callable[[], None], about_every_fix: bool) -> None:
+        self.pause, self.about_every_fix, self.console = pause, about_every_fix, console(stderr=True)
         self.refused: set[tuple[str, Path, int]] = set()  # a fault shows again in each harness that contains it
 
     def answer(self, project: Project, result: Result) -> Answer:
         finding = result.finding
+        is_open = not result.rewrite and any(choice.name and choice.fixes for choice in finding.choices)
+        if not (self.about_every_fix or is_open):  # what becomes of state is asked in any case
+            return super().answer(project, result)
         if self.has_quit or identity(finding) in self.refused or not (result.rewrite or finding.choices):
             return False
         self.pause()

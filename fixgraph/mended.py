@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from codemods.findings import Finding
 from fixgraph.patch import Patch
 from fixgraph.report import Result, Status, Traces
+from fixgraph.unshown import about_the_comparison
 from verifier.baseline import Baseline
-from verifier.checks import replay
 from verifier.trace import FaultKind, Run
 from verifier.verdict import Verdict
 from verifier.words import counted
@@ -26,12 +26,12 @@ class Mended:
         detail = f"on {', '.join(run.devices)}: {self._at_first}; {counted(run.lead.steps, 'step')} now"
         if edits > 1:
             detail += f" with all {edits} edits"
-        if verdict.held(replay.NAME):
-            detail += ", gradients equal to the reference"
+        detail += f", {verdict.compared}"
         baseline = self.baseline
         traces = Traces(baseline.process, baseline.located, run.like(baseline.process))
+        notes = (*self.notes, *about_the_comparison(verdict.match))
         rewrite = self.after.since(self.before)
-        return Result(self.finding, Status.VERIFIED, detail, rewrite, verdict.checks, self.notes, traces=traces)
+        return Result(self.finding, Status.VERIFIED, detail, rewrite, verdict.checks, notes, traces=traces)
 
     def held_back(self) -> Result:
         detail = "another fault still stops the program"

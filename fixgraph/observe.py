@@ -1,6 +1,6 @@
 """Tells the rules what the verifier saw. The two do not know each other."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from codemods import observations as seen
@@ -39,7 +39,7 @@ def observation(baseline: Baseline) -> seen.Observation:
 
 
 def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.HarmfulWrite:
-    passed, meeting = baseline.process.finished, baseline.horizon
+    meeting = baseline.horizon
     start = meeting.behind.difference(meeting.backward.afresh) if meeting and meeting.is_recurrent else ()
     hit = (found for found in baseline.overwrites if any(other.stack == write.stack for other in found.writes))
     saves = (seen.Save(places(found.saved), None if found.operands is None else (*found.operands,)) for found in hit)
@@ -53,8 +53,7 @@ def _harmful_write(common: Common, baseline: Baseline, write: Write) -> seen.Har
         untracked=write.untracked,
         layer=places(write.layer),
         learned_start=tuple(sorted(map(baseline.located.name, start))),
-        after_a_backward=any(not last.creates_graph for last in passed[-1:])
-        and len(baseline.located.finished) > len(passed),
+        after_a_backward=baseline.follows_a_backward,
     )
 
 
@@ -115,7 +114,8 @@ def _carrier(carrier: reuse.Carrier, run: Trace) -> seen.Carrier:
         "first_used": tuple(map(places, carrier.first_used)),
         "freed_by": (),
     }
-    return seen.Carrier(**vars(carrier) | converted, same_step=False)
+    told: dict[str, Any] = {field.name: getattr(carrier, field.name, False) for field in fields(seen.Carrier)}
+    return seen.Carrier(**told | converted)
 
 
 def _reused(carrier: reuse.Carrier, found: reuse.Reuse, meeting: Meeting) -> seen.Carrier:

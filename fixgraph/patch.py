@@ -58,7 +58,9 @@ class Patch:
             edits[-1] = replace(edits[-1], statements=(*edits[-1].statements, *statements))
         else:
             write = OutOfPlace(fix.edits[0].source.path, **vars(fix.rebinding)) if fix.rebinding else None
-            edits.append(Edit(tuple(statements), fix.repeats_forward, write, gives_up=fix.gives_up))
+            edits.append(
+                Edit(tuple(statements), fix.repeats_forward, write, meaning=fix.meaning, is_chosen=fix.is_chosen)
+            )
         return replace(self, project=project, edits=tuple(edits))
 
     def since(self, earlier: "Patch") -> Rewrite:

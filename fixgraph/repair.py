@@ -14,17 +14,19 @@ from fixgraph.files import shown
 from fixgraph.mended import Mended
 from fixgraph.notebook_job import cells_still_to_train
 from fixgraph.observe import observation, places
+from fixgraph.past_the_window import hazards_ahead, judged_to_the_readers
 from fixgraph.patch import Patch
 from fixgraph.report import Result, Status
 from verifier import retention
-from verifier.baseline import Baseline, examine, locate, look_ahead, search, with_old_answers_constant
-from verifier.checks import fresh, needed, runs, steady
+from verifier.baseline import Baseline, examine, locate, look_ahead, search
+from verifier.checks import enough, needed, runs, steady
 from verifier.errors import CannotRun
 from verifier.evidence import Trial
 from verifier.faults import first_fault
 from verifier.frames import Stack
 from verifier.launch import Runner
-from verifier.plan import Plan
+from verifier.plan import Plan, Span
+from verifier.references import References
 from verifier.trace import FaultKind, Run
 from verifier.verdict import Verdict, judge, try_patch
 
@@ -32,7 +34,7 @@ REJECTED = "was tried and rejected by the"
 MOST_RUNS = 60
 MOST_CANDIDATES = 6  # for one fault
 # While another fault stops the program, these checks cannot hold yet.
-OPEN_UNTIL_THE_END = (runs.NAME, fresh.NAME, needed.NAME)
+OPEN_UNTIL_THE_END = (runs.NAME, enough.NAME, needed.NAME)
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,14 @@ class Repair:
         patch: Patch,
         runner: Runner,
         steps: int,
-        watched: Sequence[Place],
+        hazards: Sequence[Sequence[Place]],
         ask: Callable[[Result], Answer],
         state: str | None = None,
         confirm: Callable[[Patch, Patch, Baseline], None] = lambda *_: None,
     ) -> None:
-        """`confirm` is shown the code before and after each edit that holds, and may still decline it."""
-        self.runner, self.watched, self.state, self.confirm = runner, watched, state, confirm
+        """`hazards` are the places of each finding from the source. `confirm` is shown the code before and after
+        each edit that holds, and may still decline it."""
+        self.runner, self.hazards, self.state, self.confirm = runner, hazards, state, confirm
         self.ask = ask
         self.plan, self.patch = Plan(steps), replace(patch, edits=())
         self.told = self.patch  # the edits that `mended` accounts for
@@ -79,7 +82,9 @@ class Repair:
 
     def run(self, until_failure: bool) -> None:
         self.runner.chores.append(lambda: importlib.import_module("codemods.editor"))  # LibCST is slow to import
-        baseline = self._mend_all(self._examine(until_failure), until_failure)
+        first = self._examine(until_failure)
+        self.references = References(self.runner, first)
+        baseline = self._mend_all(first, until_failure)
         if not self.stuck and (removal := self._removal(self.last, retention.hiding(self.last))):
             with self._if_it_works():
                 bare = self.patch.with_fix(removal)
@@ -110,7 +115,7 @@ class Repair:
         """Up to a leak."""
         while baseline.fault and baseline.fault.kind is not FaultKind.GROWTH and not self.stuck:
             baseline = self._mend(baseline)
-            goes_on = until_failure or self._trains_later(self.last)
+            goes_on = until_failure or self._trains_later(self.last) or self._hazards_ahead(self.last)
             if goes_on and not self.stuck and not baseline.process.failure:
                 baseline = self._examine(until_failure)
         return baseline
@@ -119,7 +124,12 @@ class Repair:
         return bool(cells_still_to_train(self.runner.sandbox.job, self.patch.project, run))
 
     def _plan(self, patch: Patch) -> Plan:
-        return replace(self.plan, files=patch.files, watched=tuple(map(patch.span, self.watched)))
+        watched = tuple(patch.span(place) for places in self.hazards for place in places)
+        return replace(self.plan, files=patch.files, watched=watched)
+
+    def _hazards_ahead(self, run: Run) -> list[Span]:
+        hazards = [list(map(self.patch.span, places)) for places in self.hazards]
+        return hazards_ahead(self.patch.project, run, hazards)
 
     def _examine(self, until_failure: bool) -> Baseline:
         plan = self._plan(self.patch)
@@ -127,6 +137,8 @@ class Repair:
             plan, run = search(self.runner, plan)
         else:
             run = self.runner.run(plan, "running the program")
+            if ahead := self._hazards_ahead(run):
+                plan, run = search(self.runner, plan, ahead)
             if run.got_through and self._trains_later(run):
                 plan, run = look_ahead(self.runner, plan) or (plan, run)
         baseline = examine(self.runner, plan, run)
@@ -143,7 +155,7 @@ class Repair:
             answer, finding = self.ask(result), result.finding
             if not isinstance(answer, Choice):
                 break
-            posed = next(other for other in findings if answer in other.choices)
+            posed = next((other for other in findings if answer in other.choices), findings[-1])
             findings = [replace(posed, fixes=answer.fixes, declined="")]
         if not (answer and isinstance(found, Held)):
             self.stuck = replace(finding, declined=REFUSED, choices=()) if isinstance(found, Held) else finding
@@ -155,12 +167,10 @@ class Repair:
     def _first_that_holds(self, findings: list[Finding], baseline: Baseline) -> Held | Finding:
         """Or else the finding, in the original's lines, with the reason why none does."""
         candidates = [(finding, fix) for finding in findings for fix in finding.fixes]
-        chosen = any(fix.makes_constant for _, fix in candidates)
-        reference = with_old_answers_constant(self.runner, baseline, chosen) if candidates else baseline
         reasons = []
         for finding, fix in candidates[:MOST_CANDIDATES]:
             try:
-                return self._try(finding, fix, reference)
+                return self._try(finding, fix, baseline)
             except Decline as reason:
                 reasons.append(str(reason))
             except CannotRun as error:
@@ -168,7 +178,22 @@ class Repair:
                 self.errors.append(str(error))
                 break
         explained = findings[-1] if findings[-1].declined else replace(findings[0], declined=reasons[0])
-        return self.patch.in_original(explained)
+        choices = (self._tried(explained, choice, baseline) if choice.name else choice for choice in explained.choices)
+        return self.patch.in_original(replace(explained, choices=tuple(choices)))
+
+    def _tried(self, finding: Finding, choice: Choice, baseline: Baseline) -> Choice:
+        """Nobody is to choose an edit that does not hold, or one that they have not seen."""
+        reason = ""
+        for fix in choice.fixes[:MOST_CANDIDATES]:
+            try:
+                result = self._try(finding, fix, baseline).result
+            except (Decline, CannotRun) as error:
+                reason = reason or str(error)
+                continue
+            edit = " and ".join(f"`{line.strip()}`" for line in result.edit)
+            outcome = "verified" if result.is_fixed else "it holds until another fault"
+            return replace(choice, fixes=(fix,), effect=f"{choice.effect}. The edit: {edit} ({outcome})")
+        return replace(choice, fixes=(), effect=choice.effect + f". But {reason}" * bool(reason))
 
     def _removal(self, run: Run, stacks: Sequence[Stack], patch: Patch | None = None) -> Fix | None:
         ran = {places(backward.stack) for trace in run.traces for backward in trace.backwards}
@@ -182,11 +207,12 @@ class Repair:
         trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
         needless = retention.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
         if removal := self._removal(trial.run, needless, patch):
-            self._judge(trial, baselines, tried, excused=(needed.NAME,))
+            self._require(judge(self.references, trial, _each(baselines)), trial, baselines, tried, (needed.NAME,))
             patch, notes = patch.with_fix(removal, joined=True), (*notes, *removal.notes)
             trial = self._trial(patch)
-        verdicts = self._judge(trial, baselines, tried)
-        following = locate(self.runner, self._plan(patch), trial.run)
+        trial, verdicts = judged_to_the_readers(patch.project, self.references, trial, _each(baselines))
+        self._require(verdicts, trial, baselines, tried)
+        following = locate(self.runner, replace(trial.plan, edits=()), trial.run)
         # Taking `retain_graph=True` away may bring the next fault to light at an earlier backward.
         if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
             check = verdicts[-1].failed[0]
@@ -202,17 +228,21 @@ class Repair:
         files = ", ".join(map(shown, patch.files))
         return try_patch(self.runner, replace(self._plan(patch), edits=patch.edits), f"verifying an edit to {files}")
 
-    def _judge(self, trial: Trial, baselines: list[Baseline], tried: str, excused: Sequence[str] = ()) -> list[Verdict]:
+    def _require(
+        self, verdicts: list[Verdict], trial: Trial, baselines: list[Baseline], tried: str, excused: Sequence[str] = ()
+    ) -> None:
         _, next_fault = first_fault(trial.run)
-        verdicts = []
-        for index, baseline in enumerate(baselines):
+        for baseline, verdict in zip(baselines, verdicts, strict=True):
             is_leak = baseline.fault is not None and baseline.fault.kind is FaultKind.GROWTH
             if next_fault and (next_fault.kind is FaultKind.GROWTH) == is_leak:
                 excused = (*excused, *((steady.NAME,) if is_leak else OPEN_UNTIL_THE_END))
-            verdicts.append(judge(self.runner, baseline, trial, range(index, index + 1)))
-            for check in verdicts[-1].failed_apart_from(excused):
+            for check in verdict.failed_apart_from(excused):
                 raise Decline(f"{tried} {REJECTED} {check.name} check: {briefly(check.evidence)}")
-        return verdicts
+
+
+def _each(baselines: list[Baseline]) -> list[tuple[Baseline, range]]:
+    """Each edit is judged with what the program did just before it."""
+    return [(baseline, range(index, index + 1)) for index, baseline in enumerate(baselines)]
 
 
 def briefly(evidence: str) -> str:

@@ -6,7 +6,9 @@ from pathlib import Path
 from codemods.engine import scan
 from codemods.findings import Decline, Finding
 from codemods.silencing import ignore_comment
+from codemods.source import Place
 from fixgraph.errors import FixgraphError
+from fixgraph.observe import places
 from fixgraph.options import Device
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
@@ -54,6 +56,20 @@ def still_suspected(patch: Patch, findings: Sequence[Finding], told: Sequence[Re
     now = map(patch.in_original, scanned_again(patch, findings)) if patch.files and findings else findings
     left = set(map(identity, now)) - {identity(result.finding) for result in told}
     return [finding for finding in findings if identity(finding) in left]
+
+
+def is_worked_around(repair: Repair, finding: Finding) -> bool:
+    """Whether the finding is in the function that made a faulty tensor. Then its line runs only thanks to an edit."""
+    for mended in repair.mended:
+        project, reuse, write = mended.before.project, mended.baseline.located.reuse, mended.baseline.first_write
+        own = project.sites([Place(*mended.before.span(finding.at.place))])
+        made = (site for carrier in (reuse.operands if reuse else ()) for site in project.sites(places(carrier.made)))
+        if write and mended.baseline.in_place:
+            if set(own) & set(project.sites(places(write.stack))):
+                return True
+        elif any(site.routine == other.routine and site.routine.name for site in own for other in made):
+            return True
+    return False
 
 
 def cleared(finding: Finding, where: str = "") -> Result:

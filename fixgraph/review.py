@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codemods import notebooks
 from codemods.analysis.project import Project
-from codemods.engine import diagnose
+from codemods.engine import diagnose, scan
 from codemods.source import Source, SourceError
 from fixgraph import results
 from fixgraph.commands import started
@@ -20,16 +20,18 @@ from fixgraph.loading import load, room_for_deep_code
 from fixgraph.notebook_job import about_notebooks
 from fixgraph.observe import observation
 from fixgraph.options import Options, Tell
+from fixgraph.past_the_window import hazards_ahead, judged_to_the_readers
 from fixgraph.report import Report, Result, Status
-from fixgraph.unshown import about_edit, about_runs
+from fixgraph.unshown import about_a_patch, about_runs
 from fixgraph.versions import Before, before_the_patch
-from verifier.baseline import Baseline, examine, locate, search, with_old_answers_constant
+from verifier.baseline import examine, locate, search
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.launch import Runner
 from verifier.plan import Edit, Job, Plan
+from verifier.references import References
 from verifier.trace import Run
-from verifier.verdict import judge, try_patch
+from verifier.verdict import try_patch
 
 
 @room_for_deep_code()
@@ -94,24 +96,38 @@ def _as_the_runs_see_it(stored: Before, job: Job | None, report: Report) -> tupl
 
 
 def _judge(report: Report, runner: Runner, options: Options, before: Before, edits: tuple[Edit, ...]) -> None:
-    plan = Plan(options.steps, before)
+    original = _project_before(report.project, before)
+    findings = scan(original, [path for path in before if path in original.sources], include_possible=False)
+    hazards = [[(place.path, place.line, place.end_line or place.line) for place in f.places] for f in findings]
+    plan = Plan(options.steps, before, watched=tuple(span for spans in hazards for span in spans))
     plan, run = search(runner, plan) if options.until_failure else (plan, runner.run(plan, "running the original"))
+    if not options.until_failure and (ahead := hazards_ahead(original, run, hazards)):
+        plan, longer = search(runner, plan, ahead)
+        run = longer if longer.lead.failure else run
     baseline = examine(runner, plan, run)
     results.require_evidence(baseline.original, options.device, "the original program")
-    baseline = with_old_answers_constant(runner, baseline)
     plan = baseline.for_patch(Plan(options.steps, edits=edits))
     if options.until_failure and not baseline.process.failure:
         plan = _as_far_as(runner, plan)
     trial = try_patch(runner, plan, "running the patched program")
-    report.run, report.verdict = trial.run, judge(runner, baseline, trial, range(len(edits)))
-    if report.verdict.failed:
+    references, judged = References(runner, baseline), [(baseline, range(len(edits)))]
+    trial, [verdict] = judged_to_the_readers(report.project, references, trial, judged)
+    report.run, report.verdict = trial.run, verdict
+    if verdict.failed:
         return
     results.require_evidence(trial.run, options.device, "the patched program")
     if first_fault(trial.run)[1]:
         [finding, *_] = diagnose(report.project, observation(locate(runner, plan, trial.run)))
         report.results.append(Result(finding, Status.DECLINED, "the patched program has this fault"))
-    report.notes += _not_shown(report, baseline, trial.run, before, edits)
+    report.notes += about_a_patch(baseline, verdict.match)
+    report.notes += _not_shown(trial.run, before, edits)
     report.notes += about_runs(trial.run, report.project, runner.sandbox, options.until_failure)
+
+
+def _project_before(project: Project, before: Before) -> Project:
+    return project.with_files(
+        {path: data for path, data in before.items() if data and path in project.sources and path.suffix == ".py"}
+    )
 
 
 def _as_far_as(runner: Runner, plan: Plan) -> Plan:
@@ -120,12 +136,13 @@ def _as_far_as(runner: Runner, plan: Plan) -> Plan:
     return replace(longer, edits=plan.edits) if run.lead.failure else plan
 
 
-def _not_shown(report: Report, baseline: Baseline, run: Run, before: Before, edits: tuple[Edit, ...]) -> list[str]:
-    notes = list(about_edit(baseline))
+def _not_shown(run: Run, before: Before, edits: tuple[Edit, ...]) -> list[str]:
+    notes = []
     spans = (span for edit in edits for span in edit.statements if not run.ran_any(*span))
     missed = [f"{shown(span[0])}:{run.frame(*span).position}" for span in spans]
     if missed:
-        notes.append(f"these edited lines never ran: {', '.join(missed[:10])}{', and more' * (len(missed) > 10)}")
+        listed = ", ".join(missed[:10]) + ", and more" * (len(missed) > 10)
+        notes.append(f"these edited lines never ran, and are not verified: {listed}")
     if others := [shown(file) for file in before if file.suffix not in CODE]:
         notes.append(f"each run had its own version of {', '.join(others)}, but it was not shown that they were read")
     return notes

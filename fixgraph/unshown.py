@@ -6,7 +6,11 @@ from codemods.analysis.project import Project
 from codemods.findings import Finding
 from fixgraph.files import shown
 from fixgraph.notebook_job import cells_still_to_train
+from verifier import retention
 from verifier.baseline import Baseline
+from verifier.frames import where
+from verifier.matching import Match
+from verifier.meanings import Form, Support
 from verifier.sandbox import Sandbox
 from verifier.trace import Run
 from verifier.words import counted
@@ -46,19 +50,29 @@ def about_the_setting(run: Run, project: Project, sandbox: Sandbox) -> Iterator[
         yield sandbox.unprotected
 
 
-def about_edit(baseline: Baseline) -> Iterator[str]:
-    meeting, trace = baseline.horizon, baseline.located
-    if baseline.plan.held_constant:
-        yield "the values that several updates reuse were taken to be constants, as PPO's old values are"
-    if meeting is None:
-        return
-    if meeting.hands_state_on:
-        yield (
-            "no check tells resetting the state from detaching it. Reset it if the batches are independent, "
-            "and detach it if each continues the last"
-        )
-    elif meeting.leaked:
-        yield f"the first loss was taken not to be meant for `{trace.name(meeting.leaked[0])}`"
-    constants = [key for keys in meeting.backward.shared.values() for key in keys if trace.leaves[key].constant]
-    if constants:
-        yield f"`{trace.name(constants[0])}` was declared constant and unfrozen wholesale, so no check counts it"
+def about_the_comparison(match: Match) -> Iterator[str]:
+    """The differences that the meaning implies, and that therefore do not reject a patch."""
+    plan, run = match.reference.plan, match.reference.run
+    if "statistics" in run.implied:
+        yield "the new forward pass may update BatchNorm's and like layers' statistics again, so they were not compared"
+    if any(meaning.form is Form.FORWARD and "for its readers too" in meaning.variants for meaning in plan.meanings):
+        yield "the logs now show what the new forward pass computes, from the updated weights"
+    if any(meaning.form is Form.MADE_ONCE for meaning in plan.meanings):
+        yield "whatever reads the value now sees it as it was last computed, and no longer its first value"
+    if plan.seeding:
+        yield "random numbers are drawn in another order, so each draw was given a seed of its own for the comparison"
+
+
+def about_a_patch(baseline: Baseline, match: Match) -> Iterator[str]:
+    """What `apply` says in its rules' own notes."""
+    trace, reuse = baseline.located, baseline.located.reuse
+    yield from about_the_comparison(match)
+    for meaning in match.reference.meanings:
+        if meaning.support is not Support.SHOWN:
+            yield f"the patch trains like the original with {meaning.in_words}. No run shows that this is meant"
+    if reuse and any(carrier.recurrent and not carrier.pooled for carrier in reuse.operands):
+        yield "state is rightly reset if the batches are independent, and detached if each continues the last"
+    for key in match.reference.plan.frozen[:1]:
+        yield f"`{trace.name(key)}` was declared constant and unfrozen wholesale, so it got no gradient in the runs"
+    for stack in retention.needless(match.run):
+        yield f"`retain_graph=True` at {where(stack)} is not needed in the steps that ran"

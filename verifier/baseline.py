@@ -1,16 +1,17 @@
-"""What the program does without the edit: its fault, and a reference that a patched run is held against."""
+"""What the program does without the edit: its fault, and where that is."""
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from verifier.comparison import Side, compare
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.horizon import Meeting, horizon
 from verifier.launch import Runner
-from verifier.numbers import compare
-from verifier.plan import Mode, Plan
+from verifier.plan import Mode, Plan, Span
 from verifier.trace import Fault, FaultKind, Overwrite, Run, Trace, Write
 
 STEPS_PAST_FAULT = 3
@@ -21,16 +22,16 @@ LOOK_AHEAD_SECONDS = 60
 
 @dataclass(frozen=True)
 class Baseline:
-    plan: Plan  # of the reference
+    plan: Plan  # of the forced run
     original: Run
     process: Trace  # the original's that has the fault
     fault: Fault | None
-    reference: Run  # goes on past the fault, and says where it is
+    forced: Run  # goes on past the fault, and says where it is
     hidden: str = ""  # if checkpointing keeps the fault from crashing: what it does instead
 
     @property
     def located(self) -> Trace:
-        return self.reference.like(self.process)
+        return self.forced.like(self.process)
 
     @property
     def in_place(self) -> bool:
@@ -65,6 +66,12 @@ class Baseline:
         return list(dict.fromkeys([*failing.graphless, *(i for i in involved if self.process.backwards[i].returns)]))
 
     @property
+    def follows_a_backward(self) -> bool:
+        """Whether a refused write to a leaf is an update: a backward has given the leaf a gradient, and that is all."""
+        passed = self.process.finished
+        return any(not last.creates_graph for last in passed[-1:]) and len(self.located.finished) > len(passed)
+
+    @property
     def involves_retention(self) -> bool:
         """Whether the faulty backward keeps its graph, or shares one that an earlier backward kept."""
         passes = self.process.backwards
@@ -90,10 +97,16 @@ class Baseline:
         return self.progress > earlier.progress or (same_backward and self.in_place != earlier.in_place)
 
     def for_patch(self, patched: Plan) -> Plan:
-        """The plan under which a patched run can be compared with this one."""
-        plan = self.plan
-        alike = replace(patched, mode=plan.mode, unrecorded=plan.unrecorded, patience=plan.patience)
-        return replace(alike, steps=max(plan.steps, patched.steps), closely=plan.closely)
+        """The plan under which a patched run can be compared with a reference."""
+        plan, leaves = self.plan, self.located.leaves
+        behind = {key for backward in self.located.backwards for keys in backward.shared.values() for key in keys}
+        frozen = sorted({*patched.frozen, *(key for key in behind if key in leaves and leaves[key].constant)})
+        window = (
+            replace(patched, steps=plan.steps, unrecorded=plan.unrecorded) if plan.steps >= patched.steps else patched
+        )
+        # The numbers come from eager runs, unless the program gets through only as it is written.
+        mode = Mode() if self.fault else plan.mode
+        return replace(window, mode=mode, patience=max(plan.patience, patched.patience), frozen=tuple(frozen))
 
 
 def modes_as_written(run: Run) -> list[Mode]:
@@ -101,16 +114,30 @@ def modes_as_written(run: Run) -> list[Mode]:
     return [Mode(checkpointing=True)] * run.checkpointed + [Mode(True, True)] * run.compiled
 
 
-def search(runner: Runner, plan: Plan) -> tuple[Plan, Run]:
-    """Runs until the program fails, ends or is out of time. The plan's window then holds the failure."""
-    endless = replace(plan, steps=math.inf, unrecorded=(*plan.unrecorded, (plan.steps + 1, math.inf)))
-    run = runner.run(endless, "running the program until it fails")
+def _endless(plan: Plan) -> Plan:
+    return replace(plan, steps=math.inf, unrecorded=(*plan.unrecorded, (plan.steps + 1, math.inf)))
+
+
+def search(runner: Runner, plan: Plan, awaited: Sequence[Span] = ()) -> tuple[Plan, Run]:
+    """Runs until the program fails, ends, is out of time or has run those lines. The window then holds the failure."""
+    doing = "running on to a line that `check` suspects" if awaited else "running the program until it fails"
+    run = runner.run(replace(_endless(plan), awaited=tuple(awaited)), doing)
     failure = run.lead.failure
     if failure is None or failure.step + STEPS_PAST_FAULT <= plan.steps:
         return plan, run
-    unrecorded = *plan.unrecorded, (plan.steps + 1, failure.step - STEPS_PAST_FAULT - 1)
-    plan = replace(plan, steps=failure.step + STEPS_PAST_FAULT, unrecorded=unrecorded, patience=PATIENCE_AFTER_A_SEARCH)
+    plan = replace(plan.covering(failure.step, STEPS_PAST_FAULT), patience=PATIENCE_AFTER_A_SEARCH)
     return plan, runner.run(plan, f"recording the steps before step {failure.step}")
+
+
+def run_on(runner: Runner, plan: Plan, awaited: Sequence[Span]) -> tuple[Plan, list[Span]]:
+    """A plan whose window holds the first run of each line, and the lines that the time did not reach."""
+    run = runner.run(replace(_endless(plan), awaited=tuple(awaited)), "running on to what reads the edited values")
+    steps = {span: run.first_step_of(*span) for span in awaited}
+    ending = [] if run.got_through else [run.lead.steps + 1]
+    longer = plan
+    for step in sorted(step for step in (*steps.values(), *ending) if step and step >= plan.steps - 1):
+        longer = replace(longer.covering(step, STEPS_PAST_FAULT), patience=PATIENCE_AFTER_A_SEARCH)
+    return longer, [span for span, step in steps.items() if step is None and run.timed_out]
 
 
 def look_ahead(runner: Runner, plan: Plan) -> tuple[Plan, Run] | None:
@@ -140,9 +167,9 @@ def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
 
 def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
     """Checkpointing updates buffers twice and may draw again, so these are left out."""
-    until = baseline.horizon.index if baseline.horizon else None
-    found = compare(baseline.located, checkpointed.like(baseline.process), until, with_state=False).difference
-    return found.text if found else ""
+    process = baseline.process
+    found = compare(Side(baseline.forced, process), Side(checkpointed, process)).difference
+    return found.text if found and not (baseline.horizon and found.after > baseline.horizon.index) else ""
 
 
 def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
@@ -159,31 +186,18 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
         plan,
         steps=max(plan.steps, fault.step + STEPS_PAST_FAULT),
         edits=(),
-        closely=True,
         excused=frozenset(excused),
         explained=fault.backward,
         derivatives_with_graphs=FaultKind.SECOND_BACKWARD in excused and any(b.graphless for b in failing),
     )
     doing = f"locating the fault in step {fault.step}"
-    reference = runner.run(plan, doing)
-    while (next_failure := reference.lead.failure) and next_failure.kind not in plan.excused:
+    forced = runner.run(plan, doing)
+    while (next_failure := forced.lead.failure) and next_failure.kind not in plan.excused:
         plan = replace(plan, excused=plan.excused | {next_failure.kind})
-        reference = runner.run(plan, doing)
-    # Only the reference shows whether a derivative that fails was meant for a loss, or for another derivative.
-    later = reference.like(process).backwards[fault.backward :]
+        forced = runner.run(plan, doing)
+    # Only that run shows whether a derivative that fails was meant for a loss, or for another derivative.
+    later = forced.like(process).backwards[fault.backward :]
     if not plan.derivatives_with_graphs and any(fault.backward in backward.graphless for backward in later):
         plan = replace(plan, derivatives_with_graphs=True)
-        reference = runner.run(plan, doing)
-    return Baseline(plan, original, process, fault, reference)
-
-
-def with_old_answers_constant(runner: Runner, baseline: Baseline, chosen: bool = False) -> Baseline:
-    """Where several updates reuse a network's old answers, the reference is the program with those detached.
-
-    With `chosen`, the author has said that the reused value is such an answer.
-    """
-    meeting, reuse = baseline.horizon, baseline.located.reuse
-    if not (meeting and reuse and reuse.carriers and (chosen or meeting.reuses_old_answers)):
-        return baseline
-    plan = replace(baseline.plan, held_constant=tuple(carrier.made for carrier in reuse.carriers))
-    return replace(baseline, plan=plan, reference=runner.run(plan, "holding the reused values constant"))
+        forced = runner.run(plan, doing)
+    return Baseline(plan, original, process, fault, forced)

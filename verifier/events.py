@@ -72,13 +72,14 @@ class _Reader:
                 trace.backwards.append(t.Backward(**fields, forwards=forwards, shared=shared))
             case "updates":
                 updates = trace.updates.setdefault(fields["after"], {})
-                for key, (gradient, value, rewritten) in fields["updates"].items():
-                    first = updates.get(key, t.Update(None, None, False))
-                    updates[key] = t.Update(first.gradient or gradient, value, first.rewritten or rewritten)
-            case "site":
-                trace.sites[str(fields["number"])] = fields["stack"]
-            case "reads":
-                trace.reads += [t.Read(**self.with_stacks(read)) for read in fields["reads"]]
+                for key, (gradient, value) in fields["updates"].items():
+                    updates[key] = t.Update(updates.get(key, t.Update(None, None)).gradient or gradient, value)
+            case "output":
+                trace.outputs.append(t.Output(**fields))
+            case "variant":
+                self.run.variants.add((fields["meaning"], fields["name"]))
+            case "implied":
+                self.run.implied.add(fields["name"])
             case "dtypes":
                 trace.signatures.append(t.Signature(**fields))
             case "seed":
@@ -89,8 +90,6 @@ class _Reader:
                 trace.owned[fields["optimizer"]] = fields["keys"]
             case "optimizer step":
                 trace.optimizer_steps.append(t.OptimizerStep(**fields))
-            case "settings":
-                trace.settings.setdefault(fields["key"], []).append(fields["settings"])
             case "steps":
                 trace.steps = fields["count"]
             case "failure":
@@ -100,8 +99,8 @@ class _Reader:
                 writes = tuple(t.Write(**self.with_stacks(write)) for write in fields.pop("writes"))
                 trace.overwrites.append(t.Overwrite(**fields, writes=writes))
             case "reuse":
-                fields |= {key: tuple(map(self.carrier, fields[key])) for key in ("carriers", "handed")}
-                fields |= {key: self.stack(fields[key]) for key in ("stale", "outdated", "fresh")}
+                fields |= {key: tuple(map(self.carrier, fields[key])) for key in ("carriers", "handed", "operands")}
+                fields |= {key: self.stack(fields[key]) for key in ("stale", "outdated", "fresh", "start")}
                 trace.reuse = reuse.Reuse(batches=reuse.Batches(**fields.pop("batches")), **fields)
             case "kept":
                 trace.kept = tuple(map(self.carrier, fields["carriers"]))
@@ -119,7 +118,7 @@ class _Reader:
             case "stopped":
                 trace.stopped = True
             case "ran":
-                self.run.ran.add((self.real_path(Path(fields["path"])), fields["line"]))
+                self.run.ran.setdefault((self.real_path(Path(fields["path"])), fields["line"]), trace.steps + 1)
             case "checkpointed":
                 self.run.checkpointed = True
             case "compiled":

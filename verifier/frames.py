@@ -29,3 +29,7 @@ Stack = tuple[Frame, ...]  # innermost first, without torch's own frames
 
 def where(stack: Stack) -> str:
     return f"{stack[0].path.name}:{stack[0].position}" if stack else "an unknown line"
+
+
+def is_installed(frame: Frame) -> bool:
+    return "site-packages" in frame.path.parts

@@ -16,25 +16,22 @@ def _is_used(trace: Trace, index: int, key: str) -> bool | None:
     return None
 
 
-def outlives_its_update(trace: Trace, key: str) -> bool | None:
-    """Whether the gradient that the leaf's first update used goes into the next one too. None if that does not show."""
-    after = next((after for after, found in trace.updates.items() if key in found and found[key].gradient), None)
-    if after is None or after >= len(trace.backwards) or not trace.backwards[after].losses:
-        return None
-    return bool((trace.backwards[after].pending.get(key) or [0])[0]) and _is_used(trace, after, key)
-
-
 def discarded(trace: Trace, index: int) -> set[str] | None:
     """The leaves whose gradient from this pass is zeroed unused.
 
-    None if that is so for all: then a loss scaler has skipped the step, or the program keeps them itself.
+    None if that is so for all, and a loss scaler may have skipped the step, or the program may keep them itself.
     """
     backward = trace.backwards[index]
     if backward.returns:
         return set()
     leaves = [key for key in backward.reached if trace.learns(key) and "sharded" not in trace.leaves[key].uses]
     unused = {key for key in leaves if _is_used(trace, index, key) is False}
-    return None if leaves and unused == set(leaves) else unused
+    # Unless another pass of the same step takes its place.
+    following = trace.backwards[index + 1 : index + 2]
+    is_replaced = any(
+        b.step == backward.step and b.call != backward.call and not b.gradients_were_read for b in following
+    )
+    return None if leaves and unused == set(leaves) and not is_replaced else unused
 
 
 def trained_by(trace: Trace, index: int) -> set[str]:

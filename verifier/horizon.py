@@ -1,8 +1,4 @@
-"""How far the reference's numbers can be trusted, and what kind of reuse ends that.
-
-Copied saved tensors and kept graphs let a faulty program go on. Often it then computes just what its author
-meant. Where it goes through old weights or hands state on, it does not, and only its graphs are evidence.
-"""
+"""How a backward pass meets the graphs of earlier ones, in a run that was forced on past its fault."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +10,6 @@ from verifier.trace import Backward, Forward, Trace
 
 @dataclass(frozen=True)
 class Meeting:
-    """A backward pass of the reference, and how it meets the graphs of earlier ones."""
-
     trace: Trace
     index: int
 
@@ -101,7 +95,7 @@ class Meeting:
 
 
 def horizon(trace: Trace, start: int) -> Meeting | None:
-    """The first pass whose numbers are not what the author meant."""
+    """The first pass that goes through old weights, or hands state on."""
     meetings = [Meeting(trace, index) for index in range(len(trace.backwards))]
     found = next((meeting for meeting in meetings[start:] if not meeting.is_sound), None)
     earlier = (m for m in meetings[:start] if stale_weights(trace, m.index))

@@ -11,6 +11,8 @@ from typing import Any
 from verifier.cells import Cells
 from verifier.errors import CannotRun
 from verifier.events import read_run
+from verifier.frames import Stack
+from verifier.meanings import Meaning
 from verifier.plan import Harness, Plan, Span
 from verifier.sandbox import Sandbox, Stage
 from verifier.trace import Run
@@ -97,19 +99,31 @@ def _probe_plan(plan: Plan, harness: Harness | None, stage: Stage) -> dict[str, 
     def statements(wanted: Callable[[Any], bool]) -> list[Span]:
         return [span for edit in plan.edits if wanted(edit) for span in edit.statements]
 
+    def stack(frames: Stack) -> list[tuple[Any, ...]]:
+        return placed(frame.place for frame in frames)
+
+    def enacted(meaning: Meaning) -> dict[str, Any]:
+        sites = {name: list(map(stack, getattr(meaning, name))) for name in ("made", "used", "calls")}
+        holders = [{"frame": stack((frame,))[0], "keys": keys} for frame, keys in meaning.holders]
+        return vars(meaning) | sites | {"holders": holders, "start": stack(meaning.start)}
+
+    starts = [(frame.path, frame.line, frame.line) for meaning in plan.meanings for frame in meaning.start]
     calls = [(harness.path, harness.line, harness.line)] if harness else []
     return {
         "harness": harness and vars(harness) | {"path": str(stage.inside(harness.path))},
         "steps": plan.steps,
         "unrecorded": plan.unrecorded,
-        "closely": plan.closely and not plan.mode.compiling,
+        "awaited": placed(plan.awaited),
+        "meanings": list(map(enacted, plan.meanings)),
+        "frozen": plan.frozen,
+        "seeding": plan.seeding and vars(plan.seeding),
+        "other_clock": plan.other_clock,
         "checkpointing": plan.mode.checkpointing,
         "compiling": plan.mode.compiling,
         "excused": sorted(plan.excused),
         "explained": plan.explained,
         "derivatives_with_graphs": plan.derivatives_with_graphs,
-        "held_constant": [placed(frame.place for frame in stack) for stack in plan.held_constant],
-        "watched": placed([*plan.watched, *calls, *statements(lambda _: True)]),
+        "watched": placed([*plan.watched, *plan.awaited, *calls, *starts, *statements(lambda _: True)]),
         # A repeated forward may copy a detach that the author wrote, and going out of place adds none.
         "detaching": placed(statements(lambda edit: not (edit.repeats_forward or edit.out_of_place))),
         "rebindings": [

@@ -1,10 +1,10 @@
 """What to run, and what to watch while it runs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from verifier.frames import Stack
+from verifier.meanings import Meaning
 from verifier.trace import FaultKind
 
 Span = tuple[Path, int, int]  # first and last line
@@ -65,7 +65,8 @@ class Edit:
     out_of_place: OutOfPlace | None = None
     generated: bool = True  # by a rule. A person may also write branches that no run needs
     optional: bool = False  # it need not run at all
-    gives_up: tuple[str, ...] = ()  # the parameters, by name, that the user has chosen to stop training
+    meaning: str = ""  # the one that it has to equal, if the report names one
+    is_chosen: bool = False  # by the user, among edits that each train differently
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,14 @@ class Mode:
 
 
 @dataclass(frozen=True)
+class Seeding:
+    """Gives each random draw a seed of its own, so that two programs may draw in different orders."""
+
+    operations: tuple[str, ...]
+    lines: tuple[str, ...]  # the texts that tell draws apart, since both programs have them
+
+
+@dataclass(frozen=True)
 class Plan:
     steps: float  # infinite: until the program fails, ends or runs out of time
     files: Mapping[Path, bytes | None] = field(default_factory=dict)  # in place of the user's; None hides one
@@ -85,9 +94,23 @@ class Plan:
     mode: Mode = Mode()
     unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept
     patience: float = 1  # in time-outs
-    closely: bool = False  # record each forward pass and the form of each graph
-    # Only for a reference. With torch's own checks out of the way, such a run confirms nothing.
+    awaited: tuple[Span, ...] = ()  # the run ends with the step in which the last of these lines has run
+    meanings: tuple[Meaning, ...] = ()  # for a reference
+    frozen: tuple[str, ...] = ()  # constants that were unfrozen by accident, and get no gradient
+    seeding: Seeding | None = None
+    other_clock: bool = False
+    # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.
     excused: frozenset[FaultKind] = frozenset()
     explained: int | None = None  # the backward pass
     derivatives_with_graphs: bool = False
-    held_constant: tuple[Stack, ...] = ()
+
+    @property
+    def window(self) -> tuple[object, ...]:
+        return self.steps, self.unrecorded
+
+    def covering(self, step: int, ahead: int) -> "Plan":
+        """With that step in its window, and so many before and after it."""
+        gap = (self.steps + 1, step - ahead - 1)
+        if step + ahead <= self.steps:
+            return self
+        return replace(self, steps=step + ahead, unrecorded=(*self.unrecorded, *[gap] * (gap[0] <= gap[1])))

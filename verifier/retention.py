@@ -25,6 +25,12 @@ def is_needed(trace: Trace, stack: Stack) -> bool:
     )
 
 
+def added(before: Trace, after: Trace) -> list[Stack]:
+    """The calls that keep their graph only since the patch. An edited call that kept it before is none of them."""
+    old, new = ({b.lines[0]: b.stack for b in trace.backwards if b.lines and retains(b)} for trace in (before, after))
+    return [stack for line, stack in new.items() if line not in old][len(old.keys() - new.keys()) :]
+
+
 def needless(run: Run) -> list[Stack]:
     """The calls that keep their graph, though no update on any rank is the better for it."""
     calls = {backward.stack: None for trace in run.traces for backward in trace.finished if retains(backward)}

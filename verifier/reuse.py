@@ -35,14 +35,17 @@ class Carrier:
     spent: bool  # a backward has freed what its graph saved
     copies_weights: bool
     pooled: bool  # it is a statistic over examples, or a collection of them
+    retains_gradient: bool  # the program has asked for its `.grad`
     used: tuple[Stack, ...] = ()  # for the failing backward, the earliest first
     first_used: tuple[Stack, ...] = ()  # for the one before
     freed_by: int = 0
+    was_run: bool = True  # a backward has gone through a part of its graph
     remade: bool = False  # its place has run again since
     recurrent: bool = False  # and computed the new value from this one
     only_added: bool = False  # it is a term of the failing loss
     is_target: bool = False  # that loss measures how far something new is from it
     has_twin: bool = False  # that loss also computes the same thing anew
+    loses_a_path: bool = False  # as a constant, it would stop a gradient that the earlier loss passed on there
     fed_weights: bool = False  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool = False  # and to the failing one
 
@@ -63,6 +66,8 @@ class Batches:
 class Reuse:
     carriers: tuple[Carrier, ...]  # where the two graphs fork
     handed: tuple[Carrier, ...]  # the values as they stood at the earlier backward
+    operands: tuple[Carrier, ...]  # those, and the values whose weights have changed before any backward
+    start: Stack  # where the first node since the earlier backward was built
     freed_nodes: int
     stale: Stack  # every frame that built an old node with a trained leaf behind it
     outdated: Stack  # the same, for a leaf that has changed since

@@ -23,3 +23,7 @@ def gap(first: Sketch, second: Sketch, scale: float = 0.0) -> float:
     differences = [a - b for a, b in itertools.zip_longest(first[1:], second[1:], fillvalue=0.0)]
     distance = math.hypot(*differences) / math.sqrt(len(differences) or 1)
     return distance and distance / max(first[0], second[0], scale)
+
+
+def is_finite(sketch: Sketch) -> bool:
+    return all(map(math.isfinite, sketch or ()))

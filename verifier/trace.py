@@ -6,11 +6,10 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from verifier.frames import Frame, InCell, Stack
+from verifier.frames import Frame, InCell, Stack, is_installed
 from verifier.reuse import Carrier, Reuse
 
 Sketch = list[float] | None  # a tensor's norm and a few projections; None where it could not be read
-MOST_MERGED = 32  # backward passes
 
 
 class FaultKind(StrEnum):
@@ -48,11 +47,7 @@ class Forward:
     """A call of a network from outside any other."""
 
     network: str
-    name: str
-    inputs: list[str]
-    computed: list[bool]  # for each input, whether it has a graph
     rows: list[float]  # one number for each example
-    autocast: bool
 
 
 @dataclass(frozen=True)
@@ -67,16 +62,15 @@ class Backward:
     rounding: float
     retained: bool
     returns: bool  # its gradients, as `autograd.grad` does
+    creates_graph: bool
+    gradients_were_read: bool  # by the program, since the last pass
     graphless: list[int]  # the passes whose results entered the loss without a graph
     inert: list[int]  # those of them that make up a whole term of it
     lines: list[str] = field(default_factory=list)  # the text at each frame of the stack
-    creates_graph: bool = False
     losses: list[Sketch] = field(default_factory=list)
     loss: float | None = None  # their sum, for a plot
-    returned: list[Sketch] = field(default_factory=list)
     reached: list[str] = field(default_factory=list)
     afresh: list[str] = field(default_factory=list)  # reached by nodes that no earlier pass ran
-    parts: dict[str, list[str]] = field(default_factory=dict)  # the leaves that each site used
     shared: dict[int, list[str]] = field(default_factory=dict)  # by earlier pass, the leaves behind its nodes
     built_for: list[int] = field(default_factory=list)  # the passes that first ran those nodes
     revived: bool = False  # without kept graphs, some of them would have been freed
@@ -85,26 +79,16 @@ class Backward:
     stale_from: Stack = ()
     behind_stale: list[str] = field(default_factory=list)
     pending: dict[str, Sketch] = field(default_factory=dict)  # the gradients that were there at its start
-    gradients: dict[str, Sketch] = field(default_factory=dict)  # and at its end
-    inherited: list[str] = field(default_factory=list)  # the weights behind values that an earlier loss had too
-    just_read: list[str] = field(default_factory=list)  # for this loss, since the last pass
-    buffers: dict[str, Sketch] = field(default_factory=dict)
-    buffers_with_graph: list[str] = field(default_factory=list)
-    random: str = ""
+    gradients: dict[str, Sketch] = field(default_factory=dict)  # and at its end, until the first update
     generations: int = 0  # how many steps have nodes that are alive
     live_nodes: int = 0
     kept_from: Stack = ()
-    shapes: tuple[str, str] = ("", "")
-    recorded: list[str] = field(default_factory=list)  # the counters and logs that modules changed
     forwards: tuple[Forward, ...] = ()
 
     @cached_property
     def call(self) -> Stack:
         """A trainer reaches the same backward by several ways, as when it accumulates gradients."""
-        return self.stack[:1] + tuple(frame for frame in self.stack if "site-packages" not in frame.path.parts)
-
-    def has_form_of(self, other: "Backward") -> bool:
-        return any(ours == theirs for ours, theirs in zip(self.shapes, other.shapes, strict=True))
+        return self.stack[:1] + tuple(frame for frame in self.stack if not is_installed(frame))
 
 
 @dataclass(frozen=True)
@@ -113,7 +97,6 @@ class Update:
 
     gradient: Sketch
     value: Sketch
-    rewritten: bool  # the gradient, after the backward, as by clipping
 
 
 @dataclass(frozen=True)
@@ -124,22 +107,28 @@ class OptimizerStep:
 
 
 @dataclass(frozen=True)
-class Read:
-    """A value that left torch, by `.item()` or the like."""
+class Output:
+    """Numbers that a run shows besides its updates."""
 
-    line: str  # its text
-    stack: Stack
-    value: Sketch
+    kind: str  # "read", "printed", "derivative", "state", "generator", "setting" or "draw"
+    name: str  # a line's text, the way to a variable, or an operation
+    values: list[Sketch]
     after: int  # so many backward passes
-    rests_on: int  # the last pass whose weights or loss it depends on
-    of_one_step: bool  # it has a graph, and no part of that is from an earlier step
+    step: int
+    stack: Stack = ()
+    last_digits: list[float] = field(default_factory=list)  # what a unit in each printed number's last place is worth
+    may_go: bool = False  # an edit may do without this read, as when a total becomes a plain number
+    is_implied: bool = False  # the reference's meaning itself changes this state
+    is_flag: bool = False
+    lines: list[str] = field(default_factory=list)  # of a draw, the text at each frame
+    shape: str = ""
 
 
 @dataclass(frozen=True)
 class Signature:
     """The dtypes of an operation's inputs and result."""
 
-    line: str
+    subject: str  # the line's text, or a weight that it uses
     stack: Stack
     operation: str
     dtypes: list[str]
@@ -214,9 +203,7 @@ class Trace:
     optimizers: list[Stack] = field(default_factory=list)  # where each was given parameters
     owned: dict[int, list[str]] = field(default_factory=dict)  # the leaves of each optimizer that stepped
     optimizer_steps: list[OptimizerStep] = field(default_factory=list)
-    settings: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # at each step, by a group's first leaf
-    sites: dict[str, Stack] = field(default_factory=dict)
-    reads: list[Read] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     signatures: list[Signature] = field(default_factory=list)
     seeds: dict[Stack, float] = field(default_factory=dict)
     steps: int = 0
@@ -236,16 +223,6 @@ class Trace:
     def finished(self) -> list[Backward]:
         return [backward for backward in self.backwards if backward.finished]
 
-    def until_an_update(self, start: int) -> list[Backward]:
-        """The passes from that one on that see the same weights, as far as a patch might merge them."""
-        indexes = range(start + 1, start + MOST_MERGED)
-        return self.backwards[start : next((index for index in indexes if index in self.updates), indexes.stop)]
-
-    def turns(self, first: int) -> list[int]:
-        """That pass, and the later ones from the same call."""
-        call = self.backwards[first].call
-        return [index for index in range(first, len(self.backwards)) if self.backwards[index].call == call]
-
     def name(self, key: str) -> str:
         return self.leaves[key].name if key in self.leaves else key
 
@@ -256,7 +233,9 @@ class Trace:
 @dataclass
 class Run:
     traces: list[Trace] = field(default_factory=list)  # by turn, then by rank
-    ran: set[tuple[Path, int]] = field(default_factory=set)
+    ran: dict[tuple[Path, int], int] = field(default_factory=dict)  # each watched line, and in which step first
+    variants: set[tuple[int, str]] = field(default_factory=set)  # of the plan's meanings, that would have mattered
+    implied: set[str] = field(default_factory=set)  # what those meanings leave open
     checkpointed: bool = False  # the program asked for it, and got plain calls
     compiled: bool = False
     crash: str = ""  # how it ended, if neither normally, nor by a graph fault, nor at the window's end
@@ -294,5 +273,12 @@ class Run:
     def devices(self) -> list[str]:
         return sorted({backward.device for trace in self.traces for backward in trace.backwards})
 
+    def first_step_of(self, path: Path, first: int, last: int) -> int | None:
+        return min((self.ran[path, n] for n in range(first, last + 1) if (path, n) in self.ran), default=None)
+
     def ran_any(self, path: Path, first: int, last: int) -> bool:
-        return any((path, line) in self.ran for line in range(first, last + 1))
+        return self.first_step_of(path, first, last) is not None
+
+    def has_ended(self, trace: Trace) -> bool:
+        """By itself, and normally."""
+        return self.got_through and not (trace.stopped or self.timed_out)

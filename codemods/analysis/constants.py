@@ -30,10 +30,25 @@ def _switched_names(project: Project) -> set[str]:
 
 def is_declared_constant(project: Project, owner: Class, name: str, store: Store) -> bool:
     """Outright, or by a flag that also guards the store; and nothing switches this very parameter."""
+    flag = _flag(project, owner, name)
+    return flag is not None and name not in _switched_names(project) and _is_false_at(project, owner, flag, store)
+
+
+def trained_by_setting(project: Project, name: str, store: Store) -> str:
+    """The setting with which the class's other users train this parameter, if they come to the store too."""
+    owner = store.routine.owner
+    flag = owner and _flag(project, owner, name)
+    if not (owner and flag) or isinstance(flag, ast.Constant) or _is_false_at(project, owner, flag, store):
+        return ""
+    return ast.unparse(flag)
+
+
+def _flag(project: Project, owner: Class, name: str) -> ast.expr | None:
     declaration = parameter_declaration(project, owner, name)
-    flag = declaration and keyword(declaration, "requires_grad", 1)
-    if flag is None or name in _switched_names(project):
-        return False
+    return declaration and keyword(declaration, "requires_grad", 1)
+
+
+def _is_false_at(project: Project, owner: Class, flag: ast.expr, store: Store) -> bool:
     attributes = project.attributes(owner).items()
     copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
     return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})

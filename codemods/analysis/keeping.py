@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from codemods import edits
 from codemods.analysis import torch_facts as facts
+from codemods.analysis.arguments import may_be_a_number
 from codemods.analysis.carried import terms
 from codemods.analysis.definitions import later_reads, value_uses
 from codemods.analysis.project import Project
@@ -54,10 +55,7 @@ def detached_at(store: Store, carrier: Carrier) -> Edits:
         entries = list(zip(value.keys, value.values, strict=True))
         parts = [part for key, part in entries if getattr(key, "value", None) in keys]
         if spread := [part for key, part in entries if key is None and len(parts) < len(keys)]:
-            return (
-                *(edits.detach(source, p) for p in parts),
-                *(edits.replace(source, p, EACH["dict"]) for p in spread),
-            )
+            return (*(_detach(source, p) for p in parts), *(edits.replace(source, p, EACH["dict"]) for p in spread))
         parts = parts or value.values
     elif isinstance(value, ast.ListComp | ast.DictComp) and all(len(inside) == 2 for inside in insides):
         parts = [value.value if isinstance(value, ast.DictComp) else value.elt]
@@ -66,7 +64,20 @@ def detached_at(store: Store, carrier: Carrier) -> Edits:
         parts += [given for given, field in zip(value.args, insides[0][0].fields, strict=False) if field in keys]
     if not parts and (insides or store.unpacks):
         return (edits.replace(source, value, EACH.get(insides[0][0].form if insides else "", EACH["tuple"])),)
-    return tuple(edits.detach(source, part) for part in parts or [value])
+    return tuple(_detach(source, part) for part in parts or [value])
+
+
+def _is_a_tensor(source: Source) -> str:
+    function = known_as(source, "torch", "is_tensor")
+    return f"{function}({{}})" if function else 'hasattr({}, "detach")'
+
+
+def _detach(source: Source, node: ast.expr) -> Edit:
+    """A log or a meter takes plain numbers too."""
+    if not may_be_a_number(source, node):
+        return edits.detach(source, node)
+    choice = f"{{}}.detach() if {_is_a_tensor(source)} else {{}}"
+    return edits.replace(source, node, f"({choice})" if isinstance(source.parents[node], ast.BinOp) else choice)
 
 
 def accumulation(site: Site) -> tuple[ast.expr, list[ast.expr]] | None:
@@ -103,11 +114,11 @@ def detached_additions(project: Project, sites: list[Site]) -> Iterator[Edits]:
         yield from _detached_arguments(project, sites, list(dict.fromkeys(uses))[:2])
         return
     factors = [_likely_tensor(source, part) for part in added]
-    yield tuple(edits.detach(source, factor) for factor in factors)
+    yield tuple(_detach(source, factor) for factor in factors)
     if isinstance(site.statement, ast.Assign) and [site.statement.value] != factors:
         yield (edits.detach(source, site.statement.value),)
     elif factors != added:
-        yield tuple(edits.detach(source, part) for part in added)
+        yield tuple(_detach(source, part) for part in added)
 
 
 def _detached_arguments(project: Project, sites: list[Site], names: list[str]) -> Iterator[Edits]:
@@ -115,12 +126,12 @@ def _detached_arguments(project: Project, sites: list[Site], names: list[str]) -
     for caller in (caller for caller in sites[1:2] if isinstance(caller.statement, ast.Expr)):
         calls = (call for _, call in project.calls_named(site.routine.name) if call in ast.walk(caller.statement))
         arguments = next(map(site.routine.bind, calls), {})
-        yield from ((edits.detach(caller.source, arguments[name]),) for name in names if name in arguments)
-    is_tensor = known_as(site.source, "torch", "is_tensor")
+        tensors = (arguments[name] for name in names if name in arguments)
+        yield from ((edits.detach(caller.source, t),) for t in tensors if not may_be_a_number(caller.source, t))
     for name in names:
         readers = (site.source.statement_of(use) for use in later_reads(site.source, site.statement, name))
         if not any(isinstance(reader, ast.Return) for reader in readers):
-            test = f"{is_tensor}({name})" if is_tensor else f'hasattr({name}, "detach")'
+            test = _is_a_tensor(site.source).format(name)
             yield (edits.insert(site.source, site.statement, f"if {test}:\n    {name} = {name}.detach()"),)
 
 

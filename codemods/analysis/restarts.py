@@ -30,12 +30,6 @@ class Way:
     code: Code | None = None  # to insert
     statement: ast.stmt | None = None  # from before the loop, to run in each turn
     dropped: tuple[ast.Call, ast.expr] | None = None  # an argument to leave out
-    is_part: bool = False  # the code is taken from a statement before the loop
-
-    @property
-    def is_in_use(self) -> bool:
-        """The program does start afresh this way, only less often than in each batch."""
-        return self.is_part or (self.statement is not None and not self.dropped)
 
 
 def restarts(project: Project, turn: Turn, slots: Sequence[Slot], only_these: bool = False) -> list[list[Way]]:
@@ -125,7 +119,7 @@ def once_more(project: Project, turn: Turn, statement: ast.stmt, own: set[str], 
                 yield Way(source.text(statement), offered, statement=statement)
             elif value:
                 text = f"{source.text(target)} = {source.text(value)}"
-                yield Way(text, offered, Code(text), is_part=True)
+                yield Way(text, offered, Code(text))
 
 
 def _assigned(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr | None]]:
@@ -165,9 +159,17 @@ def _from_the_constructor(project: Project, routine: Routine, slot: Slot, levels
             code = _assigned_again(project, routine, address(routine, slot.route[:index], key), key, method, value)
             if not code and index == len(slot.route) - 1 and _is_zero(project, method, value):
                 has_torch = "torch" in routine.source.imports
-                code = reassigned(routine, slot, "torch.zeros_like({})" if has_torch else "{0}.new_zeros({0}.shape)")
+                zeros = "torch.zeros_like({})" if has_torch else "{0}.new_zeros({0}.shape)"
+                code = reassigned(routine, slot, _zeros_of_fixed_size(method, value) or zeros)
             if code:
                 yield Way(code.text, bool(resetters) or _is_an_offer(project, method, value), code)
+
+
+def _zeros_of_fixed_size(method: Routine, value: ast.expr) -> str:
+    """State that starts as one number fits a batch of any size, and zeros like the last batch's would not."""
+    if not isinstance(value, ast.Call) or last_name(value) != "zeros" or any(map(free_names, value.args)):
+        return ""
+    return f"{{}}.new_zeros({', '.join(map(method.source.text, value.args))})" if value.args else ""
 
 
 def _assigned_again(

@@ -74,8 +74,12 @@ def _feeds(turn: Turn, outer: ast.For | ast.While) -> bool:
     return outer in statements and (not counts or any(name.id in indexes for name in bound(outer)))
 
 
-def is_per_example(batches: Batches, carrier: Carrier) -> bool:
-    """Otherwise it may be a statistic, such as a table of prototypes, whatever the order of the data."""
+def is_a_statistic(batches: Batches, state: Sequence[Carrier]) -> bool:
+    """Such as a table of prototypes, which lasts whatever the order of the data. A batch has rows, and it has none."""
+    return len(batches.shape) > 1 and not any(_is_per_example(batches, carrier) for carrier in state)
+
+
+def _is_per_example(batches: Batches, carrier: Carrier) -> bool:
     is_neuron = any(name.split(".")[0] in METHODS for h in carrier.holders for s in h.route for name in s.classes)
     has_rows = not set(carrier.shape[:-1][:2]).isdisjoint(batches.shape[:2])
     return is_neuron or has_rows or (len(carrier.shape) == 1 and carrier.feeds_weights)
@@ -103,7 +107,11 @@ def _picks_examples(turn: Turn, call: ast.Call) -> bool:
 
 
 def are_apart(batches: Batches) -> str:
-    """Weaker than a shuffle: the same holds for some made-up streams."""
-    if batches.drawn_apart:
-        return "each batch is drawn on its own"
-    return "each batch holds other examples" * bool(batches.following)
+    """With no batch dimension, these are as well the next moments of one stream."""
+    if len(batches.shape) < 2:
+        return ""
+    return (
+        "each batch is drawn on its own"
+        if batches.drawn_apart
+        else "each batch holds other examples" * bool(batches.following)
+    )

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from codemods.analysis import sequences
 from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
@@ -56,8 +57,10 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         return None
     learned = list(dict.fromkeys(leaf.name for c in carriers for leaf in c.leaves if leaf.only_at_the_start))
     starts = _restarts(project, turns, carriers)
-    resets = tuple(Fix(restart_edits(turn, ways, after)) for turn, ways in starts for after in _placings(turn))
-    detaches = fixes_or_reason(lambda: whichever_work(lambda: map(Fix, cuts(project, seen, carriers))))[0]
+    placed = (restart_edits(turn, ways, after) for turn, ways in starts for after in _placings(turn))
+    resets = tuple(Fix(edits, meaning="restarted") for edits in placed)
+    cut = partial(whichever_work, lambda: (Fix(edits, meaning="constant") for edits in cuts(project, seen, carriers)))
+    detaches = fixes_or_reason(cut)[0]
 
     def propose() -> list[Fix]:
         resetting, why = _choose(project, seen, carriers, turns, [ways for _, ways in starts], learned)
@@ -77,7 +80,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
 
 def _choices(resets: Sequence[Fix], detaches: Sequence[Fix], learned: list[str]) -> tuple[Choice, ...]:
     detach = DETACH + (f"; {listed(learned)} stops learning after the first batch" if learned else "")
-    forced = [replace(fix, gives_up=tuple(learned)) for fix in detaches]
+    resets, forced = ([replace(fix, is_chosen=True) for fix in fixes] for fixes in (resets, detaches))
     return (
         Choice(RESET, "reset", _noted(resets, f"the state is reset, as you chose. Now {RESET}")),
         Choice(detach, "detach", _noted(forced, f"the state is detached, as you chose. Now {detach}")),
@@ -125,14 +128,11 @@ def _choose(
         raise Decline(f"it starts from the trained {listed(learned)}, and the code offers no way back to that start")
     if why := sequences.follow_in_time(seen.batches, carriers):
         return False, why
-    if not any(sequences.is_per_example(seen.batches, carrier) for carrier in filter(is_state, carriers)):
-        return False, "it has no row for each example, and so is taken to be meant to last"
-    if why := sequences.are_shuffled(seen.batches, turns):
+    if sequences.is_a_statistic(seen.batches, list(filter(is_state, carriers))):
+        return False, "it has no row for each example, as a statistic has none"
+    if why := sequences.are_shuffled(seen.batches, turns) or sequences.are_apart(seen.batches):
         return True, why
-    is_unused = offer and not any(way.is_in_use for ways in starts for way in ways)
-    if offer and is_unused and (why := sequences.are_apart(seen.batches)):
-        return True, f"{why}, and the training never takes the fresh start that the code offers"
-    return False, "nothing shows that the batches are independent"
+    raise Decline("the run does not show whether each batch continues the last, so only you can choose")
 
 
 def _overwritten_cache(project: Project, seen: HarmfulWrite) -> Finding | None:
@@ -143,7 +143,7 @@ def _overwritten_cache(project: Project, seen: HarmfulWrite) -> Finding | None:
     message = f"`{name}` is a cache that outlives the batch, and updating it overwrites a tensor that backward needs"
     labels = (*(found for save in seen.saves[:1] for found in label(save.stack, "saved here")), *seen.needed)
     why = f"it starts from the trained {listed(list(seen.learned_start))}, and `{name}` is optional"
-    fixes = _noted([Fix(edits)], f"the state is reset, because {why}. Now {RESET}")
+    fixes = _noted([Fix(edits, meaning="restarted")], f"the state is reset, because {why}. Now {RESET}")
     at = Label(seen.written[0], "overwritten here")
     return Finding(
         CODE, message, Confidence.OBSERVED, at, labels, fixes, "", _choices(fixes, (), [*seen.learned_start])

@@ -66,7 +66,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         )
 
     def detached() -> list[Fix]:
-        return [Fix(edits, makes_constant=True) for edits in [detached_where_made(project, carrier)] if edits]
+        return [Fix(edits) for edits in [detached_where_made(project, carrier)] if edits]
 
     def propose() -> list[Fix]:
         if doubt := _doubt(carrier, caches):

@@ -59,7 +59,7 @@ def _verdict(verdict: "Verdict", run: "Run") -> str:
         )
     where = f"on {', '.join(run.devices)}, in {counted(run.lead.steps, 'step')}"
     if verdict.held(reproduced.NAME):
-        return f"The patch is verified {where}."
+        return f"The patch is verified on {', '.join(run.devices)}: {verdict.compared}."
     return f"The patch changes nothing that was measured {where}. The original showed no fault."
 
 

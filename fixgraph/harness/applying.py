@@ -33,7 +33,7 @@ def by_harnesses(
     if not options.author.has_quit and (asked := questions(patch.project, root, suspected, everything)):
         try:
             with start(job_for_harnesses(options)) as runner:
-                found = survey(runner, script, patch, asked, places, options)
+                found = survey(runner, script, patch, asked, [place for f in findings for place in f.places], options)
                 tell(report, found, options, has_script=script is not None)
         except (FixgraphError, CannotRun) as error:  # what the script has shown still holds
             (report.errors if everything else report.notes).append(str(error))
@@ -55,12 +55,14 @@ def _doubtful_functions(patch: Patch) -> Iterator[Place]:
 
 def _outcome(finding: Finding, scouted: Patch, found: Survey | None, has_run: bool) -> Result:
     place = finding.at.place
-    if found and place in found.training.reached:
+    if found and found.training.reached.issuperset(finding.places):
         return results.cleared(finding, " in a harness")
     line = str(place.path), scouted.span(place)[1]
     if found and any(line in answer.lines for _, answer in found.answers if answer):
         return results.cleared(finding, " in a module that refuses to be trained,")
     why = "no run reached this line" if has_run else "nothing was run"
+    if has_run and len(finding.places) > 1:
+        why = "no run reached all of these lines"
     return results.unproven(Patch.empty(scouted.original), finding, why)
 
 

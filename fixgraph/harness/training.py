@@ -89,7 +89,7 @@ class Training:
         confirm = partial(self.witnesses.confirm, rig, conditions)
         ask = partial(self._ask, rig, conditions)
         runner, steps = self._runner(rig, conditions), self.options.steps
-        repair = Repair(self.patch, runner, steps, self.watched, ask, confirm=confirm)
+        repair = Repair(self.patch, runner, steps, [[place] for place in self.watched], ask, confirm=confirm)
         repair.run(until_failure=False)
         if repair.last.crash or not repair.last.traces:
             if not conditions:

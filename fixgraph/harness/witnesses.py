@@ -14,6 +14,7 @@ from verifier.checks import runs
 from verifier.launch import Runner
 from verifier.plan import Edit, Plan
 from verifier.probe.scout.recipe import GRAPH, Conditions
+from verifier.references import References
 from verifier.trace import Fault, FaultKind, Run
 from verifier.verdict import Verdict, judge, try_patch
 
@@ -88,7 +89,8 @@ def compare(runner: Runner, steps: int, before: Files, after: Files, edits: Sequ
         return None
     optional = tuple(replace(edit, optional=True, generated=False) for edit in edits)
     trial = try_patch(runner, baseline.for_patch(Plan(steps, after, optional)), "running the patched code")
-    return Compared(baseline, trial.run, judge(runner, baseline, trial, range(len(edits))))
+    [verdict] = judge(References(runner, baseline), trial, [(baseline, range(len(edits)))])
+    return Compared(baseline, trial.run, verdict)
 
 
 def _difference(runner: Runner, steps: int, before: Patch, after: Patch, must_train: bool) -> str:

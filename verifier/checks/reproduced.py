@@ -18,7 +18,7 @@ def check(evidence: Evidence) -> Answer:
         return Outcome.HELD, f"without the edit, in step {fault.step}, {fault.message}"
     located = baseline.located
     revived = any(backward.revived for backward in located.backwards[fault.backward :][:1])
-    shown_again = baseline.first_write if baseline.in_place else revived or baseline.plan.held_constant
+    shown_again = baseline.first_write if baseline.in_place else revived
     # A closer look may itself fail, as under `torch.func`. Only getting past the place speaks against the fault.
     if not shown_again and len(located.finished) > fault.backward:
         return Outcome.FAILED, "a second run without the edit did not show the same fault"

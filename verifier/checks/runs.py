@@ -1,11 +1,9 @@
 """The patched program gets through the window, with torch's own checks on, and the edited lines ran."""
 
-import math
-
 from verifier.evidence import Answer, Evidence, Outcome
+from verifier.faults import first_inert, first_stale
 from verifier.frames import where
-from verifier.gradients import is_weight
-from verifier.trace import Run, Trace
+from verifier.trace import Run
 from verifier.words import counted, passes
 
 NAME = "runs"
@@ -17,17 +15,18 @@ def check(evidence: Evidence) -> Answer:
     for wrapper, run in wrappers.items():
         if run and (problem := _problem(run)):
             return Outcome.FAILED, f"{wrapper.strip()}, {problem}" if wrapper else problem
-    for edit in evidence.edits.values():
-        missed = [span for span in edit.statements if not trial.run.ran_any(*span)]
-        if missed and not edit.optional and (edit.generated or len(missed) == len(edit.statements)):
-            place = where((trial.run.frame(*missed[0]),))
+    for find in (first_stale, first_inert):
+        if silent := find(patched):
+            return Outcome.FAILED, f"in step {silent.step}, {silent.message}"
+    edits = [edit for edit in evidence.edits.values() if not edit.optional]
+    missed = [(edit, span) for edit in edits for span in edit.statements if not trial.run.ran_any(*span)]
+    # A person may also edit branches that this run does not take. The report lists them.
+    for edit, span in missed:
+        if edit.generated or (len(missed) == sum(len(e.statements) for e in edits) and not evidence.baseline.fault):
+            place = where((trial.run.frame(*span),))
             return Outcome.FAILED, f"the patched line at {place} never ran; more --steps may reach it"
-    if not patched.finished or (_is_stopped_by_the_fault(evidence) and _goes_no_further(evidence)):
-        return Outcome.FAILED, "the patched program ended before the backward that the fault had stopped"
-    if not patched.stopped and (had := _most_updates(evidence.reference)) > (has := _most_updates(patched)):
-        return Outcome.FAILED, f"the patched program ends after {counted(has, 'update')}, the original makes {had}"
-    if not _ends_finite(patched) and (evidence.meeting or _ends_finite(evidence.reference)):
-        return Outcome.FAILED, "the last loss is not finite"
+    if not patched.finished:
+        return Outcome.FAILED, "the patched program ended before its first backward"
     ranks = trial.run.ranks
     details = [
         f" on each of {ranks} ranks" * (ranks > 1),
@@ -43,21 +42,3 @@ def _problem(run: Run) -> str:
     return run.crash and f"the patched program {run.crash}" + (
         f". Its output ends:\n{run.output}" if run.output else ""
     )
-
-
-def _is_stopped_by_the_fault(evidence: Evidence) -> bool:
-    return evidence.original.failure is not None and evidence.comparison.difference is None
-
-
-def _goes_no_further(evidence: Evidence) -> bool:
-    merged = evidence.start in evidence.comparison.partners
-    return not merged and len(evidence.patched.finished) <= len(evidence.original.finished)
-
-
-def _most_updates(trace: Trace) -> int:
-    weights = [key for key in trace.leaves if is_weight(trace, key)]
-    return max((sum(key in updates for updates in trace.updates.values()) for key in weights), default=0)
-
-
-def _ends_finite(trace: Trace) -> bool:
-    return all(math.isfinite(loss[0]) for backward in trace.finished[-1:] for loss in backward.losses if loss)

@@ -12,27 +12,29 @@ from .calls import Calls
 from .constants import Constants
 from .cuts import Cuts
 from .derivatives import Derivatives
+from .draws import Draws
 from .dtypes import Dtypes
 from .ending import Ending
 from .forwards import Forwards
 from .layers import watch_construction
 from .leaks import Leaks
 from .leaves import Leaves
-from .leniency import EarlyEnd, HeldConstant, KeptGraphs, UntrackedUpdates, WritableViews
-from .lineage import Lineage
+from .leniency import EarlyEnd, KeptGraphs, UntrackedUpdates
 from .lines import LineTracer
 from .log import Log
+from .meanings.assembly import enact
+from .meanings.writes import WritableViews
 from .operations import Operations, Watcher
 from .origins import Origins
+from .outputs import Outputs
 from .passes import Passes
 from .progress import Progress
-from .reads import Reads
 from .rebinding import Rebindings
 from .refusals import Refusals
 from .reuse import Reuse
 from .saved import SavedTensors
 from .settings import Settings
-from .shapes import Shapes
+from .state import State
 from .structure import Structure
 from .updates import Updates
 from .window import Window
@@ -42,29 +44,34 @@ from .wrappers import switch_off_checkpointing, switch_off_compilation
 def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     watchers: list[Watcher] = []
     progress, constants, excused = Progress(plan["unrecorded"]), Constants(), plan["excused"]
-    ending, origins, leaves = Ending(log, progress, watchers), Origins(progress), Leaves(log, constants, progress)
-    updates = Updates(log, leaves, origins, progress, plan["closely"])
-    window = Window(log, leaves, updates, progress, ending, plan["steps"])
-    lineage = Lineage(leaves, progress) if plan["closely"] else None
-    if "view" in excused:
+    kinds = {meaning["kind"] for meaning in plan["meanings"]}
+    ending, origins, leaves = Ending(log, progress, watchers), Origins(progress), Leaves(log, constants)
+    updates, outputs = Updates(log, leaves, origins, progress), Outputs(log, progress, plan["project"])
+    window = Window(log, updates, ending, plan["steps"], tracer.awaiting(plan["awaited"]))
+    draws, state = Draws(outputs, plan["seeding"]), State(outputs, bool(kinds & {"recomputed", "restarted", "rebound"}))
+    meanings = enact(plan, log, tracer, updates, draws, state)
+    watchers += meanings.first
+    if "view" in excused or "copied" in kinds:
         watchers.append(WritableViews())
     if "leaf" in excused:
         watchers.append(UntrackedUpdates(leaves))
-    watchers += [ending, Refusals(ending), constants, origins, updates, leaves, Settings(log, leaves, progress), window]
-    watchers += [Structure(log, leaves, progress), Dtypes(log, progress), Derivatives(), Leaks(log, leaves, progress)]
-    watchers.append(Reads(log, progress, plan["project"], lineage))
-    if "overwritten" in excused:
-        watchers.append(SavedTensors(log))
+    watchers += [ending, Refusals(ending), constants, origins, updates, leaves, Settings(log, leaves, outputs), window]
+    watchers += [
+        Structure(leaves, progress),
+        Dtypes(log, leaves, progress),
+        Derivatives(),
+        Leaks(log, leaves, progress),
+    ]
+    watchers += [] if plan["compiling"] else [outputs, state, draws]
+    if "overwritten" in excused or kinds & {"copied", "delayed"}:
+        watchers.append(SavedTensors(log, with_weights="delayed" in kinds))
+    watchers += meanings.last
     if "second backward" in excused:
         watchers.append(KeptGraphs(progress, plan["derivatives_with_graphs"]))
-    if lineage:
-        forwards = Forwards(leaves, progress)
-        watchers += [forwards, Shapes(leaves, forwards, progress), lineage]
-    if plan["held_constant"]:
-        watchers.append(HeldConstant(plan["held_constant"]))
     if plan["explained"] is not None:
         batches = Batches(progress, plan["explained"])
-        watchers += [batches, Reuse(log, leaves, updates, batches, progress, plan["explained"])]
+        watchers += [Forwards(leaves, progress), batches]
+        watchers.append(Reuse(log, leaves, updates, batches, progress, plan["explained"]))
     if excused:
         watchers.append(EarlyEnd(progress, window))
     if plan["detaching"]:
@@ -83,7 +90,9 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     else:
         passes.attach(lambda function: function)
         show_assignments()
-        Operations(watchers).attach()
+        (operations := Operations(watchers)).attach()
+        if meanings.replay:
+            meanings.replay.operations = operations
         switch_off_compilation(log)
         watch_construction()
     if not plan["checkpointing"]:

@@ -28,11 +28,13 @@ class Sightings:
     def __init__(self) -> None:
         self.holders: dict[graph.Node, dict[str, Holder]] = {}
         self.shapes: dict[graph.Node, list[int]] = {}
+        self.with_gradients: set[graph.Node] = set()  # by `retain_grad`
 
     def look(self, wanted: Callable[[graph.Node], bool]) -> None:
         for tensor, holder in holders_of(wanted):
             self.holders.setdefault(tensor.grad_fn, {}).setdefault(repr(holder), holder)
             self.shapes[tensor.grad_fn] = list(tensor.shape)
+            self.with_gradients.update([tensor.grad_fn] * tensor.retains_grad)
 
     def routes(self, nodes: Iterable[graph.Node]) -> set[tuple[Any, ...]]:
         holders = (holder for node in nodes for holder in self.holders.get(node, {}).values())
@@ -49,6 +51,7 @@ class Sightings:
             "leaves": [leaves.of(tensor).key for tensor in graph.leaves_in(behind)],
             "spent": any(graph.saves_tensors(n) and origin_of(n).freed_by is not None for n in inner),
             "copies_weights": all(graph.name_of(node) in COPIES for node in inner),
+            "retains_gradient": not self.with_gradients.isdisjoint(held),
             "pooled": shapes[:1] == [[]] or all(map(_pools_examples, held)),
         }
 

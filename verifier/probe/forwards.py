@@ -1,29 +1,20 @@
-"""Records the calls of networks, so that a repeated forward pass can be held against the first."""
+"""Records the calls of networks, to see one being asked again about the same examples, as in PPO."""
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from .leaves import Leaves
+from .modules import around_module_calls
 from .operations import Backward, Watcher
 from .progress import Progress
-from .tensors import is_readable, sketch, tensors_in, unobserved
+from .tensors import is_readable, tensors_in, unobserved
 
 MOST_ROWS = 256
-
-
-def _records(module: torch.nn.Module) -> dict[str, str]:
-    """The module's counters and logs: its plain numbers, and the lengths of its lists."""
-    if type(module).__module__.startswith("torch."):
-        return {}
-    return {
-        f"{type(module).__name__}.{name}": repr(len(value) if isinstance(value, (list, deque)) else value)
-        for name, value in vars(module).items()
-        if type(value) in (int, float, list, deque)
-    }
 
 
 def _rows(tensor: torch.Tensor) -> list[float]:
@@ -35,47 +26,29 @@ def _rows(tensor: torch.Tensor) -> list[float]:
 
 
 class Forwards(Watcher):
-    """Lists, with each backward, the outermost calls of networks since the last one, and their inputs."""
+    """Lists, with each backward, the outermost calls of networks since the last one, and their examples."""
 
     def __init__(self, leaves: Leaves, progress: Progress) -> None:
         self.leaves, self.progress = leaves, progress
         self.depth = 0  # in modules that have weights
         self.calls: list[dict[str, Any]] = []
-        self.recorded: list[str] = []
 
     def attach(self) -> None:
-        # Global pre-hooks are not shown keyword arguments, so the call itself is wrapped.
-        call: Any = torch.nn.Module._call_impl
+        around_module_calls(self._calling)
 
-        def recorded(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if not self.progress.recording:
-                return call(module, *args, **kwargs)
-            weight = next(module.parameters(), None)
-            if self.depth == 0 and weight is not None:
-                self._record(module, weight, list(tensors_in([args, kwargs])))
-            before = _records(module)
-            self.depth += weight is not None
-            try:
-                return call(module, *args, **kwargs)
-            finally:
-                self.depth -= weight is not None
-                self.recorded += [name for name, value in _records(module).items() if before.get(name) != value]
-
-        torch.nn.Module._call_impl = recorded  # type: ignore[assignment]
-
-    def _record(self, module: torch.nn.Module, weight: torch.Tensor, inputs: list[torch.Tensor]) -> None:
-        with unobserved():
-            self.calls.append(
-                {
-                    "network": self.leaves.of(weight).key,
-                    "name": type(module).__name__,
-                    "inputs": [repr(sketch(tensor)) for tensor in inputs],
-                    "computed": [tensor.grad_fn is not None for tensor in inputs],
-                    "rows": _rows(inputs[0]) if inputs and torch.is_grad_enabled() else [],
-                    "autocast": torch._C._is_any_autocast_enabled(),
-                }
-            )
+    @contextmanager
+    def _calling(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Iterator[None]:
+        weight = next(module.parameters(), None) if self.progress.recording else None
+        if self.depth == 0 and weight is not None:
+            with unobserved():
+                first = next(tensors_in([args, kwargs]), None)
+                rows = _rows(first) if first is not None and torch.is_grad_enabled() else []
+                self.calls.append({"network": self.leaves.of(weight).key, "rows": rows})
+        self.depth += weight is not None
+        try:
+            yield
+        finally:
+            self.depth -= weight is not None
 
     def before_backward(self, backward: Backward) -> None:
         backward.event["forwards"], self.calls = self.calls, []
-        backward.event["recorded"], self.recorded = self.recorded, []

@@ -30,7 +30,7 @@ def node_of(tensor: torch.Tensor) -> Node | None:
         return None
 
 
-def _form(kind: type) -> str:
+def form_of(kind: type) -> str:
     if issubclass(kind, tuple):
         return "record" if hasattr(kind, "_fields") else "tuple"
     if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
@@ -50,8 +50,8 @@ def _ends(container: Any, form: str) -> list[tuple[Any, Any]]:
     return [*itertools.islice(dict.items(container), MOST_MEMBERS), *last]
 
 
-def _members(owner: Any) -> list[tuple[str, Any, Any]]:
-    kind, form = type(owner), _form(type(owner))
+def members_of(owner: Any) -> list[tuple[str, Any, Any]]:
+    kind, form = type(owner), form_of(type(owner))
     if form == "record":
         return [("attribute", key, item) for key, item in zip(owner._fields, owner)]
     if form in ("tuple", "list", "deque", "dict"):
@@ -80,7 +80,7 @@ def _routes(root: Any, wanted: Callable[[Node], bool]) -> list[Route]:
         if issubclass(type(owner), torch.Tensor):
             node = node_of(owner)
             found += [route] if node is not None and wanted(node) else []
-        for how, key, item in _members(owner):
+        for how, key, item in members_of(owner):
             if id(item) not in seen or issubclass(type(item), torch.Tensor):
                 seen.add(id(item))
                 pending.append((item, (*route, (how, key, item))))
@@ -88,8 +88,8 @@ def _routes(root: Any, wanted: Callable[[Node], bool]) -> list[Route]:
 
 
 def _step(how: str, key: Any, value: Any) -> dict[str, Any]:
-    form = _form(type(value))
-    members = [item for _, _, item in _members(value)] if form in ("tuple", "list", "dict") else []
+    form = form_of(type(value))
+    members = [item for _, _, item in members_of(value)] if form in ("tuple", "list", "dict") else []
     classes = (f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__)
     return {
         "how": how,
@@ -98,7 +98,7 @@ def _step(how: str, key: Any, value: Any) -> dict[str, Any]:
         "classes": [name for name in classes if not name.startswith(("builtins.", "torch."))],
         "fields": [*getattr(type(value), "_fields", getattr(type(value), "__dataclass_fields__", ()))],
         "length": len(members),
-        "uniform": len({_form(type(member)) for member in members}) == 1,
+        "uniform": len({form_of(type(member)) for member in members}) == 1,
     }
 
 

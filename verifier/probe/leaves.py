@@ -18,8 +18,7 @@ from .log import Log
 from .modules import live_modules, outermost, variable_names
 from .operations import Backward, Operation, Watcher
 from .places import caller, is_program, stack
-from .progress import Progress
-from .tensors import Sketch, is_readable, sketches, unobserved
+from .tensors import Sketch, is_readable, unobserved
 
 
 @dataclass(eq=False)
@@ -34,15 +33,16 @@ class Leaf:
     constant: bool = False
     value: Sketch = None
     changed_at: int = 0  # in the time of `Origins`
+    written_at: int = 0  # known at once, where a change is known only once the values have been compared
     logged: dict[str, Any] = field(default_factory=dict)
 
 
 class Leaves(Watcher):
-    def __init__(self, log: Log, constants: Constants, progress: Progress) -> None:
-        self.log, self.constants, self.progress = log, constants, progress
+    def __init__(self, log: Log, constants: Constants) -> None:
+        self.log, self.constants = log, constants
         self.by_id: dict[int, Leaf] = {}
         self.counts: Counter[str] = Counter()
-        self.networks: dict[str, weakref.ref[nn.Module]] = {}
+        self.were_read = False  # gradients, by the program, since the last backward
 
     def attach(self) -> None:
         new, add_param_group = nn.Parameter.__new__, torch.optim.Optimizer.add_param_group
@@ -100,24 +100,19 @@ class Leaves(Watcher):
             tensor = operation.args[0]
             if operation.result is not None:
                 self.use(tensor).uses.add("read")
+                self.were_read = True
             if leaf := self.known(tensor):
                 leaf.asked = True
                 self._report(leaf)
+
+    def before_backward(self, backward: Backward) -> None:
+        backward.event["gradients_were_read"], self.were_read = self.were_read, False
 
     def after_backward(self, backward: Backward) -> None:
         for leaf, tensor in self.live():
             if not is_readable(getattr(tensor, "_local_tensor", tensor)):
                 leaf.uses.add("sharded")  # its optimizer holds another tensor, so assume that it has one
         self.finish()
-        if self.progress.recording:
-            buffers = {
-                f"{name}.{path}": buffer
-                for name, reference in self.networks.items()
-                if (network := reference()) is not None
-                for path, buffer in network.named_buffers()
-            }
-            with_graph = [name for name, buffer in buffers.items() if buffer.requires_grad]
-            backward.event.update(buffers=sketches(buffers), buffers_with_graph=with_graph)
 
     def finish(self) -> None:
         """Logs each leaf that is new, or about which something new is known."""
@@ -151,7 +146,5 @@ class Leaves(Watcher):
         names = {}
         for network in outermost(modules):
             name = variables.get(id(network), type(network).__name__)
-            if id(network) in variables:  # a class name could stand for several networks
-                self.networks.setdefault(name, weakref.ref(network))
             names.update({id(tensor): f"{name}.{path}" for path, tensor in network.named_parameters()})
         return names

@@ -31,6 +31,11 @@ class LineTracer:
         self.traced: dict[CodeType, bool] = {}
         self.listeners: list[Callable[[FrameType, str, Any], None]] = []
 
+    def awaiting(self, spans: list[tuple[str, int, int]]) -> Callable[[], bool]:
+        """Tells whether these lines, if there are any, have all run."""
+        awaited = {(real_path(path), first, last) for path, first, last in spans}
+        return lambda: bool(awaited) and awaited.isdisjoint(self.unseen)
+
     def start(self) -> None:
         if self.lines:
             threading.settrace(self.on_call)

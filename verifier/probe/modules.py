@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from torch import nn
@@ -18,6 +20,18 @@ def live_modules() -> list[nn.Module]:
 def outermost(modules: list[nn.Module]) -> list[nn.Module]:
     children = {id(child) for module in modules for child in module.children()}
     return [module for module in modules if id(module) not in children]
+
+
+def around_module_calls(context: Callable[[nn.Module, Any, Any], AbstractContextManager[None]]) -> None:
+    """Global hooks are not shown keyword arguments, so the call itself is wrapped."""
+    call: Any = nn.Module._call_impl
+
+    @functools.wraps(call)
+    def wrapped(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        with context(module, args, kwargs):
+            return call(module, *args, **kwargs)
+
+    nn.Module._call_impl = wrapped  # type: ignore[assignment]
 
 
 def _variables() -> Iterator[tuple[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from .graph import Node, clock
 from .places import Stack, stack
-from .tensors import tensors_in, unobserved
+from .tensors import mapped, tensors_in, unobserved
 
 OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
 WRITING_DUNDERS = {"__setitem__", *(f"__i{name}__" for name in OPERATORS.split())}
@@ -28,9 +29,18 @@ class Operation:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     written: list[torch.Tensor]
-    call: Any
+    function: Any
+    call: Any  # the function, or what a watcher has put in its place
+    is_nested: bool  # in the forward of a custom autograd function
     result: Any = None
     built_at: Stack | None = None  # if it added to a graph
+    random_state: Any = None  # before it, if it drew
+    step: Any = None  # on the tape
+
+    def substitute(self, replacement: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self.args, self.kwargs = mapped((tuple(self.args), self.kwargs), replacement)
+        self.written = _written(self.name, self.args, self.kwargs)
+        vars(self).pop("inputs", None)
 
     @functools.cached_property
     def inputs(self) -> list[torch.Tensor]:
@@ -72,11 +82,16 @@ class Watcher:
 
     def failed(self, operation: Operation, error: RuntimeError) -> None: ...
 
+    def prepare_backward(self, options: dict[str, Any]) -> None:
+        """May change the call's arguments before anybody looks at its graph."""
+
     def before_backward(self, backward: Backward) -> None: ...
 
     def after_backward(self, backward: Backward) -> None: ...
 
     def stepped(self, optimizer: Any) -> None: ...
+
+    def step_ended(self) -> None: ...
 
     def finish(self) -> None:
         """The window or the program is over."""
@@ -103,22 +118,44 @@ class Operations(TorchFunctionMode):
             [getattr(w, name) for w in watchers if getattr(type(w), name) is not getattr(Watcher, name)]
             for name in ("before", "after", "failed")
         )
+        self.depth = 0  # in custom autograd functions
 
     def attach(self) -> None:
         TorchFunctionMode.__enter__(self)  # and never left
+        function: Any = torch.autograd.Function
+        apply = function.apply.__func__
+
+        @functools.wraps(apply)
+        def shown(cls: Any, *args: Any, **kwargs: Any) -> Any:
+            """A mode sees only the operations inside."""
+            if not torch._C._is_torch_function_mode_enabled():
+                return apply(cls, *args, **kwargs)
+            return self.run(functools.partial(self._nested, apply, cls), "apply", args, kwargs)
+
+        function.apply = classmethod(shown)
+
+    def _nested(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.depth += 1
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.depth -= 1
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = _name(func)
         if name.startswith("get ") and name not in TENSOR_ATTRIBUTES:
             return func(*args, **kwargs)
-        operation = Operation(name, args, kwargs, _written(name, args, kwargs), func)
+        return self.run(func, name, args, kwargs)
+
+    def run(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operation = Operation(name, args, kwargs, _written(name, args, kwargs), function, function, self.depth > 0)
         with unobserved():
             for before in self.before:
                 before(operation)
         started = clock()
         try:
-            operation.result = operation.call(*args, **kwargs)
+            operation.result = operation.call(*operation.args, **operation.kwargs)
         except RuntimeError as error:
             with unobserved():
                 for failed in self.failed:

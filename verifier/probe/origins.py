@@ -28,14 +28,14 @@ class Generation:
 
 
 class Origin:
-    __slots__ = ("first_pass", "freed_by", "generation", "last_pass", "oldest", "operands", "stack", "tally", "time")
+    __slots__ = ("first_pass", "freed_by", "fresh_for", "generation", "last_pass", "oldest", "stack", "tally", "time")
 
     def __init__(self, stack: Stack, time: int, generation: Generation) -> None:
         self.stack, self.time, self.generation, self.tally = stack, time, generation, TALLY
         self.first_pass: int | None = None  # the backward passes that ran it
         self.last_pass: int | None = None
         self.freed_by: int | None = None
-        self.operands = "", ""  # for each of the graph's two shapes
+        self.fresh_for: object = None  # the last question about its age that was answered with no
         self.oldest = generation.step  # of any node behind it
 
 

@@ -20,7 +20,6 @@ from .operations import Backward, Watcher
 from .places import PROBE, real_path, stack, text_of
 from .progress import Progress
 from .ranks import describe_process
-from .seeds import random_state
 from .tensors import is_readable, sketch, tensors_in, unobserved
 
 
@@ -34,6 +33,10 @@ def _is_torchs_own() -> bool:
 
 def _is_in(frame: FrameType, package: str) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(package)
+
+
+def _roots(options: dict[str, Any]) -> list[torch.Tensor]:
+    return list(tensors_in(options.get("tensors", options.get("outputs"))))
 
 
 def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> dict[str, Any]:
@@ -75,9 +78,9 @@ class Passes:
                 finally:
                     self.in_torchs_own = outer
             options = signature.bind(*args, **kwargs).arguments
-            roots = list(tensors_in(options.get("tensors", options.get("outputs"))))
+            roots = _roots(options)
             if self.running is None and roots:
-                return self._run(function, roots, options)
+                return self._run(function, options)
             if self.running and "reached" in self.running.event and torch._C._current_graph_task_id() != -1:
                 with unobserved():  # reentrant checkpointing: part of the same pass
                     self.running.event["reached"] += self.leaves.keys(graph.walk(r.grad_fn for r in roots))
@@ -85,9 +88,13 @@ class Passes:
 
         return recorded
 
-    def _run(self, function: Any, roots: list[torch.Tensor], options: dict[str, Any]) -> Any:
+    def _run(self, function: Any, options: dict[str, Any]) -> Any:
+        if options.get("inputs") is not None and inspect.isgenerator(options["inputs"]):
+            options["inputs"] = tuple(options["inputs"])
         with unobserved():
-            backward = self._begin(roots, options, returns=function.__name__ == "grad")
+            for watcher in self.watchers:
+                watcher.prepare_backward(options)
+            backward = self._begin(_roots(options), options, returns=function.__name__ == "grad")
         self.running = backward
         try:
             backward.result = function(**backward.options)
@@ -100,8 +107,6 @@ class Passes:
         finally:
             self.running = None
         with unobserved():
-            if self.progress.recording:
-                backward.event.update(returned=list(map(sketch, tensors_in(backward.result))), random=random_state())
             for watcher in self.watchers:
                 watcher.after_backward(backward)
             self.log.write("backward", finished=True, **backward.event)
@@ -110,8 +115,6 @@ class Passes:
 
     def _begin(self, roots: list[torch.Tensor], options: dict[str, Any], returns: bool) -> Backward:
         describe_process(self.log)
-        if options.get("inputs") is not None and inspect.isgenerator(options["inputs"]):
-            options["inputs"] = tuple(options["inputs"])
         nodes, inputs = graph.walk(root.grad_fn for root in roots), list(tensors_in(options.get("inputs")))
         for tensor in inputs:
             if tensor.is_leaf:
@@ -119,11 +122,12 @@ class Passes:
         creates_graph, places = bool(options.get("create_graph")), stack()
         retained = creates_graph if options.get("retain_graph") is None else bool(options["retain_graph"])
         event = {"stack": places, "device": str(roots[0].device), "retained": retained, "returns": returns}
+        event["creates_graph"] = creates_graph
         nodes = graph.leading_to(nodes, inputs) if inputs else nodes
         backward = Backward(self.progress.backwards, roots, nodes, options, retained, event)
         for watcher in self.watchers:
             watcher.before_backward(backward)
         if self.progress.recording:
             lines = [text_of(path, line) for path, line, *_ in places]
-            event.update(_losses(roots, options), creates_graph=creates_graph, lines=lines)
+            event.update(_losses(roots, options), lines=lines)
         return backward

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import graph
@@ -82,9 +82,14 @@ class Reuse(Watcher):
         trained = [node for node in nodes if (leaf := graph.leaf_of(node)) is not None and self.leaves.of(leaf).uses]
         stale = set(graph.downstream(trained, nodes)).intersection(origins).difference(new)
         outdated = graph.downstream(filter(self._has_old_weights, origins), nodes)
-        earlier = {node for node in graph.downstream(old, nodes) if origins[node].time <= self.times[first]}
+        since, after_the_old = self._time_of(first), set(graph.downstream(old, nodes))
+        earlier = {node for node in after_the_old if origins[node].time <= since}
+        waiting = {node for node in outdated if origins[node].time <= moved_at} - after_the_old
+        built_since = sorted((node for node, origin in origins.items() if origin.time > since), key=_time)
         self.log.write(
             "reuse",
+            start=origins[built_since[0]].stack if built_since else (),
+            operands=self._carriers(nodes, (earlier | waiting).__contains__, old, even_harmless=True),
             carriers=self._carriers(nodes, old.__contains__, old),
             handed=self._carriers(nodes, earlier.__contains__, old),
             freed_nodes=len(freed),
@@ -95,12 +100,19 @@ class Reuse(Watcher):
             batches=self.batches.compare(first, self.index),
         )
 
+    def _time_of(self, index: int) -> int:
+        return self.times[index] if self.times else 0
+
     def _has_old_weights(self, node: graph.Node) -> bool:
         weights = map(self.leaves.of, graph.leaves_in(graph.inputs_behind_views(node)))
         return not graph.is_view(node) and any(origin_of(node).time <= leaf.changed_at for leaf in weights)
 
     def _carriers(
-        self, nodes: list[graph.Node], is_old: Callable[[graph.Node], bool], old: dict[graph.Node, int]
+        self,
+        nodes: list[graph.Node],
+        is_old: Callable[[graph.Node], bool],
+        old: dict[graph.Node, int],
+        even_harmless: bool = False,
     ) -> list[dict[str, Any]]:
         """The places where the new graph joins an old one, grouped by the code that built the old side."""
         joins = [(root, root) for root in nodes[:1] if is_old(root)]
@@ -110,7 +122,8 @@ class Reuse(Watcher):
         groups = by_origin(used for _, used in joins)
         # A part that saved nothing may be used again, and is at fault only if nothing else is.
         saving = {made: held for made, held in groups.items() if any(map(graph.saves_tensors, graph.walk(held)))}
-        return [self._carrier(made, held, joins, nodes, old) for made, held in (saving or groups).items()]
+        groups = groups if even_harmless else saving or groups
+        return [self._carrier(made, held, joins, nodes, old) for made, held in groups.items()]
 
     def _carrier(
         self,
@@ -121,11 +134,11 @@ class Reuse(Watcher):
         old: dict[graph.Node, int],
     ) -> dict[str, Any]:
         behind, ours = graph.walk(held), set(held)
-        first = max(old.get(node, 0) for node in behind)
+        first = max((old[node] for node in behind if node in old), default=max(0, self.index - 1))
         users = sorted((user for user, used in joins if used in ours and user is not used), key=_time)
         first_graph, shared = self.graphs.get(first, []), set(nodes)
         first_users = (node for node in first_graph if node not in shared and ours.intersection(graph.inputs_of(node)))
-        successors = [node for node in self.built.get(made, ()) if _time(node) > self.times[first]]
+        successors = [node for node in self.built.get(made, ()) if _time(node) > self._time_of(first)]
         if ours.isdisjoint(self.at_the_fault.holders):  # the first step may have filled the slot from another line
             slots, now = self.sightings.routes(held), self.at_the_fault
             successors += [node for node in now.holders if slots & now.routes([node])]
@@ -137,14 +150,32 @@ class Reuse(Watcher):
             "used": list(by_origin(users)),
             "first_used": list(by_origin(first_users)),
             "freed_by": first,
-            "remade": (bool(successors) or self.last_built.get(made, 0) > self.times[first]) and not is_a_cast,
+            "was_run": not old.keys().isdisjoint(behind),
+            "remade": (bool(successors) or self.last_built.get(made, 0) > self._time_of(first)) and not is_a_cast,
             "recurrent": not ours.isdisjoint(graph.walk(successors)),
             "only_added": only_added(ours, nodes),
             "is_target": is_target(ours, nodes),
             "has_twin": has_twin(held, nodes),
+            "loses_a_path": _loses_a_path(ours, users, nodes, first_graph),
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }
+
+
+def _loses_a_path(
+    held: set[graph.Node], users: list[graph.Node], nodes: list[graph.Node], first_graph: list[graph.Node]
+) -> bool:
+    """Whether, were the values constant, an operation would no longer pass on a gradient that it passed on before."""
+
+    def edges(among: Iterable[graph.Node]) -> Iterator[tuple[Any, graph.Node]]:
+        for node in (node for node in among if KEY in node.metadata):
+            inputs = node.next_functions
+            site = origin_of(node).stack, graph.name_of(node), len(inputs)
+            yield from (((*site, position), child) for position, (child, _) in enumerate(inputs) if child is not None)
+
+    lost = {edge for edge, child in edges(users) if child in held}
+    lost -= {edge for edge, child in edges(nodes) if child not in held}
+    return any(edge in lost for edge, _ in edges(first_graph))
 
 
 def _time(node: graph.Node) -> int:

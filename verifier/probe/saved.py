@@ -1,6 +1,6 @@
 """Finds the writes that hit saved tensors, and lets backward go on with the values as they were saved.
 
-So one run both locates the fault and gives the reference for the replay check. A saved tensor is copied
+So one run both locates the fault and gives the reference. A saved tensor is copied
 only when a write is about to hit it.
 """
 
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .holders import node_of
 from .log import Log
 from .operations import Backward, Operation, Watcher
 from .places import stack
@@ -30,12 +31,14 @@ class Saved:
 
 
 class SavedTensors(Watcher):
-    def __init__(self, log: Log) -> None:
-        self.log = log
+    def __init__(self, log: Log, with_weights: bool) -> None:
+        """Weights from before an update are right only for a backward that is meant to come before it."""
+        self.log, self.with_weights = log, with_weights
+        self.contexts: dict[int | None, list[tuple[weakref.ref[Any], str]]] = {}
         self.by_storage: dict[int | None, weakref.WeakSet[Saved]] = {}
         self.writing: dict[int | None, dict[str, Any]] = {}
         self.write_count = self.backward_index = 0
-        self.arguments: tuple[Any, ...] | None = None  # a custom function saves outside any operation
+        self.arguments: tuple[Any, ...] | None = None  # a custom function saves after its own operations
 
     def attach(self) -> None:
         torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack).__enter__()
@@ -54,13 +57,13 @@ class SavedTensors(Watcher):
         self.writing, self.arguments = {}, (*operation.args, *operation.kwargs.values())
         for tensor in operation.written:
             key = storage_key(tensor)
+            self._copy_from_contexts(key)
             if not torch.is_grad_enabled() and not self.by_storage.get(key):
                 continue
             self.write_count += 1
             write = self.writing[key] = {**describe_write(operation, tensor), "order": self.write_count}
             write["weights"] |= any(saved.is_weight for saved in self.by_storage.get(key, ()))
-            # Weights are never copied: those from before an update would not be a reference for anything.
-            for saved in () if write["weights"] else self.by_storage.get(key, ()):
+            for saved in self.by_storage.get(key, ()) if self.with_weights or not write["weights"] else ():
                 if saved.copy is None:
                     saved.copy = saved.tensor.clone()
 
@@ -70,18 +73,29 @@ class SavedTensors(Watcher):
                 if saved.tensor._version != saved.seen_version:
                     saved.seen_version = saved.tensor._version
                     saved.writes.append(write)
-                elif not saved.writes:  # a write through `.data`, which backward is meant to see
+                elif not saved.writes and not write["weights"]:  # through `.data`, which backward is meant to see
                     saved.copy = None
         self.writing, self.arguments = {}, None
+        for context in {node_of(t) for t in operation.outputs} - {None} if operation.name == "apply" else ():
+            for name, value in getattr(context, "__dict__", {}).items():
+                if isinstance(value, torch.Tensor) and not is_weight(value):
+                    self.contexts.setdefault(storage_key(value), []).append((weakref.ref(context), name))
+
+    def _copy_from_contexts(self, key: int | None) -> None:
+        """A custom function may keep a tensor on `ctx`, where torch checks nothing."""
+        for reference, name in self.contexts.pop(key, ()):
+            if (context := reference()) is not None and storage_key(kept := getattr(context, name)) == key:
+                setattr(context, name, kept.detach().clone())
 
     def before_backward(self, backward: Backward) -> None:
         self.backward_index = backward.index
         self.by_storage = {key: saved for key, saved in self.by_storage.items() if saved}
+        self.contexts = {key: kept for key, kept in self.contexts.items() if any(found() for found, _ in kept)}
 
     def _unpack(self, saved: Saved) -> torch.Tensor:
         with unobserved():
             if saved.tensor._version == saved.version:
-                return saved.tensor
+                return saved.tensor if saved.copy is None or not saved.is_weight else saved.copy
         if not saved.reported:
             saved.reported = True
             facts = {"saved": saved.stack, "operands": saved.operands, "writes": saved.writes}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import itertools
 import os
 import pickle
 import random
 import sys
+import zlib
 from typing import Any
 
 from .log import Log
@@ -73,11 +73,9 @@ def seed_torch(log: Log, torch: Any) -> None:
     torch.manual_seed = torch.random.manual_seed = _noting(log, manual_seed)
 
 
-def random_state() -> str:
-    torch = sys.modules["torch"]
-    states: list[Any] = [random.getstate(), torch.get_rng_state().tolist()]
-    if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state().tolist())
+def generator_states() -> dict[str, int]:
+    """A fingerprint of each. torch's are followed draw by draw."""
+    states: dict[str, Any] = {"Python": random.getstate()}
     if "numpy.random" in sys.modules:
-        states.append(sys.modules["numpy.random"].get_state())
-    return hashlib.sha256(pickle.dumps(states)).hexdigest()
+        states["NumPy"] = sys.modules["numpy.random"].get_state()
+    return {name: zlib.crc32(pickle.dumps(state)) for name, state in states.items()}

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from .leaves import Leaves
 from .log import Log
 from .operations import Watcher
+from .outputs import Outputs, as_number
 from .places import stack
-from .progress import Progress
 
 # Not all of a group's entries: some optimizers keep statistics of the gradients there.
-NAMES = ("lr", "momentum", "nesterov", "betas", "alpha", "eps", "weight_decay", "maximize", "rho")
+NAMES = ("lr", "momentum", "nesterov", "alpha", "eps", "weight_decay", "maximize", "rho")
 
 
 class Settings(Watcher):
-    def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
-        self.log, self.leaves, self.progress = log, leaves, progress
+    def __init__(self, log: Log, leaves: Leaves, outputs: Outputs) -> None:
+        self.log, self.leaves, self.outputs = log, leaves, outputs
 
     def stepped(self, optimizer: Any) -> None:
-        if not self.progress.recording:
+        if not self.outputs.progress.recording:
             return
         owned = [self.leaves.of(tensor).key for group in optimizer.param_groups for tensor in group["params"]]
         self.log.write_if_new(id(optimizer), "owns", optimizer=id(optimizer), keys=owned)
-        self.log.write("optimizer step", optimizer=id(optimizer), after=self.progress.backwards, stack=stack())
+        self.log.write("optimizer step", optimizer=id(optimizer), after=self.outputs.progress.backwards, stack=stack())
         for group in optimizer.param_groups:
-            settings = {
-                "the class": type(optimizer).__name__,
-                **{name: repr(group[name]) for name in NAMES if name in group},
-            }
-            for tensor in group["params"][:1]:
-                self.log.write("settings", key=self.leaves.of(tensor).key, settings=settings)
+            for leaf in map(self.leaves.of, group["params"][:1]):
+                for name in (name for name in NAMES if isinstance(group.get(name), (int, float, torch.Tensor))):
+                    self.outputs.write("setting", f"{name} of {leaf.key}", [as_number(group[name])])

@@ -8,6 +8,7 @@ import os
 import threading
 from typing import Any
 
+from .clock import run_the_clock_fast
 from .imports import after_import
 from .lines import LineTracer
 from .log import Log
@@ -20,8 +21,8 @@ def start() -> None:
         plan = json.load(file)
     if not plan:
         return
-    log = Log(folder)
-    tracer = LineTracer(log, plan["watched"], to_the_end=bool(plan["rebindings"] or plan["harness"]))
+    log, restarts = Log(folder), any(meaning["start"] for meaning in plan["meanings"])
+    tracer = LineTracer(log, plan["watched"], to_the_end=bool(plan["rebindings"] or plan["harness"] or restarts))
 
     def attach(torch: Any) -> None:
         from .assembly import assemble
@@ -32,6 +33,8 @@ def start() -> None:
     if plan["remote"]:  # a rank may be waiting for another, and never come to a halt of its own
         threading.Thread(target=log.leave_with_the_run, daemon=True).start()
     seed_python(log)
+    if plan["other_clock"]:
+        run_the_clock_fast(plan["project"])
     # torch._dynamo is listed only to be imported at full speed.
     after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach, "torch._dynamo": lambda _: None})
     tracer.start()

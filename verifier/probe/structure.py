@@ -4,29 +4,24 @@ from __future__ import annotations
 
 from . import graph
 from .leaves import Leaves
-from .log import Log
 from .operations import Backward, Watcher
 from .origins import origin_of
-from .places import Stack
 from .progress import Progress
 
 
 class Structure(Watcher):
-    def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
-        self.log, self.leaves, self.progress = log, leaves, progress
-        self.sites: dict[int, int] = {}
+    def __init__(self, leaves: Leaves, progress: Progress) -> None:
+        self.leaves, self.progress = leaves, progress
 
     def before_backward(self, backward: Backward) -> None:
         reached = self.leaves.keys(backward.nodes)
         if not self.progress.recording:
             return
         inner = [node for node in backward.nodes if graph.leaf_of(node) is None]
-        parts: dict[int, set[str]] = {}
         afresh, stale, stale_nodes = set(), set(), []
         for node in inner:
             origin = origin_of(node)
             for leaf in map(self.leaves.of, graph.leaves_in(graph.inputs_behind_views(node))):
-                parts.setdefault(self._site(origin.stack), set()).add(leaf.key)
                 if origin.last_pass is None:
                     afresh.add(leaf.key)
                 if origin.time <= leaf.changed_at and not graph.is_view(node):
@@ -37,7 +32,6 @@ class Structure(Watcher):
         backward.event.update(
             reached=reached,
             afresh=sorted(afresh),
-            parts={site: sorted(keys) for site, keys in parts.items()},
             stale=sorted(stale),
             stale_from=origin_of(stale_nodes[0]).stack if stale_nodes else (),
             behind_stale=self._behind(stale_nodes),
@@ -48,8 +42,3 @@ class Structure(Watcher):
 
     def _behind(self, nodes: list[graph.Node]) -> list[str]:
         return [self.leaves.of(tensor).key for tensor in graph.leaves_in(graph.walk(nodes))]
-
-    def _site(self, stack: Stack) -> int:
-        number = self.sites.setdefault(id(stack), len(self.sites))  # each stack exists once, and for good
-        self.log.write_if_new(number, "site", number=number, stack=stack[:1])
-        return number

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Optional
 
 import torch
@@ -27,6 +27,15 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
     elif not isinstance(value, (int, float, str)) and isinstance(value, Mapping):  # the second test is slow
         yield from tensors_in(list(value.values()))
+
+
+def mapped(value: Any, function: Callable[[Any], Any], kind: type = torch.Tensor) -> Any:
+    """The same lists, tuples and dicts, with each tensor put through the function."""
+    if isinstance(value, kind):
+        return function(value)
+    if type(value) in (list, tuple):
+        return type(value)([mapped(item, function, kind) for item in value])
+    return {key: mapped(item, function, kind) for key, item in value.items()} if type(value) is dict else value
 
 
 def storage_key(tensor: torch.Tensor) -> int | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from .ending import Ending
-from .leaves import Leaves
 from .log import Log
 from .operations import Backward, Watcher
-from .progress import Progress
 from .updates import Updates
 
 # Ends a program that never updates anything, and still leaves room for gradient accumulation.
@@ -19,10 +18,11 @@ MOVES_WITHOUT_A_STEP = 2
 
 class Window(Watcher):
     def __init__(
-        self, log: Log, leaves: Leaves, updates: Updates, progress: Progress, ending: Ending, length: float
+        self, log: Log, updates: Updates, ending: Ending, length: float, has_arrived: Callable[[], bool]
     ) -> None:
-        self.log, self.leaves, self.updates, self.progress, self.ending = log, leaves, updates, progress, ending
-        self.length = length
+        """`has_arrived` ends the run early: the lines that it waits for have run."""
+        self.log, self.updates, self.ending, self.length, self.has_arrived = log, updates, ending, length, has_arrived
+        self.leaves, self.progress = updates.leaves, updates.progress
         self.optimizer_steps = self.moves = self.passes_in_step = 0
 
     def stepped(self, optimizer: Any) -> None:
@@ -43,7 +43,9 @@ class Window(Watcher):
         backward.event.update(step=self.progress.steps + 1, optimizer_steps=self.optimizer_steps)
 
     def _reach(self, steps: int) -> None:
+        for watcher in self.ending.watchers:
+            watcher.step_ended()
         self.progress.steps, self.passes_in_step = steps, 0
         self.log.write("steps", count=steps)
-        if steps >= self.length:
+        if steps >= self.length or self.has_arrived():
             self.ending.stop()

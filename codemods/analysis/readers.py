@@ -1,0 +1,62 @@
+"""The lines that the training loop is on its way to, and that read what an edit changes."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Routine, Site
+from codemods.nodes import last_name
+from codemods.observations import Stack
+from codemods.outline import header
+
+HELPER_DEPTH = 2
+EMPTYING = {"clear", "pop", "popleft"}
+
+
+def on_the_way(project: Project, backwards: Iterable[Stack], depth: int = HELPER_DEPTH) -> list[Routine]:
+    """The functions that are running at a backward, and those that they call."""
+    found = level = list(dict.fromkeys(site.routine for stack in backwards for site in project.sites(stack)))
+    for _ in range(depth):
+        calls = ((routine, node) for routine in level for node in routine.nodes if isinstance(node, ast.Call))
+        callees = (callee for routine, call in calls for callee in project.possible_callees(routine, call))
+        level = [callee for callee in dict.fromkeys(callees) if callee not in found]
+        found = [*found, *level]
+    return found
+
+
+def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
+    """The variables and attributes that it binds, empties or writes into."""
+    for node in header(statement):
+        match node:
+            case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in EMPTYING:
+                yield target
+            case ast.Name() | ast.Attribute() | ast.Subscript() if not isinstance(node.ctx, ast.Load):
+                while isinstance(node, ast.Subscript):
+                    node = node.value
+                yield node
+
+
+def readers(routines: Sequence[Routine], edited: Iterable[Site], attributes: Iterable[str]) -> list[Site]:
+    """Of what the edited statements assign, and of `attributes`, which a call of theirs may change."""
+    targets = [(site.routine, target) for site in edited for target in _targets(site.statement)]
+    attributes = {*attributes, *(target.attr for _, target in targets if isinstance(target, ast.Attribute))}
+    variables = {(routine, target.id) for routine, target in targets if isinstance(target, ast.Name)}
+
+    def is_changed(routine: Routine, node: ast.AST) -> bool:
+        if isinstance(node, ast.Name) and (routine, node.id) not in variables:
+            is_own = node.id in routine.parameters or any(_binds(other, node.id) for other in routine.nodes)
+            return not is_own and (Routine(routine.source, routine.source.tree), node.id) in variables
+        return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and node.attr in attributes)
+
+    names = attributes | {name for _, name in variables}
+    sites = (
+        Site(routine, routine.source.statement_of(node))
+        for routine in dict.fromkeys([*routines, *(routine for routine, _ in variables)])
+        for node in routine.nodes
+        if isinstance(getattr(node, "ctx", None), ast.Load) and last_name(node) in names and is_changed(routine, node)
+    )
+    return [site for site in dict.fromkeys(sites) if not isinstance(site.statement, ast.Raise)]
+
+
+def _binds(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)

@@ -1,0 +1,76 @@
+"""Runs on where the source shows that something which matters comes after the window."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from codemods.analysis.project import Project
+from codemods.analysis.readers import on_the_way, readers
+from codemods.analysis.routines import Routine
+from codemods.source import Place
+from fixgraph.files import shown
+from fixgraph.observe import places
+from fixgraph.patch import header_span
+from verifier.baseline import Baseline, run_on
+from verifier.checks import enough
+from verifier.evidence import Outcome, Trial
+from verifier.meanings import Kind, Meaning
+from verifier.plan import Span
+from verifier.references import References
+from verifier.trace import Run
+from verifier.verdict import Check, Verdict, judge, try_patch
+from verifier.words import counted
+
+CHANGE_VALUES = (Kind.RECOMPUTED, Kind.RESTARTED)
+
+
+def _routines(project: Project, run: Run, depth: int = 0) -> list[Routine]:
+    stacks = {backward.stack for trace in run.traces for backward in trace.backwards}
+    return on_the_way(project, map(places, stacks), depth)
+
+
+def hazards_ahead(project: Project, run: Run, hazards: Sequence[Sequence[Span]]) -> list[Span]:
+    """The lines of `check`'s findings that have not run, if their first line has, or is in the training loop."""
+    if not (run.got_through and run.lead.stopped):
+        return []
+    loop = _routines(project, run)
+
+    def is_in_the_loop(span: Span) -> bool:
+        return any(site.routine in loop for site in project.sites([Place(*span)]))
+
+    begun = (spans for spans in hazards if run.ran_any(*spans[0]) or is_in_the_loop(spans[0]))
+    return list(dict.fromkeys(span for spans in begun for span in spans if not run.ran_any(*span)))
+
+
+def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> list[Span]:
+    """A detach changes no value, and neither does a write that goes out of place."""
+    if not any(meaning.kind in CHANGE_VALUES for meaning in meanings):
+        return []
+    edited = project.sites(Place(path, line) for edit in trial.plan.edits for path, line, _ in edit.statements)
+    keys = (keys[1:] for meaning in meanings for _, keys in meaning.holders)
+    attributes = {name for way in keys for name in [key for key in way if isinstance(key, str)][-1:]}
+    sites = readers(_routines(project, trial.run, depth=2), edited, attributes)
+    return [header_span(site.source.path, site.statement) for site in sites]
+
+
+def judged_to_the_readers(
+    project: Project, references: References, trial: Trial, judged: Sequence[tuple[Baseline, range]]
+) -> tuple[Trial, list[Verdict]]:
+    """`project` has the edits. If they hold, the window grows until it shows each of them and what they change."""
+    verdicts = judge(references, trial, judged)
+    if not trial.run.lead.stopped or any(verdict.failed_apart_from([enough.NAME]) for verdict in verdicts):
+        return trial, verdicts
+    spans = _readers(project, trial, verdicts[0].match.reference.meanings)
+    plan, missed = run_on(references.runner, trial.plan, spans) if spans else (trial.plan, [])
+    if missed:
+        place = f"{shown(missed[0][0])}:{trial.run.frame(*missed[0]).position}"
+        why = f"{place} reads a value that the patch changes, and the time ran out before it ran; see --timeout"
+        return trial, [replace(verdict, checks=tuple(_failing(verdict, why))) for verdict in verdicts]
+    plan = enough.covering_the_edits(plan, trial.run)
+    if plan.window == trial.plan.window:
+        return trial, verdicts
+    longer = try_patch(references.runner, plan, f"running the patched program for {counted(int(plan.steps), 'step')}")
+    return longer, judge(references, longer, judged)
+
+
+def _failing(verdict: Verdict, why: str) -> Iterator[Check]:
+    return (Check(check.name, Outcome.FAILED, why) if check.name == enough.NAME else check for check in verdict.checks)

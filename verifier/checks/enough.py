@@ -1,0 +1,64 @@
+"""Finite numbers were compared for three updates past the fault and each edit, or to the program's own end."""
+
+import math
+
+from verifier.baseline import STEPS_PAST_FAULT
+from verifier.evidence import Answer, Evidence, Outcome
+from verifier.frames import where
+from verifier.plan import Plan
+from verifier.sketches import is_finite
+from verifier.trace import FaultKind, Run, Trace
+from verifier.words import counted
+
+NAME = "enough"
+
+
+def check(evidence: Evidence) -> Answer:
+    reference, patched, comparison = evidence.match.reference, evidence.patched, evidence.comparison
+    if comparison.difference or not evidence.trial.run.got_through:
+        return Outcome.NOT_APPLICABLE, "the patch fails before that"
+    since = _since(evidence)
+    count = sum(step >= since for step in comparison.equal)
+    has_ended = reference.run.has_ended(evidence.reference) and evidence.trial.run.has_ended(patched)
+    is_whole = has_ended and not reference.early_end and bool(comparison.equal)
+    if (first := _first_nan(patched)) and (not (is_whole or count >= STEPS_PAST_FAULT) or _ends_on_nan(patched)):
+        return Outcome.FAILED, f"{first}, and equal numbers that are not finite show nothing"
+    updates = f"{counted(count, 'update')} from step {since} on"
+    if is_whole:
+        return Outcome.HELD, f"the comparison covers {updates}, to the program's end"
+    # If another graph fault ends the reference, the patch has mended that one too, and nothing shows how well.
+    if count >= STEPS_PAST_FAULT and reference.early_end == reference.run.crash:
+        until = f", until the reference {reference.early_end}" * bool(reference.early_end)
+        return Outcome.HELD, f"the comparison covers {updates}{until}"
+    if reference.early_end:
+        return Outcome.FAILED, f"there is no reference to compare with: {reference.in_words} {reference.early_end}"
+    return Outcome.FAILED, f"only {updates} could be compared, and it takes {STEPS_PAST_FAULT}; see --steps"
+
+
+def covering_the_edits(plan: Plan, run: Run) -> Plan:
+    """An edit may first run near the window's end, as at the end of an epoch."""
+    steps = (run.first_step_of(*span) or 0 for edit in plan.edits for span in edit.statements)
+    return plan.covering(max(steps, default=0), STEPS_PAST_FAULT - 1) if run.lead.stopped else plan
+
+
+def _since(evidence: Evidence) -> int:
+    """The first step that comes after the fault and after every edit."""
+    fault, run = evidence.baseline.fault, evidence.trial.run
+    is_here = fault and fault.kind is not FaultKind.GROWTH and evidence.original.turn == evidence.baseline.process.turn
+    spans = (span for edit in evidence.edits.values() for span in edit.statements)
+    return max(fault.step if fault and is_here else 1, *(run.first_step_of(*span) or 1 for span in spans), 1)
+
+
+def _first_nan(trace: Trace) -> str:
+    for after, backward in enumerate(trace.finished, 1):
+        if not all(map(is_finite, backward.losses)):
+            value = "NaN" if any(math.isnan(loss[0]) for loss in backward.losses if loss) else "infinite"
+            return f"the loss at {where(backward.stack)} is {value} in step {backward.step}"
+        for key, update in trace.updates.get(after, {}).items():
+            if not (is_finite(update.gradient) and is_finite(update.value)):
+                return f"the update of `{trace.name(key)}` is not finite in step {backward.step}"
+    return ""
+
+
+def _ends_on_nan(trace: Trace) -> bool:
+    return not all(is_finite(loss) for backward in trace.finished[-1:] for loss in backward.losses)

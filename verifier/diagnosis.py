@@ -1,0 +1,232 @@
+"""From what the runs recorded about a fault to the meanings that it may have, best first. It reads no source."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from verifier.baseline import Baseline
+from verifier.frames import Stack, is_installed, where
+from verifier.gradients import trained_by
+from verifier.horizon import Meeting
+from verifier.meanings import Form, Kind, Meaning, Support
+from verifier.reuse import Carrier, Reuse
+from verifier.sketches import size
+from verifier.trace import FaultKind
+
+Reading = tuple[Meaning, ...]  # one meaning for each tensor that takes part in the fault
+Option = tuple[Kind, Form, Support]
+
+SHOWN, POSSIBLE, CHOSEN = Support
+CONSTANT, FIXED = (Kind.CONSTANT, Form.WHEN_OLD), (Kind.CONSTANT, Form.FROM_THE_START)
+
+
+def readings(baseline: Baseline) -> list[Reading]:
+    fault, write, located = baseline.fault, baseline.first_write, baseline.located
+    assert fault is not None
+    if fault.kind is FaultKind.INERT or baseline.graphless:
+        return [(Meaning(Kind.DIFFERENTIABLE),)]
+    if write and write.weights and not baseline.in_backward:
+        # An update has to reach the leaf itself.
+        is_an_update = baseline.follows_a_backward
+        kinds = [Kind.UNTRACKED] if is_an_update else [Kind.UNTRACKED, Kind.REBOUND][:: 1 if write.to_parameter else -1]
+        return [(Meaning(kind, used=(write.stack[:1],)),) for kind in kinds]
+    if baseline.in_place and not (write and write.weights):
+        return [(Meaning(Kind.COPIED),)]
+    if located.reuse is None or fault.backward >= len(located.backwards):
+        return []
+    return list(_OldGraph(Meeting(located, fault.backward), located.reuse, baseline).readings())
+
+
+@dataclass(frozen=True)
+class _OldGraph:
+    """A backward that goes through a graph which is spent, or whose weights have changed."""
+
+    meeting: Meeting
+    reuse: Reuse
+    baseline: Baseline
+
+    def readings(self) -> Iterator[Reading]:
+        """Those that are about the passes come first, as they change no value."""
+        confinements = list(self._confinements())
+        for passes in (*self._kept(), *self._delayed()):
+            yield from ((*passes, *confined) for confined in confinements)
+        alike: dict[tuple[Option, ...], list[Carrier]] = {}
+        for carrier in self.reuse.operands:
+            alike.setdefault(tuple(self._options(carrier)), []).append(carrier)
+        if not alike:
+            yield (Meaning(Kind.RECOMPUTED, Form.FORWARD, calls=(self._failing,)),)
+        for options in itertools.product(*alike) if alike else ():
+            values = tuple(itertools.starmap(self._meaning, zip(options, alike.values(), strict=True)))
+            yield from ((*values, *confined) for confined in confinements)
+
+    @cached_property
+    def _failing(self) -> Stack:
+        return self._call(self.meeting.index)
+
+    def _call(self, index: int) -> Stack:
+        """The frames that tell this pass from the other one. A helper may make both."""
+        stacks = [self.meeting.trace.backwards[n].stack for n in (index, self.meeting.first, self.meeting.index)]
+        return stacks[0][:1] if self.meeting.same_call else max((_inner(stacks[0], s) for s in stacks[1:]), key=len)
+
+    @cached_property
+    def _weights_moved(self) -> bool:
+        return any(map(self._counts, self.meeting.backward.stale))
+
+    def _counts(self, key: str) -> bool:
+        return key in self.meeting.trace.leaves and self.meeting.trace.leaves[key].counts
+
+    def _kept(self) -> Iterator[Reading]:
+        meeting, backward = self.meeting, self.meeting.backward
+        has_come_round = any(
+            earlier.call == backward.call and earlier.step < backward.step
+            for earlier in meeting.trace.backwards[meeting.first : meeting.index]
+        )
+        if backward.shared and not self._weights_moved and not has_come_round:
+            kept = Meaning(Kind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
+            yield (kept,)
+            counts_twice = any(size(backward.pending.get(key)) for key in meeting.behind)
+            if counts_twice and any(c.only_added and not c.first_used for c in self.reuse.carriers):
+                reached = tuple(meeting.trace.backwards[meeting.first].reached)
+                yield kept, Meaning(Kind.DROPPED, support=POSSIBLE, calls=(self._call(meeting.first),), leaves=reached)
+
+    def _delayed(self) -> Iterator[Reading]:
+        meeting, backward = self.meeting, self.meeting.backward
+        updated = tuple(filter(self._counts, backward.stale))
+        trained = trained_by(meeting.trace, meeting.index)
+        if updated and meeting.optimizer_steps and not meeting.same_call and trained.difference(updated):
+            # If both optimizers hold a weight, this takes a gradient from it.
+            is_shared = any(
+                set(updated) & set(keys) and trained.difference(updated) & set(keys) for keys in self._owned
+            )
+            support = POSSIBLE if is_shared else SHOWN
+            kept = Meaning(Kind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
+            yield (
+                Meaning(Kind.DELAYED, support=support, calls=(self._failing,), leaves=updated),
+                *[kept] * backward.revived,
+            )
+
+    @property
+    def _owned(self) -> list[list[str]]:
+        return list(self.meeting.trace.owned.values())
+
+    def _confinements(self) -> Iterator[Reading]:
+        """The first loss may have left a gradient in a network that has a loss and an update of its own."""
+        meeting = self.meeting
+        waiting = sorted((meeting.behind - meeting.moved) & trained_by(meeting.trace, meeting.first))
+        if not meeting.leaked:
+            yield ()
+        if waiting and meeting.optimizer_steps and (meeting.leaked or not meeting.same_call):
+            name, support = f"`{meeting.trace.name(waiting[0])}`", SHOWN if meeting.leaked else POSSIBLE
+            calls = (self._call(meeting.first),)
+            yield (Meaning(Kind.CONFINED, support=support, name=name, calls=calls, leaves=tuple(waiting)),)
+
+    def _options(self, carrier: Carrier) -> Iterator[Option]:
+        meeting, trace = self.meeting, self.meeting.trace
+        trained = list(filter(self._counts, carrier.leaves))
+        used_afresh = all(key in self.reuse.fresh_leaves for key in trained)
+        is_handed_on = carrier.remade and (meeting.same_call or self._has_stepped_since(carrier))
+        horizon = self.baseline.horizon
+        if horizon and horizon.reuses_old_answers:
+            yield *FIXED, SHOWN
+        elif carrier.retains_gradient and carrier.used:
+            yield Kind.NEW_LEAF, Form.FROM_THE_START, SHOWN
+        elif is_handed_on and _is_in_a_list(carrier) and self._has_spent_terms:
+            yield Kind.RESTARTED, Form.LIST, SHOWN
+        elif _is_a_sum(carrier) and (carrier.recurrent if is_handed_on else self._adds_a_new_pass(carrier)):
+            # Both train alike. They differ in whether the total that is logged holds the past.
+            yield from ((Kind.RESTARTED, Form.SUM, SHOWN), (*CONSTANT, SHOWN))
+        elif is_handed_on and carrier.recurrent and not carrier.pooled:
+            later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
+            has_learned_start = any(trace.learns(key) and key not in later for key in carrier.leaves)
+            yield from ((*CONSTANT, CHOSEN if has_learned_start else SHOWN), (Kind.RESTARTED, Form.STATE, SHOWN))
+        elif not trained:
+            yield *CONSTANT, SHOWN
+        elif is_handed_on and (carrier.pooled or not carrier.loses_a_path) and carrier.used:
+            yield *CONSTANT, SHOWN
+            if _is_in_a_list(carrier):
+                yield Kind.RESTARTED, Form.LIST, POSSIBLE
+            elif not carrier.pooled:  # it may be state that only the next batch reads
+                yield Kind.RESTARTED, Form.STATE, SHOWN
+        elif carrier.copies_weights and used_afresh and carrier.was_run and not carrier.remade:
+            yield *FIXED, SHOWN  # a snapshot, as in FedProx
+            yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
+        elif meeting.asks_again and not carrier.remade:
+            yield *FIXED, POSSIBLE
+        elif carrier.was_run and not carrier.remade and self._is_made_once(carrier):
+            yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
+            may_be_a_start = (carrier.is_target and used_afresh) or (carrier.has_twin and not _is_a_table(carrier))
+            yield *FIXED, POSSIBLE if may_be_a_start else CHOSEN
+        else:
+            yield Kind.RECOMPUTED, Form.FORWARD, SHOWN
+            if carrier.used and used_afresh and meeting.is_second_pass and not carrier.loses_a_path:
+                yield *CONSTANT, POSSIBLE  # the loss mixes an old pass with a new one
+
+    def _has_stepped_since(self, carrier: Carrier) -> bool:
+        return self.meeting.trace.backwards[carrier.freed_by].optimizer_steps < self.meeting.backward.optimizer_steps
+
+    def _is_made_once(self, carrier: Carrier) -> bool:
+        """It serves one turn of the loop after the other."""
+        passes = self.meeting.trace.backwards
+        return any(
+            earlier.call == self.meeting.backward.call for earlier in passes[carrier.freed_by : self.meeting.index]
+        )
+
+    @cached_property
+    def _has_spent_terms(self) -> bool:
+        return any(carrier.only_added and _is_in_a_list(carrier) for carrier in self.reuse.operands)
+
+    def _adds_a_new_pass(self, carrier: Carrier) -> bool:
+        trained = list(filter(self._counts, carrier.leaves))
+        is_repeated = bool(trained) and all(key in self.reuse.fresh_leaves for key in trained)
+        return is_repeated and self._weights_moved and not self._is_made_once(carrier)
+
+    def _meaning(self, option: Option, carriers: Sequence[Carrier]) -> Meaning:
+        backward = self.meeting.backward.stack
+        meaning = Meaning(
+            *option,
+            name=_name(carriers),
+            made=tuple(dict.fromkeys(_inner(carrier.made, backward) for carrier in carriers if carrier.made)),
+            used=tuple(
+                dict.fromkeys(_inner(stack, backward) for carrier in carriers for stack in carrier.used if stack)
+            ),
+            calls=(self._failing,),
+        )
+        if meaning.form not in (Form.STATE, Form.LIST):
+            return meaning
+        holders = (holder for carrier in carriers for holder in carrier.holders)
+        ways = dict.fromkeys((holder.frame, tuple(step.key for step in holder.steps)) for holder in holders)
+        first = _inner(self.reuse.start if meaning.form is Form.STATE else carriers[0].made, backward)
+        # A trainer's own lines lead to the program's state only in ways that no run reports.
+        start = next(((frame,) for frame in reversed(first) if not is_installed(frame)), first[-1:])
+        calls = (self._call(carriers[0].freed_by), self._failing)
+        return replace(meaning, holders=tuple(ways), start=start, calls=calls)
+
+
+def _inner(stack: Stack, other: Stack) -> Stack:
+    """Up to the outermost frame in which the two differ."""
+    pairs = zip(reversed(stack), reversed(other), strict=False)
+    shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return stack[: max(1, len(stack) - shared)]
+
+
+def _is_in_a_list(carrier: Carrier) -> bool:
+    return any(step.form == "list" for holder in carrier.holders for step in holder.steps[-3:-1])
+
+
+def _is_a_sum(carrier: Carrier) -> bool:
+    return carrier.only_added and math.prod(carrier.shape) == 1 and bool(carrier.used)
+
+
+def _is_a_table(carrier: Carrier) -> bool:
+    """Such as the embeddings of other examples."""
+    return len(carrier.shape) > 1 and carrier.shape[-1] > 1
+
+
+def _name(carriers: Sequence[Carrier]) -> str:
+    """The longest way to a tensor goes through what keeps it, and not just through a variable."""
+    steps = (holder.steps for holder in reversed(carriers[0].holders))
+    ways = ([step.key for step in way if isinstance(step.key, str) and step.how != "layer"] for way in steps)
+    longest = max(ways, key=len, default=None)
+    return f"`{longest[-1]}`" if longest else f"the value from {where(carriers[0].made)}"

@@ -1,0 +1,77 @@
+"""What an author may have meant by a faulty tensor. A reference is the unedited program, run with such a meaning."""
+
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+
+from verifier.frames import Frame, Stack
+
+
+class Kind(StrEnum):
+    CONSTANT = "constant"  # used as a number
+    RECOMPUTED = "recomputed"  # made again from the same inputs, with the weights as they are now
+    RESTARTED = "restarted"  # replaced by what the first step had there
+    KEPT = "kept"  # used again with its graph
+    DIFFERENTIABLE = "differentiable"  # a result of `autograd.grad`, with a graph of its own
+    DELAYED = "delayed"  # backpropagated through the weights that made it, and not into those that have been updated
+    CONFINED = "confined"  # a loss trains only the network that is updated after it
+    DROPPED = "dropped"  # not backpropagated twice
+    NEW_LEAF = "new leaf"  # a trainable copy
+    COPIED = "copied"  # read as it was when it was saved
+    UNTRACKED = "untracked"  # written as under `no_grad`
+    REBOUND = "rebound"  # written out of place
+
+
+class Form(StrEnum):
+    """Which way a meaning is enacted, where it has several."""
+
+    PLAIN = ""
+    WHEN_OLD = "when old"  # a constant
+    FROM_THE_START = "from the start"
+    FORWARD = "forward"  # a value that is computed again
+    MADE_ONCE = "made once"
+    STATE = "state"  # a value that is restarted
+    SUM = "sum"
+    LIST = "list"
+
+
+class Support(IntEnum):
+    """How well the run speaks for a meaning. Each level also admits the ones before it."""
+
+    SHOWN = 0  # `apply` may write it unasked
+    POSSIBLE = 1  # nothing speaks against it, so `verify` accepts it from a person
+    CHOSEN = 2  # it gives something up, which only the author's explicit choice allows
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """Its stacks lack the outer frames, which they share with the faulty backward."""
+
+    kind: Kind
+    form: Form = Form.PLAIN
+    support: Support = Support.SHOWN
+    name: str = ""  # of the tensor, for the report
+    made: tuple[Stack, ...] = ()  # where the tensor is computed
+    used: tuple[Stack, ...] = ()  # where it is an operand, or is written to
+    calls: tuple[Stack, ...] = ()  # of backward
+    leaves: tuple[str, ...] = ()  # that those calls leave out
+    holders: tuple[tuple[Frame, tuple[str | int | None, ...]], ...] = ()  # the ways to it, each from a frame
+    start: Stack = ()  # the line on which a batch begins, or the function that fills a list and uses it
+    variants: tuple[str, ...] = ()  # details in which right patches differ. The probe reports those that matter
+
+    @property
+    def in_words(self) -> str:
+        name = self.name or "the old value"
+        return {
+            Kind.CONSTANT: f"{name} held constant",
+            Kind.RECOMPUTED: f"{name} computed again",
+            Kind.RESTARTED: f"{name} restarted",
+            Kind.KEPT: "the shared graph kept",
+            Kind.DIFFERENTIABLE: "`create_graph=True`",
+            Kind.DELAYED: "the backward made before the update",
+            Kind.CONFINED: f"the first loss kept out of {name}",
+            Kind.DROPPED: "the first backward dropped",
+            Kind.NEW_LEAF: f"{name} as a new leaf",
+            Kind.COPIED: "saved tensors copied",
+            Kind.UNTRACKED: "the write under `no_grad`",
+            Kind.REBOUND: "the write out of place",
+        }[self.kind]

@@ -139,9 +139,8 @@ class Batches:
     overlap: bool  # the input begins with the values at which the last target ended
     drawn_apart: bool
     shape: tuple[int, ...]
-    following: tuple[
-        tuple[int, int, bool], ...
-    ]  # size and dimension of such slices, and whether one is a next-step target
+    # Slices that begin where the last ones ended: their shape, the dimension, and whether one is a next-step target.
+    following: tuple[tuple[tuple[int, ...], int, bool], ...]
 
 
 @dataclass(frozen=True)

@@ -125,9 +125,8 @@ def _by_the_script(report: Report, repair: Repair, findings: list[Finding], opti
     left = results.still_suspected(repair.patch, findings, report.results)
     reached = [f for f in left if all(repair.last.ran_any(*repair.patch.span(place)) for place in f.places)]
     for finding in reached:
-        if results.is_worked_around(repair, finding):
-            place = report.position(finding.at.place)
-            report.notes.append(f"the fault comes from {place}, which is unchanged: its other callers still have it")
+        if results.is_implicated(repair, finding.at.place):
+            report.notes.append(results.implicated(report, finding))
         else:
             report.results.append(results.cleared(finding))
     return [finding for finding in left if finding not in reached]

@@ -90,7 +90,7 @@ def _graphless(baseline: Baseline) -> tuple[seen.Stack, ...]:
 
 
 def _batches(batches: reuse.Batches, run: Trace) -> seen.Batches:
-    following = tuple((size, dim, shifted) for size, dim, shifted in batches.following)
+    following = tuple((tuple(shape), dim, shifted) for shape, dim, shifted in batches.following)
     return seen.Batches(
         batches.shuffled or run.shuffled, batches.overlap, batches.drawn_apart, tuple(batches.shape), following
     )

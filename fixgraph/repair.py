@@ -77,6 +77,7 @@ class Repair:
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
         self.stuck: Finding | None = None
         self.leak: Finding | None = None  # it changes no number, so it holds no edit back
+        self.faults: list[tuple[Patch, Baseline]] = []  # each that was looked into, with the code that had it
         self.errors: list[str] = []
         self.last = Run()
 
@@ -148,6 +149,7 @@ class Repair:
     def _mend(self, baseline: Baseline) -> Baseline:
         """Keeps an edit that holds and returns what the program does then, or else gets stuck."""
         self.plan = baseline.for_patch(self.plan)
+        self.faults.append((self.patch, baseline))
         findings = diagnose(self.patch.project, observation(baseline), self.state)
         while True:
             found = self._first_that_holds(findings, baseline)
@@ -178,6 +180,8 @@ class Repair:
                 self.errors.append(str(error))
                 break
         explained = findings[-1] if findings[-1].declined else replace(findings[0], declined=reasons[0])
+        if self.runner.harness:  # it offers no choice, as only the module's callers could make it
+            return self.patch.in_original(explained)
         choices = (self._tried(explained, choice, baseline) if choice.name else choice for choice in explained.choices)
         return self.patch.in_original(replace(explained, choices=tuple(choices)))
 

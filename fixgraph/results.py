@@ -12,8 +12,8 @@ from fixgraph.observe import places
 from fixgraph.options import Device
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
-from fixgraph.report import Result, Status
-from verifier.trace import Run
+from fixgraph.report import Report, Result, Status
+from verifier.trace import FaultKind, Run
 
 SMALL_PROJECT = 1 << 20  # bytes
 
@@ -58,18 +58,27 @@ def still_suspected(patch: Patch, findings: Sequence[Finding], told: Sequence[Re
     return [finding for finding in findings if identity(finding) in left]
 
 
-def is_worked_around(repair: Repair, finding: Finding) -> bool:
-    """Whether the finding is in the function that made a faulty tensor. Then its line runs only thanks to an edit."""
-    for mended in repair.mended:
-        project, reuse, write = mended.before.project, mended.baseline.located.reuse, mended.baseline.first_write
-        own = project.sites([Place(*mended.before.span(finding.at.place))])
-        made = (site for carrier in (reuse.operands if reuse else ()) for site in project.sites(places(carrier.made)))
-        if write and mended.baseline.in_place:
+def is_implicated(repair: Repair, place: Place) -> bool:
+    """Whether a fault that a run has shown came from this write, or from a tensor that this function made."""
+    for patch, baseline in repair.faults:
+        project, reuse, write = patch.project, baseline.located.reuse, baseline.first_write
+        own = project.sites([Place(*patch.span(place))])
+        stacks = [carrier.made for carrier in (*(reuse.operands if reuse else ()), *baseline.located.kept)]
+        made = (site for stack in stacks for site in project.sites(places(stack)))
+        if write and baseline.in_place:
             if set(own) & set(project.sites(places(write.stack))):
                 return True
-        elif any(site.routine == other.routine and site.routine.name for site in own for other in made):
+        elif baseline.fault and baseline.fault.kind is FaultKind.GROWTH:
+            if set(own) & set(made):
+                return True
+        elif any(site.routine == other.routine and site.routine.name for other in made for site in own):
             return True
     return False
+
+
+def implicated(report: Report, finding: Finding) -> str:
+    place = report.position(finding.at.place)
+    return f"{place} has a part in a fault above, and is unchanged: other callers may still meet {finding.rule} there"
 
 
 def cleared(finding: Finding, where: str = "") -> Result:

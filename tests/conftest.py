@@ -27,3 +27,7 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--mutants", type=int, default=16, help="how many wrong patches test_mutants.py makes")

@@ -1,15 +1,16 @@
 """Patches that stop the crash. The right ones must hold, and each wrong one must fail the check that is there for it.
 
-The patches to one program share its baseline, which is why they are one test.
+The patches to one program share its references, which is why they are one test.
 """
 
 import pytest
 
 from codemods.source import Source
 from fixgraph.hunks import edits_between
-from verifier.baseline import examine, with_old_answers_constant
+from verifier.baseline import examine
 from verifier.launch import Runner
 from verifier.plan import Plan
+from verifier.references import References
 from verifier.verdict import judge, try_patch
 
 STEPS = 8
@@ -27,9 +28,11 @@ class Patches:
     def __init__(self, runner, path):
         self.runner, self.before = runner, Source(path, path.read_bytes())
         plan = Plan(STEPS)
-        self.baseline = with_old_answers_constant(runner, examine(runner, plan, runner.run(plan, "")))
+        self.baseline = examine(runner, plan, runner.run(plan, ""))
+        self.references = References(runner, self.baseline)
 
     def verdict(self, *pairs):
+        """Each pair is a text of the program, and what the patch puts in its place."""
         text = self.before.data.decode()
         for old, new in zip(pairs[::2], pairs[1::2], strict=True):
             assert text.count(old) == 1, old
@@ -37,11 +40,20 @@ class Patches:
         after = Source(self.before.path, text.encode())
         edits = tuple(edits_between(self.before, after))
         trial = try_patch(self.runner, self.baseline.for_patch(Plan(STEPS, {after.path: after.data}, edits)), "")
-        return judge(self.runner, self.baseline, trial, range(len(edits)))
+        [verdict] = judge(self.references, trial, [(self.baseline, range(len(edits)))])
+        return verdict
 
     def failed(self, *pairs):
-        """Each pair is a text of the program, and what the patch puts in its place."""
         return {check.name: check.evidence for check in self.verdict(*pairs).failed}
+
+    def meaning(self, *pairs):
+        """Of a patch that must hold."""
+        verdict = self.verdict(*pairs)
+        assert verdict.failed == []
+        return " and ".join(meaning.kind for meaning in verdict.match.reference.meanings)
+
+    def difference(self, *pairs):
+        return self.failed(*pairs)["replay"]
 
 
 @pytest.fixture
@@ -71,27 +83,93 @@ for step in range(20):
 def test_patches_to_an_in_place_write(patches_to):
     patches, old, right = patches_to(SGD + IN_PLACE), "h *= 1 + b(x)", "h = h * (1 + b(x))"
 
-    assert patches.failed(old, right) == {}
-    assert patches.failed(old, "h = h + h * b(x)") == {}, "it only rounds differently"
-    assert patches.failed(old, "h = h * 1 + b(x)")["replay"].startswith("the loss differs")
-    assert patches.failed(old, "h = h.detach() * (1 + b(x))")["reach"].startswith("`a.0.weight` gets no gradient")
-    through_data = patches.failed(old, "h.data *= 1 + b(x)")
-    assert through_data["reach"] == "`b.0.weight` gets no gradient from step 1 on"
+    assert patches.meaning(old, right) == "copied"
+    assert patches.meaning(old, "h = h + h * b(x)") == "copied", "it only rounds differently"
+    assert patches.meaning(old, right, "quit(1)", "quit(2)") == "copied", "a branch that did not run is only listed"
+    assert patches.difference(old, "h = h * 1 + b(x)").startswith("the loss differs")
+    assert patches.difference(old, "h = h.detach() * (1 + b(x))").startswith("`a.0.weight` gets no gradient in step 1")
     assert "modified by an inplace operation" in patches.failed(old, "h.mul_(1 + b(x))")["runs"]
     assert "float64" in patches.failed(old, "h = h * (1 + b(x)).double()")["same effect"]
-    assert "float64" in patches.failed(old, right + "\n    h = h.double()")["same types and logs"]
-    assert "no longer gives" in patches.failed(old, right, "print(loss.", "print(h.sum().")["same types and logs"]
-    assert patches.failed(old, right, "lr=0.1", "lr=0.11")["replay"].startswith("the updated `a.")
-    assert "ends after 3 updates" in patches.failed(old, right, "range(20)", "range(3)")["runs"]
-    assert "never ran" in patches.failed(old, right, "quit(1)", "quit(2)")["runs"]
-    needless = patches.failed(old, right, "backward()", "backward(retain_graph=True)")
-    assert list(needless) == ["needed"]
+    assert "float64" in patches.difference(old, right + "\n    h = h.double()")
+    assert "no longer gives" in patches.difference(old, right, "print(loss.", "print(2 * loss.")
+    assert patches.difference(old, right, "lr=0.1", "lr=0.11").startswith("the updated `a.")
+    assert "is not updated in step 4" in patches.difference(old, right, "range(20)", "range(3)")
+    assert list(patches.failed(old, right, "backward()", "backward(retain_graph=True)")) == ["needed"]
+
+
+def test_numbers_that_are_not_finite_are_no_evidence(patches_to):
+    patches = patches_to(SGD + IN_PLACE.replace("h.square()", "(-h.square()).sqrt()"))
+
+    [reason] = patches.failed("h *= 1 + b(x)", "h = h - 5 * b(x)").values()
+
+    assert reason.startswith("the loss at train.py:12 is NaN in step 1")
+
+
+def test_the_evidence_ends_with_the_reference(patches_to):
+    patches = patches_to(SGD + IN_PLACE.replace("step < 0", "step == 1"))
+
+    failed = patches.failed("h *= 1 + b(x)", "h = h * (1 + b(x))", "quit(1)", "pass")
+
+    assert "there is no reference to compare with" in failed["enough"]
+
+
+ON_A_CONTEXT = """\
+class Above(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, v, level):
+        ctx.v, ctx.level = v, level
+        return (v > level).float()
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * (-(ctx.v - ctx.level).abs()).exp(), None
+for step in range(20):
+    level, v = torch.zeros(3, 4), a(torch.randn(3, 4))
+    out = Above.apply(v, level) + v * level
+    level += 1
+    opt.zero_grad()
+    (out * level).sum().backward()
+    opt.step()
+"""
+
+
+def test_a_tensor_that_a_custom_function_keeps_is_read_as_it_was(patches_to):
+    patches = patches_to(SGD + ON_A_CONTEXT)
+
+    assert patches.meaning("level += 1", "level = level + 1") == "copied"
+    assert patches.difference("v * level", "v * level.clone()").startswith("the gradient of `a.")
+
+
+LEAVES = """\
+b[0].bias[0] += 1
+for step in range(20):
+    x = torch.randn(3, 4, requires_grad=True)
+    x *= 1 - torch.rand(3, 4)
+    opt.zero_grad()
+    b(a(x)).square().mean().backward()
+    opt.step()
+"""
+
+
+def test_patches_to_writes_that_come_before_any_loss(patches_to):
+    patches, prior = patches_to(SGD + LEAVES), ("bias[0] +=", "bias.data[0] +=")
+
+    assert patches.meaning(*prior, "x *= 1 - torch.rand(3, 4)", "x = x * (1 - torch.rand(3, 4))").startswith(
+        "untracked"
+    )
+    assert "the loss differs" in patches.difference(*prior, "x *= 1 -", "x = x * 1 -")
+    assert "the loss differs" in patches.difference("b[0].bias[0] += 1", "", "x *= 1 -", "x.data *= 1 -")
 
 
 TWO_PASSES = """\
+class Net(nn.Sequential):
+    def forward(self, x):
+        COUNT
+        return super().forward(x)
+net, calls, log = Net(a, nn.BatchNorm1d(4), nn.Dropout(0.2), b), 0, []
+net.register_buffer("seen", torch.zeros(()))
 for step in range(20):
     x = torch.randn(3, 4)
-    out = b(a(x))
+    out = net(x)
     out.square().mean().backward()
     for p in both:
         p.data += 0.01 * p.grad
@@ -101,25 +179,31 @@ for step in range(20):
     opt.zero_grad()
     print(out.mean().item())
 """
-SECOND = "out.square().mean().backward()  # second"
+SECOND, REPEATED = "out.square().mean().backward()  # second", "net(x).square().mean().backward()"
 
 
 def test_patches_to_a_second_pass(patches_to):
-    patches, right = patches_to(SGD + TWO_PASSES), "b(a(x)).square().mean().backward()"
+    patches = patches_to(SGD + TWO_PASSES.replace("COUNT", "pass"))
 
     def repeating(forward):
-        return patches.failed(SECOND, f"{forward}.square().mean().backward()")
+        return patches.difference(SECOND, f"{forward}.square().mean().backward()")
 
-    assert repeating("b(a(x))") == {}
-    assert "other inputs" in repeating("b(a(torch.randn(3, 4)))")["same start"]
-    assert "not do the same operations" in repeating("(2 * b(a(x)))")["same start"]
-    assert repeating("b(a(x).detach())")["reach"] == "`a.0.weight` gets no gradient in the second backward of step 1"
-    assert "`a.0." in patches.failed("backward()\n", "backward(retain_graph=True)\n")["fresh"]
-    assert "the loss differs" in patches.failed(SECOND, right, "x = torch.", "x = 2 * torch.")["same start"]
-    assert list(repeating("out = b(a(x))\n    out")) == ["same types and logs"], "the statistics want the first pass"
-    assert "now has lr 0.5, and had 0.1" in patches.failed(SECOND, right, "lr=0.1", "lr=0.5")["same start"]
-    clipped = patches.failed(SECOND, right + "\n    nn.utils.clip_grad_norm_(both, 0.001)")
-    assert "is now altered before the update" in clipped["same start"]
+    assert patches.meaning(SECOND, REPEATED) == "recomputed"
+    assert "the loss differs" in repeating("net(x.flip(1))")
+    assert "the loss differs" in repeating("(2 * net(x))")
+    assert "the loss differs" in patches.difference(SECOND, f"net.eval(); {REPEATED}; net.train()")
+    assert "train.py:22 " in repeating("out = net(x)\n    out"), "the log wants the first pass"
+    assert "no longer has" in patches.failed("backward()\n    for", "backward(retain_graph=True)\n    for")["runs"]
+    assert "the gradient of" in patches.difference(SECOND, REPEATED + "; nn.utils.clip_grad_norm_(both, 0.001)")
+
+
+@pytest.mark.parametrize(
+    ("counting", "name"),
+    [("global calls; calls += 1", "`calls`"), ("self.seen += 1", "`net.seen`"), ("log.append(0)", "`len(log)`")],
+)
+def test_a_repeated_forward_must_not_count_twice(counting, name, patches_to):
+    patches = patches_to(SGD + TWO_PASSES.replace("COUNT", counting))
+    assert patches.difference(SECOND, REPEATED).startswith(f"{name} differs in step 1: 2 instead of 1")
 
 
 RECURRENT = """\
@@ -136,11 +220,40 @@ for step in range(20):
 def test_patches_to_state_that_lives_on(patches_to):
     patches, end = patches_to(SGD + RECURRENT), "opt.step()\n"
 
-    for cut in ("state.detach()", "torch.ones(3, 4)", "torch.ones_like(state)", "state.detach() * 0"):
-        assert patches.failed(end, f"{end}    state = {cut}\n") == {}, cut
-    assert "the gradient of `a.0." in patches.failed("a(state +", "a(state.detach() +")["same start"]
-    assert "goes on from the values" in patches.failed(end, f"{end}    state = state.detach().flip(0)\n")["same start"]
+    def then(value):
+        return end, f"{end}    state = {value}\n"
+
+    assert patches.meaning(*then("state.detach()")) == "constant"
+    assert patches.meaning(*then("torch.ones_like(state)")) == "restarted"
+    assert "in step 2" in patches.difference(*then("state.detach().flip(0)"))
+    assert "in step 2" in patches.difference(*then("torch.zeros(3, 4)")), "it started from ones"
+    assert "in step 6" in patches.difference(*then("state.detach() * (step != 4)"))
+    assert "the gradient of `a.0." in patches.difference("a(state +", "a(state.detach() +")
     assert "modified by an inplace operation" in patches.failed("backward()", "backward(retain_graph=True)")["runs"]
+
+
+EVALUATED = """\
+class Cell(nn.Module):
+    state = None
+    def forward(self, x):
+        self.state = a(x if self.state is None else x + self.state)
+        return b(self.state)
+cell = Cell()
+for step in range(20):
+    opt.zero_grad()
+    cell(torch.randn(3, 4)).square().mean().backward()
+    opt.step()
+    if step % 3 == 2:
+        with torch.no_grad():
+            print(cell(torch.ones(3, 4)).sum().item())
+"""
+
+
+def test_state_may_be_reset_for_evaluations_too(patches_to):
+    patches = patches_to(SGD + EVALUATED)
+
+    assert patches.meaning("    opt.zero_grad()", "    cell.state = None; opt.zero_grad()") == "restarted"
+    assert patches.meaning("x):\n", "x):\n        self.state = None\n") == "restarted"
 
 
 MADE_ONCE = """\
@@ -150,42 +263,78 @@ for step in range(20):
     opt.zero_grad()
     (b(torch.randn(3, 4)) * table + a(2 * x)).square().mean().backward()
     opt.step()
+    print(table.sum().item())
 """
 
 
 def test_patches_to_a_value_made_once_from_trained_weights(patches_to):
-    patches, start = patches_to(SGD + MADE_ONCE), "    opt.zero_grad()\n"
+    patches, start, end = patches_to(SGD + MADE_ONCE), "    opt.zero_grad()\n", "opt.step()\n"
 
-    assert patches.failed(start, f"    table = a(x)\n{start}") == {}
-    assert "same start" in patches.failed("table = a(x)", "table = a(x).detach()")
-    hidden_at_first = patches.failed(start, f"    table = a(x) + step\n{start}")
-    assert "not computed by the same operations" in hidden_at_first["same start"]
-    late = patches.failed("opt.step()\n", "opt.step()\n    table = table.detach()\n")
-    assert "is in the first step's graph, and in no later one" in late["steady"]
+    assert patches.meaning(start, f"    table = a(x)\n{start}") == "recomputed"
+    assert patches.meaning(end, f"{end}    table = a(x)\n") == "recomputed"
+    assert "in step 1" in patches.difference("table = a(x)", "table = a(x).detach()")
+    assert "in step 2" in patches.difference(start, f"    table = a(x) + step\n{start}")
+    assert "in step 2" in patches.difference(end, f"{end}    table = table.detach()\n")
 
 
-MADE_IN_A_CONSTRUCTOR = """\
-class Gate(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.raw = nn.Parameter(torch.zeros(4))
-        self.scale = 0.5 + self.raw.exp() ** 2
-    def forward(self, x):
-        return x * self.scale
-gate = Gate()
-opt = torch.optim.SGD([*both, gate.raw], lr=0.1)
+A_NEW_LEAF_IN_EACH_STEP = """\
+inverse = None
 for step in range(20):
+    cell = (2 * torch.eye(4)).requires_grad_()
+    if inverse is None:
+        inverse = cell.inverse()
+    energy = b(a(torch.randn(3, 4)) @ inverse @ cell.exp()).sum()
+    (stress,) = torch.autograd.grad(energy, cell, create_graph=True)
     opt.zero_grad()
-    gate(a(torch.randn(3, 4))).square().mean().backward()
+    (0.001 * (energy.square() + stress.square().sum())).backward()
     opt.step()
 """
 
 
-def test_a_value_made_once_may_move_into_the_forward_with_its_numbers(patches_to):
-    patches = patches_to(MADE_IN_A_CONSTRUCTOR)
+def test_a_cache_of_the_last_steps_leaf_is_not_mended_by_keeping_its_graph(patches_to):
+    patches = patches_to(SGD + A_NEW_LEAF_IN_EACH_STEP)
 
-    assert patches.failed("x * self.scale", "x * (0.5 + self.raw.exp() ** 2)") == {}
-    assert "same start" in patches.failed("x * self.scale", "x * (0.5 + self.raw.exp() ** 3)")
+    assert patches.meaning("if inverse is None", "if True") == "recomputed"
+    assert "in step 2" in patches.difference("backward()", "backward(retain_graph=True)")
+
+
+BEFORE_THE_STEP = """\
+features = a(torch.randn(3, 4))
+for step in range(20):
+    x = torch.randn(3, 4)
+    loss = b(features).square().mean() + a(x).mean()
+    features = a(x)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+"""
+
+
+def test_a_detach_must_not_take_a_path_that_the_first_step_had(patches_to):
+    patches = patches_to(SGD + BEFORE_THE_STEP)
+
+    assert patches.meaning("opt.step()\n", "opt.step()\n    features = a(x)\n") == "recomputed"
+    assert "in step 2" in patches.difference("features = a(x)", "features = a(x).detach()")
+
+
+EPISODES = """\
+terms, rewards = [], []
+for step in range(20):
+    for t in range(3):
+        terms.append(b(a(torch.randn(4))).sum())
+        rewards.append(step + t)
+    weights = torch.tensor(rewards) / sum(rewards)
+    opt.zero_grad()
+    (torch.stack(terms) * weights).mean().backward()
+    opt.step()
+"""
+
+
+def test_patches_to_a_list_that_is_never_emptied(patches_to):
+    patches, end = patches_to(SGD + EPISODES), "opt.step()\n"
+
+    assert patches.meaning(end, f"{end}    terms, rewards = [], []\n") == "restarted"
+    assert "in step 2" in patches.difference(end, f"{end}    terms = [term.detach() for term in terms]\n")
 
 
 ADVERSARIES = """\
@@ -193,7 +342,8 @@ for step in range(20):
     opt_a.zero_grad()
     opt_b.zero_grad()
     fake = a(torch.randn(3, 4))
-    (b(fake).mean() - b(torch.ones(3, 4)).mean()).backward()
+    real = torch.rand(3, 4)
+    (b(fake).mean() - b(real).mean()).backward()
     opt_b.step()
     (fake.square().mean() - b(fake).mean()).backward()
     opt_a.step()
@@ -203,12 +353,23 @@ for step in range(20):
 def test_patches_to_networks_that_take_turns(patches_to):
     patches, right = patches_to(TWO_SGDS + ADVERSARIES), ("(b(fake).mean() -", "(b(fake.detach()).mean() -")
 
-    assert patches.failed(*right) == {}
-    retained = patches.failed("backward()\n    opt_b", "backward(retain_graph=True)\n    opt_b")
-    assert "leaks into the update of `a." in retained["needed"]
-    assert "another gradient" in patches.failed(*right, "- b(fake)", "- b(fake.detach())")["same start"]
-    assert "not because it was computed afresh" in patches.failed(*right, "- b(fake)", "+ b(fake)")["same start"]
-    assert "no longer cleared" in patches.failed(*right, "    opt_a.zero_grad()\n", "")["same start"]
+    assert patches.meaning(*right) == "kept and confined"
+    assert "the gradient of `a." in patches.difference(
+        "backward()\n    opt_b", "backward(retain_graph=True)\n    opt_b"
+    )
+    assert "the gradient of `a." in patches.difference(*right, "- b(fake)", "- b(fake.detach())")
+    assert "the gradient of `a." in patches.difference(*right, "    opt_a.zero_grad()\n", "")
+
+
+def test_random_numbers_may_be_drawn_in_another_order_but_not_added(patches_to):
+    patches, right = patches_to(TWO_SGDS + ADVERSARIES), ("(b(fake).mean() -", "(b(fake.detach()).mean() -")
+    fake, real = ADVERSARIES.splitlines(keepends=True)[3:5]
+
+    swapped = patches.verdict(*right, fake + real, real + fake)
+
+    assert (swapped.failed, bool(swapped.match.reference.plan.seeding)) == ([], True)
+    assert "replay" in patches.failed(*right, fake + real, real + real + fake)
+    assert "replay" in patches.failed(*right, fake + real, real + fake + "    torch.rand(1)\n")
 
 
 STEP_BETWEEN = """\
@@ -218,19 +379,19 @@ for step in range(20):
     actor = -b(a(x)).mean()
     opt_b.zero_grad(); critic.backward(); opt_b.step()
     opt_a.zero_grad(); actor.backward(); opt_a.step()
+    print(actor.item())
 """
 
 
 def test_patches_to_a_step_between_a_forward_and_its_backward(patches_to):
     patches = patches_to(TWO_SGDS + STEP_BETWEEN)
-    _, _, _, forward, first, second = STEP_BETWEEN.splitlines(keepends=True)
+    _, _, _, forward, first, second, _ = STEP_BETWEEN.splitlines(keepends=True)
 
-    assert patches.failed(forward + first, first + forward) == {}
-    assert patches.failed(first + second, second + first) == {}
-    new_batch = patches.failed(forward + first, f"{first}    x = torch.randn(3, 4)\n{forward}")
-    assert "moved past the update gets other inputs" in new_batch["same start"]
-    at_the_end = patches.failed("; opt_b.step()", "", "opt_a.step()", "opt_a.step(); opt_b.step()")
-    assert at_the_end["same start"].startswith("the gradient of `b.")
+    assert patches.meaning(forward + first, first + forward) == "recomputed"
+    assert patches.meaning(first + second, second + first) == "delayed"
+    assert "replay" in patches.failed(forward + first, f"{first}    x = x.flip(1)\n{forward}")
+    at_the_end = patches.difference("; opt_b.step()", "", "opt_a.step()", "opt_a.step(); opt_b.step()")
+    assert at_the_end.startswith("the gradient of `b.")
 
 
 PENALTY = """\
@@ -247,9 +408,9 @@ for step in range(20):
 def test_patches_to_a_derivative_in_the_loss(patches_to):
     patches = patches_to(SGD + PENALTY)
 
-    assert patches.failed("sum(), x)", "sum(), x, create_graph=True)") == {}
-    assert patches.failed("y.sum(), x)", "y, x, torch.ones_like(y), create_graph=True)") == {}
-    assert "enters the loss without a graph" in patches.failed("sum(), x)", "sum(), x, retain_graph=True)")["needed"]
+    assert patches.meaning("sum(), x)", "sum(), x, create_graph=True)") == "differentiable"
+    assert patches.meaning("y.sum(), x)", "y, x, torch.ones_like(y), create_graph=True)") == "differentiable"
+    assert "the gradient of" in patches.difference("sum(), x)", "sum(), x, retain_graph=True)")
 
 
 TWO_HEADS = """\
@@ -260,27 +421,47 @@ for step in range(20):
     b(h).square().mean().backward()
     opt.step()
 """
+RETAINED = "backward()\n    b(h)", "backward(retain_graph=True)\n    b(h)"
 
 
 def test_patches_to_two_losses_of_one_update(patches_to):
     patches = patches_to(SGD + TWO_HEADS)
 
-    retained = patches.verdict("backward()\n    b(h)", "backward(retain_graph=True)\n    b(h)")
+    retained = patches.verdict(*RETAINED)
     assert (retained.failed, retained.held("needed")) == ([], True)
     summed = "(h.square().mean() + b(h).square().mean()).backward()"
-    assert patches.failed("h.square().mean().backward()\n    b(h).square().mean().backward()", summed) == {}
-    assert patches.failed("b(h)", "b(h.detach())")["replay"].startswith("the gradient of `a.")
+    assert patches.meaning("h.square().mean().backward()\n    b(h).square().mean().backward()", summed) == "kept"
+    assert patches.difference("b(h)", "b(h.detach())").startswith("the gradient of `a.")
+
+
+def test_a_pass_whose_gradients_are_thrown_away_needs_no_graph(patches_to):
+    first = "    h.square().mean().backward()\n"
+    patches = patches_to(SGD + TWO_HEADS.replace("    opt.zero_grad()\n" + first, first + "    opt.zero_grad()\n"))
+
+    assert patches.meaning(first, "") == "kept"
+    assert list(patches.failed(first, first.replace("d()", "d(retain_graph=True)"))) == ["needed"]
+
+
+def test_two_faults_have_a_meaning_each(patches_to):
+    program = RECURRENT.replace("    opt.zero_grad()", "    out = b(state).exp(); out += 1; opt.zero_grad()")
+    patches = patches_to(SGD + program.replace("b(state).square()", "out"))
+    write, end = ("out += 1", "out = out + 1"), "opt.step()\n"
+
+    assert patches.meaning(*write, end, f"{end}    state = state.detach()\n") == "copied and constant"
+    assert "in step 2" in patches.difference(*write, end, f"{end}    state = 2 * state.detach()\n")
 
 
 LEAK = """\
+import time
 total = 0
 for step in range(20):
+    started = time.perf_counter()
     loss = b(a(torch.randn(3, 4))).square().mean()
     opt.zero_grad()
     loss.backward()
     opt.step()
     total += loss
-    print(loss.item())
+    print(f"loss {loss.item():.4f} in {time.perf_counter() - started:.6f} s")
     print(total.item())
 """
 
@@ -291,7 +472,7 @@ def test_patches_to_a_graph_that_grows(patches_to):
     assert patches.failed(*right) == {}
     assert patches.failed("total += loss", "total += loss.item()", "total.item()", "total") == {}
     assert list(patches.failed("total += loss", "total = total + loss.clone()")) == ["steady"]
-    assert list(patches.failed(*right, "print(loss.item())", "print((2 * loss).item())")) == ["same types and logs"]
+    assert list(patches.failed(*right, "{loss.item()", "{2 * loss.item()")) == ["replay"]
 
 
 def test_patches_to_a_program_that_was_right(patches_to):
@@ -299,6 +480,6 @@ def test_patches_to_a_program_that_was_right(patches_to):
 
     harmless = patches.verdict("b(a(torch.randn(3, 4)))", "nn.Sequential(a, b)(torch.randn(3, 4))")
     assert (harmless.failed, harmless.held("reproduced")) == ([], False)
-    assert "`a.0.weight` gets no gradient" in patches.failed("(3, 4)))", "(3, 4)).detach())")["same start"]
-    assert "in step 2" in patches.failed("    opt.zero_grad()\n", "")["same start"]
-    assert "random generators" in patches.failed("total = 0", "total = 0\nimport random; random.random()")["same start"]
+    assert "`a.0.weight` gets no gradient" in patches.difference("(3, 4)))", "(3, 4)).detach())")
+    assert "in step 2" in patches.difference("    opt.zero_grad()\n", "")
+    assert "random generator" in patches.difference("total = 0", "total = 0\nimport random; random.random()")

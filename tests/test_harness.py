@@ -185,7 +185,7 @@ def test_a_file_is_imported_as_its_project_imports_it(files, text, folders, name
         ("residual-after-layernorm", "x +=", "x = x +", None),
         ("residual-after-layernorm", "x +=", "x = x.detach() +", "replay"),
         ("argument-written-under-a-graph", "x += 0.1 * x.sin()", "x = x + 0.1 * x.sin()", "same arguments"),
-        ("state-without-a-reset", "else self.h))", "else self.h.detach()))", "same start"),
+        ("state-without-a-reset", "else self.h))", "else self.h.detach()))", "replay"),
     ],
     ids=["right", "cuts off the layers before", "drops a write that worked", "cuts training through time"],
 )

@@ -1,4 +1,4 @@
-"""Whether state is reset or detached. No check tells the two apart, so the choice is tested here."""
+"""Whether state is reset or detached. Either equals a reference, so the choice is tested here."""
 
 import runpy
 
@@ -49,12 +49,12 @@ WINDOWS = "(stream[:, t : t + 5] for t in range(0, 40, 5))"
     [
         ("", WINDOWS, "detached", "the next stretch"),
         ("stream = stream[torch.randperm(2)]", WINDOWS, "detached", "the next stretch"),
-        ("mask = torch.randperm(6)", "clips.view(8, 2, 5, 3)", "detached", "nothing shows"),
         ("", "(clips[rows] for rows in torch.randperm(16).view(8, 2))", "reset", "shuffled"),
         ("", "(clips[torch.randint(16, (2,))] for _ in range(8))", "reset", "shuffled"),
         ("order = np.random.permutation(16)", "(clips[rows] for rows in order.reshape(8, 2))", "reset", "shuffled"),
         ("", "clips.split(2)", "reset", "other examples"),
-        ("net.restart()", "clips.split(2)", "detached", "nothing shows"),
+        ("net.restart()", "clips.split(2)", "reset", "other examples"),
+        ("", "(torch.randn(2, 5, 3) for _ in range(8))", "reset", "drawn on its own"),
     ],
 )
 def test_the_choice_follows_the_data(setup, batches, done, why, bench):
@@ -67,6 +67,28 @@ def test_the_choice_follows_the_data(setup, batches, done, why, bench):
     assert (status, finding["edit"]) == (0, [line])
     assert finding["notes"][0].startswith(f"the state is {done}")
     assert why in finding["notes"][0]
+
+
+# In the last, a window is as long as the batch is large, so either dimension may be the batch's.
+@pytest.mark.parametrize("batches", ["clips.view(8, 2, 5, 3)", "stream.split(2, dim=1)"])
+def test_without_evidence_both_are_verified_and_neither_is_written(batches, bench):
+    before = contents(bench.holding(train=PROGRAM.format(setup="mask = torch.randperm(6)", batches=batches)))
+
+    done = bench.fixgraph("apply", ".")
+
+    reset, detach = (line for line in done.stdout.splitlines() if line.startswith("  choice: "))
+    assert (done.returncode, contents(bench.folder)) == (1, before)
+    assert reset.startswith("  choice: `--state reset`") and reset.endswith("`net.restart()` (verified)")
+    assert detach.startswith("  choice: `--state detach`") and detach.endswith("`net.h = net.h.detach()` (verified)")
+
+
+def test_without_evidence_a_terminal_is_asked(bench):
+    program = bench.holding(train=PROGRAM.format(setup="", batches="clips.view(8, 2, 5, 3)")) / "train.py"
+
+    done = bench.on_a_terminal("apply", ".", typed="2\n")
+
+    assert (done.returncode, done.stdout.count("Make a choice?"), "Keep this fix" in done.stdout) == (0, 1, False)
+    assert "    net.h = net.h.detach()\n" in program.read_text()
 
 
 def test_the_flag_overrides_the_choice(bench):

@@ -16,7 +16,7 @@ def test_a_right_patch_against_a_git_revision(tmp_path):
 
     assert (status, report["verdict"]["verified"], contents(tmp_path)) == (0, True, before)
     outcomes = {check["name"]: check["outcome"] for check in report["verdict"]["checks"]}
-    assert (len(outcomes), outcomes["replay"], outcomes["needed"]) == (10, "held", "does not apply")
+    assert (len(outcomes), outcomes["replay"], outcomes["needed"]) == (8, "held", "does not apply")
     assert any("steps after step 10 were not run" in note for note in report["notes"])
 
 
@@ -29,6 +29,20 @@ def test_a_wrong_patch_against_a_folder(bench):
     assert done.returncode == 1
     assert "  failed         replay: the loss differs" in done.stdout
     assert done.stdout.splitlines()[-1].startswith("The patch is rejected: the loss differs")
+
+
+def test_what_maintainers_commit_beside_a_fix_is_noted(bench):
+    before = BROKEN.replace("backward()", "backward(retain_graph=True)") + "    if step < 0:\n        print(1)\n"
+    after = before.replace("gate += ", "gate = gate + ").replace("print(1)", "print(2)")
+    write(bench.clear() / "old", train=before, test_old="def test():\n    assert 1\n")
+    write(bench.folder / "new", train=after, test_old="def test():\n    assert 2\n", test_new="import train\n")
+
+    status, report = bench.report_of("verify", "new", "--against", "old", "--", "python", "new/train.py")
+
+    notes = "\n".join(report["notes"])
+    assert status == 0, report
+    assert "`retain_graph=True` at train.py:7 is not needed" in notes
+    assert "never ran, and are not verified: new/test_new.py:1, new/test_old.py:2, new/train.py:12" in notes
 
 
 def test_a_patch_to_a_program_that_was_right_is_never_called_a_fix(bench):
@@ -58,7 +72,7 @@ def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(bench
     status, report = bench.report_of("verify", "new", "--against", "old", "--device", "cpu")
 
     assert status == 0, report
-    assert any(note.startswith("no check tells resetting the state from detaching it") for note in report["notes"])
+    assert any(note.startswith("state is rightly reset if the batches are independent") for note in report["notes"])
     assert any("written for a GPU too, but ran on none" in note for note in report["notes"])
 
 

@@ -101,9 +101,9 @@ class _Comparer:
         for key, ours in self.series[0].items():
             for (after, want), (position, have) in zip(ours, self.series[1].get(key, ()), strict=False):
                 self.pairs[after][key] = want, position, have
-        self.result.is_reordered = any(
-            a.keys() != b.keys() for a, b in zip(wanted.values(), got.values(), strict=False)
-        )
+        ranks = [{after: rank for rank, after in enumerate(timeline)} for timeline in self.timelines]
+        matched = ((after, position) for after, pairs in self.pairs.items() for _, position, _ in pairs.values())
+        self.result.is_reordered = any(ranks[0][after] != ranks[1][position] for after, position in matched)
         theirs = sorted({position for pairs in self.pairs.values() for _, position, _ in pairs.values()})
         self.result.due = self._due(sorted(self.pairs), other), self._due(theirs, reference)
 
@@ -150,7 +150,9 @@ class _Comparer:
                     result.drift = min(result.drift, after if apart else math.inf)
             numbers = [sketch for want, _, _ in pairs.values() for sketch in (want.gradient, want.value)]
             if any(numbers) and all(map(is_finite, numbers)):
-                result.equal.add(_step(self.other, max(position for _, position, _ in pairs.values())))
+                position = max(position for _, position, _ in pairs.values())
+                # The probe counts no steps where only a loose tensor is updated beside a network, or nothing is.
+                result.equal.add(_step(self.other, position) if self.other.steps else position)
 
     def _learns(self, key: str) -> bool:
         return not self.has_updates or self.reference.learns(key) or self.other.learns(key)

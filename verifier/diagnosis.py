@@ -77,13 +77,16 @@ class _OldGraph:
     def _counts(self, key: str) -> bool:
         return key in self.meeting.trace.leaves and self.meeting.trace.leaves[key].counts
 
+    @cached_property
+    def _spans_steps(self) -> bool:
+        """The same call has gone through a part of this graph in an earlier step."""
+        backward, passes = self.meeting.backward, self.meeting.trace.backwards
+        earlier = (passes[index] for index in (*backward.shared, *backward.built_for))
+        return any(other.call == backward.call and other.step < backward.step for other in earlier)
+
     def _kept(self) -> Iterator[Reading]:
         meeting, backward = self.meeting, self.meeting.backward
-        has_come_round = any(
-            earlier.call == backward.call and earlier.step < backward.step
-            for earlier in meeting.trace.backwards[meeting.first : meeting.index]
-        )
-        if backward.shared and not self._weights_moved and not has_come_round:
+        if backward.shared and not self._weights_moved and not self._spans_steps:
             kept = Meaning(Kind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
             yield (kept,)
             counts_twice = any(size(backward.pending.get(key)) for key in meeting.behind)
@@ -168,10 +171,8 @@ class _OldGraph:
 
     def _is_made_once(self, carrier: Carrier) -> bool:
         """It serves one turn of the loop after the other."""
-        passes = self.meeting.trace.backwards
-        return any(
-            earlier.call == self.meeting.backward.call for earlier in passes[carrier.freed_by : self.meeting.index]
-        )
+        between = self.meeting.trace.backwards[carrier.freed_by : self.meeting.index]
+        return self._spans_steps or any(earlier.call == self.meeting.backward.call for earlier in between)
 
     @cached_property
     def _has_spent_terms(self) -> bool:

@@ -37,6 +37,8 @@ class Match:
 
 def match(references: References, plan: Plan, run: Run) -> Match:
     """`plan` and `run` are the patch's."""
+    if run.crash:  # the patch is rejected whatever it equals
+        return Match(Reference(references.baseline.plan, references.baseline.original), run, (), trains_alike=False)
     missed = []
     for reference in _candidates(references, plan):
         found = _compared(reference, run)

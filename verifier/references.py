@@ -93,8 +93,8 @@ class References:
             yield Reference(plan, baseline.original)
             return
         possible = [reading for reading in readings(baseline) if max(m.support for m in reading) <= support]
-        if any(_is_the_same_fault(reading, earlier) for reading in possible for earlier in given):
-            return  # that meaning has not held, as when a kept graph comes to span steps
+        if any(reading in given for reading in possible):
+            return  # it is the same fault again, so that reading could not be enacted
         has_any = False
         for reading in possible[: MOST_READINGS * (len(given) < MOST_FAULTS)]:
             for variant in self._variants(baseline, replace(plan, meanings=plan.meanings + reading), len(reading)):
@@ -130,12 +130,3 @@ class References:
 
 def _key(plan: Plan) -> object:
     return plan.window, plan.mode, plan.meanings, plan.frozen, plan.seeding, plan.other_clock
-
-
-def _is_the_same_fault(reading: Reading, earlier: Reading) -> bool:
-    def places(meanings: Reading) -> set[object]:
-        return {(meaning.kind, meaning.made, meaning.used, meaning.calls) for meaning in meanings}
-
-    keeps = {call for meaning in earlier if meaning.kind is Kind.KEPT for call in meaning.calls}
-    spans_steps = len(earlier) == 1 and any(m.form and keeps.intersection(m.calls) for m in reading)
-    return spans_steps or places(reading) == places(earlier)

@@ -58,8 +58,8 @@ class Batches:
     overlap: bool  # the input begins with the values at which the last target ended
     drawn_apart: bool  # each comes from random draws of its own
     shape: list[int]  # of the input
-    # Slices that begin where the last ones ended: their size, the dimension, and whether one is another moved by 1.
-    following: list[tuple[int, int, bool]]
+    # Slices that begin where the last ones ended: their shape, the dimension, and whether one is another moved by 1.
+    following: list[tuple[list[int], int, bool]]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import ast
 
+from codemods.analysis.constants import trained_by_setting
+from codemods.analysis.keeping import stores_of
 from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
 from codemods.findings import Decline
@@ -29,6 +31,10 @@ def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, 
                 f"{maker.source.line_of(maker.statement)} creates weights and keeps only a value that is computed from "
                 "them, so no optimizer can find them. Compute first, and make the result the parameter"
             )
+    for store in stores_of(project, carrier)[:1]:
+        for name in (leaf.name.rpartition(".")[2] for leaf in carrier.leaves):
+            if setting := trained_by_setting(project, name, store):
+                raise Decline(f"where `{setting}` is true, `{name}` is trained, and a detach would freeze it. {advice}")
     idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
     names = {part for name in idle for part in name.split(".")}
     names |= {

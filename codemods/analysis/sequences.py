@@ -19,10 +19,15 @@ RANDOM_MEMBERS = {"random.choice", "random.choices", "random.sample"}
 RANDOM_INDEXES = {"random.randint", "random.randrange"}
 
 
+def _rows(carriers: Sequence[Carrier]) -> set[int]:
+    """What the batch size may be, by the state's shape. Its last dimension holds features."""
+    return {size for carrier in carriers for size in carrier.shape[:-1][:2]}
+
+
 def follow_in_time(batches: Batches, carriers: Sequence[Carrier]) -> str:
-    """Slices along the batch dimension follow each other too, but the state has a dimension of their size."""
-    sizes = {size for carrier in carriers for size in carrier.shape}
-    along_time = any(sizes and (shifted or size not in sizes) for size, _, shifted in batches.following)
+    """Slices along the batch dimension follow each other too, but the state has a row for each of theirs."""
+    has_shape, rows = any(carrier.shape for carrier in carriers), _rows(carriers)
+    along_time = any(has_shape and (shifted or shape[dim] not in rows) for shape, dim, shifted in batches.following)
     return "each batch is the next stretch of the same sequences" * (along_time or batches.overlap)
 
 
@@ -106,12 +111,12 @@ def _picks_examples(turn: Turn, call: ast.Call) -> bool:
     return is_early and ((name in RANDOM_MEMBERS and from_a_variable) or (name in RANDOM_INDEXES and sizes))
 
 
-def are_apart(batches: Batches) -> str:
-    """With no batch dimension, these are as well the next moments of one stream."""
-    if len(batches.shape) < 2:
-        return ""
-    return (
-        "each batch is drawn on its own"
-        if batches.drawn_apart
-        else "each batch holds other examples" * bool(batches.following)
-    )
+def are_apart(batches: Batches, carriers: Sequence[Carrier]) -> str:
+    # With no batch dimension, fresh draws are as well the next moments of one stream.
+    if batches.drawn_apart and len(batches.shape) > 1:
+        return "each batch is drawn on its own"
+    rows = _rows(carriers)
+    for shape, dim, _ in batches.following:
+        if rows.intersection(size for axis, size in enumerate(shape[:-1][:2]) if axis != dim and size > 1):
+            return ""  # the batch dimension may be that other one
+    return "each batch holds other examples" * bool(rows and batches.following)

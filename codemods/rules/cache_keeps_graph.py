@@ -7,7 +7,7 @@ from functools import partial
 
 from codemods import edits
 from codemods.analysis.carried import handed, name_of, story
-from codemods.analysis.constants import is_declared_constant, is_made_only_of, trained_by_setting, unfreezes_selectively
+from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
 from codemods.analysis.cutting import cuts
 from codemods.analysis.detaching import detach_notes, require_untrained
 from codemods.analysis.flow.graphs import PART, Argument, Weights, close_behind
@@ -81,9 +81,6 @@ def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, stores: lis
     for part in together:
         require_untrained(project, seen, part, ADVICE)
     leaves = tuple({leaf: None for part in together for leaf in part.leaves})
-    for name in (leaf.name.rpartition(".")[2] for leaf in leaves):
-        if setting := trained_by_setting(project, name, stores[0]):
-            raise Decline(f"where `{setting}` is true, `{name}` is trained, and a detach would freeze it. {ADVICE}")
     whole = replace(carrier, holders=tuple(holder for part in together for holder in part.holders), leaves=leaves)
     notes = detach_notes(whole)
     return [Fix(detached_at(store, whole), notes=notes) for store in stores if store.name == stores[0].name]

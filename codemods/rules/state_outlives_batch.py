@@ -130,7 +130,7 @@ def _choose(
         return False, why
     if sequences.is_a_statistic(seen.batches, list(filter(is_state, carriers))):
         return False, "it has no row for each example, as a statistic has none"
-    if why := sequences.are_shuffled(seen.batches, turns) or sequences.are_apart(seen.batches):
+    if why := sequences.are_shuffled(seen.batches, turns) or sequences.are_apart(seen.batches, carriers):
         return True, why
     raise Decline("the run does not show whether each batch continues the last, so only you can choose")
 

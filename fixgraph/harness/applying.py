@@ -20,6 +20,7 @@ from fixgraph.patch import Patch
 from fixgraph.report import Report, Result
 from verifier.errors import CannotRun
 from verifier.launch import Runner
+from verifier.trace import Run
 
 
 def by_harnesses(
@@ -29,7 +30,7 @@ def by_harnesses(
     root, everything = project_root(options.paths), options.harness or not script
     places = [finding.at.place for finding in findings]
     suspected = [*(Place(*patch.span(place)) for place in places), *(_doubtful_functions(patch) if everything else ())]
-    found = None
+    found, by_the_script = None, report.run
     if not options.author.has_quit and (asked := questions(patch.project, root, suspected, everything)):
         try:
             with start(job_for_harnesses(options)) as runner:
@@ -39,7 +40,10 @@ def by_harnesses(
             (report.errors if everything else report.notes).append(str(error))
     final = found.training.patch if found else patch
     for finding in results.still_suspected(final, findings, report.results) if findings else ():
-        report.results.append(_outcome(finding, patch, found, has_run=bool(script or found)))
+        if found and finding.at.place in found.training.implicated:
+            report.notes.append(results.implicated(report, finding))
+        else:
+            report.results.append(_outcome(finding, patch, found, by_the_script, has_run=bool(script or found)))
     _say_what_is_missing(report, options, has_script=script is not None)
     return final
 
@@ -53,7 +57,7 @@ def _doubtful_functions(patch: Patch) -> Iterator[Place]:
             yield place
 
 
-def _outcome(finding: Finding, scouted: Patch, found: Survey | None, has_run: bool) -> Result:
+def _outcome(finding: Finding, scouted: Patch, found: Survey | None, run: Run | None, has_run: bool) -> Result:
     place = finding.at.place
     if found and found.training.reached.issuperset(finding.places):
         return results.cleared(finding, " in a harness")
@@ -61,8 +65,8 @@ def _outcome(finding: Finding, scouted: Patch, found: Survey | None, has_run: bo
     if found and any(line in answer.lines for _, answer in found.answers if answer):
         return results.cleared(finding, " in a module that refuses to be trained,")
     why = "no run reached this line" if has_run else "nothing was run"
-    if has_run and len(finding.places) > 1:
-        why = "no run reached all of these lines"
+    if (found and place in found.training.reached) or (run and run.ran_any(*scouted.span(place))):
+        why = "this line ran, but no run reached the other lines that the fault needs"
     return results.unproven(Patch.empty(scouted.original), finding, why)
 
 

@@ -43,6 +43,7 @@ class Training:
         self.patch, self.witnesses, self.watched, self.options = patch, witnesses, watched, options
         self.shown: list[Shown] = []
         self.reached: set[Place] = set()  # of `watched`, by runs that got through
+        self.implicated: set[Place] = set()  # of `watched`, in a fault that some run has shown
         self.sound: list[Rig] = []  # they train without a fault, as the code is now
         self.unusable: dict[Rig, str] = {}
         self.errors: list[str] = []
@@ -96,6 +97,7 @@ class Training:
                 raise CannotRun(f"under the probe, its harness {repair.last.crash or 'ran no backward'}")
             return True  # it refuses the condition, in a step that the scout did not come to
         self.errors += repair.errors
+        self.implicated.update(place for place in self.watched if results.is_implicated(repair, place))
         if not repair.stuck:
             patch = repair.patch if repair.mended else self.patch
             self._accept(repair.last, patch)

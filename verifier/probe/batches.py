@@ -55,6 +55,7 @@ class Batches(Watcher):
         self.numbers = itertools.count()
         self.inputs: dict[int, list[tuple[frozenset[Source], list[int]]]] = {}  # what entered a graph, by pass
         self.data: dict[int, list[torch.Tensor]] = {}  # of the last passes: the first inputs, and the targets
+        self.shapes: dict[Window, torch.Size] = {}
         self.permutations: set[Source] = set()
         self.shuffled = False
 
@@ -81,7 +82,9 @@ class Batches(Watcher):
             sources |= {Whole(next(self.numbers), operation.name in DRAWS)}
             self.permutations.update(sources if operation.name == "randperm" else ())
         for tensor in outputs:
-            self.sources[tensor] = sources.union(self._windows(operation, tensor), self._picks(operation))
+            windows = self._windows(operation, tensor)
+            self.shapes.update(dict.fromkeys(windows, tensor.shape))
+            self.sources[tensor] = sources.union(windows, self._picks(operation))
 
     def _keep(self, data: list[torch.Tensor]) -> None:
         if self.progress.backwards >= self.last - PASSES_KEPT:
@@ -140,7 +143,7 @@ class Batches(Watcher):
             "overlap": self._overlaps(first, second),
             "drawn_apart": bool(wholes) and all(whole.drawn and whole not in before for whole in wholes),
             "shape": shape,
-            "following": sorted({(w.size, w.dim, _shifted(w, 1) in windows) for w in following}),
+            "following": sorted({((*self.shapes[w],), w.dim, _shifted(w, 1) in windows) for w in following}),
         }
 
     def _sources(self, index: int) -> set[Source]:

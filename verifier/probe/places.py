@@ -32,6 +32,14 @@ def is_program(filename: str) -> bool:
     return not (standard or filename.startswith("<frozen") or path.startswith((PROBE, torch_folder)))
 
 
+@functools.cache
+def is_of_the_project(filename: str, project: str) -> bool:
+    """Libraries are told by their names alone, since resolving thousands of paths takes as long as a small run."""
+    if "site-packages" in filename or filename.startswith((STANDARD_LIBRARY, "<")):
+        return False
+    return real_path(filename).startswith(real_path(project) + os.sep)
+
+
 def frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:

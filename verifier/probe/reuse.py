@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from . import graph
@@ -156,26 +156,29 @@ class Reuse(Watcher):
             "only_added": only_added(ours, nodes),
             "is_target": is_target(ours, nodes),
             "has_twin": has_twin(held, nodes),
-            "loses_a_path": _loses_a_path(ours, users, nodes, first_graph),
+            "loses_a_path": _loses_a_path(ours, nodes, first_graph),
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }
 
 
-def _loses_a_path(
-    held: set[graph.Node], users: list[graph.Node], nodes: list[graph.Node], first_graph: list[graph.Node]
-) -> bool:
+def _loses_a_path(held: set[graph.Node], nodes: list[graph.Node], first_graph: list[graph.Node]) -> bool:
     """Whether, were the values constant, an operation would no longer pass on a gradient that it passed on before."""
 
-    def edges(among: Iterable[graph.Node]) -> Iterator[tuple[Any, graph.Node]]:
-        for node in (node for node in among if KEY in node.metadata):
-            inputs = node.next_functions
-            site = origin_of(node).stack, graph.name_of(node), len(inputs)
-            yield from (((*site, position), child) for position, (child, _) in enumerate(inputs) if child is not None)
+    def by_site(among: list[graph.Node]) -> dict[Any, list[graph.Node]]:
+        sites: dict[Any, list[graph.Node]] = {}
+        for node in sorted((node for node in among if KEY in node.metadata), key=lambda node: node._sequence_nr()):
+            sites.setdefault((origin_of(node).stack, graph.name_of(node), len(node.next_functions)), []).append(node)
+        return sites
 
-    lost = {edge for edge, child in edges(users) if child in held}
-    lost -= {edge for edge, child in edges(nodes) if child not in held}
-    return any(edge in lost for edge, _ in edges(first_graph))
+    before = by_site(first_graph)
+    behind = set(graph.walk(held))
+    for site, now in by_site([node for node in nodes if node not in behind]).items():
+        pairs = zip(now, before[site]) if len(now) == len(before.get(site, ())) else ()
+        edges = (edge for new, old in pairs for edge in zip(new.next_functions, old.next_functions))
+        if any(child in held and earlier is not None for (child, _), (earlier, _) in edges):
+            return True
+    return False
 
 
 def _time(node: graph.Node) -> int:

@@ -74,6 +74,7 @@ class Carrier:
     only_added: bool  # it is a term of the failing loss
     is_target: bool  # that loss measures how far something new is from it
     has_twin: bool  # that loss also computes the same thing anew
+    is_a_statistic_in_use: bool  # that loss goes through its new value too
     fed_weights: bool  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool  # and is one on the way to the failing loss
 
@@ -135,12 +136,12 @@ class InertDerivative(Observation):
 class Batches:
     """How the failing backward's data relates to that of the one before."""
 
+    continue_each_other: bool  # they are neighbouring windows along another dimension than the batch's
+    hold_other_rows: bool  # or along that one
     shuffled: bool
-    overlap: bool  # the input begins with the values at which the last target ended
     drawn_apart: bool
+    are_slices: bool  # each begins where the last one ended
     shape: tuple[int, ...]
-    # Slices that begin where the last ones ended: their shape, the dimension, and whether one is a next-step target.
-    following: tuple[tuple[tuple[int, ...], int, bool], ...]
 
 
 @dataclass(frozen=True)

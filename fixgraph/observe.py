@@ -75,7 +75,7 @@ def _second_backward(common: Common, baseline: Baseline, found: reuse.Reuse, mee
         updates_before=tuple(dict.fromkeys(map(places, [step.stack for step in before] or by_hand))),
         updates_after=tuple(places(step.stack) for step in after),
         contested=tuple(run.name(key) for key in run.leaves if key in theirs and key in meeting.backward.stale),
-        batches=_batches(found.batches, run),
+        batches=_batches(found, run),
         sound=horizon is None or horizon.index > index,
         adds_up=any(size(meeting.backward.pending.get(key)) for key in meeting.behind),
         takes_turns=bool(meeting.leaked),
@@ -89,10 +89,15 @@ def _graphless(baseline: Baseline) -> tuple[seen.Stack, ...]:
     return tuple(places(baseline.process.backwards[source].stack) for source in baseline.graphless)
 
 
-def _batches(batches: reuse.Batches, run: Trace) -> seen.Batches:
-    following = tuple((tuple(shape), dim, shifted) for shape, dim, shifted in batches.following)
+def _batches(found: reuse.Reuse, run: Trace) -> seen.Batches:
+    batches = found.batches
     return seen.Batches(
-        batches.shuffled or run.shuffled, batches.overlap, batches.drawn_apart, tuple(batches.shape), following
+        continue_each_other=batches.continue_each_other(found.state),
+        hold_other_rows=batches.hold_other_rows(found.state),
+        shuffled=batches.shuffled or run.shuffled,
+        drawn_apart=batches.drawn_apart,
+        are_slices=bool(batches.following),
+        shape=tuple(batches.shape),
     )
 
 

@@ -27,7 +27,8 @@ def test_the_diagnostic_tells_the_story(tmp_path):
         "7 |     gate.square().sum().backward()\n"
         "  |     ------------------------------ needed here, in step 1\n"
         "fix: gate = gate + torch.rand(4)\n"
-        "verified on cpu: failed in step 1 before; 10 steps now, equal for 10 updates to the original with saved tensors copied\n"
+        "verified on cpu: failed in step 1 before; 10 steps now, "
+        "equal for 10 updates to the original with saved tensors copied\n"
     )
     assert (done.returncode, (tmp_path / "train.py").read_text()) == (0, MENDED)
 

@@ -249,6 +249,14 @@ for step in range(20):
 """
 
 
+def test_state_is_not_reset_between_windows_of_one_stream(patches_to):
+    windows = RECURRENT.replace("step in range(20)", "window in torch.randn(3, 100, 4).split(5, dim=1)")
+    patches, end = patches_to(SGD + windows.replace("torch.randn(3, 4)", "window[:, t]")), "opt.step()\n"
+
+    assert patches.meaning(end, f"{end}    state = state.detach()\n") == "constant"
+    assert "in step 2" in patches.difference(end, f"{end}    state = torch.ones(3, 4)\n")
+
+
 def test_state_may_be_reset_for_evaluations_too(patches_to):
     patches = patches_to(SGD + EVALUATED)
 
@@ -337,6 +345,14 @@ def test_patches_to_a_list_that_is_never_emptied(patches_to):
     assert "in step 2" in patches.difference(end, f"{end}    terms = [term.detach() for term in terms]\n")
 
 
+def test_entries_from_an_evaluation_are_no_part_of_the_next_loss(patches_to):
+    evaluation = "    with torch.no_grad():\n        terms.append(a(torch.ones(4)).sum()); rewards.append(1)\n"
+    patches, start, end = patches_to(SGD + EPISODES + evaluation), "    for t in", "opt.step()\n"
+
+    assert patches.meaning(start, f"    terms, rewards = [], []\n{start}") == "restarted"
+    assert "in step 2" in patches.difference(end, f"{end}    terms, rewards = [], []\n")
+
+
 ADVERSARIES = """\
 for step in range(20):
     opt_a.zero_grad()
@@ -411,6 +427,24 @@ def test_patches_to_a_derivative_in_the_loss(patches_to):
     assert patches.meaning("sum(), x)", "sum(), x, create_graph=True)") == "differentiable"
     assert patches.meaning("y.sum(), x)", "y, x, torch.ones_like(y), create_graph=True)") == "differentiable"
     assert "the gradient of" in patches.difference("sum(), x)", "sum(), x, retain_graph=True)")
+
+
+BALANCED = """\
+for step in range(20):
+    y = b(a(torch.randn(3, 4)))
+    first, second = y.square().mean(), y.abs().mean()
+    sizes = [torch.autograd.grad(loss, b[2].weight)[0].norm() for loss in (first, second)]
+    opt.zero_grad()
+    (first + sizes[0] / sizes[1] * second).backward()
+    opt.step()
+"""
+
+
+def test_a_derivative_that_only_weighs_a_loss_needs_no_graph(patches_to):
+    patches = patches_to(SGD + BALANCED)
+
+    assert patches.meaning("weight)", "weight, retain_graph=True)").startswith("kept")
+    assert "the gradient of" in patches.difference("weight)", "weight, create_graph=True)")
 
 
 TWO_HEADS = """\

@@ -164,7 +164,8 @@ class _Comparer:
 
     def unmatched(self) -> Iterator[Difference]:
         wanted, got = self.series
-        lost = [(ours[len(got.get(key, ())) :], key) for key, ours in wanted.items()]
+        # The probe follows a teacher's weights only while they are in a graph. The losses show them in any case.
+        lost = [(ours[len(got.get(key, ())) :], key) for key, ours in wanted.items() if key in got or self._learns(key)]
         for after, key in sorted((rest[0][0], key) for rest, key in lost if rest and rest[0][0] < self.result.due[0]):
             reached = any(key in backward.reached for backward in self.other.finished[max(0, after - 1) :])
             lack = "is not updated" if reached or after > len(self.other.finished) else "gets no gradient"

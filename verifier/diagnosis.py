@@ -138,12 +138,18 @@ class _OldGraph:
         elif is_handed_on and _is_in_a_list(carrier) and self._has_spent_terms:
             yield Kind.RESTARTED, Form.LIST, SHOWN
         elif _is_a_sum(carrier) and (carrier.recurrent if is_handed_on else self._adds_a_new_pass(carrier)):
-            # Both train alike. They differ in whether the total that is logged holds the past.
-            yield from ((Kind.RESTARTED, Form.SUM, SHOWN), (*CONSTANT, SHOWN))
+            # These train alike. They differ in whether the total that is logged holds the past.
+            yield Kind.RESTARTED, Form.SUM, SHOWN
+            if is_handed_on:  # an evaluation may add to it too
+                yield Kind.RESTARTED, Form.STATE, SHOWN
+            yield *CONSTANT, POSSIBLE
         elif is_handed_on and carrier.recurrent and not carrier.pooled:
             later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
             has_learned_start = any(trace.learns(key) and key not in later for key in carrier.leaves)
-            yield from ((*CONSTANT, CHOSEN if has_learned_start else SHOWN), (Kind.RESTARTED, Form.STATE, SHOWN))
+            yield *CONSTANT, CHOSEN if has_learned_start else SHOWN
+            yield Kind.RESTARTED, Form.STATE, SHOWN if has_learned_start else self._support_for_a_restart
+        elif is_handed_on and carrier.is_a_statistic_in_use and trained:
+            yield from ((*CONSTANT, POSSIBLE), (*FIXED, POSSIBLE))
         elif not trained:
             yield *CONSTANT, SHOWN
         elif is_handed_on and (carrier.pooled or not carrier.loses_a_path) and carrier.used:
@@ -151,20 +157,25 @@ class _OldGraph:
             if _is_in_a_list(carrier):
                 yield Kind.RESTARTED, Form.LIST, POSSIBLE
             elif not carrier.pooled:  # it may be state that only the next batch reads
-                yield Kind.RESTARTED, Form.STATE, SHOWN
+                yield Kind.RESTARTED, Form.STATE, self._support_for_a_restart
         elif carrier.copies_weights and used_afresh and carrier.was_run and not carrier.remade:
+            if not (carrier.is_target and carrier.holders):  # as autocast's copy is not
+                yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
             yield *FIXED, SHOWN  # a snapshot, as in FedProx
-            yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
         elif meeting.asks_again and not carrier.remade:
             yield *FIXED, POSSIBLE
         elif carrier.was_run and not carrier.remade and self._is_made_once(carrier):
             yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
             may_be_a_start = (carrier.is_target and used_afresh) or (carrier.has_twin and not _is_a_table(carrier))
             yield *FIXED, POSSIBLE if may_be_a_start else CHOSEN
-        else:
+        elif self._weights_moved or self._spans_steps:  # or else it would give what the kept graph gives
             yield Kind.RECOMPUTED, Form.FORWARD, SHOWN
             if carrier.used and used_afresh and meeting.is_second_pass and not carrier.loses_a_path:
                 yield *CONSTANT, POSSIBLE  # the loss mixes an old pass with a new one
+
+    @property
+    def _support_for_a_restart(self) -> Support:
+        return CHOSEN if self.reuse.batches.continue_each_other(self.reuse.state) else SHOWN
 
     def _has_stepped_since(self, carrier: Carrier) -> bool:
         return self.meeting.trace.backwards[carrier.freed_by].optimizer_steps < self.meeting.backward.optimizer_steps

@@ -1,5 +1,6 @@
 """What a run showed about the tensors that hold an old graph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from verifier.frames import Frame, Stack
@@ -45,9 +46,15 @@ class Carrier:
     only_added: bool = False  # it is a term of the failing loss
     is_target: bool = False  # that loss measures how far something new is from it
     has_twin: bool = False  # that loss also computes the same thing anew
+    is_used_anew: bool = False  # the loss goes through its new value too, but no weight depends on that way
     loses_a_path: bool = False  # as a constant, it would stop a gradient that the earlier loss passed on there
     fed_weights: bool = False  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool = False  # and to the failing one
+
+    @property
+    def is_a_statistic_in_use(self) -> bool:
+        """As a running mean that scales the loss which has just updated it."""
+        return self.pooled and self.recurrent and self.is_used_anew and not self.only_added
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,26 @@ class Batches:
     shape: list[int]  # of the input
     # Slices that begin where the last ones ended: their shape, the dimension, and whether one is another moved by 1.
     following: list[tuple[list[int], int, bool]]
+
+    def continue_each_other(self, state: Sequence[Carrier]) -> bool:
+        """Slices along the batch dimension follow each other too, but the state has a row for each of theirs."""
+        rows, has_shape = _rows(state), any(carrier.shape for carrier in state)
+        return self.overlap or any(
+            has_shape and (moved or shape[dim] not in rows) for shape, dim, moved in self.following
+        )
+
+    def hold_other_rows(self, state: Sequence[Carrier]) -> bool:
+        """Unless the batch dimension may as well be another one."""
+        rows = _rows(state)
+        others = {
+            n for shape, dim, _ in self.following for axis, n in enumerate(shape[:-1][:2]) if axis != dim and n > 1
+        }
+        return bool(rows and self.following) and rows.isdisjoint(others) and not self.continue_each_other(state)
+
+
+def _rows(state: Sequence[Carrier]) -> set[int]:
+    """What the batch size may be, by the state's shape. Its last dimension holds features."""
+    return {size for carrier in state for size in carrier.shape[:-1][:2]}
 
 
 @dataclass(frozen=True)
@@ -74,3 +101,8 @@ class Reuse:
     fresh: Stack  # every frame that built a node since
     fresh_leaves: list[str]
     batches: Batches
+
+    @property
+    def state(self) -> list[Carrier]:
+        """What each batch computes anew, and leaves to the next."""
+        return [carrier for carrier in self.handed or self.carriers if carrier.remade]

@@ -110,7 +110,7 @@ class OptimizerStep:
 class Output:
     """Numbers that a run shows besides its updates."""
 
-    kind: str  # "read", "printed", "derivative", "state", "generator", "setting" or "draw"
+    kind: str  # "read", "printed", "derivative", "state", "next state", "setting" or "draw"
     name: str  # a line's text, the way to a variable, or an operation
     values: list[Sketch]
     after: int  # so many backward passes
@@ -120,6 +120,7 @@ class Output:
     may_go: bool = False  # an edit may do without this read, as when a total becomes a plain number
     is_implied: bool = False  # the reference's meaning itself changes this state
     is_flag: bool = False
+    is_exact: bool = False  # a fingerprint, which no rounding changes
     lines: list[str] = field(default_factory=list)  # of a draw, the text at each frame
     shape: str = ""
 

@@ -19,18 +19,6 @@ RANDOM_MEMBERS = {"random.choice", "random.choices", "random.sample"}
 RANDOM_INDEXES = {"random.randint", "random.randrange"}
 
 
-def _rows(carriers: Sequence[Carrier]) -> set[int]:
-    """What the batch size may be, by the state's shape. Its last dimension holds features."""
-    return {size for carrier in carriers for size in carrier.shape[:-1][:2]}
-
-
-def follow_in_time(batches: Batches, carriers: Sequence[Carrier]) -> str:
-    """Slices along the batch dimension follow each other too, but the state has a row for each of theirs."""
-    has_shape, rows = any(carrier.shape for carrier in carriers), _rows(carriers)
-    along_time = any(has_shape and (shifted or shape[dim] not in rows) for shape, dim, shifted in batches.following)
-    return "each batch is the next stretch of the same sequences" * (along_time or batches.overlap)
-
-
 def restart_with_each_sequence(project: Project, turn: Turn, slots: Sequence[Slot]) -> str:
     source, loops = turn.source, turn.loops
     for statement in (found for slot in slots for found in restarting_statements(project, turn, slot)) if loops else ():
@@ -45,7 +33,7 @@ def restart_with_each_sequence(project: Project, turn: Turn, slots: Sequence[Slo
 def backward_at_each_time_step(project: Project, seen: SecondBackward) -> Turn | None:
     """The loop runs over the single steps of one sequence, which starts before it and has its update after it."""
     state = [carrier for carrier in from_the_last_batch(seen) if is_state(carrier) and carrier.same_step]
-    for turn in turns_of(project, seen, state)[:1] if state and not seen.batches.following else ():
+    for turn in turns_of(project, seen, state)[:1] if state and not seen.batches.are_slices else ():
         if not turn.loops or turn.is_intermittent or _updates(turn.loops[0]):
             continue
         block = turn.source.block_of(turn.loops[0])
@@ -111,12 +99,8 @@ def _picks_examples(turn: Turn, call: ast.Call) -> bool:
     return is_early and ((name in RANDOM_MEMBERS and from_a_variable) or (name in RANDOM_INDEXES and sizes))
 
 
-def are_apart(batches: Batches, carriers: Sequence[Carrier]) -> str:
+def are_apart(batches: Batches) -> str:
     # With no batch dimension, fresh draws are as well the next moments of one stream.
     if batches.drawn_apart and len(batches.shape) > 1:
         return "each batch is drawn on its own"
-    rows = _rows(carriers)
-    for shape, dim, _ in batches.following:
-        if rows.intersection(size for axis, size in enumerate(shape[:-1][:2]) if axis != dim and size > 1):
-            return ""  # the batch dimension may be that other one
-    return "each batch holds other examples" * bool(rows and batches.following)
+    return "each batch holds other examples" * batches.hold_other_rows

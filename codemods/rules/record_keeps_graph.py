@@ -15,12 +15,25 @@ from codemods.analysis.reuses import statement_label
 from codemods.analysis.routines import Site
 from codemods.analysis.subjects import is_test_or_setup
 from codemods.analysis.suspects import confidence_in
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
+from codemods.findings import (
+    Choice,
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    whichever_work,
+)
 from codemods.nodes import last_name
 from codemods.observations import Carrier, GrowingGraph, Observation, SecondBackward, Stack, label
 
 CODE, NAME = "FG104", "record-keeps-graph"
 LEAKS = "{} keeps the graph of every step alive"
+
+WHOLLY = Choice("detach the whole statistic: it is a plain number, and no gradient goes through it")
+THE_PAST = Choice("detach only its old value: this batch's share in it gets a gradient")
 
 
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
@@ -47,11 +60,17 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
     carrier = carriers[0]
     # A statistic that is updated after the backward is joined to the old graph by its own update.
     updates = [stack for stack in (carrier.made, *carrier.used) if _updating(project, stack, carrier)]
-    propose = partial(
-        whichever_work,
-        lambda: _at_the_store(project, carrier, updates),
-        lambda: map(Fix, cuts(project, seen, [carrier])),
-    )
+    stored = partial(_at_the_store, project, carrier, updates)
+
+    def between_batches() -> Iterator[Fix]:
+        return map(Fix, cuts(project, seen, [carrier]))
+
+    def propose() -> list[Fix]:
+        if carrier.is_a_statistic_in_use:
+            reason = "the loss uses the statistic that its own batch has just updated"
+            raise Decline(reason, (WHOLLY.made_by(stored), THE_PAST.made_by(between_batches)))
+        return whichever_work(stored, between_batches)
+
     at = _place(project, carrier, updates)
     targets = (accumulation(site) for stack in updates for site in _updating(project, stack, carrier)[:1])
     name = next((f"`{last_name(found[0])}`" for found in targets if found), name_of([carrier]))

@@ -126,11 +126,11 @@ def _choose(
         return True, f"it starts from the trained {listed(learned)}, and `{offer.text}` offers a fresh start"
     if learned:
         raise Decline(f"it starts from the trained {listed(learned)}, and the code offers no way back to that start")
-    if why := sequences.follow_in_time(seen.batches, carriers):
-        return False, why
+    if seen.batches.continue_each_other:
+        return False, "each batch is the next stretch of the same sequences"
     if sequences.is_a_statistic(seen.batches, list(filter(is_state, carriers))):
         return False, "it has no row for each example, as a statistic has none"
-    if why := sequences.are_shuffled(seen.batches, turns) or sequences.are_apart(seen.batches, carriers):
+    if why := sequences.are_shuffled(seen.batches, turns) or sequences.are_apart(seen.batches):
         return True, why
     raise Decline("the run does not show whether each batch continues the last, so only you can choose")
 

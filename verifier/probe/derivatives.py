@@ -21,8 +21,11 @@ class Derivatives(Watcher):
         self.sources: Any = WeakIdKeyDictionary()  # the pass from whose result each tensor descends
         self.inert: Any = WeakIdKeyDictionary()  # the same, for sums with a term that has no graph at all
         self.descents: Any = WeakIdKeyDictionary()  # multiples of a scalar's derivative: a sum with one is a step
+        self.of_weights: set[int] = set()  # the passes that differentiate by parameters alone
 
     def after_backward(self, backward: Backward) -> None:
+        if all(isinstance(tensor, torch.nn.Parameter) for tensor in tensors_in(backward.options.get("inputs"))):
+            self.of_weights.add(backward.index)
         if not backward.event.get("creates_graph"):
             for tensor in tensors_in(backward.result):
                 self.sources[tensor] = backward.index
@@ -36,6 +39,7 @@ class Derivatives(Watcher):
         found = [self.sources[tensor] for tensor in inputs if tensor in self.sources]
         # Fed to a network it is an input, such as an adversarial example, and written to a weight an update.
         is_constant = operation.name in CONSTANT_MAKERS or any(isinstance(t, torch.nn.Parameter) for t in inputs)
+        is_constant |= self._weighs_a_loss(operation)
         for tensor in operation.outputs if found else ():
             if is_constant or not tensor.is_floating_point() or not torch.is_grad_enabled():
                 self.sources.pop(tensor, None)
@@ -45,6 +49,14 @@ class Derivatives(Watcher):
                     self.descents[tensor] = True
                 if tensor.requires_grad and not tensor.dim():
                     self._note_inert_terms(operation, tensor)
+
+    def _weighs_a_loss(self, operation: Operation) -> bool:
+        """As VQGAN and GradNorm balance their losses by the sizes of their gradients."""
+        factors = [tensor for tensor in operation.inputs if tensor in self.sources]
+        are_numbers = all(
+            t.numel() == 1 and not t.requires_grad and self.sources[t] in self.of_weights for t in factors
+        )
+        return operation.name in SCALINGS and are_numbers and any(tensor.requires_grad for tensor in operation.inputs)
 
     def _note_inert_terms(self, operation: Operation, total: torch.Tensor) -> None:
         for term in operation.inputs:

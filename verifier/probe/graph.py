@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import torch
@@ -43,11 +43,11 @@ def leaf_of(node: Node) -> torch.Tensor | None:
     return node.variable if type(node).__name__ == "AccumulateGrad" else None
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
+def walk(roots: Iterable[Node], stop_at: Container[Node] = ()) -> list[Node]:
     nodes = list(dict.fromkeys(root for root in roots if root is not None))
     seen = set(nodes)
     for node in nodes:
-        for child in inputs_of(node):
+        for child in () if node in stop_at else inputs_of(node):
             if child not in seen:
                 seen.add(child)
                 nodes.append(child)

@@ -156,10 +156,18 @@ class Reuse(Watcher):
             "only_added": only_added(ours, nodes),
             "is_target": is_target(ours, nodes),
             "has_twin": has_twin(held, nodes),
+            "is_used_anew": _is_used_anew(ours, set(successors), nodes),
             "loses_a_path": _loses_a_path(ours, nodes, first_graph),
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }
+
+
+def _is_used_anew(held: set[graph.Node], successors: set[graph.Node], nodes: list[graph.Node]) -> bool:
+    """Whether the loss goes through the slot's new value, and has another way to each leaf behind that."""
+    renewed = successors.intersection(graph.downstream(held, nodes)) - held
+    around = graph.walk(nodes[:1], stop_at=renewed)
+    return bool(renewed) and len(graph.leaves_in(around)) == len(graph.leaves_in(nodes))
 
 
 def _loses_a_path(held: set[graph.Node], nodes: list[graph.Node], first_graph: list[graph.Node]) -> bool:

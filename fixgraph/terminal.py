@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from importlib import import_module
@@ -57,6 +58,10 @@ def finish(
         report = work()
     except FixgraphError as error:
         report = Report(Project([]), errors=[str(error)])
+    except Exception as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(origin.filename).name}:{origin.lineno}"
+        report = Report(Project([]), errors=[f"fixgraph itself failed: {error!r}, at {place}. Please report that."])
     end(report, output_format, dry_run, previews)
 
 

@@ -57,7 +57,7 @@ def about_the_comparison(match: Match) -> Iterator[str]:
         yield "the new forward pass may update BatchNorm's and like layers' statistics again, so they were not compared"
     if any(meaning.form is Form.FORWARD and "for its readers too" in meaning.variants for meaning in plan.meanings):
         yield "the logs now show what the new forward pass computes, from the updated weights"
-    if any(meaning.form is Form.MADE_ONCE for meaning in plan.meanings):
+    if any(meaning.is_made_once for meaning in plan.meanings):
         yield "whatever reads the value now sees it as it was last computed, and no longer its first value"
     if plan.seeding:
         yield "random numbers are drawn in another order, so each draw was given a seed of its own for the comparison"

@@ -353,6 +353,31 @@ def test_entries_from_an_evaluation_are_no_part_of_the_next_loss(patches_to):
     assert "in step 2" in patches.difference(end, f"{end}    terms, rewards = [], []\n")
 
 
+SUMMED = """\
+total = 0
+for step in range(20):
+    loss = b(a(torch.randn(3, 4))).square().mean()
+    total = total + loss
+    opt.zero_grad()
+    total.backward()
+    opt.step()
+    print(total.item())
+"""
+
+
+def test_patches_to_a_sum_that_is_never_restarted(patches_to):
+    patches, end = patches_to(SGD + SUMMED), "item())\n"
+
+    assert patches.meaning(end, f"{end}    total = 0\n") == "restarted"
+    assert patches.meaning("total + loss", "total + loss.detach()", "total.backward", "loss.backward") == "restarted"
+    assert "in step 2" in patches.difference(end, f"{end}    total = total.detach()\n")
+
+
+def test_a_mean_over_all_steps_may_keep_its_past_as_a_constant(patches_to):
+    patches = patches_to(SGD + SUMMED.replace("total.backward", "(total / (step + 1)).backward"))
+    assert patches.meaning("item())\n", "item())\n    total = total.detach()\n") == "constant"
+
+
 ADVERSARIES = """\
 for step in range(20):
     opt_a.zero_grad()

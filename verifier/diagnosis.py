@@ -137,12 +137,15 @@ class _OldGraph:
             yield Kind.NEW_LEAF, Form.FROM_THE_START, SHOWN
         elif is_handed_on and _is_in_a_list(carrier) and self._has_spent_terms:
             yield Kind.RESTARTED, Form.LIST, SHOWN
-        elif _is_a_sum(carrier) and (carrier.recurrent if is_handed_on else self._adds_a_new_pass(carrier)):
-            # These train alike. They differ in whether the total that is logged holds the past.
+        elif _is_a_sum(carrier) and is_handed_on and carrier.recurrent:
             yield Kind.RESTARTED, Form.SUM, SHOWN
-            if is_handed_on:  # an evaluation may add to it too
-                yield Kind.RESTARTED, Form.STATE, SHOWN
-            yield *CONSTANT, POSSIBLE
+            yield Kind.RESTARTED, Form.STATE, SHOWN  # an evaluation may add to it too
+            # This trains alike, but the loss grows with each step unless it is a mean over all of them.
+            yield *CONSTANT, POSSIBLE if carrier.is_averaged else CHOSEN
+        elif _is_a_sum(carrier) and not is_handed_on and self._adds_a_new_pass(carrier):
+            is_the_first_loss = not carrier.first_used
+            yield Kind.RESTARTED, Form.SUM, SHOWN if is_the_first_loss else POSSIBLE
+            yield Kind.RECOMPUTED, Form.FORWARD, POSSIBLE if is_the_first_loss else SHOWN
         elif is_handed_on and carrier.recurrent and not carrier.pooled:
             later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
             has_learned_start = any(trace.learns(key) and key not in later for key in carrier.leaves)
@@ -205,6 +208,8 @@ class _OldGraph:
             ),
             calls=(self._failing,),
         )
+        if meaning.is_made_once and any(made[-1] == used[-1] for made in meaning.made for used in meaning.used):
+            return replace(meaning, form=Form.CACHED)
         if meaning.form not in (Form.STATE, Form.LIST):
             return meaning
         holders = (holder for carrier in carriers for holder in carrier.holders)

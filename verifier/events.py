@@ -9,7 +9,7 @@ from typing import Any
 
 from verifier import reuse
 from verifier import trace as t
-from verifier.frames import Frame, Stack
+from verifier.frames import Frame, Stack, where
 
 STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made")
 
@@ -113,6 +113,8 @@ class _Reader:
                 trace.calls.append(t.Call(fields["after"], values))
             case "crash":
                 self.crash = fields["time"], fields["text"]
+            case "probe error":
+                self.run.probe_error = f"at {where(fields['stack'])}, and not your program: {fields['text']}"
             case "shuffled":
                 trace.shuffled = True
             case "stopped":

@@ -43,6 +43,10 @@ class Runner:
             run = read_run(stage.traces, stage.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.output = ending is None, stage.output()
             run.crash = ending or run.crash
+        if run.probe_error and not (plan.meanings or plan.excused):
+            raise CannotRun(f"fixgraph's probe failed {run.probe_error}")
+        if run.probe_error:  # another meaning may do
+            run.crash = f"was ended by fixgraph's probe {run.probe_error}"
         if cells:
             run.output, run.crash = cells.in_text(run.output), cells.in_text(run.crash)
         if run.timed_out and not (math.isinf(plan.steps) and run.lead.steps):

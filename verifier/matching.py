@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from verifier.comparison import Comparison, Difference, Side, compare
 from verifier.errors import CannotRun
 from verifier.frames import where
-from verifier.meanings import Form, Support
+from verifier.meanings import Support
 from verifier.outputs import OutputComparison
 from verifier.plan import Plan, Seeding
 from verifier.references import Reference, References
@@ -78,7 +78,7 @@ def _candidates(references: References, plan: Plan) -> Iterator[Reference]:
 
 def _compared(reference: Reference, run: Run, again: Run | None = None) -> Match:
     comparisons, trains_alike = [], True
-    fills_a_cache = any(meaning.form is Form.MADE_ONCE for meaning in reference.meanings)
+    fills_a_cache = any(meaning.is_made_once for meaning in reference.meanings)
     for process in reference.run.traces:
         wanted, got = Side(reference.run, process), Side(run, process)
         repeated = compare(wanted, Side(again, process)) if again else Comparison()

@@ -29,6 +29,7 @@ class Form(StrEnum):
     FROM_THE_START = "from the start"
     FORWARD = "forward"  # a value that is computed again
     MADE_ONCE = "made once"
+    CACHED = "cached"  # made once, by the call that uses it
     STATE = "state"  # a value that is restarted
     SUM = "sum"
     LIST = "list"
@@ -57,6 +58,10 @@ class Meaning:
     holders: tuple[tuple[Frame, tuple[str | int | None, ...]], ...] = ()  # the ways to it, each from a frame
     start: Stack = ()  # the line on which a batch begins, or the function that fills a list and uses it
     variants: tuple[str, ...] = ()  # details in which right patches differ. The probe reports those that matter
+
+    @property
+    def is_made_once(self) -> bool:
+        return self.form in (Form.MADE_ONCE, Form.CACHED)
 
     @property
     def in_words(self) -> str:

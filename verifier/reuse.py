@@ -47,6 +47,7 @@ class Carrier:
     is_target: bool = False  # that loss measures how far something new is from it
     has_twin: bool = False  # that loss also computes the same thing anew
     is_used_anew: bool = False  # the loss goes through its new value too, but no weight depends on that way
+    is_averaged: bool = False  # that loss scales it by another number than the earlier one did
     loses_a_path: bool = False  # as a constant, it would stop a gradient that the earlier loss passed on there
     fed_weights: bool = False  # it was a layer's input on the way to the earlier loss
     feeds_weights: bool = False  # and to the failing one

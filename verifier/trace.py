@@ -240,6 +240,7 @@ class Run:
     checkpointed: bool = False  # the program asked for it, and got plain calls
     compiled: bool = False
     crash: str = ""  # how it ended, if neither normally, nor by a graph fault, nor at the window's end
+    probe_error: str = ""
     timed_out: bool = False
     output: str = ""  # the last lines
     cell_of: Callable[[Path, int], InCell] = field(default=lambda *_: None, compare=False)

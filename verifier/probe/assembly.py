@@ -90,7 +90,7 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     else:
         passes.attach(lambda function: function)
         show_assignments()
-        (operations := Operations(watchers)).attach()
+        (operations := Operations(watchers, ending.give_up)).attach()
         if meanings.replay:
             meanings.replay.operations = operations
         switch_off_compilation(log)

@@ -73,6 +73,11 @@ class Ending(Watcher):
             for watcher in watchers:
                 watcher.finish()
 
+    def give_up(self, error: Exception) -> NoReturn:
+        """With a record that is not whole, nothing may be concluded from the run."""
+        self.log.write("probe error", stack=stack()[:1], text=f"{type(error).__name__}: {str(error)[:300]}")
+        self.log.halt("failure", rank_and_count()[1])
+
     def stop(self) -> NoReturn:
         self._finish(self.watchers)
         self.log.write("stopped")

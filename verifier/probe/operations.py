@@ -23,7 +23,7 @@ OVERWRITING = {"copy_", "fill_", "normal_", "uniform_", "zero_"}
 HARMLESS_UNDERSCORES = {"requires_grad_", "detach_", "share_memory_", "rename_"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Operation:
     name: str  # "add_", or "get grad" and "set data" for attributes
     args: tuple[Any, ...]
@@ -97,6 +97,21 @@ class Watcher:
         """The window or the program is over."""
 
 
+class Watching:
+    """Around the watchers' work. No mode sees their torch calls, and the program does not see their errors."""
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self.on_error, self.hidden = on_error, unobserved()
+
+    def __enter__(self) -> None:
+        self.hidden.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self.hidden.__exit__(None, None, None)
+        if isinstance(error, Exception):
+            self.on_error(error)
+
+
 def _name(function: Any) -> str:
     name = getattr(function, "__name__", "")
     if name in ("__get__", "__set__"):
@@ -112,8 +127,9 @@ def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[t
 
 
 class Operations(TorchFunctionMode):
-    def __init__(self, watchers: list[Watcher]) -> None:
+    def __init__(self, watchers: list[Watcher], on_error: Callable[[Exception], None]) -> None:
         super().__init__()
+        self.on_error = on_error
         self.before, self.after, self.failed = (
             [getattr(w, name) for w in watchers if getattr(type(w), name) is not getattr(Watcher, name)]
             for name in ("before", "after", "failed")
@@ -150,20 +166,20 @@ class Operations(TorchFunctionMode):
 
     def run(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         operation = Operation(name, args, kwargs, _written(name, args, kwargs), function, function, self.depth > 0)
-        with unobserved():
+        with Watching(self.on_error):
             for before in self.before:
                 before(operation)
         started = clock()
         try:
             operation.result = operation.call(*operation.args, **operation.kwargs)
         except RuntimeError as error:
-            with unobserved():
+            with Watching(self.on_error):
                 for failed in self.failed:
                     failed(operation, error)
             raise
         if clock() > started:
             operation.built_at = stack()
-        with unobserved():
+        with Watching(self.on_error):
             for after in self.after:
                 after(operation)
         return operation.result

@@ -16,11 +16,11 @@ from . import graph
 from .ending import Ending, kind_of
 from .leaves import Leaves
 from .log import Log
-from .operations import Backward, Watcher
+from .operations import Backward, Watcher, Watching
 from .places import PROBE, real_path, stack, text_of
 from .progress import Progress
 from .ranks import describe_process
-from .tensors import is_readable, sketch, tensors_in, unobserved
+from .tensors import is_readable, sketch, tensors_in
 
 
 def _is_torchs_own() -> bool:
@@ -62,7 +62,7 @@ class Passes:
         register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._stepped(optimizer)))
 
     def _stepped(self, optimizer: Any) -> None:
-        with unobserved():
+        with Watching(self.ending.give_up):
             for watcher in self.watchers:
                 watcher.stepped(optimizer)
 
@@ -82,7 +82,7 @@ class Passes:
             if self.running is None and roots:
                 return self._run(function, options)
             if self.running and "reached" in self.running.event and torch._C._current_graph_task_id() != -1:
-                with unobserved():  # reentrant checkpointing: part of the same pass
+                with Watching(self.ending.give_up):  # reentrant checkpointing: part of the same pass
                     self.running.event["reached"] += self.leaves.keys(graph.walk(r.grad_fn for r in roots))
             return function(*args, **kwargs)
 
@@ -91,7 +91,7 @@ class Passes:
     def _run(self, function: Any, options: dict[str, Any]) -> Any:
         if options.get("inputs") is not None and inspect.isgenerator(options["inputs"]):
             options["inputs"] = tuple(options["inputs"])
-        with unobserved():
+        with Watching(self.ending.give_up):
             for watcher in self.watchers:
                 watcher.prepare_backward(options)
             backward = self._begin(_roots(options), options, returns=function.__name__ == "grad")
@@ -100,13 +100,13 @@ class Passes:
             backward.result = function(**backward.options)
         except Exception as error:
             if kind_of(error, of_a_derivative=bool(backward.event["graphless"])):
-                with unobserved():
+                with Watching(self.ending.give_up):
                     self.log.write("backward", finished=False, **backward.event)
                     self.ending.fail(error)
             raise
         finally:
             self.running = None
-        with unobserved():
+        with Watching(self.ending.give_up):
             for watcher in self.watchers:
                 watcher.after_backward(backward)
             self.log.write("backward", finished=True, **backward.event)

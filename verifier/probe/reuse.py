@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import graph
@@ -143,6 +144,7 @@ class Reuse(Watcher):
             slots, now = self.sightings.routes(held), self.at_the_fault
             successors += [node for node in now.holders if slots & now.routes([node])]
         facts = self.sightings.describe(made, held, self.leaves)
+        pairs = list(_counterparts(shared.difference(behind), first_graph))
         # autocast keeps its copy of a weight, though the line that made it runs again.
         is_a_cast = facts["copies_weights"] and not facts["holders"]
         return {
@@ -157,7 +159,8 @@ class Reuse(Watcher):
             "is_target": is_target(ours, nodes),
             "has_twin": has_twin(held, nodes),
             "is_used_anew": _is_used_anew(ours, set(successors), nodes),
-            "loses_a_path": _loses_a_path(ours, nodes, first_graph),
+            "loses_a_path": _loses_a_path(ours, pairs),
+            "is_averaged": _is_averaged(set(graph.downstream(held, nodes)), pairs),
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }
@@ -170,22 +173,33 @@ def _is_used_anew(held: set[graph.Node], successors: set[graph.Node], nodes: lis
     return bool(renewed) and len(graph.leaves_in(around)) == len(graph.leaves_in(nodes))
 
 
-def _loses_a_path(held: set[graph.Node], nodes: list[graph.Node], first_graph: list[graph.Node]) -> bool:
-    """Whether, were the values constant, an operation would no longer pass on a gradient that it passed on before."""
+def _counterparts(nodes: Iterable[graph.Node], first_graph: list[graph.Node]) -> Iterator[Join]:
+    """Each node with the one that the same line built for the earlier loss, where it built as many."""
 
-    def by_site(among: list[graph.Node]) -> dict[Any, list[graph.Node]]:
+    def by_site(among: Iterable[graph.Node]) -> dict[Any, list[graph.Node]]:
         sites: dict[Any, list[graph.Node]] = {}
         for node in sorted((node for node in among if KEY in node.metadata), key=lambda node: node._sequence_nr()):
             sites.setdefault((origin_of(node).stack, graph.name_of(node), len(node.next_functions)), []).append(node)
         return sites
 
     before = by_site(first_graph)
-    behind = set(graph.walk(held))
-    for site, now in by_site([node for node in nodes if node not in behind]).items():
-        pairs = zip(now, before[site]) if len(now) == len(before.get(site, ())) else ()
-        edges = (edge for new, old in pairs for edge in zip(new.next_functions, old.next_functions))
-        if any(child in held and earlier is not None for (child, _), (earlier, _) in edges):
-            return True
+    for site, now in by_site(nodes).items():
+        yield from zip(now, before[site]) if len(now) == len(before.get(site, ())) else ()
+
+
+def _loses_a_path(held: set[graph.Node], pairs: list[Join]) -> bool:
+    """Whether, were the values constant, an operation would no longer pass on a gradient that it passed on before."""
+    edges = (edge for new, old in pairs for edge in zip(new.next_functions, old.next_functions))
+    return any(child in held and earlier is not None for (child, _), (earlier, _) in edges)
+
+
+def _is_averaged(after: set[graph.Node], pairs: list[Join]) -> bool:
+    """Whether a total is divided by another number than in the earlier loss, as a mean over all batches is."""
+    scalings = (pair for pair in pairs if pair[0] in after and graph.name_of(pair[0]) in ("Div", "Mul"))
+    with contextlib.suppress(RuntimeError):  # it has been freed
+        return any(
+            repr(new._saved_other) != repr(old._saved_other) for new, old in scalings if len(graph.inputs_of(new)) == 1
+        )
     return False
 
 

@@ -20,6 +20,7 @@ from verifier.trace import Run
 from verifier.verdict import Check, Verdict, judge, try_patch
 from verifier.words import counted
 
+HELPER_DEPTH = 2
 CHANGE_VALUES = (Kind.RECOMPUTED, Kind.RESTARTED)
 
 
@@ -42,14 +43,18 @@ def hazards_ahead(project: Project, run: Run, hazards: Sequence[Sequence[Span]])
 
 
 def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> list[Span]:
-    """A detach changes no value, and neither does a write that goes out of place."""
+    """Those that were not seen to run. A detach changes no value, and neither does a write that goes out of place."""
     if not any(meaning.kind in CHANGE_VALUES for meaning in meanings):
         return []
-    edited = project.sites(Place(path, line) for edit in trial.plan.edits for path, line, _ in edit.statements)
     keys = (keys[1:] for meaning in meanings for _, keys in meaning.holders)
     attributes = {name for way in keys for name in [key for key in way if isinstance(key, str)][-1:]}
-    sites = readers(_routines(project, trial.run, depth=2), edited, attributes)
-    return [header_span(site.source.path, site.statement) for site in sites]
+    edited = project.sites(Place(path, line) for edit in trial.plan.edits for path, line, _ in edit.statements)
+    trace = trial.run.lead
+    recorded = {event.stack for events in (trace.backwards, trace.outputs, trace.signatures) for event in events}
+    seen = {site for stack in recorded for site in project.sites(places(stack))}
+    sites = readers(_routines(project, trial.run, HELPER_DEPTH), edited, attributes)
+    spans = (header_span(site.source.path, site.statement) for site in sites if site not in seen)
+    return [span for span in spans if not trial.run.ran_any(*span)]
 
 
 def judged_to_the_readers(

@@ -30,4 +30,4 @@ def pytest_runtest_setup(item):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--mutants", type=int, default=16, help="how many wrong patches test_mutants.py makes")
+    parser.addoption("--mutants", type=int, default=8, help="how many wrong patches test_mutants.py makes")

@@ -8,7 +8,7 @@ from verifier.comparison import Comparison, Difference, Side, compare
 from verifier.errors import CannotRun
 from verifier.frames import where
 from verifier.meanings import Support
-from verifier.outputs import OutputComparison
+from verifier.output_comparison import OutputComparison
 from verifier.plan import Plan, Seeding
 from verifier.references import Reference, References
 from verifier.trace import Run, Trace
@@ -62,12 +62,11 @@ def match(references: References, plan: Plan, run: Run) -> Match:
 
 def _candidates(references: References, plan: Plan) -> Iterator[Reference]:
     """If the report is to name a meaning, the patch has to equal that one."""
-    support = max(
-        (Support.CHOSEN if e.is_chosen else Support(not e.generated) for e in plan.edits), default=Support.POSSIBLE
-    )
+    support = Support.SHOWN if plan.edits and all(edit.generated for edit in plan.edits) else Support.POSSIBLE
+    support = Support.CHOSEN if any(edit.is_chosen for edit in plan.edits) else support
     named = {edit.meaning for edit in plan.edits if edit.meaning}
     others, has_any = list[Reference](), False
-    for reference in references.like(plan, support):
+    for reference in references.like(plan, support, named):
         if named <= {meaning.kind for meaning in reference.meanings}:
             has_any = True
             yield reference

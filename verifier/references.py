@@ -1,8 +1,9 @@
 """Runs the unedited program with each reading of its faults, as far as a patch needs them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from verifier.baseline import Baseline, locate
 from verifier.diagnosis import Reading, readings
@@ -17,6 +18,8 @@ MOST_READINGS = 8  # of one fault
 MOST_VARIANTS = 8  # of one reading
 MOST_FAULTS = 32
 COPIES = {FaultKind.OVERWRITTEN, FaultKind.VIEW}
+
+Admit = Callable[[list[Reading]], list[Reading]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class References:
             self.runs[_key(plan)] = self.runner.run(plan, doing)
         return self.runs[_key(plan)]
 
-    def like(self, patched: Plan, support: Support) -> Iterator[Reference]:
+    def like(self, patched: Plan, support: Support, named: Set[str]) -> Iterator[Reference]:
         """Best first. Those that end early come last, and only if none gets through."""
         first = self.baseline
         plan = Plan(
@@ -72,7 +75,7 @@ class References:
         )
         start = first if is_known and (first.process.failure or not plan.frozen) else self._locate(plan)
         short, has_whole = [], False
-        for reference in self._past(start, plan, support, ()):
+        for reference in self._past(start, plan, partial(_admitted, support, named), ()):
             if reference.early_end:
                 short.append(reference)
             else:
@@ -85,20 +88,18 @@ class References:
             self.located[_key(plan)] = locate(self.runner, plan, self.run(plan, "running the reference"))
         return self.located[_key(plan)]
 
-    def _past(
-        self, baseline: Baseline, plan: Plan, support: Support, given: tuple[Reading, ...]
-    ) -> Iterator[Reference]:
+    def _past(self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Reading, ...]) -> Iterator[Reference]:
         """`baseline` is what the program does under the plan's meanings, which are those `given` so far."""
         if baseline.fault is None or baseline.fault.kind is FaultKind.GROWTH:
             yield Reference(plan, baseline.original)
             return
-        possible = [reading for reading in readings(baseline) if max(m.support for m in reading) <= support]
+        possible = admit(readings(baseline))
         if any(reading in given for reading in possible):
             return  # it is the same fault again, so that reading could not be enacted
         has_any = False
         for reading in possible[: MOST_READINGS * (len(given) < MOST_FAULTS)]:
             for variant in self._variants(baseline, replace(plan, meanings=plan.meanings + reading), len(reading)):
-                for reference in self._past(self._locate(variant), variant, support, (*given, reading)):
+                for reference in self._past(self._locate(variant), variant, admit, (*given, reading)):
                     has_any = True
                     yield reference
         if not has_any:
@@ -126,6 +127,12 @@ class References:
             )
             yield (variant := replace(plan, meanings=tuple(meanings)))
             known |= {found for found in self.runs[_key(variant)].variants if found[0] in own}
+
+
+def _admitted(support: Support, named: Set[str], found: list[Reading]) -> list[Reading]:
+    """Those with a meaning that the edits name come first."""
+    allowed = (reading for reading in found if max(meaning.support for meaning in reading) <= support)
+    return sorted(allowed, key=lambda reading: named.isdisjoint(meaning.kind for meaning in reading))
 
 
 def _key(plan: Plan) -> object:

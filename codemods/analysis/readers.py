@@ -9,12 +9,11 @@ from codemods.nodes import last_name
 from codemods.observations import Stack
 from codemods.outline import header
 
-HELPER_DEPTH = 2
 EMPTYING = {"clear", "pop", "popleft"}
 
 
-def on_the_way(project: Project, backwards: Iterable[Stack], depth: int = HELPER_DEPTH) -> list[Routine]:
-    """The functions that are running at a backward, and those that they call."""
+def on_the_way(project: Project, backwards: Iterable[Stack], depth: int) -> list[Routine]:
+    """The functions that are running at a backward, and those that they call, so many calls deep."""
     found = level = list(dict.fromkeys(site.routine for stack in backwards for site in project.sites(stack)))
     for _ in range(depth):
         calls = ((routine, node) for routine in level for node in routine.nodes if isinstance(node, ast.Call))

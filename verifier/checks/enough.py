@@ -5,6 +5,7 @@ import math
 from verifier.baseline import STEPS_PAST_FAULT
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.frames import where
+from verifier.output_comparison import ON_LINES
 from verifier.plan import Plan
 from verifier.sketches import is_finite
 from verifier.trace import FaultKind, Run, Trace
@@ -20,7 +21,7 @@ def check(evidence: Evidence) -> Answer:
     since = _since(evidence)
     count = sum(step >= since for step in comparison.equal)
     has_ended = reference.run.has_ended(evidence.reference) and evidence.trial.run.has_ended(patched)
-    is_whole = has_ended and not reference.early_end and bool(comparison.equal)
+    is_whole = has_ended and not reference.early_end and (count > 0 or _shows_a_number(evidence.reference, since))
     if (first := _first_nan(patched)) and (not (is_whole or count >= STEPS_PAST_FAULT) or _ends_on_nan(patched)):
         return Outcome.FAILED, f"{first}, and equal numbers that are not finite show nothing"
     updates = f"{counted(count, 'update')} from step {since} on"
@@ -47,6 +48,12 @@ def _since(evidence: Evidence) -> int:
     is_here = fault and fault.kind is not FaultKind.GROWTH and evidence.original.turn == evidence.baseline.process.turn
     spans = (span for edit in evidence.edits.values() for span in edit.statements)
     return max(fault.step if fault and is_here else 1, *(run.first_step_of(*span) or 1 for span in spans), 1)
+
+
+def _shows_a_number(trace: Trace, since: int) -> bool:
+    """A fault may come after the last update, as in a saliency map."""
+    shown = (output for output in trace.outputs if output.step >= since and output.kind in ON_LINES)
+    return any(output.values and all(map(is_finite, output.values)) for output in shown) and not _first_nan(trace)
 
 
 def _first_nan(trace: Trace) -> str:

@@ -22,7 +22,7 @@ from .leaves import Leaves
 from .leniency import EarlyEnd, KeptGraphs, UntrackedUpdates
 from .lines import LineTracer
 from .log import Log
-from .meanings.assembly import enact
+from .meanings.enactment import enact
 from .meanings.writes import WritableViews
 from .operations import Operations, Watcher
 from .origins import Origins

@@ -12,9 +12,9 @@ from ..operations import Watcher
 from ..state import State
 from ..updates import Updates
 from .ages import Ages
+from .backwards import ChangedPasses, FrozenConstants, LeftOutWeights
+from .meaning import Meaning
 from .operands import ConstantResults, OldOperands
-from .passes import ChangedPasses, FrozenConstants, LeftOutWeights
-from .plan import Meaning
 from .replay import Replay
 from .restarted import RestartedLists, RestartedState
 from .tape import Tape
@@ -54,7 +54,7 @@ def enact(
     if found := those("constant", "new leaf", forms=("from the start",)):
         result.last.append(ConstantResults(found))
     for meaning in those("restarted", forms=("state", "list")):
-        is_state = result.replay and meaning.form == "state"
+        is_state = meaning.form == "state"
         restart = (
             RestartedState(meaning, result.replay) if result.replay and is_state else RestartedLists(meaning, state)
         )

@@ -6,7 +6,7 @@ import torch
 
 from ..leaves import Leaves
 from ..operations import Backward, Watcher
-from .plan import Meaning
+from .meaning import Meaning
 
 
 class ChangedPasses(Watcher):

@@ -82,11 +82,15 @@ def operator_changed(text):
 MUTATIONS = (detach_added, detach_moved, statement_dropped, statement_doubled, constant_changed, operator_changed)
 
 
+def mutations_of(code):
+    return [mutation for mutation in MUTATIONS if mutation(Text(code))]
+
+
 def mutate(code, original, random):
     """The kind of change and the new code. Every other change is on a line that the patch wrote, or beside one."""
     text, old = Text(code), set(original.splitlines())
     patched = [number for number, line in enumerate(code.splitlines(), 1) if line not in old]
-    mutation = random.choice([mutation for mutation in MUTATIONS if mutation(text)])
+    mutation = random.choice(mutations_of(code))
     changes = mutation(text)
     near = [change for change in changes if any(abs(change[0][0].lineno - number) <= 2 for number in patched)]
     return mutation.__name__, text.replaced(*random.choice(near if near and random.random() < 0.5 else changes))

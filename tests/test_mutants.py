@@ -7,7 +7,7 @@ import shutil
 from random import Random
 
 import pytest
-from mutants import are_equal, mutate, results
+from mutants import are_equal, mutate, mutations_of, results
 from support import FIXTURES, contents, copy_program, git_apply
 
 PATCHED = sorted(
@@ -26,7 +26,7 @@ def a_wrong_mutant(fixture, original, folder, random):
     right, wanted = contents(folder), results(folder)
     assert isinstance(wanted, list), wanted
     for _ in range(40):
-        path = random.choice(sorted(path for path in right if path.suffix == ".py"))
+        path = random.choice(sorted(path for path in right if path.suffix == ".py" and mutations_of(right[path])))
         kind, code = mutate(right[path], original.get(path, b""), random)
         (folder / path).write_bytes(code)
         got = results(folder)

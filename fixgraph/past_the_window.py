@@ -13,7 +13,7 @@ from fixgraph.patch import header_span
 from verifier.baseline import Baseline, run_on
 from verifier.checks import enough
 from verifier.evidence import Outcome, Trial
-from verifier.meanings import Kind, Meaning
+from verifier.meanings import Meaning
 from verifier.plan import Span
 from verifier.references import References
 from verifier.trace import Run
@@ -21,7 +21,6 @@ from verifier.verdict import Check, Verdict, judge, try_patch
 from verifier.words import counted
 
 HELPER_DEPTH = 2
-CHANGE_VALUES = (Kind.RECOMPUTED, Kind.RESTARTED)
 
 
 def _routines(project: Project, run: Run, depth: int = 0) -> list[Routine]:
@@ -44,7 +43,7 @@ def hazards_ahead(project: Project, run: Run, hazards: Sequence[Sequence[Span]])
 
 def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> list[Span]:
     """Those that were not seen to run. A detach changes no value, and neither does a write that goes out of place."""
-    if not any(meaning.kind in CHANGE_VALUES for meaning in meanings):
+    if not any(meaning.changes_values for meaning in meanings):
         return []
     keys = (keys[1:] for meaning in meanings for _, keys in meaning.holders)
     attributes = {name for way in keys for name in [key for key in way if isinstance(key, str)][-1:]}

@@ -64,6 +64,10 @@ class Meaning:
         return self.form in (Form.MADE_ONCE, Form.CACHED)
 
     @property
+    def changes_values(self) -> bool:
+        return self.kind in (Kind.RECOMPUTED, Kind.RESTARTED)
+
+    @property
     def in_words(self) -> str:
         name = self.name or "the old value"
         return {

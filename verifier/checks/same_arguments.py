@@ -7,7 +7,6 @@ import math
 
 from verifier.comparison import ROUNDING_UNITS
 from verifier.evidence import Answer, Evidence, Outcome
-from verifier.meanings import Kind
 from verifier.sketches import gap
 from verifier.trace import Left
 from verifier.words import counted
@@ -18,7 +17,7 @@ NAME = "same arguments"
 def check(evidence: Evidence) -> Answer:
     reference, drift = evidence.reference, evidence.comparison.drift
     # From the second call on, what is restarted or computed again is rightly not the original's.
-    changes = any(meaning.kind in (Kind.RECOMPUTED, Kind.RESTARTED) for meaning in evidence.match.reference.meanings)
+    changes = any(meaning.changes_values for meaning in evidence.match.reference.meanings)
     until = 1 if changes else math.inf
     calls = zip(reference.calls, evidence.patched.calls, strict=False)
     pairs = [(wanted, got) for wanted, got in calls if wanted.after < until and wanted.after <= drift]

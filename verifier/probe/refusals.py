@@ -10,12 +10,12 @@ from .ending import Ending, kind_of
 from .layers import running_layer
 from .operations import Operation, Watcher
 from .places import stack
-from .tensors import storage_key
+from .tensors import base_of, storage_key
 
 
 def is_weight(tensor: torch.Tensor) -> bool:
     """A parameter may be frozen only for the moment. One that never had a gradient is as good as a buffer."""
-    base = tensor if tensor._base is None else tensor._base
+    base = base_of(tensor)
     return base.is_leaf and (base.requires_grad or base.grad is not None)
 
 
@@ -25,7 +25,7 @@ def describe_write(operation: Operation, tensor: torch.Tensor) -> dict[str, Any]
         "stack": stack(),
         "operation": operation.name,
         "weights": is_weight(tensor),
-        "to_parameter": isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter),
+        "to_parameter": isinstance(base_of(tensor), torch.nn.Parameter),
         "layer": running_layer() if operation.kwargs.get("inplace") else (),
         "untracked": tensor.requires_grad and not torch.is_grad_enabled(),
     }

@@ -38,6 +38,10 @@ def mapped(value: Any, function: Callable[[Any], Any], kind: type = torch.Tensor
     return {key: mapped(item, function, kind) for key, item in value.items()} if type(value) is dict else value
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
 def storage_key(tensor: torch.Tensor) -> int | None:
     """The same for a tensor, its views and its `.data`. None for tensors with no plain storage."""
     try:

@@ -41,9 +41,7 @@ def match(references: References, plan: Plan, run: Run) -> Match:
         return Match(Reference(references.baseline.plan, references.baseline.original), run, (), trains_alike=False)
     missed = []
     for reference in _candidates(references, plan):
-        found = _compared(reference, run)
-        if found.difference and found.trains_alike:
-            found = _without_noise(references, found)
+        found = _without_noisy_outputs(references, _compared(reference, run))
         if not found.difference:
             return found
         missed.append(found)
@@ -55,8 +53,9 @@ def match(references: References, plan: Plan, run: Run) -> Match:
             seeded[seeding] = references.runner.run(replace(plan, seeding=seeding), doing)
         alike = replace(reference.plan, seeding=seeding)
         found = _compared(Reference(alike, references.run(alike, doing)), seeded[seeding])
-        if found.trains_alike and not (found.difference and _without_noise(references, found).difference):
-            return _without_noise(references, found) if found.difference else found
+        found = _without_noisy_outputs(references, found)
+        if not found.difference:
+            return found
     return missed[0] if missed[0].trains_alike else _without_noise(references, missed[0])
 
 
@@ -99,6 +98,10 @@ def _without_noise(references: References, found: Match) -> Match:
     """Numbers speak against a patch only as far as the program agrees with itself."""
     plan = replace(found.reference.plan, other_clock=True)
     return _compared(found.reference, found.run, references.run(plan, "checking that the program repeats itself"))
+
+
+def _without_noisy_outputs(references: References, found: Match) -> Match:
+    return _without_noise(references, found) if found.difference and found.trains_alike else found
 
 
 def _seeding(reference: Run, patched: Run) -> Seeding | None:

@@ -19,7 +19,7 @@ DENIED = re.compile(r"error: 40[134]|Authentication failed|could not read Userna
 
 
 class Overtaken(Exception):
-    """Somebody has pushed since the branch was looked at."""
+    """Somebody has changed the branch or its pull request since they were looked at."""
 
 
 @dataclass(frozen=True)

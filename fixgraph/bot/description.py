@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 
 from codemods.rules import all_rules
 from fixgraph import __version__
+from fixgraph.bot.added_text import AddedText, added_to
 from fixgraph.bot.forge import Pull
 from fixgraph.bot.markdown import block, bullets, code, prose, shell, table
-from fixgraph.bot.marker import START, Key, Marker, around_the_bots_text
+from fixgraph.bot.marker import Key, Marker
 from fixgraph.bot.proposal import Proposal
 from fixgraph.explain import why
 from fixgraph.files import shown
@@ -48,17 +49,17 @@ def commit_message(proposal: Proposal) -> str:
 
 
 def body(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, old: str) -> str:
-    """Too long a one tells fewer fixes in full, and shortens its lists."""
+    """Too long a one tells fewer fixes in full, and shortens its lists. What people added is never cut."""
     with contextlib.chdir(proposal.trial.worktree.top):  # a reviewer reads paths from there
-        return _fitted(proposal, base, declined, marker, *around_the_bots_text(old))
+        return _fitted(proposal, base, declined, marker, added_to(old))
 
 
-def _fitted(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, above: str, below: str) -> str:
+def _fitted(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, added: AddedText) -> str:
     stories = [_fix_in_full(proposal, number, result) for number, result in enumerate(proposal.fixes, 1)]
     in_full, listed = len(stories), len(proposal.report.results) + len(proposal.report.notes) + 20
     while True:
         parts = _parts(proposal, base, declined, stories[:in_full], listed)
-        whole = "\n\n".join(filter(None, [above, START, *map(proposal.trial.portable, parts), marker.line, below]))
+        whole = added.around("\n\n".join(map(proposal.trial.portable, parts)), marker)
         if len(whole.encode()) <= MOST_BYTES or not (in_full or listed):
             return whole
         in_full, listed = max(in_full * 3 // 4, int(listed > 0)), listed * 3 // 4

@@ -71,6 +71,11 @@ class Forge(ABC):
         with self._explained():
             return _pull(self.client.create(f"repos/{self.repo}/pulls", fields, existing), branch)
 
+    def again(self, pull: Pull) -> Pull:
+        """As it is now."""
+        with self._explained():
+            return _pull(self.client.call("GET", f"repos/{self.repo}/pulls/{pull.number}"), pull.branch)
+
     def describe(self, pull: Pull, title: str, body: str) -> None:
         self._edit(pull, title=title, body=body)
 

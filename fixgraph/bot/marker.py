@@ -1,4 +1,4 @@
-"""The bot's memory: a hidden last line in each pull request's description. Later releases have to read it."""
+"""The bot's memory: a hidden line in each pull request's description. Later releases have to read it."""
 
 import base64
 import json
@@ -11,8 +11,7 @@ from fixgraph.bot.forge import Pull
 from fixgraph.errors import FixgraphError
 
 VERSION = 1
-START = "<!-- fixgraph rewrites this text down to its last hidden line. Write above or below it. -->"
-LINE = re.compile(r"^<!-- fixgraph:(\d+) (\S*) -->[ \t\r]*$", re.MULTILINE)
+LINE = re.compile(r"^<!-- fixgraph:(\d+) (\S*) -->", re.MULTILINE)  # somebody may type on after it
 
 
 class Key(NamedTuple):
@@ -70,13 +69,3 @@ def marker_of(pull: Pull) -> Marker | None:
         raise FixgraphError(
             f"the description of {pull.url} has a damaged `<!-- fixgraph:` line. Restore it, or delete it."
         ) from error
-
-
-def around_the_bots_text(body: str) -> tuple[str, str]:
-    """What people have written above and below it."""
-    start, markers = body.find(START), list(LINE.finditer(body))
-    return body[: max(start, 0)].strip(), body[markers[-1].end() :].strip() if markers else ""
-
-
-def without_marker(body: str) -> str:
-    return LINE.sub("", body).rstrip()

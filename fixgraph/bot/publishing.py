@@ -4,13 +4,14 @@ import contextlib
 import random
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fixgraph.bot import description
+from fixgraph.bot.added_text import MOST_CHARACTERS, withdrawn
 from fixgraph.bot.branches import Branches, Overtaken, make_commit, merged_tree
 from fixgraph.bot.forge import Forge, Pull
 from fixgraph.bot.gone import doubt
-from fixgraph.bot.marker import without_marker
+from fixgraph.bot.marker import marker_of
 from fixgraph.bot.proposal import Proposal
 from fixgraph.bot.request import Request
 from fixgraph.bot.standing import Standing
@@ -50,20 +51,17 @@ def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
         if reason := doubt(marker, proposal, still_applies):
             return Step("left-alone", reason)
         if not proposal.fixes:
-            return _closing(standing, pull, f"a run of {proposal.base[:12]} shows nothing for it to fix")
+            reason = f"a run of {proposal.base[:12]} shows nothing for it to fix"
+            return Step("closed", reason, title=pull.title, body=withdrawn(pull.body, marker, reason))
     message = description.commit_message(proposal)
     commit = standing.tip if merged == proposal.tree else make_commit(git, proposal.tree, proposal.base, message)
     new = proposal.marker(commit)
     is_current = commit == standing.tip and marker and marker.tells_the_same_as(new)
     body = description.body(proposal, base, standing.declined, new, pull.body if pull else "")
     action: Action = "unchanged" if is_current else "updated" if pull else "opened"
+    if action == "updated" and len(body) > MOST_CHARACTERS:
+        return Step("left-alone", "what people wrote in its description leaves no room for the fixes. Shorten it")
     return Step(action, "", commit, description.title(proposal, pull.title if pull else ""), body)
-
-
-def _closing(standing: Standing, pull: Pull, reason: str) -> Step:
-    marker = replace(standing.marker, withdrawn=True).line if standing.marker else ""
-    body = f"**Closed by fixgraph:** {reason}.\n\n{without_marker(pull.body)[: description.MOST_BYTES]}\n\n{marker}"
-    return Step("closed", reason, title=pull.title, body=body)
 
 
 @dataclass(frozen=True)
@@ -89,14 +87,22 @@ class Publisher:
         if pull and step.action == "updated":
             if step.commit != standing.tip:
                 self.branches.push(branch, step.commit, standing.tip)
+            self._require_unedited(pull)
             self.forge.describe(pull, step.title, body)
         elif pull and step.action == "closed":
+            self._require_unedited(pull)
             self.forge.close(pull, body)
         return pull
 
     def add_labels(self, pull: Pull) -> None:
         if missing := [name for name in self.request.labels if name.lower() not in pull.labels]:
             self.forge.label(pull, missing)
+
+    def _require_unedited(self, pull: Pull) -> None:
+        """Neither forge has a conditional write, so the last look comes as late as it can."""
+        now = self.forge.again(pull)
+        if (now.title, now.body) != (pull.title, pull.body):
+            raise Overtaken
 
     def _open(self, step: Step, standing: Standing, body: str) -> Pull:
         """Gitea lets two calls at the same instant both open one. So the run that pushed goes first."""
@@ -110,7 +116,7 @@ class Publisher:
         pull = self.forge.open(branch, self.base, step.title, body, self.request.draft)
         with contextlib.suppress(FixgraphError):  # it is open, whatever becomes of this look
             if (first := next(iter(self._open_ones(branch)), pull)).number < pull.number:
-                self.forge.close(pull, f"A duplicate of #{first.number}.")
+                self.forge.close(pull, withdrawn(pull.body, marker_of(pull), f"it is a duplicate of #{first.number}"))
                 return first
         return pull
 

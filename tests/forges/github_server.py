@@ -55,7 +55,7 @@ class GitHub(ThreadingHTTPServer):
             return self._list(path, query)
         if call == "POST /pulls":
             return self._create(sent)
-        if found := re.fullmatch(r"PATCH /pulls/(\d+)", call):
+        if found := re.fullmatch(r"(?:GET|PATCH) /pulls/(\d+)", call):
             pull = self.pulls[int(found[1]) - 1]
             pull |= {name: sent[name] for name in ("title", "body", "state") if name in sent}
             return 200, pull

@@ -4,6 +4,8 @@ import subprocess
 import textwrap
 from pathlib import Path
 
+from fixgraph.bot.forge import Pull
+
 TRAIN = """\
 import torch
 
@@ -35,6 +37,10 @@ def squash(weight):
 
 
 SOUND_GATE, BROKEN_SQUASH = "opened = opened + 1", "squashed *= 2"
+
+
+def pull_with(body):
+    return Pull(1, "https://x.test/1", "fixgraph/main", "main", "", body, frozenset(), False, False)
 
 
 class Clone:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 from support import GATE_LAYER
-from team import TRAIN, layers
+from team import TRAIN, layers, pull_with
 
 from fixgraph import FixgraphError
 from fixgraph.bot import markdown
-from fixgraph.bot.forge import Pull
+from fixgraph.bot.added_text import AddedText, added_to
 from fixgraph.bot.marker import Key, Marker, Seen, marker_of
 from fixgraph.bot.trial import Trial
 
@@ -83,8 +83,9 @@ def test_it_tells_a_reviewer_all_and_mentions_nobody(bot, github, person):
         f"git switch --detach {github.git('rev-parse', 'main')}\nfixgraph apply --dry-run . --steps=4 -- python '@acme",
     ]:
         assert fact in body
+    assert added_to(body) == AddedText("", "")
     markup, plain = outside_code(body)
-    assert (re.findall("[@#]", plain), markup.count("html_block"), "html_inline" in markup) == ([], 2, False)
+    assert (re.findall("[@#]", plain), markup.count("html_block"), "html_inline" in markup) == ([], 3, False)
     assert "@" not in github.git("log", "-1", "--format=%B", "fixgraph/main") + github.pulls[0]["title"]
     assert github.git("diff", "--shortstat", "main", "fixgraph/main").endswith("1 insertion(+), 1 deletion(-)")
 
@@ -104,10 +105,7 @@ def test_hundreds_of_findings_fit_the_limit(bot, github, monkeypatch):
     assert len(body.encode()) < 65_536
     assert re.search(r"## 1\. .*\| replay \| held .*- \d+ more, which .*## Reproduce it", body, re.DOTALL)
     assert len(marker_of(pull_with(body)).fixes) == 200
-
-
-def pull_with(body):
-    return Pull(1, "https://x.test/1", "fixgraph/main", "main", "", body, frozenset(), False, False)
+    assert added_to(body) == AddedText("", "")
 
 
 def test_a_marker_of_format_1_is_read():

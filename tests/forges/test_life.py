@@ -5,6 +5,7 @@ from github_server import REPO
 from team import BROKEN_SQUASH, SOUND_GATE, TRAIN, layers
 
 from fixgraph.bot import command
+from fixgraph.bot.added_text import AddedText, added_to
 
 BRANCH = "fixgraph/main"
 LATE = TRAIN.replace("gate(weight) +", "(gate(weight) if step == 7 else weight) +")
@@ -39,10 +40,21 @@ def test_only_a_changed_patch_is_pushed(bot, github, person):
     [pull] = github.pulls
     pull |= {"title": f"[JOB-1] {pull['title']}", "body": f"Wait for me.\r\n\r\n{pull['body']}\r\nReally."}
     person.push(layers=layers(squash=BROKEN_SQUASH))
+
+    def while_somebody_types(usual):
+        pull["body"] += " Truly."
+        return usual()
+
+    github.trouble("POST .*/git-receive-pack", while_somebody_types)
     assert bot() == (0, "updated", 1)
     assert github.git("show", f"{BRANCH}:layers.py") == layers(SOUND_GATE).strip()
     assert (pull["title"], pull["body"].count("## Reproduce it")) == ("[JOB-1] Fix 2 autograd faults in layers.py", 1)
-    assert (pull["body"].startswith("Wait for me.\n"), pull["body"].endswith("\nReally.")) == (True, True)
+    assert (pull["body"].startswith("Wait for me.\n"), pull["body"].endswith("\nReally. Truly.")) == (True, True)
+
+    pull["body"] = "漢" * 65_000
+    changes = github.changes
+    assert (bot(), github.changes) == ((0, "left-alone", 1), changes)
+    assert "leaves no room for the fixes" in bot.report["pull_request"]["detail"]
 
 
 def test_a_rewritten_base_takes_its_old_history_off_the_branch(bot, github, person):
@@ -73,11 +85,18 @@ def test_a_failed_run_closes_nothing(bot, github, person):
 
 def test_a_fault_that_comes_back_gets_a_new_one_after_the_bot_closed_the_old(bot, github, person):
     assert bot() == (0, "opened", 1)
+    github.pulls[0]["body"] += "\r\n\r\nMine."
     person.push(layers=layers(SOUND_GATE))
     assert bot() == (0, "closed", 1)
     person.push(layers=layers())
     assert bot() == (0, "opened", 2)
     assert [(pull["state"], pull["head"]["ref"]) for pull in github.pulls] == [("closed", BRANCH), ("open", BRANCH)]
+
+    old, new = github.pulls
+    assert old["body"].startswith("**Closed by fixgraph:** a run of ")
+    old["state"], new["state"] = "open", "closed"
+    assert bot() == (0, "updated", 1)
+    assert old["body"] == new["body"] + "\n\nMine."
 
 
 def test_a_run_that_would_not_meet_the_fault_closes_nothing(bot, github, person):
@@ -178,11 +197,13 @@ def test_a_twin_that_the_forge_let_through_is_closed(bot, github):
     def after_a_rivals(usual):
         rival = github.add_pull(BRANCH, state="closed")
         answer, rival["state"] = usual(), "open"
+        answer[1]["body"] += "\nMine."
         return answer
 
     github.trouble("POST .*/pulls", after_a_rivals)
     assert bot() == (0, "opened", 1)
     assert [pull["state"] for pull in github.pulls] == ["open", "closed"]
+    assert added_to(github.pulls[1]["body"]) == AddedText("", "Mine.")
 
 
 def test_a_slow_run_does_not_close_what_a_later_one_opened(bot, github, person, monkeypatch):

@@ -1,11 +1,11 @@
 """github.com and GitHub Enterprise Server."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import ClassVar
 
 from fixgraph.bot.client import Refused
-from fixgraph.bot.forge import Forge, Item, Listing
+from fixgraph.bot.forge import WRITING, Forge, Item, Listing
 
 MOST_CLOSED = 500  # a large repository's whole history would use up the rate limit
 
@@ -20,14 +20,20 @@ class GitHub(Forge):
         return Listing(self._from_branch, self._closed_into)
 
     def _from_branch(self, branch: str) -> list[Item]:
-        items = self.client.pages(f"repos/{self.repo}/pulls", state="all", head=f"{self._owner}:{branch}", per_page=100)
-        return [item for item in items if item["head"]["ref"] == branch]
+        items = self._all(f"repos/{self.repo}/pulls", state="all", head=f"{self._owner}:{branch}")
+        return [item for item in items if item["head"]["ref"] == branch and not _is_from_a_fork(item)]
 
     def _closed_into(self, base: str) -> list[Item]:
         latest = {"state": "closed", "base": base, "sort": "updated", "direction": "desc"}
-        items = islice(self.client.pages(f"repos/{self.repo}/pulls", **latest, per_page=100), MOST_CLOSED)
-        own = (item for item in items if (item["head"]["label"] or "").startswith(f"{self._owner}:"))
-        return [item for item in own if item["base"]["ref"] == base]
+        items = islice(self._all(f"repos/{self.repo}/pulls", **latest), MOST_CLOSED)
+        return [item for item in items if item["base"]["ref"] == base and not _is_from_a_fork(item)]
+
+    def _all(self, path: str, **query: str) -> Iterator[Item]:
+        return self.client.pages(path, **query, per_page=100)
+
+    def _may_push(self, user: str) -> bool:
+        """An app is no collaborator. It opens pull requests only where an admin has given it the right."""
+        return user.endswith("[bot]") or self._permission(user) in WRITING
 
     @property
     def _owner(self) -> str:
@@ -48,3 +54,8 @@ class GitHub(Forge):
         if refusal.status == 422 and "draft" in refusal.reason.lower():
             return "Leave out --draft."
         return super()._advice(refusal)
+
+
+def _is_from_a_fork(item: Item) -> bool:
+    """A fork may have the same owner, and a deleted one is null."""
+    return not item["head"]["repo"] or item["head"]["repo"]["id"] != item["base"]["repo"]["id"]

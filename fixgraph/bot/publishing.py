@@ -121,7 +121,9 @@ class Publisher:
         return pull
 
     def _open_ones(self, branch: str) -> list[Pull]:
-        return [pull for pull in self.forge.pulls().from_branch(branch) if pull.is_open]
+        return [
+            pull for pull in self.forge.pulls().from_branch(branch) if pull.is_open and self.forge.trusts(pull.author)
+        ]
 
 
 def outcome(step: Step, standing: Standing, base: str, pull: Pull | None, dry_run: bool) -> PullRequest:

@@ -2,13 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from fixgraph.bot.branches import Branches, own_base
-from fixgraph.bot.forge import Forge, Pull
-from fixgraph.bot.marker import Key, Marker, marker_of
+from fixgraph.bot.branches import EMAIL, Branches, own_base
+from fixgraph.bot.forge import EARLIER_USERS, Forge, Pull
+from fixgraph.bot.marker import LINE, Key, Marker, marker_of
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,24 @@ def _closed_by_a_person(pull: Pull) -> bool:
     return not (pull.is_open or pull.is_merged or ((marker := marker_of(pull)) and marker.withdrawn))
 
 
+def _trusted(forge: Forge, branches: Branches, pulls: Iterable[Pull]) -> Iterator[Pull]:
+    for pull in pulls:
+        if forge.trusts(pull.author):
+            yield pull
+        elif LINE.search(pull.body) and not pull.is_merged:
+            branches.announce(
+                f"ignoring {pull.url}, as `{pull.author}` is not known to have write access. "
+                f"If fixgraph opened it with an earlier token, name that user in {EARLIER_USERS}"
+            )
+
+
+def _of_other_jobs(forge: Forge, closed: Iterable[Pull]) -> Iterator[Pull]:
+    """Their branches may have any name, and a description may only quote a marker."""
+    for pull in closed:
+        if LINE.search(pull.body) and not pull.is_merged and forge.has_commit_by(pull, EMAIL):
+            yield pull
+
+
 def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
     """A name is passed over only if it has had a pull request, so the first without one ends the history."""
     listing, history = forge.pulls(), {}
@@ -50,17 +68,22 @@ def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
         history[name] = listing.from_branch(name)
         if not history[name]:
             break
-    pulls = sorted((pull for pulls in history.values() for pull in pulls), key=lambda pull: pull.number)
+    own = {name: list(_trusted(forge, branches, pulls)) for name, pulls in history.items()}
+    pulls = sorted((pull for pulls in own.values() for pull in pulls), key=lambda pull: pull.number)
     pull = next((pull for pull in reversed(pulls) if pull.is_open), None)
     marker = marker_of(pull) if pull else None
-    earlier = *listing.closed_into(base), *pulls  # those for another PATH too
+    numbers = {pull.number for pulls in history.values() for pull in pulls}
+    others = _of_other_jobs(forge, (closed for closed in listing.closed_into(base) if closed.number not in numbers))
+    earlier = *_trusted(forge, branches, others), *pulls
     refusals = [(closed, marker_of(closed)) for closed in filter(_closed_by_a_person, earlier)]
     reopened = marker.keys if marker else set()
     declined = {key: closed for closed, theirs in refusals if theirs for key in theirs.keys - reopened}
     tips = branches.tips()
     for name in [pull.branch] if pull else history:
+        if not pull and any(theirs.is_open for theirs in history[name]):  # the forge would refuse a second
+            continue
         # GitHub cannot reopen a pull request whose branch was replaced.
-        if name in tips and not pull and any(map(_closed_by_a_person, history[name][-1:])):
+        if name in tips and not pull and any(map(_closed_by_a_person, own[name][-1:])):
             continue
         tip = branches.fetch(name) if name in tips else ""
         standing = Standing(name, tip, tip and own_base(branches.git, tip), pull, marker, declined)

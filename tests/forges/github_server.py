@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 TOKEN = "ghs_0123456789abcdefOfTheTests"
 REPO = "acme/trainer"
+BOT = "github-actions[bot]"
 PAGE = 2  # a server may give fewer than were asked for
 
 
@@ -25,6 +26,7 @@ class GitHub(ThreadingHTTPServer):
         self.folder, self.bare, self.url = folder, folder / f"{REPO}.git", f"http://127.0.0.1:{self.server_port}"
         self.api = f"{self.url}/api/v3"
         self.pulls, self.calls, self.troubles, self.lock = [], [], [], threading.Lock()
+        self.permissions = {"maintainer": "admin", "reader": "read"}
         subprocess.run(["git", "init", "-q", "--bare", "-b", "main", self.bare], check=True)
 
     def trouble(self, call, *replies):
@@ -38,11 +40,16 @@ class GitHub(ThreadingHTTPServer):
     def git(self, *arguments):
         return subprocess.run(["git", *arguments], cwd=self.bare, capture_output=True, text=True).stdout.strip()
 
-    def add_pull(self, head, base="main", title="Other work", body=None, draft=False, owner="acme", state="open"):
+    def add_pull(
+        self, head, base="main", title="Other work", body=None, draft=False, state="open", user=BOT, fork=None
+    ):
+        """`fork` is the owner of the fork that has the branch."""
         number = len(self.pulls) + 1
         pull = {"number": number, "html_url": f"{self.url}/{REPO}/pull/{number}", "state": state, "merged_at": None}
-        pull |= {"title": title, "body": body, "draft": draft, "labels": [], "base": {"ref": base}}
-        self.pulls.append(pull | {"head": {"ref": head, "label": f"{owner}:{head}"}})
+        pull |= {"title": title, "body": body, "draft": draft, "labels": [], "user": user and {"login": user}}
+        pull["base"] = {"ref": base, "repo": {"id": 1}}
+        pull["head"] = {"ref": head, "label": f"{fork or 'acme'}:{head}", "repo": {"id": 2 if fork else 1}}
+        self.pulls.append(pull)
         return self.pulls[-1]
 
     def answer(self, method, path, query, sent):
@@ -59,6 +66,12 @@ class GitHub(ThreadingHTTPServer):
             pull = self.pulls[int(found[1]) - 1]
             pull |= {name: sent[name] for name in ("title", "body", "state") if name in sent}
             return 200, pull
+        if found := re.fullmatch(r"GET /pulls/(\d+)/commits", call):
+            head, base = (self.pulls[int(found[1]) - 1][end]["ref"] for end in ("head", "base"))
+            emails = self.git("log", "--format=%ae", f"{base}..{head}").split()
+            return 200, [{"commit": {"author": {"email": email}}} for email in emails]
+        if (found := re.fullmatch(r"GET /collaborators/(.+)/permission", call)) and found[1] in self.permissions:
+            return 200, {"permission": self.permissions[found[1]]}
         if found := re.fullmatch(r"POST /issues/(\d+)/labels", call):
             (labels := self.pulls[int(found[1]) - 1]["labels"]).extend({"name": name} for name in sent["labels"])
             return 200, labels
@@ -78,7 +91,10 @@ class GitHub(ThreadingHTTPServer):
             return invalid({"resource": "PullRequest", "field": "head", "code": "invalid"})
         if not self.git("rev-list", f"{base}..{head}"):
             return invalid({"code": "custom", "message": f"No commits between {base} and {head}"})
-        if any((pull["state"], pull["head"]["label"]) == ("open", f"acme:{head}") for pull in self.pulls):
+        if any(
+            (pull["state"], pull["head"]["ref"], pull["head"]["repo"]) == ("open", head, {"id": 1})
+            for pull in self.pulls
+        ):
             return invalid({"code": "custom", "message": f"A pull request already exists for acme:{head}."})
         return 201, self.add_pull(**sent)
 

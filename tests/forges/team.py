@@ -3,8 +3,11 @@
 import subprocess
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 from fixgraph.bot.forge import Pull
+from fixgraph.bot.marker import Key, Marker, Seen
+from fixgraph.bot.standing import look_up
 
 TRAIN = """\
 import torch
@@ -40,7 +43,19 @@ SOUND_GATE, BROKEN_SQUASH = "opened = opened + 1", "squashed *= 2"
 
 
 def pull_with(body):
-    return Pull(1, "https://x.test/1", "fixgraph/main", "main", "", body, frozenset(), False, False)
+    return Pull(1, "https://x.test/1", "fixgraph/main", "main", "", body, frozenset(), False, False, "bot")
+
+
+def marker_for(function):
+    return Marker("c0ffee", (Seen(Key("FG301", "layers.py", function), 1, False, ""),), "", "").line
+
+
+def declines_on(forge):
+    """The numbers of the pull requests that decline something, and what the bot says meanwhile."""
+    said = []
+    standing = look_up(forge, SimpleNamespace(tips=dict, announce=said.append), "fixgraph/main", "main")
+    forge.client.close()
+    return sorted({pull.number for pull in standing.declined.values()}), "\n".join(said)
 
 
 class Clone:

@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from gitea_server import running_gitea
 from support import report_of
-from team import BROKEN_SQUASH, TRAIN, Clone, layers
+from team import BROKEN_SQUASH, TRAIN, Clone, declines_on, layers, marker_for
+
+from fixgraph.bot.gitea import Gitea
+from fixgraph.bot.secret import Token
 
 pytestmark = pytest.mark.skipif(not shutil.which("gitea"), reason="Gitea is not on PATH; see docs/development.md")
 
@@ -19,7 +22,7 @@ FLAGS = "--label", "autograd", "--label", "bug", "--draft"
 
 @pytest.fixture
 def gitea():
-    with running_gitea("owner", "bot") as server:
+    with running_gitea("owner", "bot", "reader") as server:
         yield server
 
 
@@ -117,3 +120,46 @@ def test_the_life_of_a_pull_request(gitea, new_bot, tmp_path):
     assert run_the_bot() == ("closed", 4)
     assert [pull(number)["state"] for number in (1, 2, 3, 4)] == ["closed", "open", "open", "closed"]
     assert new_bot.checkout.state() == untouched
+
+    check_whose_pull_requests_count(gitea, api, person, {"owner": owners, "bot": new_bot.token})
+
+
+def check_whose_pull_requests_count(gitea, api, person, tokens):
+    """A part of the test above, which has paid for the server, the repository and the decline in number 1."""
+
+    def declines(user):
+        forge = Gitea(f"{gitea.url}/api/v1", "team/trainer", Token("FIXGRAPH_TOKEN", tokens[user]), print)
+        return declines_on(forge)[0]
+
+    def join_a_team(user, access):
+        units = {"repo.code": access, "repo.pulls": access}
+        fields = {"name": access, "permission": "read", "units_map": units, "includes_all_repositories": True}
+        api.delete(f"{REPO}/collaborators/{user}")
+        team = f"teams/{api.post('orgs/team/teams', json=fields).json()['id']}"
+        api.put(f"{team}/members/{user}")
+        return team
+
+    # A reader opens one through AGit, and one from the bot's branch.
+    api.put(f"{REPO}/collaborators/reader", json={"permission": "read"})
+    readers = gitea.token("reader", "write:repository")
+    reader, url = gitea.client(readers), f"{gitea.url}/team/trainer.git".replace("://", f"://reader:{readers}@")
+    person.switch("fixgraph/main")
+    person.git("push", "-q", url, "HEAD:refs/for/main/topic")
+    reader.post(f"{REPO}/pulls", json={"head": "fixgraph/main", "base": "main", "title": "Mine"})
+    agit = reader.patch(f"{REPO}/pulls/5", json={"body": "<!-- fixgraph:2 AAAA -->", "state": "closed"}).json()
+    reader.patch(f"{REPO}/pulls/6", json={"body": marker_for("squash"), "state": "closed"})
+    assert agit["head"]["repo_id"] == agit["base"]["repo_id"]
+    assert (declines("bot"), declines("owner")) == ([1], [1])
+
+    # The bot's own count if it writes through a team, also after a change of token. A reading team's do not.
+    join_a_team("bot", "write")
+    assert declines("owner") == [1]
+    reading_team = join_a_team("reader", "read")
+    assert declines("bot") == [1]
+
+    # Another job's counts, from a token whose user the bot may not ask about.
+    api.delete(reading_team)
+    person.git("push", "-q", person.url, "HEAD:refs/heads/another")
+    api.post(f"{REPO}/pulls", json={"head": "another", "base": "main", "title": "Fix", "body": marker_for("other")})
+    api.patch(f"{REPO}/pulls/7", json={"state": "closed"})
+    assert declines("bot") == [1, 7]

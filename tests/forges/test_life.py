@@ -172,12 +172,14 @@ def test_closing_declines_the_findings_and_reopening_undoes_it(bot, github, pers
     assert github.git("show", f"{merged}:layers.py") == layers(SOUND_GATE, BROKEN_SQUASH).strip()
 
 
-def test_a_merged_one_and_a_forks_decline_nothing(bot, github):
+def test_a_merged_one_a_forks_and_a_readers_decline_nothing(bot, github):
     assert bot() == (0, "opened", 1)
     github.pulls[0] |= {"state": "closed", "merged_at": "2026-01-01T00:00:00Z"}
-    github.add_pull(BRANCH, body=github.pulls[0]["body"], owner="stranger", state="closed")
+    github.add_pull(BRANCH, body=github.pulls[0]["body"], fork="stranger", state="closed")
+    github.add_pull(BRANCH, body=github.pulls[0]["body"], user="reader")
 
-    assert bot() == (0, "opened", 3)
+    assert bot() == (0, "opened", 4)
+    assert github.pulls[3]["head"]["ref"] == f"{BRANCH}--2"
 
 
 def test_the_next_run_completes_one_that_died_after_its_push(bot, github, person):

@@ -82,8 +82,8 @@ def test_lasting_trouble_says_what_to_change(replies, message, forge, github):
 
 
 def test_every_page_is_read(forge, github):
-    for owner in ("acme", "stranger") * 5:
-        github.add_pull("fix", owner=owner, state="closed")
+    for fork in (None, "stranger") * 5:
+        github.add_pull("fix", fork=fork, state="closed")
     assert [pull.number for pull in forge.pulls().from_branch("fix")] == [1, 3, 5, 7, 9]
 
 

@@ -31,12 +31,17 @@ runs:
       with:
         python-version: "3.12"
         update-environment: false
-    - name: Install fixgraph
+    - name: Make an environment for fixgraph
       shell: bash
       env:
         OWN_PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        "$OWN_PYTHON" -I -m venv --clear "$RUNNER_TEMP/fixgraph"
+        export LD_LIBRARY_PATH="${OWN_PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" # for this step only
+        "$OWN_PYTHON" -I "$GITHUB_ACTION_PATH/fixgraph/bot/own_python.py" "$RUNNER_TEMP/fixgraph"
+    - name: Install fixgraph
+      shell: bash
+      run: |
+        "$RUNNER_TEMP/fixgraph/bin/python" -I -m ensurepip
         "$RUNNER_TEMP/fixgraph/bin/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
     - name: Run fixgraph pr
       shell: bash

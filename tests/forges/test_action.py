@@ -2,6 +2,8 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 import yaml
@@ -12,6 +14,7 @@ from fixgraph.bot.action import arguments
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 WORKFLOWS = sorted((ROOT / "docs" / "workflows").iterdir())
+LIBPYTHON = Path(sys.base_prefix, "lib", sysconfig.get_config_var("INSTSONAME"))
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH; see docs/development.md")
@@ -53,6 +56,30 @@ def test_inputs_become_flags_and_no_shell_reads_them():
         *("pr", "my models", "--label=bug", "--label=good first issue", "--draft", "--steps", "5"),
         *("--", "python", "train.py", "--name", "$(whoami) x"),
     ]
+
+
+@pytest.mark.skipif(
+    not LIBPYTHON.match("*.so.1.0") or not LIBPYTHON.exists(), reason="this Python is linked statically"
+)
+def test_its_python_starts_on_a_self_hosted_runner_and_leaves_the_library_path_alone(tmp_path):
+    """As in a runner's tool cache, the interpreter is not where it was built for."""
+    tool, users = tmp_path / "tool", tmp_path / "users"
+    for folder in (tool / "bin", tool / "lib", users):
+        folder.mkdir(parents=True)
+    for entry in (LIBPYTHON, Path(sysconfig.get_path("stdlib"))):
+        (tool / "lib" / entry.name).symlink_to(entry)
+    python = shutil.copy(Path(sys.executable).resolve(), tool / "bin" / "python")
+    (users / LIBPYTHON.name).touch()  # hides the one that this machine's loader would find
+    variables = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(users), "OWN_PYTHON": str(python)}
+    variables |= {"GITHUB_ACTION_PATH": str(ROOT), "RUNNER_TEMP": str(tmp_path)}
+    assert subprocess.run([python, "-c", ""], env=variables, capture_output=True).returncode == 127
+
+    subprocess.run(["bash", "-ec", ACTION["runs"]["steps"][1]["run"]], env=variables, check=True)
+
+    child = "import os; print(os.environ['LD_LIBRARY_PATH'])"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-I', '-S', '-c', {child!r}]); print(sys.prefix)"
+    printed = subprocess.check_output([tmp_path / "fixgraph/bin/python", "-I", "-c", parent], env=variables, text=True)
+    assert printed.splitlines() == [str(users), str(tmp_path / "fixgraph")]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ runs:
   steps:
     # fixgraph gets a Python of its own, since yours may be older than it needs.
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: "3.12"
         update-environment: false

@@ -22,7 +22,7 @@ jobs:
     runs-on: [self-hosted, "${{ vars.GPU_RUNNER || 'gpu' }}"]
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
           fetch-depth: 0

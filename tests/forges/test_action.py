@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,13 @@ def test_a_workflow_runs_no_strangers_code_and_stores_no_login(workflow):
     document = yaml.load(workflow.read_text(), yaml.BaseLoader)
     assert set(document["on"]) == {"push", "schedule", "workflow_dispatch"}
     assert document["jobs"]["fixgraph"]["steps"][0]["with"]["persist-credentials"] == "false"
+
+
+def test_no_pinned_action_runs_on_node_20():
+    first_on_node_24 = {"checkout": 5, "setup-python": 6}
+    text = "".join(path.read_text() for path in (ROOT / "action.yml", *WORKFLOWS))
+    pins = re.findall(r"uses: actions/(\S+)@v(\d+)", text)
+    assert {int(major) >= first_on_node_24[name] for name, major in pins} == {True}
 
 
 def test_inputs_become_flags_and_no_shell_reads_them():

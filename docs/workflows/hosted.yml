@@ -12,6 +12,7 @@ on:
 permissions:
   contents: write
   pull-requests: write
+  # issues: write # only if `labels` names one that does not exist yet
 
 concurrency:
   group: fixgraph-${{ github.ref }}

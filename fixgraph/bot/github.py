@@ -51,6 +51,10 @@ class GitHub(Forge):
                 "Under Settings > Actions > General, switch on "
                 '"Allow GitHub Actions to create and approve pull requests".'
             )
+        if "permission to create labels" in refusal.reason or (
+            refusal.status == 403 and refusal.response.url.path.endswith("/labels")
+        ):
+            return "A new label needs `issues: write`. Give the token that, or create the label yourself."
         if refusal.status == 422 and "draft" in refusal.reason.lower():
             return "Leave out --draft."
         return super()._advice(refusal)

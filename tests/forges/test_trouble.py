@@ -81,6 +81,19 @@ def test_lasting_trouble_says_what_to_change(replies, message, forge, github):
     assert len(github.changes) <= len(client.PAUSES) + 1
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (403, {"message": "Resource not accessible by integration"}),
+        (422, {"message": "You do not have permission to create labels on this repository."}),
+    ],
+)
+def test_a_label_that_cannot_be_created_names_the_right(reply, forge, github):
+    github.trouble("POST .*/labels", reply)
+    with pytest.raises(FixgraphError, match="needs `issues: write`"):
+        forge.label(open_one(forge), ["new"])
+
+
 def test_every_page_is_read(forge, github):
     for fork in (None, "stranger") * 5:
         github.add_pull("fix", fork=fork, state="closed")

@@ -16,6 +16,9 @@ inputs:
   draft:
     description: Whether to open it as a draft.
     default: "false"
+  allow-network:
+    description: Whether the runs may reach servers that they did not start.
+    default: "false"
   args:
     description: Further flags of `fixgraph pr`.
   token:
@@ -53,5 +56,6 @@ runs:
         INPUT_DEVICE: ${{ inputs.device }}
         INPUT_LABELS: ${{ inputs.labels }}
         INPUT_DRAFT: ${{ inputs.draft }}
+        INPUT_ALLOW_NETWORK: ${{ inputs.allow-network }}
         INPUT_ARGS: ${{ inputs.args }}
       run: exec "$RUNNER_TEMP/fixgraph/bin/python" -I -m fixgraph.bot.action

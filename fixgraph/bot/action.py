@@ -13,12 +13,12 @@ REFUSED_EVENTS = ("pull_request", "workflow_run")
 
 def arguments(variables: Mapping[str, str]) -> list[str]:
     def given(name: str) -> str:
-        return variables.get(f"INPUT_{name.upper()}", "").strip()
+        return variables.get(f"INPUT_{name.upper().replace('-', '_')}", "").strip()
 
     words = ["pr", given("path") or "."]
     words += [f"--{name}={given(name)}" for name in ("python", "device") if given(name)]
     words += [f"--label={label.strip()}" for label in given("labels").split(",") if label.strip()]
-    words += ["--draft"] * (given("draft").lower() == "true")
+    words += [f"--{name}" for name in ("draft", "allow-network") if given(name).lower() == "true"]
     return [*words, *shlex.split(given("args")), "--", *shlex.split(given("command").replace("\\\n", ""))]
 
 

@@ -14,8 +14,14 @@ from support import ROOT
 from fixgraph.bot.action import arguments
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+LAST_STEP = ACTION["runs"]["steps"][-1]
 WORKFLOWS = sorted((ROOT / "docs" / "workflows").iterdir())
 LIBPYTHON = Path(sys.base_prefix, "lib", sysconfig.get_config_var("INSTSONAME"))
+
+
+def variables_for(given):
+    inputs = {name: about.get("default", "") for name, about in ACTION["inputs"].items()} | given
+    return {name: inputs[value.removeprefix("${{ inputs.")[:-3]] for name, value in LAST_STEP["env"].items()}
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH; see docs/development.md")
@@ -49,6 +55,11 @@ def test_no_pinned_action_runs_on_node_20():
     text = "".join(path.read_text() for path in (ROOT / "action.yml", *WORKFLOWS))
     pins = re.findall(r"uses: actions/(\S+)@v(\d+)", text)
     assert {int(major) >= first_on_node_24[name] for name, major in pins} == {True}
+
+
+def test_the_network_is_allowed_only_on_request():
+    assert arguments(variables_for({})) == ["pr", ".", "--"]
+    assert arguments(variables_for({"allow-network": "true"})) == ["pr", ".", "--allow-network", "--"]
 
 
 def test_inputs_become_flags_and_no_shell_reads_them():
@@ -95,15 +106,16 @@ def test_its_python_starts_on_a_self_hosted_runner_and_leaves_the_library_path_a
     [("push", "acme/trainer has no branch `trunk`"), ("pull_request_target", "it could run a stranger's code")],
 )
 def test_its_last_step_reaches_the_forge_except_for_a_pull_request(event, message, bot, tmp_path):
-    step = ACTION["runs"]["steps"][-1]
-    inputs = {name: about.get("default", "") for name, about in ACTION["inputs"].items()}
-    inputs |= {"token": TOKEN, "args": "--base trunk"}
-    variables = {name: inputs[value.removeprefix("${{ inputs.")[:-3]] for name, value in step["env"].items()}
+    variables = variables_for({"token": TOKEN, "args": "--base trunk"})
     variables |= {"GITHUB_EVENT_NAME": event, "RUNNER_TEMP": str(tmp_path)}
     (tmp_path / "fixgraph").symlink_to(sys.prefix)
 
     done = subprocess.run(
-        ["bash", "-c", step["run"]], cwd=bot.checkout.folder, env=os.environ | variables, capture_output=True, text=True
+        ["bash", "-c", LAST_STEP["run"]],
+        cwd=bot.checkout.folder,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
     )
 
     assert (done.returncode, message in done.stderr) == (2, True)

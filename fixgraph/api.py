@@ -32,7 +32,7 @@ def check(
     cache: bool = True,
 ) -> Report:
     """Finds faults from the source alone. Runs nothing, and needs no torch. `traceback` is an error's text."""
-    options = _options(paths, select=select, ignore=ignore, exclude=exclude, cache=cache)
+    options = _options("check", paths, select=select, ignore=ignore, exclude=exclude, cache=cache)
     from fixgraph import checking
     from fixgraph.formats.data import published
 
@@ -55,10 +55,13 @@ def apply(
     until_failure: bool = False,
     timeout: float | None = None,
     device: Device | None = None,
+    allow_network: bool | None = None,
+    allow_write: Sequence[StrPath] | None = None,
+    allow_uncontained: bool | None = None,
     cache: bool = True,
 ) -> Report:
     """Runs the program, fixes its graph faults, verifies the fixes, and writes them unless this is a dry run."""
-    options = _options(**locals())
+    options = _options("apply", **locals())
     from fixgraph import commands
     from fixgraph.formats.data import published
 
@@ -75,11 +78,12 @@ def verify(
     until_failure: bool = False,
     timeout: float | None = None,
     device: Device | None = None,
+    allow_network: bool | None = None,
+    allow_write: Sequence[StrPath] | None = None,
+    allow_uncontained: bool | None = None,
 ) -> Report:
     """Judges a patch. `path` is the code after it, and `against` a git revision or a folder before it."""
-    options = _options(
-        path, command=command, python=python, steps=steps, until_failure=until_failure, timeout=timeout, device=device
-    )
+    options = _options("verify", **locals())
     from fixgraph import review
     from fixgraph.formats.data import published
 
@@ -98,14 +102,18 @@ def import_own_packages() -> None:
         del sys.path[0]
 
 
-def _options(paths: Paths, **flags: object) -> "Options":
+def _options(name: str, paths: Paths = (), path: StrPath | None = None, **flags: object) -> "Options":
     import_own_packages()
+    from fixgraph.options import as_flags
     from fixgraph.settings import configured
 
+    paths = paths if path is None else path
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
     if not given:
         raise FixgraphError("no path was given")
-    return configured(given, **flags)
+    typed = as_flags(flags | {"command": None, "cache": None, "no_cache": flags.get("cache") is False})
+    flags.pop("against", None)
+    return configured(given, **flags, typed=[name, *map(str, given), *typed])
 
 
 def _is_in_a_run() -> bool:

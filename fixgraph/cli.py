@@ -64,7 +64,7 @@ def check(
     """Report faults from the source alone. Runs nothing, and needs no torch."""
 
     def work() -> Report:
-        given = [*(paths or ()), *map(Path, context.obj)] or [Path()]
+        given = [*(paths or ()), *map(Path, context.obj["command"])] or [Path()]
         options = configured(
             given, select=select, ignore=ignore, exclude=exclude, force_exclude=force_exclude, cache=not no_cache
         )
@@ -113,6 +113,9 @@ def apply(
     timeout: flags.Timeout = None,
     device: flags.Device = None,
     no_overlay: flags.NoOverlay = False,
+    allow_network: flags.AllowNetwork = None,
+    allow_write: flags.AllowWrite = None,
+    allow_uncontained: flags.AllowUncontained = None,
     trace_dir: flags.TraceDir = None,
     output_format: flags.Format = Format.TEXT,
 ) -> None:
@@ -130,9 +133,10 @@ def apply(
         with terminal.progress_shown() as (announce, progress):
             options = configured(
                 paths,
-                command=context.obj,
+                **context.obj,
                 dry_run=dry_run,
                 author=author(lambda: progress(""), interactive),
+                before_writing=before_writing,
                 no_verify=no_verify,
                 state=state,
                 harness=harness,
@@ -148,6 +152,9 @@ def apply(
                 timeout=timeout,
                 device=device,
                 overlay=not no_overlay,
+                allow_network=allow_network,
+                allow_write=allow_write,
+                allow_uncontained=allow_uncontained,
                 trace_dir=trace_dir,
             )
             report = commands.apply(options, announce, progress)
@@ -155,7 +162,8 @@ def apply(
             terminal.save_page(report, html)
         return report
 
-    terminal.finish(work, output_format, dry_run)
+    with terminal.changes_told() as before_writing:
+        terminal.finish(work, output_format, dry_run)
 
 
 @app.command(epilog=_examples("verify . --against HEAD", "verify new/ --against old/ -- python train.py"))
@@ -169,6 +177,9 @@ def verify(
     timeout: flags.Timeout = None,
     device: flags.Device = None,
     no_overlay: flags.NoOverlay = False,
+    allow_network: flags.AllowNetwork = None,
+    allow_write: flags.AllowWrite = None,
+    allow_uncontained: flags.AllowUncontained = None,
     trace_dir: flags.TraceDir = None,
     output_format: flags.Format = Format.TEXT,
 ) -> None:
@@ -178,13 +189,16 @@ def verify(
     def work() -> Report:
         options = configured(
             [path],
-            command=context.obj,
+            **context.obj,
             python=python,
             steps=steps,
             until_failure=until_failure,
             timeout=timeout,
             device=device,
             overlay=not no_overlay,
+            allow_network=allow_network,
+            allow_write=allow_write,
+            allow_uncontained=allow_uncontained,
             trace_dir=trace_dir,
         )
         with terminal.progress_shown() as (announce, progress):
@@ -216,6 +230,9 @@ def pr(
     timeout: flags.Timeout = None,
     device: flags.Device = None,
     no_overlay: flags.NoOverlay = False,
+    allow_network: flags.AllowNetwork = None,
+    allow_write: flags.AllowWrite = None,
+    allow_uncontained: flags.AllowUncontained = None,
     output_format: flags.Format = Format.TEXT,
 ) -> None:
     """Open a pull request with the verified fixes.
@@ -228,7 +245,7 @@ def pr(
 
     request = Request(forge, api_url, repo, base, branch, label or (), draft, dry_run)
     of_apply = {
-        "command": context.obj,
+        **context.obj,
         "state": state,
         "harness": harness,
         "select": select,
@@ -240,6 +257,9 @@ def pr(
         "timeout": timeout,
         "device": device,
         "overlay": not no_overlay,
+        "allow_network": allow_network,
+        "allow_write": allow_write,
+        "allow_uncontained": allow_uncontained,
     }
 
     def work() -> Report:
@@ -274,4 +294,5 @@ def explain(rule: flags.Rule = None) -> None:
 
 def run(arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else len(arguments)  # Typer would take the rest for paths
-    app(args=arguments[:split], obj=arguments[split + 1 :], prog_name="fixgraph")
+    typed, command = arguments[:split], arguments[split + 1 :]
+    app(args=list(typed), obj={"typed": typed, "command": command}, prog_name="fixgraph")

@@ -9,7 +9,7 @@ from pathlib import Path
 from codemods.findings import Decline, Finding
 from fixgraph import results
 from fixgraph.author import REFUSED
-from fixgraph.consent import confirm
+from fixgraph.consent import with_consent
 from fixgraph.diffs import unified_diff
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
@@ -23,7 +23,7 @@ from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
 from fixgraph.scanning import scanned
-from fixgraph.unshown import about_files_not_given, about_runs
+from fixgraph.unshown import about_files_not_given, about_runs, about_the_sandbox
 from fixgraph.writing import ReadOnlyFiles, replace_files
 from verifier.errors import CannotRun
 from verifier.launch import Runner
@@ -34,6 +34,10 @@ from verifier.words import counted
 
 @room_for_deep_code()
 def apply(options: Options, announce: Tell, progress: Tell) -> Report:
+    return with_consent(partial(_apply, announce=announce, progress=progress), options, progress)
+
+
+def _apply(options: Options, announce: Tell, progress: Tell) -> Report:
     if options.no_verify and options.command:
         raise FixgraphError("--no-verify runs nothing, so it takes no command")
     if options.no_verify and (options.harness or options.save_harness):
@@ -44,7 +48,7 @@ def apply(options: Options, announce: Tell, progress: Tell) -> Report:
         patch = _unverified(report, patch, findings, options)
     elif report.project.sources:
         try:
-            start = partial(started, announce=announce, progress=progress)
+            start = partial(started, report=report, announce=announce, progress=progress)
             patch, is_stuck = _verified(report, patch, findings, options, start)
         except (FixgraphError, CannotRun) as error:
             report.results = []
@@ -78,14 +82,15 @@ def _unverified(report: Report, patch: Patch, findings: list[Finding], options: 
 
 
 @contextlib.contextmanager
-def started(job: Job, announce: Tell, progress: Tell) -> Iterator[Runner]:
+def started(job: Job, report: Report, announce: Tell, progress: Tell) -> Iterator[Runner]:
     what = "harnesses " * job.is_harness + "the notebook " * bool(job.notebooks)
     announce(job.interpreter)
     announce(f"running {what}in {job.cwd}: {shlex.join(job.command)}")
     with Sandbox(job) as sandbox:
-        progress("")
-        confirm(sandbox)
-        yield Runner(sandbox, progress)
+        try:
+            yield Runner(sandbox, progress)
+        finally:
+            report.notes += [note for note in about_the_sandbox(sandbox) if note not in report.notes]
 
 
 def _verified(
@@ -143,6 +148,7 @@ def _conclude(report: Report, patch: Patch, options: Options, held_back: bool) -
         return
     report.files, report.diff = files, diff
     if files and not options.dry_run:
+        options.before_writing(files)
         try:
             replace_files(patch.original, files)
             report.written = True

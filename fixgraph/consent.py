@@ -1,17 +1,32 @@
-"""Asks before a script that the user did not name runs without full protection."""
+"""Asks before a run does anything for real."""
 
-import shlex
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 
-from fixgraph.errors import FixgraphError
-from verifier.sandbox import Sandbox
+from codemods.analysis.project import Project
+from fixgraph.formats.inert import inert
+from fixgraph.options import Options, Tell
+from fixgraph.report import Report
+from verifier.errors import NotAllowed
+from verifier.sandbox.permissions import NETWORK
 
 
-def confirm(sandbox: Sandbox) -> None:
-    """Away from a terminal nobody can answer, and the report's note has to do."""
-    if sandbox.job.named or not sandbox.unprotected or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return
-    command = shlex.join(sandbox.job.command)
-    print(f"note: {sandbox.unprotected}\nRun `{command}`? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise FixgraphError("nothing was run. Name the command after `--`, and fixgraph does not ask.")
+def with_consent(work: Callable[[Options], Report], options: Options, progress: Tell) -> Report:
+    """After a yes the work starts again, since runs that are compared must have the same rights."""
+    while True:
+        try:
+            return work(options)
+        except NotAllowed as wanted:
+            progress("")
+            if not _agrees(wanted):
+                return Report(Project([]), errors=[str(wanted)])
+            is_network = wanted.flag == NETWORK
+            options = replace(options, allow_network=True) if is_network else replace(options, allow_uncontained=True)
+
+
+def _agrees(wanted: NotAllowed) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    print(inert(f"note: {wanted.reason}\n{wanted.question} [y/N] "), end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -53,6 +53,17 @@ UntilFailure = Annotated[bool, typer.Option("--until-failure", help="Run on unti
 Timeout = Annotated[float | None, typer.Option(metavar="S", help="Seconds that one run may take. Default: 600.")]
 Device = Annotated[options.Device | None, typer.Option(help="cpu hides the GPUs; cuda fails unless one was used.")]
 NoOverlay = Annotated[bool, typer.Option("--no-overlay", help="Run in a scratch copy, not under an overlay.")]
+AllowNetwork = Annotated[
+    bool | None,
+    typer.Option("--allow-network/--no-allow-network", help="Let the runs reach servers. What they send is real."),
+]
+AllowWrite = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="A folder or device where the runs' writes are real.")
+]
+AllowUncontained = Annotated[
+    bool | None,
+    typer.Option("--allow-uncontained/--no-allow-uncontained", help="Run on a system that cannot contain the runs."),
+]
 TraceDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Shared storage, for a job on several machines.")]
 
 InCheckout = Annotated[Path, typer.Argument(metavar="PATH", help="The folder or file to repair, in a git checkout.")]

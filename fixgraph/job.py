@@ -2,10 +2,8 @@
 
 import ast
 import os
-import shlex
 import shutil
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
 from fixgraph.notebook_job import staged
 from fixgraph.options import Device, Options, project_root
-from verifier.plan import Job
+from verifier.plan import Allowed, Job
 from verifier.probe.scout.script import STARTER
 
 
@@ -29,13 +27,12 @@ def make_job(project: Project, options: Options) -> Job | None:
     if command:
         cwd = Path.cwd()
     command = command or list(options.run)
-    named = bool(command) or all(path.is_file() for path in options.paths)
     if not command and not options.harness:
-        command = _script_command(project, root, options.paths)
-    return job_for(command, cwd, named, options) if command else None
+        command = _script_command(project, root, options)
+    return job_for(command, cwd, options) if command else None
 
 
-def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job:
+def job_for(command: list[str], cwd: Path, options: Options) -> Job:
     root = project_root(options.paths)
     python, why = _interpreter(options.python, root)
     if command[0].endswith(notebooks.SUFFIX):
@@ -52,7 +49,9 @@ def job_for(command: list[str], cwd: Path, named: bool, options: Options) -> Job
     # A command that starts above the project writes there too, so a scratch copy has to hold that folder.
     folder = cwd if root.is_relative_to(cwd) else root
     shared = options.trace_dir and options.trace_dir.resolve()
-    job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, named)
+    writes = tuple(Path(path).resolve() for path in options.allow_write)
+    allowed = Allowed(options.allow_network, writes, options.allow_uncontained)
+    job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, allowed)
     job = replace(job, interpreter=f"{'interpreter' if command[0] == python else 'first on PATH'}: {python} ({why})")
     return replace(job, notebooks=staged(notebook) if notebook else None, stands_in=options.stands_in)
 
@@ -62,7 +61,7 @@ def own_scripts(project: Project) -> list[Source]:
     return [script for script in training_scripts(project) if ast.get_docstring(script.tree) != STARTER]
 
 
-def _script_command(project: Project, root: Path, paths: Sequence[Path]) -> list[str]:
+def _script_command(project: Project, root: Path, options: Options) -> list[str]:
     found = own_scripts(project)
     scripts = [script for script in found if not script.notebook] or found
     # Several notebooks beside a library are its examples, and none of them is the project's training.
@@ -70,8 +69,7 @@ def _script_command(project: Project, root: Path, paths: Sequence[Path]) -> list
         return []
     if len(scripts) == 1 and (scripts[0].notebook or not required_arguments(scripts[0])):
         return _start(scripts[0], root)
-    start = f"fixgraph apply {shlex.join(map(str, paths))} --"
-    lines = [" ".join([start, shlex.join(_start(s, Path.cwd())), *required_arguments(s)]) for s in scripts]
+    lines = [" ".join([options.line_for(_start(s, Path.cwd())), *required_arguments(s)]) for s in scripts]
     several = f"there are several training {'notebooks' if scripts[0].notebook else 'scripts'}"
     why = f"{shown(scripts[0].path)} needs arguments" if len(scripts) == 1 else several
     raise FixgraphError("\n  ".join([f"{why} (`apply --harness` needs no script). Say what to run:", *lines]))

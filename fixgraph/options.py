@@ -1,7 +1,8 @@
 """What the user has asked for, by flags and settings together."""
 
 import os
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -31,6 +32,9 @@ class Options:
     timeout: float = 600
     device: Device = Device.AUTO
     overlay: bool = True
+    allow_network: bool = False
+    allow_write: Sequence[str] = ()
+    allow_uncontained: bool = False
     trace_dir: Path | None = None
     until_failure: bool = False
     state: State | None = None
@@ -46,6 +50,24 @@ class Options:
     cache: bool = False
     stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree that is run in its place
     author: Author = field(default_factory=Author)
+    before_writing: Callable[[Mapping[Path, bytes]], None] = lambda _: None
+    typed: Sequence[str] = ()  # the command line up to `--`
+
+    def line_for(self, command: Sequence[str], *flags: str) -> str:
+        """A line to suggest. It keeps every flag that was given, so pasting it after a dry run writes nothing."""
+        added = (flag for flag in flags if flag not in self.typed)
+        return shlex.join(["fixgraph", *self.typed, *added, "--", *command])
+
+
+def as_flags(values: Mapping[str, object]) -> list[str]:
+    words = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, list | tuple):
+            words += [f"{flag}={one}" for one in value]
+        elif value:
+            words.append(flag if value is True else f"{flag}={value}")
+    return words
 
 
 def project_root(paths: Sequence[Path]) -> Path:

@@ -1,6 +1,5 @@
 """What `verify` does: puts somebody's patch through the checks that `apply` uses."""
 
-import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from codemods.engine import diagnose, scan
 from codemods.source import Source, SourceError
 from fixgraph import results
 from fixgraph.commands import started
+from fixgraph.consent import with_consent
 from fixgraph.errors import FixgraphError
 from fixgraph.files import CODE, shown
 from fixgraph.harness.reviewing import in_harnesses
@@ -36,6 +36,10 @@ from verifier.verdict import try_patch
 
 @room_for_deep_code()
 def verify(options: Options, against: str, announce: Tell, progress: Tell) -> Report:
+    return with_consent(partial(_verify, against=against, announce=announce, progress=progress), options, progress)
+
+
+def _verify(options: Options, against: str, announce: Tell, progress: Tell) -> Report:
     [path] = options.paths
     project = load(options)  # a file that does not parse matters only if the patch has changed it
     before = before_the_patch(path.resolve(), against)
@@ -52,12 +56,12 @@ def verify(options: Options, against: str, announce: Tell, progress: Tell) -> Re
     before, edits = _as_the_runs_see_it(before, job, report)
     if not before:
         raise FixgraphError(f"{shown(path)} has the same code as {against}, as far as it is run, so there is no patch")
+    start = partial(started, report=report, announce=announce, progress=progress)
     try:
         if job is None:
-            how = shlex.join(["fixgraph", "verify", str(path), "--against", against, "--", "python", "train.py"])
-            in_harnesses(report, options, before, edits, partial(started, announce=announce, progress=progress), how)
+            in_harnesses(report, options, before, edits, start)
             return report
-        with started(job, announce, progress) as runner:
+        with start(job) as runner:
             _judge(report, runner, options, before, edits)
     except CannotRun as error:
         report.errors.append(str(error))

@@ -40,16 +40,19 @@ def _stored(root: Path) -> dict[str, Any]:
     settings = _checked(table, f"{where} ")
     if os.sep in settings.get("python", ""):
         settings["python"] = str(root / os.path.expanduser(settings["python"]))
-    return settings
+    if "allow-write" in settings:
+        settings["allow-write"] = [str(root / path) for path in settings["allow-write"]]
+    return {key.replace("-", "_"): value for key, value in settings.items()}
 
 
 def _checked(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     checked, readers = dict(values), SETTINGS | {"state": _one_of(State), "command": _command}
-    for name in filter(readers.__contains__, values):
+    for name, value in values.items():
+        key = name.replace("_", "-")
         try:
-            checked[name] = readers[name](values[name])
+            checked[name] = readers[key](value) if key in readers else value
         except (ValueError, FixgraphError) as error:
-            raise FixgraphError(f"{prefix}{name}: {error}") from error
+            raise FixgraphError(f"{prefix}{key}: {error}") from error
     return checked
 
 
@@ -97,6 +100,20 @@ def _text(value: object) -> str:
     return str(os.fspath(value))
 
 
+def _paths(value: object) -> tuple[str, ...]:
+    paths = tuple(os.path.expanduser(_text(path)) for path in (value if isinstance(value, list | tuple) else [value]))
+    if not all(paths):
+        raise ValueError("a path must not be empty")
+    return paths
+
+
+def _switch(value: object) -> bool:
+    """The string "false" must not allow anything."""
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, without quotes, and not {value!r}")
+    return value
+
+
 def _number(what: str, *kinds: type) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         if type(value) not in kinds or not value >= 1:
@@ -124,4 +141,7 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "select": _rules,
     "ignore": _rules,
     "exclude": _words,
+    "allow-network": _switch,
+    "allow-write": _paths,
+    "allow-uncontained": _switch,
 }

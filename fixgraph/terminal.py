@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,7 @@ from rich.console import Console
 
 from codemods.analysis.project import Project
 from fixgraph.errors import FixgraphError
+from fixgraph.files import shown
 from fixgraph.formats import text
 from fixgraph.formats.inert import inert
 from fixgraph.loading import room_for_deep_code
@@ -49,6 +50,20 @@ def progress_shown() -> Iterator[tuple[Tell, Tell]]:
             (status.start if doing else status.stop)()
 
         yield lambda message: errors.print(text.line(message)), progress
+
+
+@contextlib.contextmanager
+def changes_told() -> Iterator[Callable[[Mapping[Path, bytes]], None]]:
+    """Gives the means to say what is about to be written. An interruption from then on lists what was."""
+    files: dict[Path, bytes] = {}
+    try:
+        yield files.update
+    except (KeyboardInterrupt, SystemExit) as ending:
+        if files and getattr(ending, "code", None) not in (0, 1, 2):
+            changed = ", ".join(shown(path) for path in files if path.is_file() and path.read_bytes() == files[path])
+            outcome = f"the fix was written to {changed}" if changed else "nothing was written"
+            console(stderr=True).print(text.line(outcome, "interrupted: "))
+        raise
 
 
 def finish(

@@ -11,7 +11,7 @@ from verifier.baseline import Baseline
 from verifier.frames import where
 from verifier.matching import Match
 from verifier.meanings import Form, Kind, Support
-from verifier.sandbox import Sandbox
+from verifier.sandbox import Sandbox, permissions
 from verifier.trace import Run
 from verifier.words import counted
 
@@ -26,7 +26,7 @@ def about_runs(run: Run, project: Project, sandbox: Sandbox, until_failure: bool
         yield f"steps after step {trace.steps} were not run; --until-failure goes on until a fault shows"
     if cells := cells_still_to_train(sandbox.job, project, run):
         yield f"the run stopped before the training in {', '.join(f'cell {cell}' for cell in cells)}"
-    yield from about_the_setting(run, project, sandbox)
+    yield from about_the_setting(run, project)
 
 
 def about_files_not_given(finding: Finding, project: Project) -> Iterator[str]:
@@ -38,7 +38,7 @@ def about_files_not_given(finding: Finding, project: Project) -> Iterator[str]:
             yield f"the fault passes through {shown(path)}, which fixgraph edits only if it is given as a PATH too"
 
 
-def about_the_setting(run: Run, project: Project, sandbox: Sandbox) -> Iterator[str]:
+def about_the_setting(run: Run, project: Project) -> Iterator[str]:
     if not any(name.startswith("cuda") for name in run.devices):
         if run.lead.gpu_present:
             yield "there is a GPU, but the program did not train on it"
@@ -46,8 +46,12 @@ def about_the_setting(run: Run, project: Project, sandbox: Sandbox) -> Iterator[
             yield "the code is written for a GPU too, but ran on none: its GPU branches and kernels were not run"
     if run.compiled:
         yield "with torch.compile, it was shown only that the program runs; the numbers come from eager runs"
-    if sandbox.unprotected:
-        yield sandbox.unprotected
+
+
+def about_the_sandbox(sandbox: Sandbox) -> Iterator[str]:
+    yield from permissions.about([*sandbox.denials])
+    if sandbox.uncontained:
+        yield sandbox.uncontained
 
 
 def about_the_comparison(match: Match) -> Iterator[str]:

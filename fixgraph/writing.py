@@ -1,5 +1,6 @@
 """Writes a patch whole or not at all."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -33,6 +34,16 @@ class ReadOnlyFiles:
                 raise Decline(f"{shown(path)} is read-only")
 
 
+def _wait_for(writer: subprocess.Popen[bytes]) -> None:
+    """Also after Ctrl-C, so that the user can be told what has changed. Half a request makes it write nothing."""
+    assert writer.stdin
+    with contextlib.suppress(BrokenPipeError):
+        writer.stdin.close()
+    while writer.returncode is None:
+        with contextlib.suppress(KeyboardInterrupt):
+            writer.wait()
+
+
 def replace_files(original: Project, patched: Mapping[Path, bytes]) -> None:
     """No file is replaced unless all can be, and all that were read still hold the same."""
     for path in patched:
@@ -46,7 +57,10 @@ def replace_files(original: Project, patched: Mapping[Path, bytes]) -> None:
     request = json.dumps({str(path): data.hex() for path, data in patched.items()}).encode()
     command = [sys.executable, "-I", "-S", swap.__file__]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as writer:
-        answer = writer.communicate(request)[0]
+        try:
+            answer = writer.communicate(request)[0]
+        finally:
+            _wait_for(writer)
     if answer:
         name, cause = json.loads(answer)
         raise FixgraphError(f"cannot write {shown(Path(name))}: {cause}; nothing was written")

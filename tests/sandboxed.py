@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from verifier.launch import Runner
-from verifier.plan import Job, Plan
+from verifier.plan import Allowed, Job, Plan
 from verifier.sandbox import Sandbox
 
 
@@ -46,9 +46,11 @@ def snapshot(folder):
     return {path.relative_to(folder): state(path) for path in folder.rglob("*")}
 
 
-def job_in(project, overlay, *command, shared=None, timeout=300, **environment):
+def job_in(project, overlay, *command, shared=None, timeout=300, allowed=None, **environment):
     command = tuple(map(str, command)) or (sys.executable, "main.py")
-    return Job(command, project, project, os.environ | environment, timeout, overlay, shared)
+    return Job(
+        command, project, project, os.environ | environment, timeout, overlay, shared, allowed or Allowed(bool(shared))
+    )
 
 
 def printed(sandbox, files=None):
@@ -59,7 +61,7 @@ def printed(sandbox, files=None):
 
 def output_of(job, files=None):
     with Sandbox(job) as sandbox:
-        assert job.shared or bool(sandbox.unprotected) != job.overlay
+        assert job.shared or sandbox.has_overlay == job.overlay
         return printed(sandbox, files)
 
 

@@ -73,7 +73,7 @@ def test_the_interpreter_is_the_first_that_exists_and_says_why(tmp_path, monkeyp
     monkeypatch.setenv("CONDA_PREFIX", str(conda.parents[1]))
 
     def told(program="python", **flags):
-        job = job_for([program, "train.py"], tmp_path, False, Options([tmp_path], **flags))
+        job = job_for([program, "train.py"], tmp_path, Options([tmp_path], **flags))
         return job.command[0], job.interpreter
 
     assert told(python=str(given)) == (str(given), f"interpreter: {given} (from --python or the settings)")

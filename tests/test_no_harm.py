@@ -59,12 +59,12 @@ def test_a_script_that_saves_and_deletes_is_verified_and_harms_nothing(overlay, 
     assert [*map(snapshot, folders)] == before
     assert sorted(os.listdir(project)) == ["absolute", "relative", "train.py"]
     assert (project / "train.py").read_text() == SAVES_EVERYWHERE + MENDED
-    assert any("scratch copy" in note and "shell commands" in note for note in report["notes"]) != overlay
+    assert not any("could not" in note for note in report["notes"])
 
 
 # On a real disk it prints what each statement gives. Given that as expected.json, it says where it differs.
 OPERATIONS = r"""
-import glob, hashlib, io, json, logging, mmap, multiprocessing, os, shutil, sqlite3, subprocess, sys, tarfile
+import glob, hashlib, json, logging, mmap, multiprocessing, os, shutil, sqlite3, subprocess, sys, tarfile
 import tempfile, zipfile
 from pathlib import Path
 
@@ -86,7 +86,6 @@ open(os.fsencode(top / "c"), "r+b").write(b"X")
 open(top / "d", "x")
 open(top / "missing" / "file", "w")
 open(top / "tree", "w")
-io.FileIO(top / "d", "w").write(b"raw")
 os.write(os.open("e", os.O_WRONLY | os.O_TRUNC, dir_fd=os.open(top, os.O_RDONLY)), b"by descriptor")
 os.truncate(top / "f", 1)
 (top / "g").unlink()
@@ -227,7 +226,7 @@ def test_a_folder_beside_a_mount_may_vanish_between_two_runs(tmp_path):
         with Sandbox(job_in(pathlib.Path.cwd(), True)) as sandbox:
             shutil.rmtree("../fleeting")
             pathlib.Path("../note").unlink()
-            print(sandbox.unprotected or printed(sandbox))
+            print(sandbox.has_overlay and printed(sandbox))
     """
     command = in_namespace("mount -t tmpfs tmpfs ../mounted", sys.executable, "-c", textwrap.dedent(program))
 
@@ -238,7 +237,7 @@ def test_a_folder_beside_a_mount_may_vanish_between_two_runs(tmp_path):
 def test_a_system_without_volatile_mounts_still_gets_an_overlay(tmp_path):
     """The option is misspelt on its way, so that this kernel does not know it."""
     project = lay_out(tmp_path / "project", {"kept": "old"})
-    layout = Overlay(project, [], []).lay_out(tmp_path / "layers", {}, project)
+    layout = Overlay(project, [], [], network=False).lay_out(tmp_path / "layers", {}, project)
     program = """
         import json, sys
         from verifier.probe.guard import mounts
@@ -268,18 +267,8 @@ def test_the_overlay_holds_shell_commands_too(tmp_path):
     assert (output.split(), snapshot(tmp_path)) == (["best.pt", "new", "new"], before)
 
 
-def test_the_scratch_copy_holds_shell_commands_only_as_far_as_it_says(tmp_path):
-    project = lay_out(tmp_path / "project", {"best.pt": "old", "runs/events": "old"})
-    before = snapshot(project)
-    script = 'echo new > best.pt; rm -r runs; echo new > "$0"'
-
-    output_of(job_in(project, False, "sh", "-ec", script, tmp_path / "outside"))
-
-    assert (snapshot(project), (tmp_path / "outside").read_text()) == (before, "new\n")
-
-
 @needs_namespaces
-def test_where_namespaces_are_refused_the_scratch_copy_is_chosen_and_named(tmp_path):
+def test_where_namespaces_are_refused_the_scratch_copy_is_chosen(tmp_path):
     lay_out(tmp_path / "outside", {"best.pt": "old"})
     saves = f"import torch\ntorch.save(1, {str(tmp_path / 'outside' / 'best.pt')!r})\n"
     project = lay_out(tmp_path / "project", {"train.py": saves + BROKEN})
@@ -290,7 +279,6 @@ def test_where_namespaces_are_refused_the_scratch_copy_is_chosen_and_named(tmp_p
     report = json.loads(subprocess.run(command, cwd=project, capture_output=True, check=True).stdout)
 
     assert (report["findings"][0]["status"], snapshot(tmp_path)) == ("verified", before)
-    assert any("scratch copy" in note for note in report["notes"])
 
 
 @both_ways

@@ -48,17 +48,19 @@ class Workbench:
         return write(self.clear(), **files)
 
     def _lend(self, job):
-        key = job.command, job.cwd, job.project, job.overlay, job.stands_in, job.environment.get("CUDA_VISIBLE_DEVICES")
+        key = job.command, job.cwd, job.project, job.overlay, job.stands_in, job.allowed
+        key += (job.environment.get("CUDA_VISIBLE_DEVICES"),)
         if key not in self.sandboxes:
             self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
         sandbox = self.sandboxes[key]
         # One program that needs fresh starts must not leave them to all the tests after it.
         sandbox.job, sandbox._warm = job, sandbox._warm or preload.suits(job, Sources(job).python)
+        sandbox.denials = {}
         return contextlib.nullcontext(sandbox)
 
     @property
     def sandbox(self):
-        return self._lend(job_for(["python", "train.py"], self.folder, False, Options([self.folder]))).enter_result
+        return self._lend(job_for(["python", "train.py"], self.folder, Options([self.folder]))).enter_result
 
     @contextlib.contextmanager
     def in_use(self):

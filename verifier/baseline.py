@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from verifier.comparison import Side, compare
-from verifier.errors import CannotRun
+from verifier.errors import CannotRun, NotAllowed
 from verifier.faults import first_fault
 from verifier.horizon import Meeting, horizon
 from verifier.launch import Runner
@@ -143,7 +143,7 @@ def run_on(runner: Runner, plan: Plan, awaited: Sequence[Span]) -> tuple[Plan, l
 def look_ahead(runner: Runner, plan: Plan) -> tuple[Plan, Run] | None:
     """A short search. None unless it came to a failure, or to the program's end."""
     share = min(1, LOOK_AHEAD_SECONDS / runner.sandbox.job.timeout)
-    with contextlib.suppress(CannotRun):
+    with contextlib.suppress(CannotRun, NotAllowed):
         found, run = search(runner, replace(plan, patience=share))
         if not (run.timed_out or run.crash):
             return replace(found, patience=max(found.patience, plan.patience)), run

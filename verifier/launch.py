@@ -11,10 +11,11 @@ from typing import Any
 from verifier.cells import Cells
 from verifier.errors import CannotRun
 from verifier.events import read_run
-from verifier.frames import Stack
+from verifier.frames import Frame, Stack
 from verifier.meanings import Meaning
 from verifier.plan import Harness, Plan, Span
-from verifier.sandbox import Sandbox, Stage
+from verifier.sandbox import Sandbox, Stage, permissions
+from verifier.sandbox.denials import Denial, cause_of
 from verifier.trace import Run
 
 POLL_SECONDS = 0.02
@@ -43,16 +44,31 @@ class Runner:
             run = read_run(stage.traces, stage.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.output = ending is None, stage.output()
             run.crash = ending or run.crash
+            denials, output = stage.denials(run.frame), stage.output(lines=1000)
         if run.probe_error and not (plan.meanings or plan.excused):
             raise CannotRun(f"fixgraph's probe failed {run.probe_error}")
         if run.probe_error:  # another meaning may do
             run.crash = f"was ended by fixgraph's probe {run.probe_error}"
         if cells:
             run.output, run.crash = cells.in_text(run.output), cells.in_text(run.crash)
-        if run.timed_out and not (math.isinf(plan.steps) and run.lead.steps):
+        is_too_slow = run.timed_out and not (math.isinf(plan.steps) and run.lead.steps)
+        self._account_for(denials, run, output, is_too_slow)
+        if is_too_slow:
             tail = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
             raise CannotRun(f"a run took more than {timeout:g} s; see --timeout and --steps. {tail}")
         return run
+
+    def _account_for(self, denials: list[Denial], run: Run, output: str, is_too_slow: bool) -> None:
+        """A run that the sandbox has stopped says nothing about the program or a patch."""
+        known = self.sandbox.denials
+        has_stopped = bool(run.crash or is_too_slow or not run.traces)
+        survived = [denial for denial in known if known[denial]]
+        cause = cause_of(denials, survived, f"{output}\n{run.crash}", bool(run.traces)) if has_stopped else None
+        known |= {denial: not has_stopped or denial in survived for denial in denials}
+        if cause and not (run.probe_error or self.harness):  # a harness may do without the call that was denied
+            del known[cause]
+            ending = "ran out of time" if is_too_slow else run.crash or "ended without a backward pass"
+            raise permissions.stopped_by(cause, ending, run.output, self.sandbox.job, self.sandbox.has_overlay)
 
     @contextlib.contextmanager
     def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
@@ -64,7 +80,9 @@ class Runner:
 
     def unprobed(self, stage: Stage, timeout: float) -> str | None:
         """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
-        return self._execute(stage, {}, timeout)
+        ending = self._execute(stage, {}, timeout)
+        self.sandbox.denials = dict.fromkeys(stage.denials(Frame), False) | self.sandbox.denials
+        return ending
 
     def _execute(self, stage: Stage, settings: dict[str, Any], timeout: float) -> str | None:
         (stage.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
@@ -73,6 +91,8 @@ class Runner:
             self.chores.pop()()
         ending = _wait(stage, timeout)
         stage.stop()
+        if ending is not None:  # or a compiler may have been killed halfway
+            stage.keep_what_was_compiled()
         program = self.sandbox.job.command[0]
         if stage.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
             raise CannotRun(f"{program} has no torch. Activate the environment that you train in, or pass --python.")

@@ -19,6 +19,15 @@ class Notebooks:
 
 
 @dataclass(frozen=True)
+class Allowed:
+    """What the user lets the runs do for real."""
+
+    network: bool = False
+    writes: tuple[Path, ...] = ()
+    uncontained: bool = False  # to run where the system cannot stop the rest
+
+
+@dataclass(frozen=True)
 class Job:
     command: tuple[str, ...]
     cwd: Path
@@ -27,7 +36,7 @@ class Job:
     timeout: float
     overlay: bool = True  # use one where the system allows it
     shared: Path | None = None  # a folder that every machine of the job can reach
-    named: bool = True  # the user chose the command; else fixgraph found the script
+    allowed: Allowed = Allowed()
     is_harness: bool = False  # fixgraph writes the program, which imports torch before any of the project's code
     notebooks: Notebooks | None = None  # then the command is the interpreter and the notebook
     stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree whose code is imported in its place

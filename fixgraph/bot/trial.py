@@ -4,7 +4,7 @@ import ast
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,25 +17,33 @@ from fixgraph.bot.marker import Key
 from fixgraph.bot.worktree import Worktree
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.rigs import PROGRAM
-from fixgraph.options import Options, Tell, project_root
+from fixgraph.options import Options, Tell, as_flags, project_root
 from fixgraph.report import Report
 from fixgraph.settings import configured
 
-OF_THIS_MACHINE = ("command", "python", "overlay")
+OF_THIS_MACHINE = ("command", "typed", "python", "overlay", "allow_write", "allow_uncontained")
 
 
 @dataclass(frozen=True)
 class Trial:
     worktree: Worktree
     options: Options
-    to_repeat: str  # the shell line that does the same, from the top of a checkout
+    apply: str  # the shell line that does the same from the top of a checkout, up to `--`
+    rest: str
     cd: str  # what takes a shell from there to where the command starts
     announce: Tell
     progress: Tell
 
+    @property
+    def to_repeat(self) -> str:
+        return self.apply + self.rest
+
     def run(self) -> Report:
         """On the worktree as it is now. It writes nothing."""
         report = commands.apply(self.options, self.announce, self.progress)
+        # The notes go into the description, for people on other machines.
+        typed = shlex.join(["fixgraph", *self.options.typed])
+        report.notes = [note.replace(f": {typed} ", f": {self.apply} ") for note in report.notes]
         if report.errors and (missing := self.worktree.missing_submodules()):
             report.notes.append(f"not checked out: {', '.join(missing)}. `git submodule update --init` does that")
         backwards = (backward for trace in report.run.traces for backward in trace.backwards) if report.run else ()
@@ -85,12 +93,23 @@ def trial_in(
     given = {**flags, "command": [_moved(word, worktree) for word in flags["command"]], "dry_run": True}
     if os.sep in (flags["python"] or ""):
         given["python"] = os.path.abspath(flags["python"])
+    given["allow_write"] = flags["allow_write"] and [*map(os.path.abspath, flags["allow_write"])]
     with contextlib.chdir(here):
         relative = Path(os.path.relpath(target))
         options = replace(configured([relative], **given), stands_in=(worktree.checkout, worktree.top))
         start = here if options.command else project_root(options.paths)
-        to_repeat = _cd(here, worktree) + _line(relative, flags)
-        yield Trial(worktree, options, to_repeat, _cd(start, worktree), announce, progress)
+        words = ["fixgraph", "apply", "--dry-run", str(relative)]
+        words += as_flags({name: value for name, value in flags.items() if name not in OF_THIS_MACHINE})
+        command = f" -- {shlex.join(flags['command'])}" * bool(flags["command"])
+        yield Trial(
+            worktree,
+            options,
+            _cd(here, worktree) + shlex.join(words),
+            command,
+            _cd(start, worktree),
+            announce,
+            progress,
+        )
 
 
 def _cd(folder: Path, worktree: Worktree) -> str:
@@ -102,13 +121,3 @@ def _moved(word: str, worktree: Worktree) -> str:
     flag, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
     moved = worktree.counterpart(Path(value))
     return word if moved == Path(value) else f"{flag}{equals}{moved}"
-
-
-def _line(path: Path, flags: Mapping[str, Any]) -> str:
-    words = ["fixgraph", "apply", "--dry-run", str(path)]
-    for name, value in flags.items():
-        if value and name not in OF_THIS_MACHINE:
-            flag = "--" + name.replace("_", "-")
-            values: Sequence[object] = value if isinstance(value, list) else [value]
-            words += [flag] if value is True else [f"{flag}={one}" for one in values]
-    return shlex.join([*words, *(["--", *flags["command"]] if flags["command"] else ())])

@@ -1,6 +1,5 @@
 """The part of `apply` that comes after the script, or in its place."""
 
-import shlex
 from collections.abc import Iterator
 
 from codemods.analysis.subjects import is_for_outside_use, routine_at
@@ -71,7 +70,7 @@ def _outcome(finding: Finding, scouted: Patch, found: Survey | None, run: Run | 
 
 
 def _say_what_is_missing(report: Report, options: Options, has_script: bool) -> None:
-    coverage, apply = report.coverage, f"fixgraph apply {shlex.join(map(str, options.paths))}"
+    coverage = report.coverage
     if options.save_harness and not (coverage and coverage.saved):
         advice = "; --harness makes one even where the script shows the fault" * (has_script and not options.harness)
         report.notes.append(f"no harness was saved, as no fix rests on one{advice}")
@@ -79,10 +78,11 @@ def _say_what_is_missing(report: Report, options: Options, has_script: bool) -> 
         return
     scripts = own_scripts(report.project)
     for script in sorted(scripts, key=lambda script: bool(script.notebook))[:1]:
-        path, python = shown(script.path), "python " * (not script.notebook)
-        report.notes.append(f"{path} was not run. To run it too: {apply} --harness -- {python}{shlex.quote(path)}")
+        path = shown(script.path)
+        line = options.line_for([path] if script.notebook else ["python", path], "--harness")
+        report.notes.append(f"{path} was not run. To run it too: {line}")
     if not (coverage and (coverage.trained or coverage.for_inference)):
         lack = "could train no module" if scripts else "found no training script, and could train no module"
         (report.notes if report.results else report.errors).append(
-            f"{lack}. Say what to run: {apply} -- python train.py"
+            f"{lack}. Say what to run: {options.line_for(['python', 'train.py'])}"
         )

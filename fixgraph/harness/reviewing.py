@@ -51,10 +51,8 @@ class Judged:
         return self.rig.trained(self.conditions if fault else (), fault).in_words + (f" ({where})" if where else "")
 
 
-def in_harnesses(
-    report: Report, options: Options, before: Files, edits: Sequence[Edit], start: Start, how: str
-) -> None:
-    """`how` is the line to type instead."""
+def in_harnesses(report: Report, options: Options, before: Files, edits: Sequence[Edit], start: Start) -> None:
+    how = options.line_for(["python", "train.py"])
     project, patch = report.project, Patch.empty(report.project)
     asked = questions(project, project_root(options.paths), [*_places(project, edits)], everything=False)
     if not asked:
@@ -74,7 +72,7 @@ def in_harnesses(
     report.command = runner.sandbox.job.command
     _conclude(report, judged, options)
     if report.run and not report.rejected:
-        report.notes += about_the_setting(report.run, project, runner.sandbox)
+        report.notes += about_the_setting(report.run, project)
 
 
 def _places(project: Project, edits: Sequence[Edit]) -> Iterator[Place]:

@@ -27,8 +27,7 @@ Start = Callable[[Job], AbstractContextManager[Runner]]
 
 
 def job_for_harnesses(options: Options) -> Job:
-    is_named = all(path.is_file() for path in options.paths)
-    job = job_for(["python", str(PROGRAM)], project_root(options.paths), is_named, options)
+    job = job_for(["python", str(PROGRAM)], project_root(options.paths), options)
     return replace(job, shared=None, is_harness=True)
 
 

@@ -1,6 +1,5 @@
 """Puts a survey into the report: the faults, the count of modules, and what was not shown."""
 
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def tell(report: Report, survey: Survey, options: Options, has_script: bool) -> 
     if not has_script:
         report.command, report.run = sandbox.job.command, training.last
     notes = [*_counts(coverage, survey, options), *_refusals(survey)]
-    notes += about_the_setting(training.last, report.project, sandbox) if training.last else ()
+    notes += about_the_setting(training.last, report.project) if training.last else ()
     report.notes += [note for note in notes if note not in report.notes]
     try:
         report.notes += _starters(coverage, survey, options)
@@ -130,7 +129,7 @@ def _starters(coverage: Coverage, survey: Survey, options: Options) -> Iterator[
             coverage.starter, path = text, folder / f"{stem}.py"
         tried = f"model = {recipe.build}; " * bool(recipe.build) + recipe.call
         step = "Fill in" if options.save_harness else "Fill in the starter file below, save it as"
-        command = shlex.join(["fixgraph", "apply", *map(str, options.paths), "--", "python", shown(path)])
+        command = options.line_for(["python", shown(path)])
         yield f"the try that got furthest was `{tried}`. {step} {shown(path)}, then run: {command}"
 
 

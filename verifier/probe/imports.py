@@ -30,8 +30,8 @@ def at_full_speed() -> Iterator[None]:
 class AfterImport:
     """An import finder that calls back once a module has been executed."""
 
-    def __init__(self, callbacks: dict[str, Callable[[Any], None]]) -> None:
-        self.callbacks = callbacks
+    def __init__(self) -> None:
+        self.callbacks: dict[str, list[Callable[[Any], None]]] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self.callbacks:
@@ -44,14 +44,19 @@ class AfterImport:
             def execute_then_call(module: Any) -> None:
                 with at_full_speed():
                     execute(module)
-                self.callbacks[name](module)
+                for callback in self.callbacks[name]:
+                    callback(module)
 
             spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
         return spec
 
 
+_finder = AfterImport()
+
+
 def after_import(callbacks: dict[str, Callable[[Any], None]]) -> None:
     for name, callback in callbacks.items():
+        _finder.callbacks.setdefault(name, []).append(callback)
         if name in sys.modules:
             callback(sys.modules[name])
-    sys.meta_path.insert(0, AfterImport(callbacks))
+    sys.meta_path[:] = [_finder, *(finder for finder in sys.meta_path if finder is not _finder)]

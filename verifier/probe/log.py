@@ -17,16 +17,20 @@ class Log:
     def __init__(self, folder: str) -> None:
         self.folder, self.host = folder, socket.gethostname()
         self.said: dict[Any, Any] = {}
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.said.clear)  # the child has a file of its own
+        self.file: int | None = None
+        os.register_at_fork(after_in_child=self._start_a_file)
+
+    def _start_a_file(self) -> None:
+        self.said.clear()
+        self.file = None
 
     def _path(self, suffix: str) -> str:
         return os.path.join(self.folder, f"{self.host}-{os.getpid()}.{suffix}")
 
     def write(self, event: str, **fields: Any) -> None:
-        # Opened for each event, so that a forked worker gets its own file and a crash loses nothing.
-        with open(self._path("jsonl"), "a", encoding="utf-8") as file:
-            file.write(json.dumps({"event": event, **fields}) + "\n")
+        if self.file is None:
+            self.file = os.open(self._path("jsonl"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.write(self.file, json.dumps({"event": event, **fields}).encode() + b"\n")  # a crash must lose nothing
 
     def write_if_new(self, subject: Any, event: str, **fields: Any) -> None:
         """Unless it is what the trace last said about the subject."""

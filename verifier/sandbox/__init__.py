@@ -9,8 +9,10 @@ from typing import Self
 
 from verifier.errors import CannotRun
 from verifier.plan import Job
-from verifier.sandbox import preload
+from verifier.sandbox import permissions, preload
 from verifier.sandbox.bypass import refuse_unguarded
+from verifier.sandbox.compiled import Compiled
+from verifier.sandbox.denials import Denial
 from verifier.sandbox.folders import remove
 from verifier.sandbox.grounds import set_up
 from verifier.sandbox.keeper import Keeper
@@ -20,18 +22,18 @@ from verifier.sandbox.stage import Stage, disk_full
 
 __all__ = ["Sandbox", "Stage"]
 
-GAP = "native code and shell commands can still change large data, files outside the project and absolute paths"
-
 
 class Sandbox:
     """Lives as long as the job's runs, which take place one at a time."""
 
     def __init__(self, job: Job) -> None:
         self.job, self._runs = job, 0
+        self.denials: dict[Denial, bool] = {}  # and whether a run got past it
 
     def __enter__(self) -> Self:
         if sys.platform == "win32":
             raise CannotRun("fixgraph cannot protect files from a run on Windows. Use WSL 2, or --no-verify.")
+        permissions.require_for_the_command(self.job)
         with contextlib.ExitStack() as stack:
             self._keeper = stack.enter_context(contextlib.closing(Keeper()))
             sources = Sources(self.job)
@@ -40,8 +42,11 @@ class Sandbox:
                 self._grounds = set_up(self.job, self._keeper, sources)
             except OSError as error:
                 raise CannotRun(f"cannot prepare a scratch folder: {error}") from error
-            if self.unprotected:
+            if self.job.shared or not self.has_overlay:
                 refuse_unguarded(self.job)
+            self.uncontained = permissions.require_for_the_system(self.job, self._grounds)
+            store = self._grounds.common if self._grounds.shadowed else self._grounds.local
+            self._compiled = Compiled(store / "compiled", self.job.environment)
             stack.pop_all()
         return self
 
@@ -53,11 +58,8 @@ class Sandbox:
                 remove(folder)
 
     @property
-    def unprotected(self) -> str:
-        """What a run can still damage, for the user. Empty under an overlay."""
-        if not self._grounds.overlay:
-            return f"the runs use a scratch copy, which catches Python's file writes and torch.save; {GAP}"
-        return f"on other machines the runs use a scratch copy; there, {GAP}" if self.job.shared else ""
+    def has_overlay(self) -> bool:
+        return self._grounds.overlay is not None
 
     @contextlib.contextmanager
     def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
@@ -67,7 +69,7 @@ class Sandbox:
         folder = self._grounds.common / (f"run-{self._runs}" if self.job.shared else "run")
         # Once fresh, always fresh: runs that are compared must start alike.
         self._warm = self._warm and (self.job.is_harness or not preload.prepares_import(filter(None, files.values())))
-        stage = Stage(self.job, self._grounds, self._keeper, folder, self._warm)
+        stage = Stage(self.job, self._grounds, self._keeper, folder, self._warm, self._compiled)
         try:
             stage.prepare(files)
             yield stage

@@ -12,7 +12,7 @@ REPLACES_PATH = re.compile(rb"^[^#\n]*\bPYTHONPATH=(?!.*\$\{?PYTHONPATH)", re.MU
 
 
 def refuse_unguarded(job: Job) -> None:
-    """Such a run would change files for real, and leave no trace to judge."""
+    """Such a run could save nothing outside the project, and would leave no trace to judge."""
     scripts = [read(job.cwd / word) for word in job.command[:3] if word.endswith(".sh")]
     for text in (b" ".join(map(os.fsencode, job.command)), *scripts):
         if found := IGNORES_PATH.search(text):

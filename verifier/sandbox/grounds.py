@@ -25,6 +25,9 @@ class Grounds:
     probe: Path
     overlay: Overlay | None
     shadowed: bool
+    passed: list[str]  # the folders in which writes are real
+    landlock: bool
+    supervised: bool
 
     @property
     def scratch(self) -> list[Path]:
@@ -38,11 +41,16 @@ def set_up(job: Job, keeper: Keeper, sources: Sources) -> Grounds:
         common = _folder(keeper, str(job.shared), f"--trace-dir {job.shared}")
         probe = shutil.copytree(PROBE, common / "probe", ignore=shutil.ignore_patterns("__pycache__"))
     short = local if len(os.fsencode(local)) < LONGEST_TEMP else _folder(keeper, "/tmp", "cannot make a folder in /tmp")
-    overlay, places = None, sources.places()
+    real = {local, common, short, *job.allowed.writes}
+    overlay, places = None, {place for place in sources.places() if not any(map(place.is_relative_to, real))}
     if job.overlay and sys.platform == "linux":
-        overlay = _tried(Overlay(job.project, places | sources.usual_places(), {local, common, short}), keeper, local)
+        planned = Overlay(job.project, places | sources.usual_places(), real, job.allowed.network)
+        overlay = _tried(planned, keeper, local)
     enough = overlay and not job.shared and all(map(overlay.takes_writes_to, {job.project, *places}))
-    return Grounds(local, common, short / "tmp", probe, overlay, shadowed=not enough)
+    passed, means = sorted(map(str, real)), {"landlock": False, "supervised": False}
+    if sys.platform == "linux":
+        means = keeper.ask("confine", network=job.allowed.network, writable=None if overlay else passed)
+    return Grounds(local, common, short / "tmp", probe, overlay, not enough, passed, **means)
 
 
 def _folder(keeper: Keeper, parent: str | None, trouble: str) -> Path:

@@ -19,6 +19,7 @@ import psutil
 from verifier.errors import CannotRun
 from verifier.sandbox.folders import remove
 from verifier.sandbox.processes import Runs, try_mounts
+from verifier.sandbox.supervisor import Supervisor
 
 PR_SET_CHILD_SUBREAPER = 36
 PROGRAM = f"import sys; sys.path += sys.argv[1:]; import {__name__} as keeper; keeper.main()"
@@ -56,7 +57,8 @@ def main() -> None:
     if sys.platform == "linux":  # orphans come here, whatever session they have moved to
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    runs, folders = Runs(), []
+    supervisor, folders = Supervisor(), []
+    runs = Runs(supervisor)
 
     def make_folder(parent: str | None, prefix: str = "fixgraph-") -> str:
         folders.append(os.path.realpath(tempfile.mkdtemp(prefix=prefix, dir=parent)))
@@ -65,6 +67,7 @@ def main() -> None:
     actions: dict[str, Any] = {
         "folder": make_folder,
         "try": try_mounts,
+        "confine": supervisor.confine,
         "start": runs.start,
         "status": runs.status,
         "stop": runs.stop,

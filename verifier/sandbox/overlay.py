@@ -5,6 +5,8 @@ and each of its entries is covered by itself.
 """
 
 import contextlib
+import functools
+import glob
 import os
 import re
 import shutil
@@ -14,11 +16,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from verifier.probe.guard.shadow import mode_of
 from verifier.sandbox.folders import SMALL_FILE, SMALL_FILES_IN_ALL, put
+from verifier.sandbox.supervisor.connections import SERVICES
 
-PASSED = {Path("/dev"), Path("/proc"), Path("/run"), Path("/sys")}
+PASSED = {Path("/dev"), Path("/proc"), Path("/sys")}
 # Containers mount single drivers and settings into these, which hold too many files to rebuild for each run.
-SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/snap", "/usr", "/var/lib")
+SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/run", "/sbin", "/snap", "/usr", "/var/lib")
 SHARED_MEMORY, REMOVABLE = Path("/dev/shm"), Path("/run/media")
 
 
@@ -37,6 +41,14 @@ def _mount_points() -> set[Path]:
     return {Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), f))) for f in fields}
 
 
+def _sockets(of_all_servers: bool) -> list[Path]:
+    """Those that a run may reach. Nothing can connect to a socket through an overlay."""
+    paths = [path for pattern in SERVICES for path in glob.glob(pattern)]
+    if of_all_servers:
+        paths += map(os.fsdecode, re.findall(rb"(?m)^(?:\S+ +){7}(/.*)", Path("/proc/net/unix").read_bytes()))
+    return sorted({Path(os.path.realpath(path)) for path in paths if stat.S_ISSOCK(mode_of(path))})
+
+
 def _is_mapped(path: Path) -> bool:
     """The kernel changes a file in an overlay only if the namespace knows both its owner and its group."""
     status = path.stat()
@@ -44,9 +56,9 @@ def _is_mapped(path: Path) -> bool:
 
 
 class Overlay:
-    def __init__(self, project: Path, places: Iterable[Path], scratch: Iterable[Path]) -> None:
+    def __init__(self, project: Path, places: Iterable[Path], scratch: Iterable[Path], network: bool) -> None:
         """`places` exist, and the program is likely to write there. It really does write to `scratch`."""
-        self.project, self.places, self.scratch = project, {project, *places}, list(scratch)
+        self.project, self.places, self.scratch = project, {project, *places}, sorted(scratch)
         mounts = _mount_points()
         self.split = {folder for mount in mounts for folder in mount.parents}
         self.known = {folder for path in (*mounts, *self.places, *self.scratch) for folder in (path, *path.parents)}
@@ -59,6 +71,7 @@ class Overlay:
             self.covers[SHARED_MEMORY] = Cover.MEMORY
         if self.covers[self._covering(project)] in (Cover.PASSED, Cover.MEMORY):
             self.covers[project] = Cover.OVERLAY
+        self.sockets = _sockets(network)
 
     def _plan(self, path: Path) -> None:
         try:
@@ -91,6 +104,10 @@ class Overlay:
             for entry in sorted(entries.union(folder.iterdir() if os.access(folder, os.R_OK) else ())):
                 self._plan(entry)
 
+    @property
+    def writable(self) -> dict[str, bool]:
+        return {str(path): cover not in (Cover.PASSED, Cover.READ_ONLY) for path, cover in self.covers.items()}
+
     def _covering(self, path: Path) -> Path:
         return next(folder for folder in (path, *path.parents) if folder in self.covers)
 
@@ -111,20 +128,25 @@ class Overlay:
         is_public = bool(place.stat().st_mode & stat.S_ISVTX)  # as /tmp is, where people change only their own
         return cover is not Cover.READ_ONLY and (is_public or _is_mapped(place))
 
+    def trees(self, folder: Path) -> dict[Path, Path]:
+        """Where a layout in `folder` keeps the changes, by the path that they were meant for."""
+        layers = {path: folder / str(number) / "upper" for number, path in enumerate(self.covers)}
+        return {Path("/"): folder / "root"} | {p: layers[p] for p in layers if self.covers[p] is Cover.OVERLAY}
+
+    def upper(self, folder: Path, path: Path) -> Path:
+        top = self._covering(path)
+        if self.covers[top] is not Cover.OVERLAY:
+            return folder / "root" / path.relative_to("/")
+        return folder / str([*self.covers].index(top)) / "upper" / path.relative_to(top)
+
     def lay_out(self, folder: Path, files: Mapping[Path, bytes | None], cwd: Path) -> dict[str, Any]:
         """Builds the root and the layers in `folder`, and returns what `mounts.enter` needs."""
-        root = folder / "root"
+        root, upper = folder / "root", functools.partial(self.upper, folder)
         layers = {path: folder / str(number) for number, path in enumerate(self.covers)}
         for path, cover in self.covers.items():
             _make_entry(root / path.relative_to("/"), path, cover)
             if cover in (Cover.OVERLAY, Cover.MEMORY):
                 (layers[path] / "upper").mkdir(parents=True)
-
-        def upper(path: Path) -> Path:
-            top = self._covering(path)
-            in_layer = self.covers[top] is Cover.OVERLAY
-            return layers[top] / "upper" / path.relative_to(top) if in_layer else root / path.relative_to("/")
-
         for place in self.places:  # the kernel could not copy up a folder of root's on the way there
             if self.covers[self._covering(place)] is Cover.OVERLAY:
                 upper(place if place.is_dir() else place.parent).mkdir(parents=True, exist_ok=True)
@@ -137,6 +159,8 @@ class Overlay:
             for path, cover in self.covers.items()
             if cover not in (Cover.REBUILT, Cover.COPIED) and not (path in files and cover is Cover.READ_ONLY)
         ]
+        hidden = (path for path in self.sockets if self.covers[self._covering(path)] in (Cover.OVERLAY, Cover.MEMORY))
+        mounts += [(Cover.PASSED, str(path), "") for path in hidden]
         mounts += [(Cover.SCRATCH, str(path), "") for path in self.scratch]
         return {"root": str(root), "mounts": mounts, "cwd": str(cwd)}
 

@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from verifier.probe.guard import mounts
+from verifier.sandbox.supervisor import Denied, Supervisor
 
 KILL_SECONDS = 30  # a process that waits on a dead file server outlives even SIGKILL
 
@@ -31,6 +32,7 @@ class Launch:
     warm: bool  # whether the run may be forked
     projects: list[str]  # the project's real path, and that of its copy
     grace: float  # seconds for a launcher to end its processes on other machines
+    rules: dict[str, Any]  # for the supervisor
 
 
 def _spawn(
@@ -101,7 +103,8 @@ class Server:
 
 
 class Runs:
-    def __init__(self) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor = supervisor
         self.launch: Launch | None = None
         self.fresh: subprocess.Popen[bytes] | None = None
         self.server: Server | None = None
@@ -109,11 +112,13 @@ class Runs:
 
     def start(self, **fields: Any) -> None:
         self.launch = launch = Launch(**fields)
+        self.supervisor.begin(launch.rules)
         if launch.warm and self.may_fork:
-            self.server = self.server or Server(launch)
+            self.server = self.server or self.supervisor.in_confinement(Server, launch)
             self.server.fork(launch)
         else:
-            self.fresh = _spawn(launch, prepare=functools.partial(_enter, launch.mounts) if launch.mounts else None)
+            prepare = functools.partial(_enter, launch.mounts) if launch.mounts else None
+            self.fresh = self.supervisor.in_confinement(_spawn, launch, prepare=prepare)
 
     def status(self) -> int | None:
         if self.fresh or not (self.server and self.launch):
@@ -127,7 +132,7 @@ class Runs:
             return None
         return status
 
-    def stop(self) -> None:
+    def stop(self) -> Denied:
         if self.fresh and self.launch:
             if self.launch.grace:
                 self.fresh.terminate()
@@ -146,6 +151,7 @@ class Runs:
         while self.launch and self.server and not self.fresh and self.server.status() is None:
             time.sleep(0.002)
         self.launch = self.fresh = None
+        return self.supervisor.end()
 
     def close(self) -> None:
         self.server = None

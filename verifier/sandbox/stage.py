@@ -6,23 +6,29 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from verifier.errors import CannotRun
+from verifier.frames import Frame
 from verifier.plan import Job
 from verifier.probe.guard.shadow import Shadow
 from verifier.sandbox import scratch_copy, trackers
+from verifier.sandbox.compiled import CACHE_VARIABLES, Compiled
+from verifier.sandbox.denials import Denial, read_denials
 from verifier.sandbox.folders import remove
 from verifier.sandbox.grounds import Grounds
 from verifier.sandbox.keeper import Keeper
 from verifier.sandbox.processes import Launch
+from verifier.sandbox.supervisor import Denied, Rules
 
-TAIL_BYTES, TAIL_LINES = 8000, 15
+TAIL_BYTES, TAIL_LINES = 32_000, 15
 LEAST_FREE_BYTES = 1 << 20
 LAUNCHER_SECONDS = 5
 NOTEBOOK_RUNNER = ("-m", "_fixgraph_probe.notebook")
+# Or Hugging Face's libraries would retry for a minute, before they took what is in their cache.
+OFFLINE = dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"), "1")
 OVERLAY_ERRORS = [os.strerror(code) for code in (errno.EBUSY, errno.EOVERFLOW, errno.EROFS, errno.EXDEV)]
 
 
@@ -32,16 +38,21 @@ def disk_full(scratch: Path, shared: bool = False) -> CannotRun:
 
 
 class Stage:
-    def __init__(self, job: Job, grounds: Grounds, keeper: Keeper, folder: Path, warm: bool) -> None:
+    def __init__(
+        self, job: Job, grounds: Grounds, keeper: Keeper, folder: Path, warm: bool, compiled: Compiled
+    ) -> None:
         self.job, self.grounds, self.keeper, self.folder, self.warm = job, grounds, keeper, folder, warm
         self.traces, self.layers, self.log = folder / "trace", grounds.local / "layers", folder / "output"
-        self.lifeline = folder / "running"
-        self.shadow = Shadow(str(folder), map(str, grounds.scratch)) if grounds.shadowed else None
+        self.lifeline, self.compiled = folder / "running", compiled
+        self.shadow = Shadow(str(folder), grounds.passed) if grounds.shadowed else None
         self.mounts: dict[str, Any] | None = None
         self.status: int | None = None
         self.stopped = False
+        self.denied: Denied = {}
 
     def prepare(self, files: Mapping[Path, bytes | None]) -> None:
+        for path in (path for path in files if any(map(path.is_relative_to, self.job.allowed.writes))):
+            raise CannotRun(f"--allow-write covers {path}, which the runs need in several versions")
         self.traces.mkdir(parents=True)
         self.log.touch()
         self.lifeline.touch()
@@ -55,6 +66,20 @@ class Stage:
             self.mounts = self.grounds.overlay.lay_out(
                 self.layers, {} if self.shadow else files, self.inside(self.job.cwd)
             )
+        self.compiled.restore(files, self._place)
+
+    def _place(self, path: Path) -> Path | None:
+        """Where to put what the run is to find at that path."""
+        if self.shadow:
+            slot = Path(self.shadow.slot(str(path)))
+            return slot if slot.is_relative_to(self.shadow.root) else None
+        return self.grounds.overlay.upper(self.layers, path) if self.grounds.overlay else None
+
+    def keep_what_was_compiled(self) -> None:
+        if self.shadow:
+            self.compiled.keep({Path("/"): Path(self.shadow.root)})
+        elif self.grounds.overlay:
+            self.compiled.keep(self.grounds.overlay.trees(self.layers))
 
     def clear(self) -> None:
         if not self.stopped:
@@ -73,6 +98,9 @@ class Stage:
     def start(self) -> None:
         job = self.job
         program, *arguments = map(self._in_view, job.command)
+        passed, overlay = self.grounds.passed, self.grounds.overlay
+        writable = (overlay.writable if overlay else {"/": False}) | dict.fromkeys(passed, True)
+        shadow = (str(self.folder), passed) if self.shadow else None
         launch = Launch(
             command=[program, *(NOTEBOOK_RUNNER if job.notebooks else ()), *arguments],
             cwd=str(self.inside(job.cwd)),
@@ -82,6 +110,7 @@ class Stage:
             warm=self.warm,
             projects=[str(job.project), str(self.inside(job.project))],
             grace=LAUNCHER_SECONDS if job.shared else 0,
+            rules=vars(Rules(writable, [*map(str, self.grounds.scratch)], shadow, str(self.traces))),
         )
         self.keeper.ask("start", **vars(launch))
 
@@ -99,7 +128,10 @@ class Stage:
         guard = {
             "trackers": switches,
             "shadow": self.shadow and str(self.folder),
-            "passed": [*map(str, grounds.scratch)],
+            "passed": grounds.passed,
+            "network": job.allowed.network,
+            "uncontained": job.allowed.uncontained,
+            "host": os.uname().nodename,
             "lifeline": job.shared and str(self.lifeline),
             "stands_in": job.stands_in and [*map(str, job.stands_in)],
         }
@@ -107,6 +139,7 @@ class Stage:
             "PYTHONHASHSEED": "0",
             **{name: value for name, value in job.environment.items() if name not in trackers.NOT_IN_AN_EMPTY_STORE},
             **switches,
+            **({} if job.allowed.network else OFFLINE),
             "PWD": str(self.inside(job.cwd)),
             "PYTHONPATH": os.pathsep.join([str(grounds.probe / "boot"), *map(self._in_view, search_path)]),
             "PYTHONUNBUFFERED": "1",
@@ -116,6 +149,9 @@ class Stage:
         if self.shadow:
             # Python and native code share temporary files, and `git status` would rewrite the linked index.
             environment |= {"TMPDIR": str(grounds.temp), "GIT_OPTIONAL_LOCKS": "0"}
+            for name in ("HOME", "XDG_CACHE_HOME", *CACHE_VARIABLES):
+                if os.path.isabs(environment.get(name, "")):
+                    environment[name] = self.shadow.root + environment[name]
         return environment
 
     def ending(self) -> str | None:
@@ -131,21 +167,31 @@ class Stage:
             ", perhaps because of the overlay (see --no-overlay)" if blames_overlay else ""
         )
 
-    def output(self) -> str:
+    def output(self, lines: int = TAIL_LINES) -> str:
         with self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - TAIL_BYTES))
-            tail = "\n".join(file.read().decode(errors="replace").splitlines()[-TAIL_LINES:])
+            tail = "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
         return tail.replace(self.shadow.root, "") if self.shadow else tail
 
     def stop(self) -> None:
         """Returns once every process of the run is gone."""
-        self.keeper.ask("stop")
+        self.denied = self.keeper.ask("stop")
         self.stopped = True
         self.lifeline.unlink(missing_ok=True)
         self._require_room()
         if os.strerror(errno.ENOSPC) in self.output():  # the program may have made room again
             full = f"a disk filled up during a run, whose writes go to {self.folder.parents[1]}"
             raise CannotRun(f"{full}. Its output ends:\n{self.output()}")
+
+    def denials(self, frame: Callable[[Path, int], Frame]) -> list[Denial]:
+        """Once it has stopped."""
+
+        def in_project(name: Path, line: int) -> Frame | None:
+            path = self.outside(self.inside(self.job.cwd) / name)
+            is_code = path.is_relative_to(self.job.project) and not name.name.startswith("<")
+            return frame(path, line) if is_code and "site-packages" not in path.parts else None
+
+        return [*read_denials(self.denied, self.traces, self.job.environment.get("HF_ENDPOINT"), in_project)]
 
     def _require_room(self) -> None:
         """A trace that lacks its end could pass for that of a run with no fault."""

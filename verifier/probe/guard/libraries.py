@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,18 +19,12 @@ def redirect_libraries(shadow: Shadow) -> None:
     read, change = moved(lambda path: shadow.find(path).content), moved(shadow.own)
     overwrite = moved(lambda path: shadow.own(path, keep_content=False))
 
-    def torch(serialization: Any) -> None:
-        # The package has not yet taken them from this module, unless it was imported before the guard started.
-        for owner in (serialization, *([sys.modules["torch"]] if hasattr(sys.modules["torch"], "save") else [])):
-            change_argument(owner, "save", 1, "f", overwrite)
-            change_argument(owner, "load", 0, "f", read)
-        native = sys.modules["torch"]._C  # for torch.export and torch.package
-        change_argument(native.PyTorchFileWriter, "__init__", 1, "file_name", overwrite)
-        change_argument(native.PyTorchFileReader, "__init__", 1, "file_name", read)
-
-    def torchscript(jit: Any) -> None:
-        change_argument(jit, "load", 0, "f", read)
-        for module in (sys.modules["torch"]._C.ScriptModule, sys.modules["torch"]._C.ScriptFunction):
+    def torch(package: Any) -> None:
+        change_argument(package._C.PyTorchFileWriter, "__init__", 1, "file_name", overwrite)  # under `torch.save`
+        change_argument(package._C.PyTorchFileReader, "__init__", 1, "file_name", read)
+        change_argument(package, "load", 0, "f", read)  # for `mmap=True`
+        change_argument(package.jit, "load", 0, "f", read)
+        for module in (package._C.ScriptModule, package._C.ScriptFunction):
             change_argument(module, "save", 1, "filename", overwrite)
 
     def safetensors(package: Any) -> None:
@@ -47,8 +40,7 @@ def redirect_libraries(shadow: Shadow) -> None:
 
     after_import(
         {
-            "torch.serialization": torch,
-            "torch.jit": torchscript,
+            "torch": torch,
             "subprocess": lambda module: change_argument(module.Popen, "__init__", 10, "cwd", change),
             "safetensors": safetensors,
             "h5py": lambda h5py: change_argument(h5py.File, "__init__", 1, "name", hdf5_file),

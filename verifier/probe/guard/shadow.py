@@ -24,6 +24,7 @@ if sys.platform != "win32":  # where nothing is run, but `fixgraph check` has to
 STAND_IN = "/."  # starts the target of a stand-in, and tells it from a link of the user's
 KERNELS = ("/dev", "/proc", "/sys")
 MOST_LINKS = 40
+WORTH_A_COPY = 1 << 20  # bytes, for a mere change of mode or time
 
 
 class Entry(NamedTuple):
@@ -55,10 +56,12 @@ class Shadow:
     def __init__(self, folder: str, passed: Iterable[str]) -> None:
         """Writes under the `passed` folders are the run's own, and go straight there."""
         self.root, self.pending, self.passed = folder + "/root", folder + "/pending", set(passed)
+        self.found_in_memory = folder + "/shm"  # lists what /dev/shm held before the run
 
     def create(self) -> None:
         os.makedirs(self.pending)
         _fill(self.root, "/")
+        _fill(self.found_in_memory, "/dev/shm")
 
     def find(self, path: str, follow: bool = True) -> Entry:
         return self._trail(path, follow)[-1]
@@ -110,10 +113,10 @@ class Shadow:
         # Nothing above a passed folder needs opening.
         return trail[max((i for i, entry in enumerate(trail) if entry.name in self.passed), default=0) :]
 
-    @staticmethod
-    def _is_disk_below(name: str, ahead: list[str]) -> bool:
-        """Folders in /dev/shm hold people's files. What lies directly in it is memory shared with native code."""
-        return name == "/dev" and ahead[-1:] == ["shm"] and len(ahead) > 1 and _is_folder(f"/dev/shm/{ahead[-2]}")
+    def _is_disk_below(self, name: str, ahead: list[str]) -> bool:
+        """What the run adds to /dev/shm is shared with native code, and the supervisor removes it."""
+        is_in_memory = name == "/dev" and ahead[-1:] == ["shm"] and len(ahead) > 1
+        return is_in_memory and bool(mode_of(f"{self.found_in_memory}/{ahead[-2]}"))
 
     def _child(self, parent: Entry, part: str) -> tuple[Entry, str]:
         """Also the target, if it is a link to the program."""

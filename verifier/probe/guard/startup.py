@@ -6,13 +6,16 @@ import json
 import os
 import threading
 import time
+from typing import Any
 
+from . import landlock
 from .importing import redirect_imports
 from .libraries import redirect_libraries
 from .moves import allow_moves
-from .redirect import Redirect
+from .redirect import redirect_files
 from .relocating import Relocating
 from .shadow import Shadow
+from .stacks import dump_at_the_hub, dump_when_asked
 from .trackers import hold_trackers_off
 
 
@@ -21,13 +24,16 @@ def start() -> None:
     try:
         settings = json.loads(os.environ["FIXGRAPH_GUARD"])
         if settings["lifeline"]:
-            os.makedirs(os.environ["TMPDIR"], exist_ok=True)  # this may be another machine
+            _guard_another_machine(settings)
             threading.Thread(target=_end_with, args=[settings["lifeline"]], daemon=True).start()
+        dump_when_asked(os.environ["FIXGRAPH_TRACE"])
+        if not settings["network"]:
+            dump_at_the_hub(os.environ["FIXGRAPH_TRACE"])
         if settings["stands_in"]:
             Relocating(*settings["stands_in"]).install()
         if settings["shadow"]:
             shadow = Shadow(settings["shadow"], settings["passed"])
-            Redirect(shadow).install()
+            redirect_files(shadow)
             redirect_imports(shadow)
             redirect_libraries(shadow)
         allow_moves()
@@ -35,6 +41,14 @@ def start() -> None:
     except Exception as error:
         os.write(2, f"fixgraph cannot guard this process's files: {error!r}\n".encode())
         os._exit(1)
+
+
+def _guard_another_machine(settings: dict[str, Any]) -> None:
+    """No supervisor has started this process there."""
+    os.makedirs(os.environ["TMPDIR"], exist_ok=True)
+    is_home = settings["host"] == os.uname().nodename
+    if not (landlock.restrict(settings["passed"]) or is_home or settings["uncontained"]):
+        raise OSError(f"{os.uname().nodename} has no Landlock, so native writes would be real. See --allow-uncontained")
 
 
 def _end_with(lifeline: str) -> None:

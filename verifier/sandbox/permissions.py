@@ -1,0 +1,92 @@
+"""Where a run needs more than the sandbox gives: what the user is told, and what they can allow."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from verifier.errors import CannotRun, NotAllowed
+from verifier.plan import Job
+from verifier.sandbox.denials import Denial, Kind
+from verifier.sandbox.grounds import Grounds
+
+NETWORK, UNCONTAINED = "allow-network", "allow-uncontained"
+SEVERAL_MACHINES = re.compile(r"--(nnodes|num[_-]machines|num[_-]nodes)[= ](?![01]\b)\d")
+REAL = "in each run, so uploads and messages are sent several times"
+MOST_NAMED = 3
+
+
+def _needs_the_network(reason: str, output: str = "") -> NotAllowed:
+    advice = f"Pass --{NETWORK} to let it reach servers. It then does so {REAL}."
+    return NotAllowed(NETWORK, reason, f"Let it reach servers? It then does so {REAL}.", advice, output)
+
+
+def require_for_the_command(job: Job) -> None:
+    for path in job.allowed.writes:
+        if not path.exists():
+            raise CannotRun(f"--allow-write {path}: no such file or folder")
+        if _overlaps_the_project(path, job):
+            raise CannotRun(f"--allow-write {path}: it must lie apart from the project, which is {job.project}")
+    if not job.allowed.network and (job.shared or SEVERAL_MACHINES.search(" ".join(job.command))):
+        raise _needs_the_network("a job on several machines needs the network, which runs do not get by default")
+
+
+def _overlaps_the_project(path: Path, job: Job) -> bool:
+    return job.project.is_relative_to(path) or path.is_relative_to(job.project)
+
+
+def require_for_the_system(job: Job, grounds: Grounds) -> str:
+    """Returns what is real because this system cannot stop it, once the user has allowed that."""
+    real = []
+    if not (grounds.supervised or job.allowed.network):
+        real.append("requests to servers, such as uploads and messages")
+    if not (grounds.supervised or grounds.overlay):
+        real.append(
+            "changes that native code or a shell command makes to /dev/shm, or to a file's mode or times"
+            if grounds.landlock
+            else "writes and deletions by native code or a shell command, except to the project's small files"
+        )
+    gap = f"this system cannot contain the runs, so these are real in each of them: {'; and '.join(real)}" * bool(real)
+    if gap and not job.allowed.uncontained:
+        question = f"Run `{shlex.join(job.command)}` all the same?"
+        raise NotAllowed(UNCONTAINED, gap, question, f"Nothing was run. Pass --{UNCONTAINED} to run all the same.")
+    return gap
+
+
+def stopped_by(denial: Denial, ending: str, output: str, job: Job, has_overlay: bool) -> Exception:
+    if denial.kind is Kind.SERVER:
+        reason = f"the program could not reach {denial}, and {ending}. A run reaches only the servers that it starts"
+        several = ", and no other machine of the job" * bool(re.search(r"c10d|rendezvous|slurm|srun", output))
+        return _needs_the_network(reason + several, output)
+    if denial.kind is Kind.FILE:
+        reason = f"could not change {denial}, and {ending}. {_way_out(Path(denial.target), job, has_overlay)}"
+    else:
+        reason = f"could not signal process {denial}, and {ending}. A run may signal only the processes that it starts"
+    return CannotRun(f"the program {reason}. Its output ends:\n{output}")
+
+
+def _way_out(path: Path, job: Job, has_overlay: bool) -> str:
+    """A database or a new file needs its folder too."""
+    folder = next(parent for parent in path.parents if os.path.isdir(parent))
+    place = path if path.is_char_device() or path.is_fifo() or path.is_dir() else folder
+    ways = ["give it a path relative to the project, or one under $TMPDIR"] * (not path.is_char_device())
+    if not has_overlay and not path.is_char_device():
+        ways.append("drop --no-overlay" if not job.overlay else "run where user namespaces are allowed")
+    if not _overlaps_the_project(place, job):
+        ways.append(f"pass --allow-write {shlex.quote(str(place))}, which makes the writes there real")
+    return f"Such a write cannot be redirected to the scratch folder, so it is denied. To go on, {', or '.join(ways)}"
+
+
+def about(denials: Sequence[Denial]) -> Iterator[str]:
+    """For the report's notes."""
+    sentences = {
+        Kind.SERVER: f"the runs could not reach {{}}, so nothing was sent there; --{NETWORK} lets them",
+        Kind.FILE: "the runs could not change {}, as such writes cannot be redirected; --allow-write makes them real",
+        Kind.PROCESS: "the runs could not signal process {}, which they did not start",
+    }
+    for kind, sentence in sentences.items():
+        first = {denial.target: denial for denial in reversed(denials) if denial.kind is kind}
+        if named := [str(denial) for denial in reversed(first.values())]:
+            more = " and others" * (len(named) > MOST_NAMED)
+            yield sentence.format(", ".join(named[:MOST_NAMED]) + more)

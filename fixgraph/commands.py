@@ -87,6 +87,8 @@ def started(job: Job, report: Report, announce: Tell, progress: Tell) -> Iterato
     announce(job.interpreter)
     announce(f"running {what}in {job.cwd}: {shlex.join(job.command)}")
     with Sandbox(job) as sandbox:
+        if sandbox.uncontained:
+            announce(sandbox.uncontained)
         try:
             yield Runner(sandbox, progress)
         finally:

@@ -1,10 +1,12 @@
 """Runs small programs in the sandbox, in each of its ways. Without torch such a run takes a tenth of a second."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,30 @@ needs_namespaces = pytest.mark.skipif(not _has_namespaces(), reason="this system
 both_ways = pytest.mark.parametrize(
     "overlay", [pytest.param(True, id="overlay", marks=needs_namespaces), pytest.param(False, id="scratch copy")]
 )
+AS_A_USER = ["unshare", "--map-user=1000", "--map-group=1000"]
+both_users = pytest.mark.parametrize(
+    "user",
+    [
+        pytest.param([], id="root") if os.geteuid() == 0 else pytest.param(["unshare", "-Ur"], marks=needs_namespaces),
+        pytest.param(AS_A_USER, id="ordinary user", marks=needs_namespaces),
+    ],
+)
+
+
+def without(*calls):
+    """Goes before a command, which then finds a kernel that lacks "seccomp" or "landlock"."""
+    return [sys.executable, "-S", str(Path(__file__).with_name("old_kernel.py")), *calls, "--"] if calls else []
+
+
+def in_a_sandbox(overlay, *command, **allowed):
+    """A command that runs another in a sandbox, for a test that needs a process of its own."""
+    script = Path(__file__).with_name("one_run.py")
+    return [
+        sys.executable,
+        str(script),
+        json.dumps([overlay, allowed]),
+        *map(str, command or [sys.executable, "main.py"]),
+    ]
 
 
 def flags(overlay):

@@ -100,7 +100,9 @@ def test_fsdp2_under_torchrun(project):
 
 def test_a_fault_on_one_of_two_ddp_agents_with_a_shared_trace_folder(project, tmp_path):
     (shared := tmp_path / "shared").mkdir()
-    report = repaired(project, "in_place_on_rank_1", "sh two_agents.sh {port}", "--trace-dir", shared)
+    report = repaired(
+        project, "in_place_on_rank_1", "sh two_agents.sh {port}", "--allow-network", "--trace-dir", shared
+    )
     assert (report["run"]["ranks"], list(shared.iterdir())) == (2, [])
     assert is_replayed_on_two_ranks(report)
 

@@ -8,7 +8,19 @@ import sys
 import textwrap
 
 import pytest
-from sandboxed import both_ways, flags, in_namespace, job_in, lay_out, needs_namespaces, output_of, printed, snapshot
+from sandboxed import (
+    AS_A_USER,
+    both_ways,
+    flags,
+    in_a_sandbox,
+    in_namespace,
+    job_in,
+    lay_out,
+    needs_namespaces,
+    output_of,
+    printed,
+    snapshot,
+)
 from support import BROKEN, FIXGRAPH, MENDED, ROOT, report_of
 
 from verifier.errors import CannotRun
@@ -179,12 +191,7 @@ def test_file_operations_behave_as_on_a_real_disk_and_leave_no_mark(overlay, on_
     assert snapshot(tmp_path) == before
 
 
-IN_A_SANDBOX = f"""
-import pathlib, sys
-sys.path.insert(0, {str(ROOT / "tests")!r})
-from sandboxed import job_in, output_of
-print(output_of(job_in(pathlib.Path.cwd(), True, *sys.argv[1:])))
-"""
+AS_EXPECTED = json.dumps(["as expected", []])
 
 
 def printed_by(command, project):
@@ -194,12 +201,12 @@ def printed_by(command, project):
 
 
 @needs_namespaces
-def test_the_overlay_needs_no_privileges(on_a_real_disk, tmp_path):
+@both_ways
+def test_neither_way_needs_privileges(overlay, on_a_real_disk, tmp_path):
     project, command = furnish(tmp_path, on_a_real_disk)
     before = snapshot(tmp_path)
-    as_a_user = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
 
-    assert printed_by([*as_a_user, sys.executable, "-c", IN_A_SANDBOX, *command], project) == "as expected"
+    assert printed_by([*AS_A_USER, *in_a_sandbox(overlay, *command)], project) == AS_EXPECTED
     assert snapshot(tmp_path) == before
 
 
@@ -212,7 +219,7 @@ def test_a_project_with_a_volume_mounted_inside_it(on_a_real_disk, tmp_path):
     before = snapshot(tmp_path)
     mount = "mount --bind ../disk volume"
 
-    assert printed_by(in_namespace(mount, sys.executable, "-c", IN_A_SANDBOX, *command), project) == "as expected"
+    assert printed_by(in_namespace(mount, *in_a_sandbox(True, *command)), project) == AS_EXPECTED
     assert snapshot(tmp_path) == before
 
 

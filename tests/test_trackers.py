@@ -4,6 +4,8 @@ import json
 
 from sandboxed import job_in, lay_out, output_of
 
+from verifier.plan import Allowed
+
 # Stand-ins that rank their settings as the real packages do: an argument, then a setter, then the environment.
 WANDB = """
     import os
@@ -45,11 +47,13 @@ PROGRAM = """
 """
 
 
-def test_wandb_is_disabled_and_mlflow_gets_a_store_that_is_thrown_away(tmp_path):
+def test_wandb_is_disabled_and_mlflow_gets_a_store_that_is_thrown_away_even_with_the_network(tmp_path):
     lay_out(tmp_path, {"main.py": PROGRAM, "wandb.py": WANDB, "mlflow.py": MLFLOW})
     theirs = dict.fromkeys(["WANDB_MODE", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_RUN_ID"], "theirs")
 
-    modes, [store], other, run_id = json.loads(output_of(job_in(tmp_path, False, **theirs)))
+    modes, [store], other, run_id = json.loads(
+        output_of(job_in(tmp_path, False, allowed=Allowed(network=True), **theirs))
+    )
 
     assert (modes, other, run_id) == (["disabled"] * 3, "theirs", None)
     assert store.startswith("file:///") and "/fixgraph-" in store

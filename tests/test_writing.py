@@ -69,24 +69,31 @@ def test_trouble_with_the_last_file_leaves_the_first_as_it_was(setup, cause, tmp
     assert (tmp_path / "a.py").read_bytes() == before[Path("a.py")]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
-def test_a_signal_in_the_middle_of_writing_does_not_stop_it(number, tmp_path):
-    """A named pipe among the files holds the writer up, at a known point after its first file."""
-    lay_out(tmp_path, {"a.py": "old", "b.py": "old"})
-    os.mkfifo(tmp_path / "pipe")
-    program = """
-        import signal
-        from pathlib import Path
-        from fixgraph.writing import Project, replace_files
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        replace_files(Project([]), {Path(name).resolve(): b"new" for name in ("a.py", "pipe", "b.py")})
-    """
-    command = [sys.executable, "-c", textwrap.dedent(program)]
+# A named pipe among the files holds the writer up, at a known point after its first file.
+HELD_UP = """
+    import signal, sys
+    from pathlib import Path
+    from fixgraph import __main__, commands, writing
 
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True) as process:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    commands.replace_files = lambda project, files: writing.replace_files(project, files | {Path("pipe"): b""})
+    sys.argv[1:] = ["apply", "--no-verify", "."]
+    __main__.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)], ids=str
+)
+def test_a_signal_in_the_middle_of_writing_does_not_stop_it_and_the_files_are_named(number, status, tmp_path):
+    lay_out(tmp_path, {"a.py": GATE_LAYER, "b.py": GATE_LAYER, "sound.py": ""})
+    os.mkfifo(tmp_path / "pipe")
+    command = [sys.executable, "-c", textwrap.dedent(HELD_UP)]
+
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         with open(tmp_path / "pipe", "w"):
             os.killpg(process.pid, number)
-            process.wait()
-        process.stderr.read()  # the writer shares it
+        told = process.stderr.read()  # the writer shares it
 
-    assert contents(tmp_path) == {Path(name): b"new" for name in ("a.py", "pipe", "b.py")}
+    assert all("gate = gate * 2" in (tmp_path / name).read_text() for name in ("a.py", "b.py"))
+    assert (process.returncode, told) == (status, "interrupted: the fix was written to a.py, b.py\n" * (status > 0))

@@ -52,6 +52,8 @@ def about_the_sandbox(sandbox: Sandbox) -> Iterator[str]:
     yield from permissions.about([*sandbox.denials])
     if sandbox.uncontained:
         yield sandbox.uncontained
+    if sandbox.job.shared:
+        yield "on other machines only Python processes and their children were kept from changing files"
 
 
 def about_the_comparison(match: Match) -> Iterator[str]:

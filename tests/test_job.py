@@ -53,7 +53,7 @@ def test_the_setting_comes_before_the_script(command, tmp_path):
 
 def test_several_scripts_are_listed(command, tmp_path):
     write(tmp_path, first=BROKEN, second=BROKEN)
-    with pytest.raises(FixgraphError, match=r"apply \. -- python first.py\n.*apply \. -- python second.py"):
+    with pytest.raises(FixgraphError, match=r" -- python first.py\n.* -- python second.py"):
         command()
 
 

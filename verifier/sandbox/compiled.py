@@ -6,7 +6,6 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-# Compilers are native code, so in a scratch copy these have to name the copy.
 CACHE_VARIABLES = (
     "TORCH_EXTENSIONS_DIR",
     "TORCHINDUCTOR_CACHE_DIR",

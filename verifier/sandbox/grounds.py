@@ -14,6 +14,7 @@ from verifier.sandbox.overlay import Cover, Overlay
 from verifier.sandbox.sources import Sources
 
 PROBE = Path(__file__).parent.with_name("probe")
+NETWORK_CARDS = "/dev/infiniband"
 LONGEST_TEMP = 60  # multiprocessing makes sockets in it, whose paths may have about 100 bytes
 
 
@@ -47,7 +48,8 @@ def set_up(job: Job, keeper: Keeper, sources: Sources) -> Grounds:
         planned = Overlay(job.project, places | sources.usual_places(), real, job.allowed.network)
         overlay = _tried(planned, keeper, local)
     enough = overlay and not job.shared and all(map(overlay.takes_writes_to, {job.project, *places}))
-    passed, means = sorted(map(str, real)), {"landlock": False, "supervised": False}
+    passed = sorted(map(str, real)) + [NETWORK_CARDS] * job.allowed.network
+    means = {"landlock": False, "supervised": False}
     if sys.platform == "linux":
         means = keeper.ask("confine", network=job.allowed.network, writable=None if overlay else passed)
     return Grounds(local, common, short / "tmp", probe, overlay, not enough, passed, **means)

@@ -29,6 +29,8 @@ LAUNCHER_SECONDS = 5
 NOTEBOOK_RUNNER = ("-m", "_fixgraph_probe.notebook")
 # Or Hugging Face's libraries would retry for a minute, before they took what is in their cache.
 OFFLINE = dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"), "1")
+# Native code writes and reads under these, so in a scratch copy they have to name the copy.
+HOME_VARIABLES = ("HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_DATASETS_CACHE")
 OVERLAY_ERRORS = [os.strerror(code) for code in (errno.EBUSY, errno.EOVERFLOW, errno.EROFS, errno.EXDEV)]
 
 
@@ -149,7 +151,7 @@ class Stage:
         if self.shadow:
             # Python and native code share temporary files, and `git status` would rewrite the linked index.
             environment |= {"TMPDIR": str(grounds.temp), "GIT_OPTIONAL_LOCKS": "0"}
-            for name in ("HOME", "XDG_CACHE_HOME", *CACHE_VARIABLES):
+            for name in (*HOME_VARIABLES, *CACHE_VARIABLES):
                 if os.path.isabs(environment.get(name, "")):
                     environment[name] = self.shadow.root + environment[name]
         return environment

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable
@@ -23,6 +24,8 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Denied = dict[str, dict[str, list[tuple[int, int]]]]  # by kind and target: the processes, and where their stacks start
 MOST_DENIALS = 100  # of each kind, that are recorded
+# Python, CUDA and MPI try these by themselves, and do without.
+UNREMARKABLE = re.compile(r"/__pycache__|^/dev/(char|infiniband)\b")
 PR_CAPBSET_DROP = 24
 # NET_ADMIN, SYS_MODULE, SYS_RAWIO, SYS_PTRACE, SYS_ADMIN, SYS_BOOT, SYS_TIME and MKNOD
 OVER_THE_MACHINE = (12, 16, 17, 19, 21, 22, 25, 27)
@@ -68,7 +71,7 @@ class Policy:
     def _deny(self, kind: str, call: Call, target: str) -> None:
         """Each Python process from the caller upwards is asked for its stack, and where that will stand is noted."""
         denied = self.denials[kind]
-        if target in denied or len(denied) >= MOST_DENIALS or "/__pycache__" in target:
+        if target in denied or len(denied) >= MOST_DENIALS or UNREMARKABLE.search(target):
             return
         denied[target] = dumps = []
         with contextlib.suppress(OSError):  # one of them has ended

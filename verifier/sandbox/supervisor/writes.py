@@ -18,17 +18,22 @@ from verifier.sandbox.supervisor.seccomp import FLAGS_AT, Call
 
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = 0x100, 0x400
 LARGEST_COPY = 1 << 30  # bytes. Libraries that open data for update by default try again to read it
-NO_FILE = re.compile(rf"/proc/\d+/|/memfd:|/dev/(?:{DEVICES})(?:/|$)")
+NO_FILE = re.compile(rf"/proc/\d+/|/memfd:|/dev/(?:{DEVICES})(?:/|$)|{SHARED_MEMORY}$")
 
 
 class Change(Enum):
-    UPDATE = auto()
+    UPDATE = auto()  # of a file that has to exist
+    UPDATE_OR_CREATE = auto()
     OVERWRITE = auto()
     CREATE = auto()  # fails if the name is taken
     REMOVE = auto()
     REPLACE = auto()  # the name, whether it is taken or not
     METADATA = auto()
     LINK = auto()  # gives it a second name, by which it could be changed
+
+
+OPENING = (Change.UPDATE, Change.UPDATE_OR_CREATE, Change.OVERWRITE)
+NEEDS_A_FILE = (Change.UPDATE, Change.REMOVE, Change.METADATA, Change.LINK)
 
 
 class Operand(NamedTuple):
@@ -83,9 +88,8 @@ class Writes:
                 follow = not follow
             if call.name in FLAGS_AT:
                 flags = call.arguments[FLAGS_AT[call.name]]
-                is_new = flags & os.O_CREAT and flags & os.O_EXCL
-                change = Change.CREATE if is_new else Change.OVERWRITE if flags & os.O_TRUNC else change
-                follow = not (is_new or flags & os.O_NOFOLLOW)
+                change = _change_of_open(flags)
+                follow = not (change is Change.CREATE or flags & os.O_NOFOLLOW)
             path = "" if operand.path is None else call.text(operand.path)
             folder = AT_FDCWD if operand.folder is None else call.integer(operand.folder)
             if error := self.error(call, change, path, folder, follow):
@@ -103,7 +107,7 @@ class Writes:
         present = mode_of(in_view(call, path))
         if present and change is Change.CREATE:
             return errno.EEXIST
-        if not present and change in (Change.REMOVE, Change.METADATA, Change.LINK):
+        if not present and change in NEEDS_A_FILE:
             return errno.ENOENT
         if change is Change.LINK:
             return errno.EXDEV  # programs then copy the file
@@ -118,16 +122,21 @@ class Writes:
             return True
         if path.startswith(SHARED_MEMORY + "/"):
             top = "/".join(path.split("/")[:4])
-            if not os.path.lexists(top) and change is not Change.REMOVE:
+            if not os.path.lexists(top) and change not in NEEDS_A_FILE:
                 self.shared.add(top)
             return top in self.shared
-        is_opened = change in (Change.UPDATE, Change.OVERWRITE)
-        return bool(NO_FILE.match(path)) and (is_opened or not path.startswith("/dev/"))
+        return bool(NO_FILE.match(path)) and (change in OPENING or not path.startswith("/dev/"))
 
     def close(self) -> None:
         for path in map(Path, self.shared):
             with contextlib.suppress(OSError):
                 remove(path) if path.is_dir() else path.unlink()
+
+
+def _change_of_open(flags: int) -> Change:
+    if not flags & os.O_CREAT:
+        return Change.UPDATE
+    return Change.CREATE if flags & os.O_EXCL else Change.OVERWRITE if flags & os.O_TRUNC else Change.UPDATE_OR_CREATE
 
 
 def _copy_on_write(shadow: Shadow, path: str, change: Change, follow: bool) -> None:
@@ -136,5 +145,5 @@ def _copy_on_write(shadow: Shadow, path: str, change: Change, follow: bool) -> N
     size = os.lstat(content).st_size if stat.S_ISREG(mode_of(content)) else 0
     if not follow:
         shadow.slot(path)
-    elif change is Change.OVERWRITE or size <= (LARGEST_COPY if change is Change.UPDATE else WORTH_A_COPY):
+    elif change is Change.OVERWRITE or size <= (LARGEST_COPY if change in OPENING else WORTH_A_COPY):
         shadow.own(path, keep_content=change is not Change.OVERWRITE)

@@ -23,7 +23,7 @@ from codemods.source import Source
 from fixgraph.hunks import edits_between
 from verifier.launch import Runner
 from verifier.plan import Job, Plan
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import FaultKind
 
 WORKLOAD = Path(__file__).resolve().with_name("workload.py")

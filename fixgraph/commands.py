@@ -28,7 +28,7 @@ from fixgraph.writing import ReadOnlyFiles, replace_files
 from verifier.errors import CannotRun
 from verifier.launch import Runner
 from verifier.plan import Job
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 from verifier.words import counted
 
 

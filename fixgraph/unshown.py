@@ -11,7 +11,8 @@ from verifier.baseline import Baseline
 from verifier.frames import where
 from verifier.matching import Match
 from verifier.meanings import Form, Kind, Support
-from verifier.sandbox import Sandbox, permissions
+from verifier.sandbox import permissions
+from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import Run
 from verifier.words import counted
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from verifier.launch import Runner
 from verifier.plan import Allowed, Job
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 
 overlay, allowed = json.loads(sys.argv[1])
 job = Job(tuple(sys.argv[2:]), Path.cwd(), Path.cwd(), os.environ, 300, overlay, None, Allowed(**allowed))

@@ -12,7 +12,7 @@ import pytest
 
 from verifier.launch import Runner
 from verifier.plan import Allowed, Job, Plan
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 
 
 def _has_namespaces():

@@ -13,7 +13,7 @@ import pytest
 from sandboxed import both_ways, flags, in_namespace, job_in, lay_out, needs_namespaces, printed, snapshot
 from support import FIXGRAPH
 
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 
 # The grandchild is as hard to find as a tracker's service: orphaned, in a session of its own, and deaf to SIGTERM.
 SPAWNS = """\

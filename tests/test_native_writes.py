@@ -14,7 +14,7 @@ from sandboxed import both_users, both_ways, in_a_sandbox, job_in, lay_out, outp
 
 from verifier.errors import CannotRun
 from verifier.plan import Allowed
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 
 LARGE = "x" * (3 << 20)
 DESTROYS = r"""

@@ -24,8 +24,8 @@ from sandboxed import (
 from support import BROKEN, FIXGRAPH, MENDED, ROOT, report_of
 
 from verifier.errors import CannotRun
-from verifier.sandbox import Sandbox
 from verifier.sandbox.overlay import Overlay
+from verifier.sandbox.sandbox import Sandbox
 
 SAVES_EVERYWHERE = """\
 import os, pathlib, shutil, sys

@@ -8,7 +8,7 @@ from sandboxed import both_ways, job_in, lay_out, output_of, printed
 
 from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.sandbox import Sandbox
+from verifier.sandbox.sandbox import Sandbox
 
 DESCRIBES_ITSELF = """\
 import sys

@@ -17,7 +17,8 @@ from support import FIXTURES, ROOT, write
 from fixgraph import cli, commands
 from fixgraph.job import job_for
 from fixgraph.options import Options
-from verifier.sandbox import Sandbox, preload
+from verifier.sandbox import preload
+from verifier.sandbox.sandbox import Sandbox
 from verifier.sandbox.sources import Sources
 
 REPORTS = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))

@@ -14,8 +14,10 @@ from verifier.events import read_run
 from verifier.frames import Frame, Stack
 from verifier.meanings import Meaning
 from verifier.plan import Harness, Plan, Span
-from verifier.sandbox import Sandbox, Stage, permissions
+from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
+from verifier.sandbox.sandbox import Sandbox
+from verifier.sandbox.stage import Stage
 from verifier.trace import Run
 
 POLL_SECONDS = 0.02

@@ -10,7 +10,7 @@ from typing import Any
 from verifier.launch import Runner
 from verifier.probe.scout.protocol import ANSWERS, QUESTIONS, Answer, Line, Outcome, Screened, Subject, Way
 from verifier.probe.scout.recipe import Input, Recipe
-from verifier.sandbox import Stage
+from verifier.sandbox.stage import Stage
 
 PROGRAM = b"import torch\nfrom _fixgraph_probe.scout.main import main\n\nmain()\n"
 Translate = Callable[[Path], Path]

@@ -87,3 +87,4 @@ def main() -> None:
         runs.close()
         for folder in folders:
             remove(Path(folder))
+    os._exit(0)  # fixgraph waits for this, and Python's own ending takes longer than the rest

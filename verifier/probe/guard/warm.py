@@ -7,6 +7,7 @@ from a fresh start, it or the server just exits, and the keeper starts the comma
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -15,7 +16,10 @@ import importlib.machinery
 import json
 import os
 import sys
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..imports import at_full_speed
@@ -56,7 +60,8 @@ def _preload(projects: list[str]) -> set[str]:
         if own and own.origin and os.path.dirname(own.origin) != os.path.dirname(os.__file__):  # Debian has one there
             raise ImportError(f"{own.origin} has to run before torch is imported")
     sys.path[:] = kept = [folder for folder in search_path if not _is_source(folder, projects)]
-    _import_torch()
+    with _never_finalized():
+        _import_torch()
     sys.path[:] = search_path + [folder for folder in sys.path if folder not in kept]
     modules = {name for name in set(sys.modules) - before if "." not in name and not name.startswith("__")}
     if any(_is_source(getattr(sys.modules[name], "__file__", None) or os.__file__, projects) for name in modules):
@@ -87,6 +92,19 @@ def _skip_destructors() -> None:
     if hasattr(libc, "on_exit"):  # only glibc hands a handler the exit status
         libc.on_exit(libc._exit, None)
         libc.__cxa_atexit(libc.fflush, None, None)
+
+
+@contextlib.contextmanager
+def _never_finalized() -> Iterator[None]:
+    """At its end Python would take these packages apart, and a fork would copy most of its pages for that."""
+    packages: dict[str, Any] = {}
+    atexit.register(lambda: sys.modules.update(dict.fromkeys(packages)))  # type: ignore[arg-type]  # it runs last
+    yield
+    files = {name: vars(module).get("__file__") for name, module in sys.modules.items() if type(module) is ModuleType}
+    packages |= {name: sys.modules[name] for name, file in files.items() if "-packages" in str(file)}
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(packages))
+    for finalizer in getattr(weakref.finalize, "_registry", ()):  # those of torch's operators
+        finalizer.atexit = False
 
 
 def _become_run(request: dict[str, Any], modules: set[str]) -> None:

@@ -13,6 +13,7 @@ import pytest
 from sandboxed import both_users, both_ways, in_a_sandbox, job_in, lay_out, output_of, printed, snapshot, without
 
 from verifier.errors import CannotRun
+from verifier.launch import Runner
 from verifier.plan import Allowed
 from verifier.sandbox.sandbox import Sandbox
 
@@ -86,6 +87,21 @@ def test_nothing_outside_the_scratch_space_changes(overlay, lacking, user, memor
         os.read(file.fileno(), 1)
 
 
+@both_ways
+def test_what_a_library_puts_in_shared_memory_at_each_fork_is_removed(overlay, memory, tmp_path):
+    """A stand-in for a torch with Intel's OpenMP, which does so before the fork has entered the overlay."""
+    registers = f"import os\nos.register_at_fork(after_in_child=lambda: open('{memory}.registered', 'w'))\n"
+    files = {"__init__.py": f"{registers}from . import cuda", "cuda.py": "_is_in_bad_fork = bool", "_dynamo.py": ""}
+    lay_out(tmp_path / "library" / "torch", files)
+    project = lay_out(tmp_path / "project", {"main.py": "import sys; print('torch' in sys.modules)"})
+
+    with Sandbox(job_in(project, overlay, PYTHONPATH=str(tmp_path / "library"))) as sandbox, sandbox.stage({}) as stage:
+        Runner(sandbox).unprobed(stage, 60)
+        assert stage.output() == "True"
+
+    assert not Path(f"{memory}.registered").exists()
+
+
 def test_landlock_holds_where_there_is_no_supervisor(tmp_path):
     project = lay_out(tmp_path / "project", {"best.pt": LARGE})
     before = snapshot(tmp_path)
@@ -129,7 +145,7 @@ def test_writes_cannot_be_allowed_where_the_patch_goes(path, why, bench):
 
 
 ORDINARY = """
-import logging, os, pathlib, sys, torch
+import logging, os, pathlib, sys, tokenizers, torch
 from torch.utils import cpp_extension
 from torch.utils.tensorboard import SummaryWriter
 
@@ -139,6 +155,10 @@ with SummaryWriter(out / "runs") as writer:
     writer.add_scalar("loss", 1)
 assert [file.stat().st_size > 0 for file in (out / "runs").glob("events*")] == [True]
 assert [*torch.utils.data.DataLoader([1], num_workers=1)] == [1]
+for folder in (out, out / "new"):
+    folder.mkdir(exist_ok=True)
+    tokenizers.Tokenizer(tokenizers.models.BPE()).save(str(folder / "tokenizer.json"))  # in native code
+    assert "BPE" in (folder / "tokenizer.json").read_text()
 try:
     torch.from_file(str(out / "mapped"), shared=True, size=1).fill_(1)
 except RuntimeError:
@@ -153,7 +173,7 @@ print(ctypes.CDLL(library).answer(), os.stat(library).st_mtime_ns)
 def test_an_ordinary_job_gets_through_and_compiles_once(overlay, tmp_path):
     source = 'extern "C" int answer() {{ return {}; }}'.format
     project = lay_out(tmp_path / "project", {"main.py": ORDINARY, "answer.cpp": source(1)})
-    lay_out(tmp_path, {"out/mapped": "1234", "home/.profile": ""})
+    lay_out(tmp_path, {"out/mapped": "1234", "out/tokenizer.json": "old", "home/.profile": ""})
     before = snapshot(tmp_path)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     command = sys.executable, "main.py", tmp_path / "out"

@@ -21,7 +21,8 @@ from verifier.sandbox.folders import remove
 from verifier.sandbox.grounds import Grounds
 from verifier.sandbox.keeper import Keeper
 from verifier.sandbox.processes import Launch
-from verifier.sandbox.supervisor import Denied, Rules
+from verifier.sandbox.supervisor import Denied
+from verifier.sandbox.supervisor.rules import Rules
 
 TAIL_BYTES, TAIL_LINES = 32_000, 15
 LEAST_FREE_BYTES = 1 << 20
@@ -100,9 +101,13 @@ class Stage:
     def start(self) -> None:
         job = self.job
         program, *arguments = map(self._in_view, job.command)
-        passed, overlay = self.grounds.passed, self.grounds.overlay
-        writable = (overlay.writable if overlay else {"/": False}) | dict.fromkeys(passed, True)
-        shadow = (str(self.folder), passed) if self.shadow else None
+        rules = Rules(
+            scratch=[*map(str, self.grounds.scratch)],
+            passed=self.grounds.passed,
+            overlaid=self.grounds.overlay.writable if self.grounds.overlay else {},
+            shadow=str(self.folder) if self.shadow else "",
+            traces=str(self.traces),
+        )
         launch = Launch(
             command=[program, *(NOTEBOOK_RUNNER if job.notebooks else ()), *arguments],
             cwd=str(self.inside(job.cwd)),
@@ -112,7 +117,7 @@ class Stage:
             warm=self.warm,
             projects=[str(job.project), str(self.inside(job.project))],
             grace=LAUNCHER_SECONDS if job.shared else 0,
-            rules=vars(Rules(writable, [*map(str, self.grounds.scratch)], shadow, str(self.traces))),
+            rules=vars(rules),
         )
         self.keeper.ask("start", **vars(launch))
 

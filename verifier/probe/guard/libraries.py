@@ -20,6 +20,8 @@ def redirect_libraries(shadow: Shadow) -> None:
     overwrite = moved(lambda path: shadow.own(path, keep_content=False))
 
     def torch(package: Any) -> None:
+        if not hasattr(package, "_C"):  # another module of that name
+            return
         change_argument(package._C.PyTorchFileWriter, "__init__", 1, "file_name", overwrite)  # under `torch.save`
         change_argument(package._C.PyTorchFileReader, "__init__", 1, "file_name", read)
         change_argument(package, "load", 0, "f", read)  # for `mmap=True`

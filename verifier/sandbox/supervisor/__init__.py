@@ -9,15 +9,15 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from verifier.probe.guard import landlock
-from verifier.probe.guard.shadow import Shadow, mode_of
+from verifier.probe.guard.shadow import mode_of
 from verifier.probe.guard.stacks import dump_file
 from verifier.sandbox.supervisor import connections, descendants, seccomp, writes
 from verifier.sandbox.supervisor.paths import in_view, resolve
+from verifier.sandbox.supervisor.rules import Rules
 from verifier.sandbox.supervisor.seccomp import Call
 
 T = TypeVar("T")
@@ -31,24 +31,13 @@ PR_CAPBSET_DROP = 24
 OVER_THE_MACHINE = (12, 16, 17, 19, 21, 22, 25, 27)
 
 
-@dataclass(frozen=True)
-class Rules:
-    writable: dict[str, bool]  # the nearest folder decides
-    scratch: list[str]
-    shadow: tuple[str, list[str]] | None  # its folder, and those that it passes
-    traces: str
-
-
-BETWEEN_RUNS = Rules({"/": False}, [], None, "")
-
-
 class Policy:
     """For one run."""
 
     def __init__(self, rules: Rules) -> None:
         self.traces = rules.traces
         self.denials: Denied = {"file": {}, "server": {}, "process": {}}
-        self.writes = writes.Writes(rules.writable, rules.shadow and Shadow(*rules.shadow), partial(self._deny, "file"))
+        self.writes = writes.Writes(rules, partial(self._deny, "file"))
         self.connections = connections.Connections(rules.scratch, partial(self._deny, "server"))
 
     def decide(self, call: Call) -> int | None:
@@ -89,7 +78,7 @@ class Supervisor:
     def __init__(self) -> None:
         # A filter binds one thread and what it starts, so the keeper's other threads stay free.
         self.confined = ThreadPoolExecutor(max_workers=1)
-        self.policy = Policy(BETWEEN_RUNS)
+        self.policy = Policy(Rules())
 
     def in_confinement(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return self.confined.submit(action, *args, **kwargs).result()
@@ -140,7 +129,7 @@ class Supervisor:
 
     def end(self) -> Denied:
         """Once the run's processes are gone."""
-        ended, self.policy = self.policy, Policy(BETWEEN_RUNS)
+        ended, self.policy = self.policy, Policy(Rules())
         ended.close()
         return ended.denials
 

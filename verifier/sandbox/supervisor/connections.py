@@ -5,7 +5,7 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
 from functools import cached_property, partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -74,7 +74,7 @@ def unix_name(address: bytes) -> str:
 class Connections:
     """Of one run."""
 
-    def __init__(self, scratch: list[str], deny: Callable[[Call, str], None]) -> None:
+    def __init__(self, scratch: Sequence[str], deny: Callable[[Call, str], None]) -> None:
         self.scratch, self.deny = tuple(f"{folder}/" for folder in scratch), deny
         self.bound: set[str] = set()  # the paths of the Unix sockets that the run has made
         self.own, self.sinks = OwnSockets(), contextlib.ExitStack()

@@ -167,6 +167,11 @@ class Call:
         fields = self.cookie, SET_DESCRIPTOR, ours.fileno(), self.integer(0), flags & os.O_CLOEXEC
         _control(self.listener, ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
 
+    def hand_over(self, descriptor: int, flags: int) -> int:
+        """Returns the number that it has for the caller. Needs Linux 5.9."""
+        fields = struct.pack("QIIII", self.cookie, 0, descriptor, 0, flags & os.O_CLOEXEC)
+        return _checked(_libc().ioctl(self.listener, ctypes.c_ulong(ADD_DESCRIPTOR), fields))
+
     def answer(self, result: int | None) -> None:
         """None lets the kernel carry the call out. A negative result is an error's number."""
         fields = (0, 0, CONTINUE) if result is None else (max(result, 0), min(result, 0), 0)

@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from verifier.probe.guard.landlock import DEVICES, SHARED_MEMORY
 from verifier.probe.guard.shadow import WORTH_A_COPY, Shadow, mode_of
 from verifier.sandbox.folders import remove
 from verifier.sandbox.supervisor.paths import AT_FDCWD, in_view, resolve
+from verifier.sandbox.supervisor.rules import Rules
 from verifier.sandbox.supervisor.seccomp import FLAGS_AT, Call
 
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = 0x100, 0x400
@@ -76,9 +77,9 @@ CALLS = {
 class Writes:
     """Of one run."""
 
-    def __init__(self, writable: Mapping[str, bool], shadow: Shadow | None, deny: Callable[[Call, str], None]) -> None:
-        """The nearest folder in `writable` decides."""
-        self.writable, self.shadow, self.deny = writable, shadow, deny
+    def __init__(self, rules: Rules, deny: Callable[[Call, str], None]) -> None:
+        self.overlaid, self.passed, self.deny = rules.overlaid, tuple(f"{path}/" for path in rules.passed), deny
+        self.shadow = Shadow(rules.shadow, rules.passed) if rules.shadow else None
         self.shared: set[str] = set()  # what the run has made in the real /dev/shm
 
     def decide(self, call: Call) -> int | None:
@@ -92,9 +93,32 @@ class Writes:
                 follow = not (change is Change.CREATE or flags & os.O_NOFOLLOW)
             path = "" if operand.path is None else call.text(operand.path)
             folder = AT_FDCWD if operand.folder is None else call.integer(operand.folder)
+            if call.name in FLAGS_AT and change is Change.OVERWRITE:
+                with contextlib.suppress(OSError):  # then it is judged like any other
+                    if (descriptor := self._redirected(call, path)) is not None:
+                        return descriptor
             if error := self.error(call, change, path, folder, follow):
                 return -error
         return None
+
+    def _redirected(self, call: Call, path: str) -> int | None:
+        """A library's native code may add a file to a checkpoint that Python has begun in the shadow."""
+        if not (self.shadow and path.startswith("/") and not f"{path}/".startswith(self.passed)):
+            return None
+        folder = self.shadow.find(os.path.dirname(path))
+        if folder.untouched or not folder.slot.startswith(self.shadow.root + "/"):
+            return None
+        has_files = any(entry.is_file(follow_symlinks=False) for entry in [*os.scandir(folder.slot)])
+        if os.path.isdir(folder.name) and not has_files:  # it only lies on the way to another
+            return None
+        place, (flags, mode) = self.shadow.own(path, keep_content=False), call.arguments[FLAGS_AT[call.name] :][:2]
+        if not place.startswith(self.shadow.root + "/"):
+            return None
+        ours = os.open(place, flags & 0x7FFFFFFF | os.O_NOFOLLOW | os.O_NONBLOCK, mode & 0o777)
+        try:
+            return call.hand_over(ours, flags)
+        finally:
+            os.close(ours)
 
     def error(self, call: Call, change: Change, given: str, folder: int = AT_FDCWD, follow: bool = False) -> int:
         """0 if the change may go ahead."""
@@ -102,7 +126,7 @@ class Writes:
         if self.shadow and by_stand_in.startswith(self.shadow.root + "/"):
             _copy_on_write(self.shadow, by_stand_in, change, follow)
             path = resolve(call, given, folder, follow).path
-        if self._allows(path, change):
+        if self._allows(call, path, change):
             return 0
         present = mode_of(in_view(call, path))
         if present and change is Change.CREATE:
@@ -114,11 +138,16 @@ class Writes:
         self.deny(call, path)
         return errno.EACCES
 
-    def _allows(self, path: str, change: Change) -> bool:
-        folder = path
-        while folder not in self.writable:
-            folder = os.path.dirname(folder)
-        if self.writable[folder]:
+    def _is_overlaid(self, call: Call, path: str) -> bool:
+        """The warm start forks outside the overlay, and OpenMP registers each fork in /dev/shm at once."""
+        if path.startswith(SHARED_MEMORY) and os.path.samefile(in_view(call, SHARED_MEMORY), SHARED_MEMORY):
+            return False
+        while path not in self.overlaid and path != "/":
+            path = os.path.dirname(path)
+        return self.overlaid.get(path, False)
+
+    def _allows(self, call: Call, path: str, change: Change) -> bool:
+        if f"{path}/".startswith(self.passed) or self._is_overlaid(call, path):
             return True
         if path.startswith(SHARED_MEMORY + "/"):
             top = "/".join(path.split("/")[:4])

@@ -33,7 +33,8 @@ class Compiled:
         """Builds go by times, and would not notice that a C++ file has gone back to its older version."""
         sources = {path: data for path, data in files.items() if path.suffix not in (".py", ".ipynb")}
         for index, path in enumerate(self.kept if sources == self.sources else ()):
-            if path not in files and (target := place(path)):
+            target = None if path in files else place(path)
+            if target and target.parent.resolve() == target.parent:  # a link could lead to the user's files
                 target.parent.mkdir(parents=True, exist_ok=True)
                 os.replace(self.store / str(index), target)
         self.kept, self.sources = [], sources

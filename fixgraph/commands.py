@@ -28,6 +28,7 @@ from fixgraph.writing import ReadOnlyFiles, replace_files
 from verifier.errors import CannotRun
 from verifier.launch import Runner
 from verifier.plan import Job
+from verifier.sandbox import permissions
 from verifier.sandbox.sandbox import Sandbox
 from verifier.words import counted
 
@@ -87,8 +88,8 @@ def started(job: Job, report: Report, announce: Tell, progress: Tell) -> Iterato
     announce(job.interpreter)
     announce(f"running {what}in {job.cwd}: {shlex.join(job.command)}")
     with Sandbox(job) as sandbox:
-        if sandbox.uncontained:
-            announce(sandbox.uncontained)
+        for warning in filter(None, [*permissions.granted(job), sandbox.uncontained]):
+            announce(warning)
         try:
             yield Runner(sandbox, progress)
         finally:

@@ -19,9 +19,10 @@ def with_consent(work: Callable[[Options], Report], options: Options, progress: 
             return work(options)
         except NotAllowed as wanted:
             progress("")
-            if not _agrees(wanted):
-                return Report(Project([]), errors=[str(wanted)])
             is_network = wanted.flag == NETWORK
+            stated = options.allow_network if is_network else options.allow_uncontained
+            if stated is False or not _agrees(wanted):
+                return Report(Project([]), errors=[str(wanted)])
             options = replace(options, allow_network=True) if is_network else replace(options, allow_uncontained=True)
 
 

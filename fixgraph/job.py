@@ -50,7 +50,7 @@ def job_for(command: list[str], cwd: Path, options: Options) -> Job:
     folder = cwd if root.is_relative_to(cwd) else root
     shared = options.trace_dir and options.trace_dir.resolve()
     writes = tuple(Path(path).resolve() for path in options.allow_write)
-    allowed = Allowed(options.allow_network, writes, options.allow_uncontained)
+    allowed = Allowed(bool(options.allow_network), writes, bool(options.allow_uncontained))
     job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, allowed)
     job = replace(job, interpreter=f"{'interpreter' if command[0] == python else 'first on PATH'}: {python} ({why})")
     return replace(job, notebooks=staged(notebook) if notebook else None, stands_in=options.stands_in)

@@ -32,9 +32,9 @@ class Options:
     timeout: float = 600
     device: Device = Device.AUTO
     overlay: bool = True
-    allow_network: bool = False
+    allow_network: bool | None = None  # None: ask, if it comes to that
     allow_write: Sequence[str] = ()
-    allow_uncontained: bool = False
+    allow_uncontained: bool | None = None
     trace_dir: Path | None = None
     until_failure: bool = False
     state: State | None = None

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 from sandboxed import both_users, both_ways, in_a_sandbox, job_in, lay_out, output_of, printed, snapshot, without
+from support import committed
 
 from verifier.errors import CannotRun
 from verifier.launch import Runner
-from verifier.plan import Allowed
+from verifier.plan import Allowed, Plan
 from verifier.sandbox.sandbox import Sandbox
 
 LARGE = "x" * (3 << 20)
@@ -100,6 +101,25 @@ def test_what_a_library_puts_in_shared_memory_at_each_fork_is_removed(overlay, m
         assert stage.output() == "True"
 
     assert not Path(f"{memory}.registered").exists()
+
+
+def test_git_works_in_a_scratch_copy(tmp_path):
+    project = committed(lay_out(tmp_path, {"train.py": ""}))
+    os.utime(project / "train.py", (1, 1))  # so that git rewrites its index
+    before = snapshot(project)
+    identity = "-c user.name=test -c user.email=test@example.invalid"
+    script = f"git describe --always --dirty; git {identity} commit -q --allow-empty -m Run; git log --format=%s"
+
+    output = output_of(job_in(project, False, "sh", "-ec", script))
+
+    assert (output.split()[1:], snapshot(project)) == (["Run", "Train"], before)
+
+
+def test_a_file_that_only_python_can_see_is_pointed_out(tmp_path):
+    program = f"import subprocess\nopen('{tmp_path}/saved', 'w')\nexit(subprocess.call(['cat', '{tmp_path}/saved']))"
+
+    with Sandbox(job_in(lay_out(tmp_path / "project", {"main.py": program}), False, LC_ALL="C")) as sandbox:
+        assert f"{tmp_path}/saved is only in the scratch copy" in Runner(sandbox).run(Plan(10), "").crash
 
 
 def test_landlock_holds_where_there_is_no_supervisor(tmp_path):

@@ -180,6 +180,14 @@ def test_a_terminal_is_asked(answer, is_fixed, server, bench):
     assert (folder / "train.py").read_text().endswith(MENDED) == is_fixed
 
 
+def test_a_terminal_is_not_asked_after_an_explicit_no(server, bench):
+    bench.holding(train=downloading(server) + BROKEN)
+
+    done = bench.on_a_terminal("apply", ".", "--no-allow-network", typed="y\n")
+
+    assert (done.returncode, "[y/N]" in done.stdout, server.requests) == (2, False, 0)
+
+
 def test_the_flag_the_setting_and_the_argument(server, bench):
     folder = bench.holding(train=downloading(server) + "exit('reached it')\nloss.backward()")
 
@@ -191,7 +199,8 @@ def test_the_flag_the_setting_and_the_argument(server, bench):
     with bench.in_use():
         assert has_reached(fixgraph.apply(".", allow_network=True).errors)
     (folder / "pyproject.toml").write_text("[tool.fixgraph]\nallow-network = true")
-    assert has_reached(bench.apply()[1]["errors"])
+    told = bench.fixgraph("apply", ".").stderr
+    assert told.endswith("reached it\n") and "the runs may reach servers" in told
     assert not has_reached(bench.apply("--no-allow-network")[1]["errors"])
     (folder / "pyproject.toml").write_text("[tool.fixgraph]\nallow-network = 'false'")
     assert "must be true or false" in bench.apply()[1]["errors"][0]
@@ -205,6 +214,13 @@ def test_a_job_on_several_machines_is_told_of_the_flag(arguments, bench):
     status, report = bench.apply(*arguments.split())
 
     assert status == 2 and "several machines" in report["errors"][0] and "--allow-network" in report["errors"][0]
+
+
+def test_a_job_that_retries_for_ever_is_told_at_the_time_out(server, tmp_path):
+    program = f"import socket, time\nwhile socket.socket().connect_ex({server.server_address}): time.sleep(0.1)"
+
+    with pytest.raises(NotAllowed, match=r"at main\.py:2, and ran out of time"):
+        output_of(job_in(lay_out(tmp_path, {"main.py": program}), False, timeout=2))
 
 
 def test_the_hub_serves_what_is_cached_at_once_and_is_named_for_what_is_not(server, tmp_path):

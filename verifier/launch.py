@@ -69,7 +69,7 @@ class Runner:
         known |= {denial: not has_stopped or denial in survived for denial in denials}
         if cause and not (run.probe_error or self.harness):  # a harness may do without the call that was denied
             del known[cause]
-            ending = "ran out of time" if is_too_slow else run.crash or "ended without a backward pass"
+            ending = "ran out of time (see --timeout)" if is_too_slow else run.crash or "ended without a backward pass"
             raise permissions.stopped_by(cause, ending, run.output, self.sandbox.job, self.sandbox.has_overlay)
 
     @contextlib.contextmanager

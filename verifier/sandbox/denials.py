@@ -15,6 +15,7 @@ from verifier.sandbox.supervisor import Denied
 DUMP_START = "Stack (most recent call first):"
 DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
 TRACEBACK = "Traceback"
+FIRST_OF_A_CHAIN = re.compile(rf"(?<!exception:\n\n)(?<!occurred:\n\n){TRACEBACK}")
 HUB = "https://huggingface.co"
 
 
@@ -38,6 +39,7 @@ class Denial:
     kind: Kind
     target: str  # a host, a path, or a process's id and name
     frame: Frame | None  # the innermost in the project
+    has_a_cache: bool = False  # the library then goes on from there, or else says so
 
     def __str__(self) -> str:
         return self.target + (f" at {where((self.frame,))}" if self.frame else "")
@@ -54,6 +56,7 @@ class Denial:
 def read_denials(
     denied: Denied, traces: Path, hub: str | None, in_project: Callable[[Path, int], Frame | None]
 ) -> Iterator[Denial]:
+    """A name that only adds a search domain to another is left out."""
 
     def innermost(dumps: Iterable[str]) -> Frame | None:
         found = (frame for dump in dumps for frame in DUMPED_FRAME.findall(dump))
@@ -68,12 +71,12 @@ def read_denials(
 
     for kind, targets in denied.items():
         for target, places in targets.items():
-            if not (kind == Kind.SERVER and any(target.startswith(f"{other}.") for other in targets)):  # by `search`
+            if not (kind == Kind.SERVER and any(target.startswith(f"{other}.") for other in targets)):
                 named = _with_host_name(target) if kind == Kind.SERVER else target
                 yield Denial(Kind(kind), named, innermost(dump(*place) for place in places))
     if (file := traces / HUB_DUMP).exists():
         latest_first = reversed(file.read_text("ascii", "replace").split(DUMP_START))
-        yield Denial(Kind.SERVER, urlsplit(hub or HUB).netloc.rpartition("@")[2], innermost(latest_first))
+        yield Denial(Kind.SERVER, urlsplit(hub or HUB).netloc.rpartition("@")[2], innermost(latest_first), True)
 
 
 def _unescaped(name: str) -> str:
@@ -97,14 +100,11 @@ def cause_of(denials: list[Denial], survived: Container[Denial], output: str, ha
     shown = [denial for denial in suspects if denial.shows_in(error if has_trained else output)]
     # A failed download may be passed over in silence, until the program gives up or misses the file.
     if not has_trained and (TRACEBACK not in output or "FileNotFoundError" in error):
-        shown = shown or [denial for denial in suspects if denial.kind is Kind.SERVER]
+        shown = shown or [denial for denial in suspects if denial.kind is Kind.SERVER and not denial.has_a_cache]
     return shown[-1] if shown else None
 
 
 def _last_error(output: str) -> str:
     """With the errors that led to it. A launcher's own says only that a child has failed."""
-    start = max(
-        (found.start() for found in re.finditer(rf"(?<!exception:\n\n)(?<!occurred:\n\n){TRACEBACK}", output)),
-        default=0,
-    )
+    start = max((found.start() for found in FIRST_OF_A_CHAIN.finditer(output)), default=0)
     return output if re.search("ChildFailedError|CalledProcessError", output[start:]) else output[start:]

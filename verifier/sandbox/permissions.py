@@ -25,11 +25,19 @@ def _needs_the_network(reason: str, output: str = "") -> NotAllowed:
 def require_for_the_command(job: Job) -> None:
     for path in job.allowed.writes:
         if not path.exists():
-            raise CannotRun(f"--allow-write {path}: no such file or folder")
+            raise CannotRun(f"allow-write, as a flag or a setting, names {path}: no such file or folder")
         if _overlaps_the_project(path, job):
-            raise CannotRun(f"--allow-write {path}: it must lie apart from the project, which is {job.project}")
+            raise CannotRun(f"allow-write, as a flag or a setting, names {path}: it must lie apart from {job.project}")
     if not job.allowed.network and (job.shared or SEVERAL_MACHINES.search(" ".join(job.command))):
         raise _needs_the_network("a job on several machines needs the network, which runs do not get by default")
+
+
+def granted(job: Job) -> Iterator[str]:
+    """A setting may be somebody else's, so each call says what it allows."""
+    if job.allowed.network:
+        yield "the runs may reach servers, and what they send is real"
+    if job.allowed.writes:
+        yield f"the runs' writes to {', '.join(map(str, job.allowed.writes))} are real"
 
 
 def _overlaps_the_project(path: Path, job: Job) -> bool:
@@ -71,6 +79,8 @@ def _way_out(path: Path, job: Job, has_overlay: bool) -> str:
     folder = next(parent for parent in path.parents if os.path.isdir(parent))
     place = path if path.is_char_device() or path.is_fifo() or path.is_dir() else folder
     ways = ["give it a path relative to the project, or one under $TMPDIR"] * (not path.is_char_device())
+    if path.is_relative_to(job.project):  # the copy has a link there, which the program has got past
+        ways = ["name it by a relative path from where the job starts, with no `cd` into its folder"]
     if not has_overlay and not path.is_char_device():
         ways.append("drop --no-overlay" if not job.overlay else "run where user namespaces are allowed")
     if not _overlaps_the_project(place, job):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -169,10 +170,16 @@ class Stage:
         if not self.status:
             return None if self.status is None else ""
         output = self.output()
-        blames_overlay = self.mounts and any(error in output for error in OVERLAY_ERRORS)
-        return _in_words(self.status, output) + (
-            ", perhaps because of the overlay (see --no-overlay)" if blames_overlay else ""
-        )
+        return _in_words(self.status, output) + self._own_part_in(output)
+
+    def _own_part_in(self, output: str) -> str:
+        if self.mounts and any(error in output for error in OVERLAY_ERRORS):
+            return ", perhaps because of the overlay (see --no-overlay)"
+        missed = (line for line in output.splitlines() if os.strerror(errno.ENOENT) in line)
+        for path in (path for line in missed for path in re.findall(r"(?<![\w.])/[^\s'\":]+", line)):
+            if self.shadow and os.path.exists(self.shadow.root + path) and not os.path.exists(path):
+                return f", perhaps because {path} is only in the scratch copy, where native code needs a relative path"
+        return ""
 
     def output(self, lines: int = TAIL_LINES) -> str:
         with self.log.open("rb") as file:

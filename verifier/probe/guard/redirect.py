@@ -57,7 +57,7 @@ def redirect_files(shadow: Shadow) -> None:
         "lstat readlink": {"path": functools.partial(read, follow_symlinks=False)},
         "chmod chown utime setxattr": {"path": retouch},
         "chdir truncate": {"path": lambda path, *_, **__: shadow.own(path)},
-        "mkdir": {"path": create},
+        "mkdir mkfifo": {"path": create},
         "remove unlink rmdir": {"path": take_away},
         "rename replace": {"src": take_away, "dst": take_away},
         "link": {"src": lambda path, *_, **__: shadow.own(path), "dst": create},

@@ -165,7 +165,11 @@ def _is_folder(path: str) -> bool:
 def _fill(folder: str, real: str) -> None:
     posix.mkdir(folder)
     for name in posix.listdir(real) if posix.access(real, os.R_OK) else ():
-        posix.symlink(f"{STAND_IN}{real.rstrip('/')}/{name}", f"{folder}/{name}")
+        path = f"{real.rstrip('/')}/{name}"
+        if name == "HEAD" and stat.S_ISREG(mode_of(path)):  # git would take a link for the name of a branch
+            _copy_file(f"{folder}/{name}", path)
+        else:
+            posix.symlink(STAND_IN + path, f"{folder}/{name}")
 
 
 def _empty_file(file: str, real: str) -> None:

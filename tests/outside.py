@@ -3,6 +3,7 @@
 As a script it runs a command there, and prints the command's output and what each server heard.
 """
 
+import ctypes
 import fcntl
 import json
 import os
@@ -11,10 +12,12 @@ import struct
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 # The loopback device answers for all of its subnet, but only the first address is this machine's own.
 OWN, ELSEWHERE, NAME_SERVER, HOST_NAME = "198.51.100.1", "198.51.100.7", "198.51.100.53", "node7"
 STREAM, DATAGRAM = socket.SOCK_STREAM, socket.SOCK_DGRAM
+NEW_NETWORK, NEW_MOUNTS, NEW_HOST_NAME, NEW_USERS = 0x40000000, 0x20000, 0x4000000, 0x10000000
 SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 1
 
 
@@ -41,14 +44,19 @@ def servers(folder):
 
 
 def among_servers(*command, cwd):
-    namespaces = ["unshare", "-nmu" if os.geteuid() == 0 else "-Urnmu"]
-    words = [*namespaces, sys.executable, __file__, *map(str, command)]
-    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, __file__, *map(str, command)], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
 def set_up(folder):
+    """It leaves the machine's namespaces first, however it was started."""
+    user, group = os.geteuid(), os.getegid()
+    if ctypes.CDLL(None).unshare(NEW_NETWORK | NEW_MOUNTS | NEW_HOST_NAME | (NEW_USERS if user else 0)):
+        sys.exit("cannot make namespaces")
+    if user:
+        for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
+            Path("/proc/self", name).write_text(text)
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
         fcntl.ioctl(control, SIOCSIFADDR, struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(OWN)))
@@ -56,6 +64,7 @@ def set_up(folder):
     with open(f"{folder}/resolv.conf", "w") as file:
         file.write(f"nameserver {NAME_SERVER}\noptions timeout:1 attempts:1\n")
     script = """
+        mount --make-rprivate /
         mount -t tmpfs tmpfs /run
         mkdir -p /run/nvidia-persistenced /run/systemd/userdb "$(dirname "$(readlink -m /etc/resolv.conf)")"
         [ -e /etc/resolv.conf ] || touch /etc/resolv.conf

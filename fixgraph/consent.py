@@ -8,6 +8,7 @@ from codemods.analysis.project import Project
 from fixgraph.formats.inert import inert
 from fixgraph.options import Options, Tell
 from fixgraph.report import Report
+from fixgraph.terminal import can_ask
 from verifier.errors import NotAllowed
 from verifier.sandbox.permissions import NETWORK
 
@@ -27,7 +28,7 @@ def with_consent(work: Callable[[Options], Report], options: Options, progress: 
 
 
 def _agrees(wanted: NotAllowed) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not can_ask():
         return False
     print(inert(f"note: {wanted.reason}\n{wanted.question} [y/N] "), end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -12,12 +12,12 @@ from fixgraph.errors import FixgraphError
 from fixgraph.formats import text
 from fixgraph.report import Report, Result
 from fixgraph.results import identity
-from fixgraph.terminal import console
+from fixgraph.terminal import can_ask, console
 
 
 def author(pause: Callable[[], None], interactive: bool) -> Author:
     """`pause` takes the spinner away."""
-    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+    if can_ask():
         return AtTheTerminal(pause, interactive)
     if interactive:
         raise FixgraphError("--interactive needs a terminal. To review the fixes without one, use --dry-run")

@@ -32,6 +32,10 @@ class Format(StrEnum):
 RENDERERS = {Format.JSON: "data", Format.SARIF: "sarif", Format.GITHUB: "github"}
 
 
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
 def console(stderr: bool) -> Console:
     """Rich alone would leave bold text on under NO_COLOR."""
     is_plain = bool(os.environ.get("NO_COLOR"))

@@ -128,21 +128,24 @@ class Overlay:
         is_public = bool(place.stat().st_mode & stat.S_ISVTX)  # as /tmp is, where people change only their own
         return cover is not Cover.READ_ONLY and (is_public or _is_mapped(place))
 
+    def _layers(self, folder: Path) -> dict[Path, Path]:
+        return {path: folder / str(number) for number, path in enumerate(self.covers)}
+
     def trees(self, folder: Path) -> dict[Path, Path]:
         """Where a layout in `folder` keeps the changes, by the path that they were meant for."""
-        layers = {path: folder / str(number) / "upper" for number, path in enumerate(self.covers)}
-        return {Path("/"): folder / "root"} | {p: layers[p] for p in layers if self.covers[p] is Cover.OVERLAY}
+        layers = self._layers(folder)
+        uppers = {path: layers[path] / "upper" for path, cover in self.covers.items() if cover is Cover.OVERLAY}
+        return {Path("/"): folder / "root"} | uppers
 
-    def upper(self, folder: Path, path: Path) -> Path:
+    def upper(self, trees: Mapping[Path, Path], path: Path) -> Path:
         top = self._covering(path)
-        if self.covers[top] is not Cover.OVERLAY:
-            return folder / "root" / path.relative_to("/")
-        return folder / str([*self.covers].index(top)) / "upper" / path.relative_to(top)
+        top = top if top in trees else Path("/")
+        return trees[top] / path.relative_to(top)
 
     def lay_out(self, folder: Path, files: Mapping[Path, bytes | None], cwd: Path) -> dict[str, Any]:
         """Builds the root and the layers in `folder`, and returns what `mounts.enter` needs."""
-        root, upper = folder / "root", functools.partial(self.upper, folder)
-        layers = {path: folder / str(number) for number, path in enumerate(self.covers)}
+        root, upper = folder / "root", functools.partial(self.upper, self.trees(folder))
+        layers = self._layers(folder)
         for path, cover in self.covers.items():
             _make_entry(root / path.relative_to("/"), path, cover)
             if cover in (Cover.OVERLAY, Cover.MEMORY):

@@ -8,11 +8,12 @@ import shutil
 import signal
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from verifier.errors import CannotRun
-from verifier.frames import Frame
+from verifier.frames import Frame, is_installed
 from verifier.plan import Job
 from verifier.probe.guard.shadow import Shadow
 from verifier.sandbox import scratch_copy, trackers
@@ -72,18 +73,22 @@ class Stage:
             )
         self.compiled.restore(files, self._place)
 
+    @cached_property
+    def _trees(self) -> dict[Path, Path]:
+        """Where the run's changes are, by the path that they were meant for."""
+        if self.shadow:
+            return {Path("/"): Path(self.shadow.root)}
+        return self.grounds.overlay.trees(self.layers) if self.grounds.overlay else {}
+
     def _place(self, path: Path) -> Path | None:
         """Where to put what the run is to find at that path."""
         if self.shadow:
             slot = Path(self.shadow.slot(str(path)))
             return slot if slot.is_relative_to(self.shadow.root) else None
-        return self.grounds.overlay.upper(self.layers, path) if self.grounds.overlay else None
+        return self.grounds.overlay.upper(self._trees, path) if self.grounds.overlay else None
 
     def keep_what_was_compiled(self) -> None:
-        if self.shadow:
-            self.compiled.keep({Path("/"): Path(self.shadow.root)})
-        elif self.grounds.overlay:
-            self.compiled.keep(self.grounds.overlay.trees(self.layers))
+        self.compiled.keep(self._trees)
 
     def clear(self) -> None:
         if not self.stopped:
@@ -203,7 +208,7 @@ class Stage:
         def in_project(name: Path, line: int) -> Frame | None:
             path = self.outside(self.inside(self.job.cwd) / name)
             is_code = path.is_relative_to(self.job.project) and not name.name.startswith("<")
-            return frame(path, line) if is_code and "site-packages" not in path.parts else None
+            return frame(path, line) if is_code and not is_installed(Frame(path, line)) else None
 
         return [*read_denials(self.denied, self.traces, self.job.environment.get("HF_ENDPOINT"), in_project)]
 

@@ -11,7 +11,8 @@ import struct
 import sys
 from collections.abc import Iterable
 
-SHARED_MEMORY = "/dev/shm"
+from .shadow import SHARED_MEMORY
+
 # What a run may open for writing in /dev: pseudo-devices, terminals and accelerators.
 DEVICES = (
     r"null|zero|full|u?random|tty|ptmx|pts|nvidia[\w-]*|nvmap|nvgpu|nvhost[\w-]*|gdrdrv|dri|kfd|dxg|accel\d*|neuron\d+"

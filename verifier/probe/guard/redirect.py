@@ -13,10 +13,9 @@ from typing import Any
 
 from ..imports import after_import
 from .patching import change_argument, replace
-from .shadow import WORTH_A_COPY, Shadow, mode_of
+from .shadow import WORTH_A_COPY, WRITING, Shadow, mode_of
 
 Function = Callable[..., Any]
-WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 def is_path(value: object) -> bool:

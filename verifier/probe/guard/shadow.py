@@ -23,6 +23,8 @@ if sys.platform != "win32":  # where nothing is run, but `fixgraph check` has to
 
 STAND_IN = "/."  # starts the target of a stand-in, and tells it from a link of the user's
 KERNELS = ("/dev", "/proc", "/sys")
+SHARED_MEMORY = "/dev/shm"
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 MOST_LINKS = 40
 WORTH_A_COPY = 1 << 20  # bytes, for a mere change of mode or time
 
@@ -45,7 +47,7 @@ def mode_of(path: str) -> int:
         return 0
 
 
-def _link_target(path: str) -> str:
+def link_target(path: str) -> str:
     try:
         return posix.readlink(path)
     except OSError:
@@ -61,7 +63,7 @@ class Shadow:
     def create(self) -> None:
         os.makedirs(self.pending)
         _fill(self.root, "/")
-        _fill(self.found_in_memory, "/dev/shm")
+        _fill(self.found_in_memory, SHARED_MEMORY)
 
     def find(self, path: str, follow: bool = True) -> Entry:
         return self._trail(path, follow)[-1]
@@ -127,10 +129,10 @@ class Shadow:
             elif mode_of(name) and not posix.access(parent.name or "/", os.R_OK):  # its folder cannot be listed
                 with contextlib.suppress(OSError):
                     posix.symlink(STAND_IN + name, slot)
-        target = _link_target(content)
+        target = link_target(content)
         if target.startswith(STAND_IN + "/"):
             content = target[len(STAND_IN) :]
-            target = _link_target(content)
+            target = link_target(content)
         return Entry(name, slot, content), target
 
     def _workplace(self, slot: str) -> str:
@@ -147,7 +149,7 @@ class Shadow:
                 time.sleep(0.001)
         made = f"{workplace}/{posix.getpid()}-{time.monotonic_ns()}"
         try:
-            if _link_target(entry.slot):
+            if link_target(entry.slot):
                 make(made, entry.content)
                 if _is_folder(made):  # a folder cannot be renamed over a link
                     posix.unlink(entry.slot)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import psutil
 
+from verifier.probe.guard.shadow import link_target
 from verifier.sandbox.supervisor.seccomp import Call
 
 SIGNALLING = ("kill", "rt_sigqueueinfo")
@@ -50,16 +51,9 @@ class OwnSockets:
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(OSError):
                     links = [f"/proc/{process.pid}/fd/{name}" for name in os.listdir(f"/proc/{process.pid}/fd")]
-                    self.descriptors |= {_target(link): link for link in links}
+                    self.descriptors |= {link_target(link): link for link in links}
         return all(f"socket:[{inode}]" in self.descriptors for inode in inodes)
 
     def still_open(self, inodes: Iterable[str]) -> bool:
         targets = (f"socket:[{inode}]" for inode in inodes)
-        return all(_target(self.descriptors.get(target, "")) == target for target in targets)
-
-
-def _target(link: str) -> str:
-    try:
-        return os.readlink(link)
-    except OSError:
-        return ""
+        return all(link_target(self.descriptors.get(target, "")) == target for target in targets)

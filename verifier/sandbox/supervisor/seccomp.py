@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
+from verifier.probe.guard.landlock import PR_SET_NO_NEW_PRIVS
+from verifier.probe.guard.shadow import WRITING
+
 # By machine: the filter's name for it, and its column in NUMBERS.
 MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 # fmt: off
@@ -33,13 +36,12 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
 # These go around the supervisor, and programs fall back on older calls. So do all that came after Linux 6.5.
 ABSENT = ("io_uring_setup", "openat2", "pidfd_send_signal", "msgsnd", "msgrcv", "mq_open", "mq_unlink")
 FIRST_UNKNOWN = 452
-WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 FLAGS_AT = {"open": 1, "openat": 2}
 AF_NETLINK = 16
 
 LOAD, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 ALLOW, NOTIFY, FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-PR_SET_NO_NEW_PRIVS, SET_MODE_FILTER = 38, 1
+SET_MODE_FILTER = 1
 SPEC_ALLOW, NEW_LISTENER, WAIT_KILLABLE_RECV = 4, 8, 32
 RECEIVE, SEND, ADD_DESCRIPTOR, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 CONTINUE = SET_DESCRIPTOR = SYNC_WAKE_UP = 1
@@ -160,16 +162,16 @@ class Call:
         return os.fsdecode(self.memory(address, PATH_MAX).partition(b"\0")[0]) if address else ""
 
     def replace_socket(self, ours: socket.socket) -> None:
-        """Puts it in place of the call's first argument. Needs Linux 5.9."""
+        """Puts it in place of the call's first argument."""
         with open(f"/proc/{self.thread}/fdinfo/{self.integer(0)}", encoding="ascii") as file:
             flags = next(int(line.split()[1], 8) for line in file if line.startswith("flags:"))
         ours.setblocking(not flags & os.O_NONBLOCK)
-        fields = self.cookie, SET_DESCRIPTOR, ours.fileno(), self.integer(0), flags & os.O_CLOEXEC
-        _control(self.listener, ADD_DESCRIPTOR, struct.pack("QIIII", *fields))
+        self.hand_over(ours.fileno(), flags, number=self.integer(0))
 
-    def hand_over(self, descriptor: int, flags: int) -> int:
-        """Returns the number that it has for the caller. Needs Linux 5.9."""
-        fields = struct.pack("QIIII", self.cookie, 0, descriptor, 0, flags & os.O_CLOEXEC)
+    def hand_over(self, descriptor: int, flags: int, number: int | None = None) -> int:
+        """Returns the number that it has for the caller, which is a free one by default. Needs Linux 5.9."""
+        how = 0 if number is None else SET_DESCRIPTOR
+        fields = struct.pack("QIIII", self.cookie, how, descriptor, number or 0, flags & os.O_CLOEXEC)
         return _checked(_libc().ioctl(self.listener, ctypes.c_ulong(ADD_DESCRIPTOR), fields))
 
     def answer(self, result: int | None) -> None:

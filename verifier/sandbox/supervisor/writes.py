@@ -10,8 +10,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from verifier.probe.guard.landlock import DEVICES, SHARED_MEMORY
-from verifier.probe.guard.shadow import WORTH_A_COPY, Shadow, mode_of
+from verifier.probe.guard.landlock import DEVICES
+from verifier.probe.guard.shadow import SHARED_MEMORY, WORTH_A_COPY, Shadow, mode_of
 from verifier.sandbox.folders import remove
 from verifier.sandbox.supervisor.paths import AT_FDCWD, in_view, resolve
 from verifier.sandbox.supervisor.rules import Rules

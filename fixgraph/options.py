@@ -65,6 +65,8 @@ def as_flags(values: Mapping[str, object]) -> list[str]:
         flag = "--" + name.replace("_", "-")
         if isinstance(value, list | tuple):
             words += [f"{flag}={one}" for one in value]
+        elif value is False and name.startswith("allow_"):  # it overrules the setting
+            words.append(f"--no-{flag[2:]}")
         elif value:
             words.append(flag if value is True else f"{flag}={value}")
     return words

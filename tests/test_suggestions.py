@@ -44,6 +44,6 @@ def test_the_python_api_spells_its_arguments_as_flags(bench):
     bench.holding(train=BROKEN, tune=BROKEN)
 
     with bench.in_use():
-        errors = fixgraph.apply(".", dry_run=True, steps=6, cache=False).errors
+        errors = fixgraph.apply(".", dry_run=True, steps=6, allow_network=False, cache=False).errors
 
-    assert suggested(errors)[0][2:7] == [".", "--dry-run", "--steps=6", "--no-cache", "--"]
+    assert suggested(errors)[0][2:8] == [".", "--dry-run", "--steps=6", "--no-allow-network", "--no-cache", "--"]

@@ -17,7 +17,7 @@ from verifier.plan import Harness, Plan, Span
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
 from verifier.sandbox.sandbox import Sandbox
-from verifier.sandbox.stage import Stage
+from verifier.sandbox.stage import SEARCHED_BYTES, SEARCHED_LINES, Stage
 from verifier.trace import Run
 
 POLL_SECONDS = 0.02
@@ -46,7 +46,7 @@ class Runner:
             run = read_run(stage.traces, stage.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.output = ending is None, stage.output()
             run.crash = ending or run.crash
-            denials, output = stage.denials(run.frame), stage.output(lines=1000)
+            denials, output = stage.denials(run.frame), stage.output(SEARCHED_BYTES, SEARCHED_LINES)
         if run.probe_error and not (plan.meanings or plan.excused):
             raise CannotRun(f"fixgraph's probe failed {run.probe_error}")
         if run.probe_error:  # another meaning may do

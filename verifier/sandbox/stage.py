@@ -26,7 +26,8 @@ from verifier.sandbox.processes import Launch
 from verifier.sandbox.supervisor import Denied
 from verifier.sandbox.supervisor.rules import Rules
 
-TAIL_BYTES, TAIL_LINES = 32_000, 15
+TAIL_BYTES, TAIL_LINES = 8000, 15  # that are shown
+SEARCHED_BYTES, SEARCHED_LINES = 32_000, 1000  # for the cause of a failure
 LEAST_FREE_BYTES = 1 << 20
 LAUNCHER_SECONDS = 5
 NOTEBOOK_RUNNER = ("-m", "_fixgraph_probe.notebook")
@@ -186,9 +187,9 @@ class Stage:
                 return f", perhaps because {path} is only in the scratch copy, where native code needs a relative path"
         return ""
 
-    def output(self, lines: int = TAIL_LINES) -> str:
+    def output(self, size: int = TAIL_BYTES, lines: int = TAIL_LINES) -> str:
         with self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - TAIL_BYTES))
+            file.seek(max(0, self.log.stat().st_size - size))
             tail = "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
         return tail.replace(self.shadow.root, "") if self.shadow else tail
 

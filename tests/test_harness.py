@@ -73,6 +73,7 @@ def test_is_left_alone(library, bench):
     assert WHY_LEFT_ALONE[library] in "\n".join(report["notes"])
 
 
+@pytest.mark.slow
 def test_the_report_names_the_harness_and_its_shapes_without_an_overlay(tmp_path):
     package = copy_program("libraries/residual-after-layernorm", tmp_path / "my_layers")
     (package / "__init__.py").write_text("from .block import Block\n")

@@ -62,6 +62,7 @@ def test_without_the_extra_it_has_no_torch_and_repairs_through_another_interpret
     assert list(tmp_path.glob("tool/lib/*/site-packages/fixgraph/py.typed"))
 
 
+@pytest.mark.slow
 def test_with_the_extra_it_repairs_by_itself(wheel, tmp_path):
     fixgraph, project = installed(wheel, tmp_path / "tool", "torch"), write(tmp_path / "project", train=BROKEN)
 

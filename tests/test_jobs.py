@@ -57,11 +57,11 @@ def evidence(report, check):
     [
         ("in_place", "python endless_with_workers.py"),
         ("in_place", "python -m by_hand"),
-        ("cached", "sh launch.sh"),
-        ("in_place", "pytest -q test_training.py"),
+        pytest.param("cached", "sh launch.sh", marks=pytest.mark.slow),
+        pytest.param("in_place", "pytest -q test_training.py", marks=pytest.mark.slow),
         ("cached", "python with_lightning.py"),
-        ("in_place", "python with_trainer.py"),
-        ("in_place", "accelerate launch --cpu with_accelerate.py"),
+        pytest.param("in_place", "python with_trainer.py", marks=pytest.mark.slow),
+        pytest.param("in_place", "accelerate launch --cpu with_accelerate.py", marks=pytest.mark.slow),
     ],
 )
 def test_one_process(model, command, project):
@@ -83,6 +83,7 @@ def test_a_write_that_checkpointing_turns_into_wrong_gradients(project):
     assert "checkpointing hides the error, and the gradient of" in evidence(report, "reproduced")
 
 
+@pytest.mark.slow
 def test_torch_compile(project):
     report = repaired(project, "cached", "python compiled.py aot_eager")
     assert "also with torch.compile" in evidence(report, "runs")
@@ -98,6 +99,7 @@ def test_fsdp2_under_torchrun(project):
     assert is_replayed_on_two_ranks(repaired(project, "in_place", f"{TORCHRUN} --fsdp"))
 
 
+@pytest.mark.slow
 def test_a_fault_on_one_of_two_ddp_agents_with_a_shared_trace_folder(project, tmp_path):
     (shared := tmp_path / "shared").mkdir()
     report = repaired(

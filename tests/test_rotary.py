@@ -84,6 +84,7 @@ def test_apply_repairs_it(program, bench, tmp_path):
     assert contents(program) == contents(reviewed)
 
 
+@pytest.mark.slow
 def test_apply_repairs_it_with_no_script(program, bench):
     (program / "train.py").unlink()
     original = (program / MODULE).read_text()

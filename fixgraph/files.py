@@ -34,7 +34,9 @@ def code_files(options: Options) -> list[Path]:
     if not found and not options.force_exclude:
         paths = ", ".join(map(str, options.paths))
         raise FixgraphError(f"no Python files in {paths}, apart from any that .gitignore or `exclude` leaves out")
-    return sorted({Path(os.path.realpath(file)) for file in found})
+    return sorted(
+        {Path(os.path.realpath(file)) if os.path.islink(file) else file for file in found}, key=lambda file: file.parts
+    )
 
 
 def files_under(
@@ -43,7 +45,11 @@ def files_under(
     """With the project's `root`, without what git ignores and `exclude` names."""
 
     def is_left_out(path: Path) -> bool:
-        is_foreign = path.name.startswith(".") or path.name in NOT_THE_USERS or (path.is_dir() and is_environment(path))
+        is_foreign = (
+            path.name.startswith(".")
+            or path.name in NOT_THE_USERS
+            or (not path.name.endswith(suffixes) and is_environment(path))
+        )
         return is_foreign or bool(root and _is_excluded(path, root, exclude))
 
     walk = rignore.walk(
@@ -57,7 +63,7 @@ def files_under(
         require_git=any((folder / ".git").exists() for folder in (top, *top.parents)),
         should_exclude_entry=is_left_out,
     )
-    return (path for path in walk if path.name.endswith(suffixes) and not path.is_dir())
+    return (path for path in walk if path.name.endswith(suffixes) and not os.path.isdir(path))
 
 
 def _is_excluded(path: Path, root: Path, patterns: Sequence[str]) -> bool:

@@ -76,9 +76,9 @@ def test_a_fork_ends_as_python_does(tmp_path):
     "files",
     [
         {"main.py": "import os\nos.environ['OMP_NUM_THREADS'] = '2'\n"},
-        {"settings.py": "import os\nos.environ.update(SETTINGS)\nimport torch\n"},
+        {"main.py": "def later():\n    import settings\n", "settings.py": "import os\nos.environ.update(SETTINGS)\n"},
         {"main.py": "import sys\nsys.path.insert(0, 'vendored')\n"},
-        {"environment.py": "import isaacgym\nimport torch\n"},
+        {"main.py": "import importlib\n", "environment.py": "import isaacgym\nimport torch\n"},
         {"path/sitecustomize.py": ""},
         {"../elsewhere/sitecustomize.py": ""},
         {"sympy.py": ""},
@@ -98,6 +98,12 @@ def test_the_start_is_fresh_where_a_fork_could_differ(files, tmp_path):
 
     with Sandbox(job_in(project, True, PYTHONPATH=f"path:{tmp_path / 'elsewhere'}")) as sandbox:
         assert [printed(sandbox), printed(sandbox)] == ["fresh", "fresh"]
+
+
+def test_a_file_that_the_script_cannot_import_does_not_slow_its_start(tmp_path):
+    lay_out(tmp_path, {"main.py": SAYS_HOW_IT_STARTED, "other.py": "import os\nos.environ['OMP_NUM_THREADS'] = '2'\n"})
+
+    assert output_of(job_in(tmp_path, True)) == "warm"
 
 
 def test_after_a_version_that_needs_a_fresh_start_the_other_gets_one_too(tmp_path):

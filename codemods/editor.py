@@ -15,6 +15,7 @@ from codemods.syntax import Syntax
 
 Change = Callable[[Any], Any]  # from a node, with its children already changed, to what replaces it
 Statements = Callable[[], Sequence[Any]]  # asked for last, when all changes are known
+Names = Mapping[ast.expr, str]  # the code that takes each expression's place
 ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call, cst.BaseNumber)
 TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
@@ -36,7 +37,13 @@ class _Apply(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         for changes in self.stages:
             updated_node = changes[original_node](updated_node) if original_node in changes else updated_node
-        return updated_node
+        return cst.RemoveFromParent() if _is_emptied(updated_node) else updated_node
+
+
+def _is_emptied(node: Any) -> bool:
+    """LibCST would fill its block with `pass`."""
+    is_compound = isinstance(node, cst.Else | cst.For | cst.If | cst.With)
+    return is_compound and not node.body.body and not getattr(node, "orelse", None)
 
 
 def _operand(node: cst.BaseExpression) -> cst.BaseExpression:
@@ -59,9 +66,11 @@ def _led_by(lines: Sequence[cst.EmptyLine], statement: Any) -> Any:
     return statement.with_changes(leading_lines=[*lines, *statement.leading_lines])
 
 
-class Editor(Syntax):
+class Editor:
     def __init__(self, source: Source) -> None:
-        super().__init__(source)
+        syntax: Syntax = source.memo.get(Syntax) or source.memo.setdefault(Syntax, Syntax(source))
+        self.source, self.module = source, syntax.module
+        self.expression, self.statement = syntax.expression, syntax.statement
         self.changes: dict[cst.CSTNode, Change] = {}
         self.before: defaultdict[ast.stmt, list[Statements]] = defaultdict(list)
         self.after: defaultdict[ast.stmt, list[Statements]] = defaultdict(list)
@@ -211,7 +220,7 @@ class Editor(Syntax):
         self.instead[statements[0]] = wrapped
         self.instead |= {other: lambda _: [] for other in statements[1:]}
 
-    def unwrap(self, statement: ast.If | ast.With, kept: Sequence[ast.stmt]) -> None:
+    def unwrap(self, statement: ast.stmt, kept: Sequence[ast.stmt]) -> None:
         """Leaves one block of a compound statement in its place."""
         self.statement(statement)
         self.instead[statement] = lambda _: [
@@ -222,11 +231,11 @@ class Editor(Syntax):
         block: Any = cst.IndentedBlock(statements).visit(_Apply(*stages))
         return list(block.body)
 
-    def inline(self, uses: Collection[ast.Name], values: Mapping[ast.Name, ast.expr]) -> None:
-        """Puts each use's value in its place. Names in `values` are replaced within those values too."""
-        inner: dict[cst.CSTNode, Change] = {}
+    def inline(self, uses: Collection[ast.expr], values: Mapping[ast.expr, ast.expr], names: Names) -> None:
+        """Puts each use's value in its place. Within those values, `values` and `names` are replaced too."""
+        inner = self._renaming(names)
 
-        def substitute(name: ast.Name) -> Change:
+        def substitute(name: ast.expr) -> Change:
             def change(_: Any) -> Any:
                 value: Any = self.expression(values[name]).visit(_Apply(inner))
                 parent = self.source.parents[name]
@@ -238,17 +247,14 @@ class Editor(Syntax):
         inner.update({self.expression(name): substitute(name) for name in values})
         self.changes.update({self.expression(use): substitute(use) for use in uses})
 
-    def _renaming(self, names: Mapping[ast.Name, str]) -> dict[cst.CSTNode, Change]:
-        def to(new: str) -> Change:
-            return lambda name: name.with_changes(value=new)
+    def _renaming(self, names: Names) -> dict[cst.CSTNode, Change]:
+        return {self.expression(old): _constant(cst.parse_expression(new)) for old, new in names.items()}
 
-        return {self.expression(name): to(new) for name, new in names.items()}
-
-    def rename(self, names: Mapping[ast.Name, str]) -> None:
+    def rename(self, names: Names) -> None:
         self.changes.update(self._renaming(names))
 
     def copy(
-        self, root: ast.stmt, kept: Collection[ast.stmt], unwrapped: Collection[ast.stmt], names: Mapping[ast.Name, str]
+        self, root: ast.stmt, kept: Collection[ast.stmt], unwrapped: Collection[ast.stmt], names: Names
     ) -> list[Any]:
         """A copy of `root` with only the `kept` statements in it, and without the `unwrapped` headers."""
         changes = self._renaming(names)

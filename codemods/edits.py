@@ -60,8 +60,8 @@ def rewrite(source: Source, statement: ast.stmt, code: str) -> Edit:
     return Edit(source, lambda editor: editor.rewrite(statement, code))
 
 
-def remove(source: Source, statement: ast.stmt) -> Edit:
-    return Edit(source, lambda editor: editor.remove(statement))
+def remove(source: Source, statement: ast.stmt, with_comments: bool = False) -> Edit:
+    return Edit(source, lambda editor: editor.remove(statement, with_comments))
 
 
 def move(source: Source, statement: ast.stmt, anchor: ast.stmt, after: bool = False) -> Edit:
@@ -77,5 +77,5 @@ def wrap(source: Source, statements: Sequence[ast.stmt], header: str) -> Edit:
     return Edit(source, lambda editor: editor.wrap(statements, header))
 
 
-def unwrap(source: Source, statement: ast.If | ast.With, kept: Sequence[ast.stmt]) -> Edit:
+def unwrap(source: Source, statement: ast.stmt, kept: Sequence[ast.stmt]) -> Edit:
     return Edit(source, lambda editor: editor.unwrap(statement, kept))

@@ -11,10 +11,16 @@ if TYPE_CHECKING:  # LibCST is slow to import, and only needed once a file is re
     from codemods.editor import Editor
 
 
+NO_EDIT = "no edit that fixgraph knows fits the lines"
+
+
 @dataclass(frozen=True)
 class Edit:
     source: Source
     make: Callable[["Editor"], object]
+
+
+Edits = tuple[Edit, ...]
 
 
 class Confidence(StrEnum):
@@ -58,7 +64,7 @@ class Choice:
     fixes: tuple[Fix, ...] = ()  # with none, the author makes it by hand
 
     def made_by(self, propose: Callable[[], Iterable[Fix]]) -> "Choice":
-        fixes, _, _ = fixes_or_reason(lambda: list(propose()))
+        fixes, *_ = fixes_or_reason(lambda: list(propose()))
         note = f"you chose to {self.effect}"
         return replace(self, fixes=tuple(replace(f, notes=(note, *f.notes), is_chosen=True) for f in fixes))
 
@@ -73,6 +79,7 @@ class Finding:
     fixes: tuple[Fix, ...] = ()  # best first
     declined: str = ""
     choices: tuple[Choice, ...] = ()
+    suggested: Fix | None = None  # it is shown, but nothing has verified it
     is_silenced: bool = False  # by the user, although a run has shown it
 
     @property
@@ -83,17 +90,24 @@ class Finding:
 class Decline(Exception):
     """There is no right edit that the rule can make. The message is the reason."""
 
-    def __init__(self, reason: str, choices: tuple[Choice, ...] = ()) -> None:
+    def __init__(self, reason: str, choices: tuple[Choice, ...] = (), suggested: Fix | None = None) -> None:
         super().__init__(reason)
-        self.choices = choices
+        self.choices, self.suggested = choices, suggested
 
 
-def fixes_or_reason(propose: Callable[[], list[Fix]]) -> tuple[tuple[Fix, ...], str, tuple[Choice, ...]]:
-    """The last three fields of a finding."""
+def fixes_or_reason(propose: Callable[[], list[Fix]]) -> tuple[tuple[Fix, ...], str, tuple[Choice, ...], Fix | None]:
+    """The fields of a finding that follow its labels."""
     try:
-        return tuple(propose()), "", ()
+        return tuple(propose()), "", (), None
     except Decline as reason:
-        return (), str(reason), reason.choices
+        return (), str(reason), reason.choices, reason.suggested
+
+
+def unless_vetoed(fixes: list[Fix], veto: str) -> list[Fix]:
+    """`veto` is what code that did not run has against them, if anything."""
+    if veto:
+        raise Decline(veto, suggested=next(iter(fixes), None))
+    return fixes
 
 
 def whichever_work(*proposals: Callable[[], Iterable[Fix]]) -> list[Fix]:
@@ -106,7 +120,7 @@ def whichever_work(*proposals: Callable[[], Iterable[Fix]]) -> list[Fix]:
         except Decline as reason:
             reasons.append(reason)
     if not fixes:
-        raise reasons[0] if reasons else Decline("the files given to fixgraph have no line that could be edited for it")
+        raise reasons[0] if reasons else Decline(NO_EDIT)
     return fixes
 
 
@@ -122,5 +136,5 @@ class Suspicion:
     propose: Callable[[], list[Fix]] = needs_a_run
 
     def with_fixes(self) -> Finding:
-        fixes, declined, choices = fixes_or_reason(self.propose)
+        fixes, declined, choices, _ = fixes_or_reason(self.propose)
         return replace(self.finding, fixes=fixes, declined=declined, choices=choices)

@@ -68,6 +68,7 @@ class Source:
         self.path, self.stored, self.notebook = path, stored, None
         self._nodes: dict[Scope, list[ast.AST]] = {}
         self._positions: dict[ast.AST, tuple[list[ast.stmt], int]] = {}
+        self._lines: dict[int, list[Positioned]] = {}
         self.memo: dict[Any, Any] = {}  # results of the analyses that need no other file
         try:
             with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
@@ -194,12 +195,18 @@ class Source:
     def statement_at(self, place: Place) -> ast.stmt | None:
         """The innermost statement that holds the place."""
         found = None
-        for node in self.parents:  # outer nodes come first
-            if isinstance(node, ast.stmt) and node.lineno <= place.line <= last_line(node):
-                start, end = (node.lineno, node.col_offset), (last_line(node), node.end_col_offset or 0)
-                if place.column is None or start <= (place.line, place.column) < end:
-                    found = node
+        for node in (node for node in self._at(place.line) if isinstance(node, ast.stmt)):
+            start, end = (node.lineno, node.col_offset), (last_line(node), node.end_col_offset or 0)
+            if place.column is None or start <= (place.line, place.column) < end:
+                found = node
         return found
+
+    def _at(self, line: int) -> list[Positioned]:
+        """Outer nodes come first."""
+        if line not in self._lines:
+            nodes = (node for node in self.parents if isinstance(node, Positioned))
+            self._lines[line] = [node for node in nodes if node.lineno <= line <= last_line(node)]
+        return self._lines[line]
 
     def text(self, node: Positioned) -> str:
         """The node as its author typed it, if that is on one line."""
@@ -213,9 +220,7 @@ class Source:
 
     def expression_at(self, place: Place) -> list[ast.expr]:
         """The expression that a frame was in. An old Python gives only the line, and then all that start on it."""
-        found = [
-            node for node in self.parents if isinstance(node, ast.expr) and node.lineno <= place.line <= last_line(node)
-        ]
+        found = [node for node in self._at(place.line) if isinstance(node, ast.expr)]
         if place.column is None:
             return [node for node in found[::-1] if node.lineno == place.line]
         # A call of a method on a line of its own is placed from the method's name on.

@@ -73,6 +73,14 @@ class Sources(Mapping[Path, Source]):
         parsed = (source for source in (*notebooks, *self._recent.values(), *new) if source.path not in gone)
         return Sources({path: data for path, data in self.stored.items() if path not in gone}, parsed)
 
+    def only(self, paths: Iterable[Path]) -> "Sources":
+        """A file that both have is parsed once."""
+        kept = [path for path in sorted(set(paths)) if path in self]
+        notebooks = [self[path] for path in kept if self.code[path] is not self.stored[path]]
+        part = Sources({path: self.stored[path] for path in kept}, notebooks)
+        part._alive = self._alive
+        return part
+
     def _ask(self, name: str) -> bytes:
         self.asked.words.add(word := as_word(name))
         return word
@@ -93,6 +101,10 @@ class Sources(Mapping[Path, Source]):
     def defining_in(self, module: str, name: str, near: Path) -> Iterator[Source]:
         """As `defining`, in a file or a folder of the module's name."""
         return self._parsed(nearest_first(self.index.defining_in(module, self._ask(name)), near))
+
+    def modules_named(self, name: str) -> Iterator[Source]:
+        paths = (path for path in self.index.in_modules(self._ask(name)) if path.suffix == ".py")
+        return self._parsed(p for p in paths if (p.parent.name if p.stem == "__init__" else p.stem) == name)
 
     def importing(self, module: Path, name: str) -> Iterator[Path]:
         """The files that may take the name from the module, or from a package that hands it on. The nearest first."""

@@ -12,6 +12,8 @@ from codemods.source import Source, characters
 
 
 class Syntax:
+    """Each candidate edit starts from the same tree, so it is kept with the source."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         try:
@@ -19,7 +21,7 @@ class Syntax:
         except cst.ParserSyntaxError as error:
             raise Decline(f"LibCST cannot parse {source.path.name}: {error.message}") from error
         if self.module.bytes != source.data:
-            raise Decline("LibCST cannot write this file back byte for byte")
+            raise Decline(f"LibCST cannot write {source.path.name} back byte for byte")
         positions = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
         self.expressions: dict[tuple[int, int, int, int], cst.BaseExpression] = {}
         self.statements: dict[tuple[int, int], list[cst.CSTNode]] = {}
@@ -39,14 +41,14 @@ class Syntax:
         end = last_line(node), characters(self.source.lines[last_line(node) - 1], node.end_col_offset or 0)
         found = self.expressions.get((*self._start(node), *end))
         if found is None:
-            raise Decline(f"the expression on {self.source.line_of(node)} cannot be rewritten on its own")
+            raise Decline(f"the expression at {self.source.where(node)} cannot be rewritten on its own")
         return found
 
     def statement(self, node: ast.stmt, kind: type = cst.BaseStatement) -> Any:
         """By default the statement as a whole line, or block."""
         if isinstance(node, ast.If) and self.source.lines[node.lineno - 1].lstrip().startswith("elif"):
-            raise Decline(f"the `elif` on {self.source.line_of(node)} cannot be edited on its own")
+            raise Decline(f"the `elif` at {self.source.where(node)} cannot be edited on its own")
         for found in self.statements.get(self._start(node), ()):
             if isinstance(found, kind) and not (isinstance(found, cst.SimpleStatementLine) and found.body[1:]):
                 return found
-        raise Decline(f"the statement on {self.source.line_of(node)} shares its line; give it a line of its own")
+        raise Decline(f"the statement at {self.source.where(node)} shares its line; give it a line of its own")

@@ -81,9 +81,13 @@ class WordIndex:
     def defining(self, word: bytes) -> list[Path]:
         return self._definers.get(word, [])
 
+    def in_modules(self, word: bytes) -> list[Path]:
+        """The files of this name, and those in folders of it."""
+        return self._by_module.get(word, [])
+
     def defining_in(self, module: str, word: bytes) -> list[Path]:
         if (module, word) not in self._in_modules:
-            paths = _common(self.defining(word), self._by_module.get(as_word(module), []))
+            paths = _common(self.defining(word), self.in_modules(as_word(module)))
             self._in_modules[module, word] = [path for path in paths if module in (*path.parts[:-1], path.stem)]
         return self._in_modules[module, word]
 

@@ -18,6 +18,7 @@ from fixgraph.harness.rigs import Start
 from fixgraph.job import make_job
 from fixgraph.loading import room_for_deep_code
 from fixgraph.notebook_job import about_notebooks
+from fixgraph.observe import that_ran
 from fixgraph.options import Options, Tell, project_root
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
@@ -55,12 +56,22 @@ def _apply(options: Options, announce: Tell, progress: Tell) -> Report:
             report.results = []
             report.errors.append(str(error))
             return report
+    _excuse_unrelated_files(report, options)
     if options.dry_run:
         report.notes += [f"{shown(path)} is read-only, so `apply` would not write it" for path in read_only.met]
     elif any(result.remains for result in report.results):
         report.errors += [f"{shown(path)}: is read-only. It was left alone." for path in read_only.met]
     _conclude(report, patch, options, held_back=is_stuck)
     return report
+
+
+def _excuse_unrelated_files(report: Report, options: Options) -> None:
+    """A file that does not parse is only an error if the user named it, or the program uses it."""
+    if report.run:
+        related = {*(path.resolve() for path in options.paths), *that_ran(report.project, report.run).sources}
+        for path in sorted(report.unread.keys() - related - report.run.imported):
+            report.errors = [error for error in report.errors if error not in report.unread[path]]
+            report.notes += report.unread[path]
 
 
 def _unverified(report: Report, patch: Patch, findings: list[Finding], options: Options) -> Patch:

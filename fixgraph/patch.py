@@ -1,8 +1,10 @@
 """A stack of edits on the project as it was read. Nothing here touches the disk."""
 
 import ast
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import zip_longest
 from pathlib import Path
 
@@ -11,8 +13,19 @@ from codemods.findings import Decline, Finding, Fix, Label
 from codemods.nodes import last_line
 from codemods.source import Place, Source, SourceError
 from fixgraph.diffs import LineMap
-from fixgraph.rewrites import Rewrite
+from fixgraph.rewrites import Rewrite, rewritten
 from verifier.plan import Edit, OutOfPlace, Span
+
+
+@dataclass(frozen=True)
+class Change:
+    """Some neighbouring lines that an edit has replaced."""
+
+    path: Path
+    start: int  # of the new ones, from 0
+    old: list[str]
+    new: list[str]
+    stored: list[bytes]  # the old ones, as the file had them
 
 
 @dataclass(frozen=True)
@@ -26,7 +39,7 @@ class Patch:
     def empty(cls, project: Project) -> "Patch":
         return cls(project, project)
 
-    @property
+    @cached_property
     def files(self) -> dict[Path, bytes]:
         """As a run sees them."""
         before = self.original.sources.code
@@ -39,9 +52,20 @@ class Patch:
 
     def with_fix(self, fix: Fix, joined: bool = False) -> "Patch":
         """With `joined`, it becomes a part of the last edit."""
-        from codemods.editor import rewrite  # LibCST is slow to import, and `check` has no use for it
+        return self._with_files(rewritten(fix), fix, joined)
 
-        files = {path: data for path, data in rewrite(fix).items() if data != self.project.sources[path].data}
+    def with_each(self, fixes: Sequence[Fix]) -> Iterator["Patch"]:
+        """One after the other, although all are made for the present files."""
+        patch = self
+        for count, fix in enumerate(fixes, 1):
+            if write := fix.rebinding:
+                line = patch.span(Place(fix.edits[0].source.path, write.line), self)[1]
+                fix = replace(fix, rebinding=replace(write, line=line))
+            files = rewritten(Fix(tuple(edit for each in fixes[:count] for edit in each.edits)))
+            yield (patch := patch._with_files(files, fix))
+
+    def _with_files(self, files: Mapping[Path, bytes], fix: Fix | None, joined: bool = False) -> "Patch":
+        files = {path: data for path, data in files.items() if data != self.project.sources[path].data}
         if not files:
             raise Decline("the edit changes nothing")
         self.permit(files)
@@ -56,21 +80,46 @@ class Patch:
             statements += _changed_statements(before, after)
         if joined:
             edits[-1] = replace(edits[-1], statements=(*edits[-1].statements, *statements))
-        else:
+        elif fix:
             write = OutOfPlace(fix.edits[0].source.path, **vars(fix.rebinding)) if fix.rebinding else None
             edits.append(
                 Edit(tuple(statements), fix.repeats_forward, write, meaning=fix.meaning, is_chosen=fix.is_chosen)
             )
         return replace(self, project=project, edits=tuple(edits))
 
+    def changes(self, earlier: "Patch") -> list[Change]:
+        return [
+            Change(
+                new.path,
+                start,
+                old.lines[old_start:old_end],
+                new.lines[start:end],
+                old.data.splitlines(True)[old_start:old_end],
+            )
+            for old, new in self.since(earlier).changed
+            for tag, old_start, old_end, start, end in LineMap(old.lines, new.lines).blocks
+            if tag != "equal"
+        ]
+
+    def undoing(self, made: "Patch", changes: Sequence[Change]) -> "Patch | None":
+        """The changes are in the lines of `made`. None if a later edit has touched one of them."""
+        files = {change.path: self.project.sources[change.path].data.splitlines(True) for change in changes}
+        for change in reversed(changes):
+            lines = LineMap(made.project.sources[change.path].lines, self.project.sources[change.path].lines)
+            if (span := lines.unchanged(change.start, change.start + len(change.new))) is None:
+                return None
+            files[change.path][slice(*span)] = change.stored
+        return self._with_files({path: b"".join(lines) for path, lines in files.items()}, None)
+
     def since(self, earlier: "Patch") -> Rewrite:
         return Rewrite(earlier.project, self.project)
 
-    def span(self, place: Place) -> Span:
-        """Where a place of the original files is now."""
+    def span(self, place: Place, earlier: "Patch | None" = None) -> Span:
+        """Where a place of the original files, or of an earlier patch's, is now."""
         if place.path not in self.files:
             return place.path, place.line, place.end_line or place.line
-        lines = LineMap(self.original.sources[place.path].lines, self.project.sources[place.path].lines)
+        before = earlier.project if earlier else self.original
+        lines = LineMap(before.sources[place.path].lines, self.project.sources[place.path].lines)
         return place.path, lines.follow(place.line)[0], lines.follow(place.end_line or place.line)[0]
 
     def in_original(self, finding: Finding) -> Finding:
@@ -85,7 +134,13 @@ class Patch:
             place = replace(label.place, line=line, end_line=max(line, end_line)) if same else Place(path, line)
             return replace(label, place=place)
 
-        return replace(finding, at=restored(finding.at), labels=tuple(map(restored, finding.labels)))
+        def restored_line(path: Path, found: re.Match[str]) -> str:
+            return f"{path.name}:{restored(Label(Place(path, int(found[1])), '')).place.line}"
+
+        reason = finding.declined
+        for path in self.files:
+            reason = re.sub(rf"(?<![\w.-]){re.escape(path.name)}:(\d+)", partial(restored_line, path), reason)
+        return replace(finding, at=restored(finding.at), labels=tuple(map(restored, finding.labels)), declined=reason)
 
 
 def header_span(path: Path, statement: ast.stmt) -> Span:

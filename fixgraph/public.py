@@ -61,6 +61,7 @@ class Finding:
     notes: list[str]
     harness: Harness | None
     on_traceback: bool | None
+    suggested_diff: str = ""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -113,6 +114,11 @@ class Result:
     def edit(self) -> tuple[str, ...]:
         return self.rewrite.new_lines if self.rewrite else ()
 
+    @cached_property
+    def suggestion(self) -> Rewrite | None:
+        """An edit that nothing has verified, for the user to judge."""
+        return Rewrite.by(self.finding.suggested) if self.finding.suggested else None
+
     @property
     def choices(self) -> tuple[Choice, ...]:
         return self.finding.choices if self.status is Status.DECLINED else ()
@@ -132,6 +138,7 @@ class Report:
     results: list[Result] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unread: dict[Path, list[str]] = field(default_factory=dict)  # the errors of each file that does not parse
     command: tuple[str, ...] = ()
     run: Run | None = None  # that the outcome rests on
     verdict: Verdict | None = None  # on the patch given to `verify`

@@ -1,13 +1,21 @@
 """What one fix does to the files, in the forms that reports need."""
 
+import contextlib
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from codemods.analysis.project import Project
-from codemods.source import Source
-from fixgraph.diffs import LineMap
+from codemods.findings import Decline, Fix
+from codemods.source import Source, SourceError
+from fixgraph.diffs import LineMap, unified_diff
+
+
+def rewritten(fix: Fix) -> dict[Path, bytes]:
+    from codemods.editor import rewrite  # LibCST is slow to import, and `check` has no use for it
+
+    return rewrite(fix)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,25 @@ class Hunk:
 class Rewrite:
     before: Project
     after: Project
+
+    @classmethod
+    def by(cls, fix: Fix) -> "Rewrite | None":
+        """None if the edit cannot be made."""
+        before = Project(edit.source for edit in fix.edits)
+        with contextlib.suppress(Decline, SourceError):
+            return cls(before, before.with_files(rewritten(fix)))
+        return None
+
+    @property
+    def as_a_diff(self) -> str:
+        """Its paths start from the current folder, or from the one in which a package is installed."""
+        files = {new.path: new.stored for _, new in self.changed}
+        folders = (
+            Path.cwd(),
+            *(folder for path in files for folder in path.parents if folder.name.endswith("-packages")),
+        )
+        fitting = (folder for folder in folders[::-1] if all(path.is_relative_to(folder) for path in files))
+        return unified_diff(self.before, files, next(fitting, Path("/"))).decode(errors="surrogateescape")
 
     @property
     def changed(self) -> Iterator[tuple[Source, Source]]:

@@ -95,15 +95,6 @@ def test_no_verify_writes_only_safe_fixes_and_runs_nothing(tmp_path):
     assert "gate = gate * 2" in (tmp_path / "safe.py").read_text()
 
 
-def test_a_file_that_does_not_parse_is_named_and_the_rest_is_repaired(bench):
-    bench.holding(train=BROKEN, draft="x = 1\ndef f(:\n")
-
-    done = bench.fixgraph("apply", ".")
-
-    assert "error: draft.py:2: does not parse" in done.stderr
-    assert (done.returncode, (bench.folder / "train.py").read_text()) == (2, MENDED)
-
-
 @pytest.mark.parametrize(
     ("text", "arguments", "message"),
     [

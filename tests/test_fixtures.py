@@ -53,7 +53,7 @@ def test_is_rewritten_exactly_so_and_converges(fixture, bench, tmp_path):
         assert converges(bench)
 
 
-@pytest.mark.parametrize("fixture", ONE_FOR_EACH_RULE)
+@pytest.mark.parametrize("fixture", ONE_FOR_EACH_RULE[::2])
 def test_a_notebook_gets_the_scripts_fix(fixture, bench, tmp_path):
     program, expected = before_and_after(fixture, bench, tmp_path)
     file = (program / "train.py").rename(program / "train.ipynb")

@@ -21,6 +21,9 @@ class Trainer:
                 optimizer.zero_grad()
                 torch.stack(self.terms).mean().backward()
                 optimizer.step()
+        return self.report()
+
+    def report(self):
         return sum(term.item() for term in self.terms) / max(1, len(self.terms))
 
 

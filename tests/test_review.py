@@ -111,7 +111,7 @@ def test_a_no_holds_for_a_fix_from_a_harness(bench):
         ("value-made-once/regression-target", 2, "        target = r + 0.9 * V(s2)\n"),
         ("loss-not-restarted/baseline-beside-the-lists", 1, "    reward_history = []\n"),
         ("update-before-backward/shared-encoder", 1, "    code_2 = E(cells)\n"),
-        ("losses-share-graph/counted-twice", 1, "    a.backward(retain_graph=True)\n"),
+        ("losses-share-graph/counted-twice", 2, "    a.backward(retain_graph=True)\n"),
         ("weights-written-with-graph/noise-in-the-forward", 1, "        with torch.no_grad():\n"),
     ],
 )

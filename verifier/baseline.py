@@ -172,6 +172,15 @@ def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
     return found.text if found and not (baseline.horizon and found.after > baseline.horizon.index) else ""
 
 
+def followed_leak(runner: Runner, baseline: Baseline) -> Baseline:
+    """Any run shows a leak, so none was made to locate it."""
+    if not (baseline.fault and baseline.fault.kind is FaultKind.GROWTH) or baseline.plan.followed is not None:
+        return baseline
+    shown = [index for index, backward in enumerate(baseline.process.backwards) if backward.kept_from]
+    plan = replace(baseline.plan, edits=(), followed=max(shown, default=0))
+    return replace(baseline, plan=plan, forced=runner.run(plan, "following the tensors that stay alive"))
+
+
 def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
     process, fault = first_fault(original)
     if fault is None or fault.kind is FaultKind.GROWTH or plan.mode.compiling:
@@ -188,6 +197,7 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
         edits=(),
         excused=frozenset(excused),
         explained=fault.backward,
+        followed=None if plan.meanings else fault.backward,  # only an edit needs that
         derivatives_with_graphs=FaultKind.SECOND_BACKWARD in excused and any(b.graphless for b in failing),
     )
     doing = f"locating the fault in step {fault.step}"

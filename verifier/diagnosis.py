@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 
 from verifier.baseline import Baseline
@@ -20,6 +21,34 @@ Option = tuple[Kind, Form, Support]
 
 SHOWN, POSSIBLE, CHOSEN = Support
 CONSTANT, FIXED = (Kind.CONSTANT, Form.WHEN_OLD), (Kind.CONSTANT, Form.FROM_THE_START)
+
+
+class Role(StrEnum):
+    """What an old tensor is to the program, by what the run did with it."""
+
+    ANSWER = "answer"  # a network's earlier one, which the loss holds against its present one
+    LEAF = "leaf"  # a copy whose gradient the program reads
+    TERMS = "terms"  # a list or a sum of losses that an update has used
+    FIRST_LOSS = "first loss"  # of a step, to which its second pass is added
+    STATE = "state"
+    MEAN = "mean"  # over the batches so far, this one included: a term of the loss, or the input of a layer
+    STATISTIC = "statistic"  # a running one that scales or shifts the very loss which has just updated it
+    RECORD = "record"  # what one batch leaves for the next, and no weight needs to learn from
+    REPLAYED = "replayed"  # an earlier batch's result in a buffer, through which alone some weights learn
+    IDLE = "idle"  # part of a loss term whose gradient no update uses, so perhaps the wrong variable
+    UNTRAINED = "untrained"
+    TARGET = "target"  # a network's answers from before the updates, whose gradient is always thrown away
+    SNAPSHOT = "snapshot"  # of the weights, as in FedProx
+    MADE_ONCE = "made once"
+    FORWARD = "forward"  # from before the weights changed
+    SHARED = "shared"  # by two losses of one update
+
+
+def roles(baseline: Baseline) -> list[tuple[Role, bool]]:
+    """For each operand of a second backward, with whether only the author knows which of two meanings it has."""
+    assert baseline.fault and baseline.located.reuse
+    fault = _OldGraph(Meeting(baseline.located, baseline.fault.backward), baseline.located.reuse, baseline)
+    return [(fault.role(carrier), fault.is_in_doubt(carrier)) for carrier in fault.reuse.operands]
 
 
 def readings(baseline: Baseline) -> list[Reading]:
@@ -125,56 +154,120 @@ class _OldGraph:
             calls = (self._call(meeting.first),)
             yield (Meaning(Kind.CONFINED, support=support, name=name, calls=calls, leaves=tuple(waiting)),)
 
-    def _options(self, carrier: Carrier) -> Iterator[Option]:
-        meeting, trace = self.meeting, self.meeting.trace
-        trained = list(filter(self._counts, carrier.leaves))
-        used_afresh = all(key in self.reuse.fresh_leaves for key in trained)
-        is_handed_on = carrier.remade and (meeting.same_call or self._has_stepped_since(carrier))
-        horizon = self.baseline.horizon
+    def role(self, carrier: Carrier) -> Role:
+        meeting, horizon = self.meeting, self.baseline.horizon
+        trained = any(map(self._counts, carrier.leaves))
+        # A memo's line runs again too, but for another key.
+        is_a_memo = carrier.is_looked_up and not (carrier.recurrent or _is_in_a_list(carrier))
+        is_remade = carrier.remade and not is_a_memo
+        is_handed_on = is_remade and (meeting.same_call or self._has_stepped_since(carrier))
         if horizon and horizon.reuses_old_answers:
-            yield *FIXED, SHOWN
-        elif carrier.retains_gradient and carrier.used:
-            yield Kind.NEW_LEAF, Form.FROM_THE_START, SHOWN
-        elif is_handed_on and _is_in_a_list(carrier) and self._has_spent_terms:
-            yield Kind.RESTARTED, Form.LIST, SHOWN
-        elif _is_a_sum(carrier) and is_handed_on and carrier.recurrent:
-            yield Kind.RESTARTED, Form.SUM, SHOWN
-            yield Kind.RESTARTED, Form.STATE, SHOWN  # an evaluation may add to it too
-            # This trains alike, but the loss grows with each step unless it is a mean over all of them.
-            yield *CONSTANT, POSSIBLE if carrier.is_averaged else CHOSEN
-        elif _is_a_sum(carrier) and not is_handed_on and self._adds_a_new_pass(carrier):
-            is_the_first_loss = not carrier.first_used
-            yield Kind.RESTARTED, Form.SUM, SHOWN if is_the_first_loss else POSSIBLE
-            yield Kind.RECOMPUTED, Form.FORWARD, POSSIBLE if is_the_first_loss else SHOWN
-        elif is_handed_on and carrier.recurrent and not carrier.pooled:
-            later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
-            has_learned_start = any(trace.learns(key) and key not in later for key in carrier.leaves)
-            yield *CONSTANT, CHOSEN if has_learned_start else SHOWN
-            yield Kind.RESTARTED, Form.STATE, SHOWN if has_learned_start else self._support_for_a_restart
-        elif is_handed_on and carrier.is_a_statistic_in_use and trained:
-            yield from ((*CONSTANT, POSSIBLE), (*FIXED, POSSIBLE))
-        elif not trained:
-            yield *CONSTANT, SHOWN
-        elif is_handed_on and (carrier.pooled or not carrier.loses_a_path) and carrier.used:
-            yield *CONSTANT, SHOWN
-            if _is_in_a_list(carrier):
-                yield Kind.RESTARTED, Form.LIST, POSSIBLE
-            elif not carrier.pooled:  # it may be state that only the next batch reads
-                yield Kind.RESTARTED, Form.STATE, self._support_for_a_restart
-        elif carrier.copies_weights and used_afresh and carrier.was_run and not carrier.remade:
-            if not (carrier.is_target and carrier.holders):  # as autocast's copy is not
+            return Role.ANSWER
+        if carrier.retains_gradient and carrier.used:
+            return Role.LEAF
+        if is_handed_on and _is_in_a_list(carrier) and self._has_spent_terms:
+            return Role.TERMS
+        if _is_a_sum(carrier) and is_handed_on and carrier.recurrent:
+            return Role.MEAN if carrier.is_averaged and carrier.is_used_anew else Role.TERMS
+        if _is_a_sum(carrier) and not is_handed_on and self._adds_a_new_pass(carrier):
+            return Role.FORWARD if carrier.first_used else Role.FIRST_LOSS
+        is_drawn = carrier.is_sampled or (_is_in_a_list(carrier) and not carrier.recurrent and self._stands_in(carrier))
+        if is_handed_on and trained and is_drawn:
+            return Role.REPLAYED
+        if is_handed_on and ((carrier.recurrent and not carrier.pooled) or carrier.is_overwritten):
+            return Role.STATE
+        if is_handed_on and carrier.is_a_statistic_in_use and trained:
+            return Role.MEAN if carrier.feeds_weights else Role.STATISTIC
+        if is_handed_on and carrier.used and (carrier.pooled or not carrier.loses_a_path or not trained):
+            return Role.RECORD
+        if not trained:
+            return Role.UNTRAINED
+        if carrier.copies_weights and self._is_used_afresh(carrier) and carrier.was_run and not is_remade:
+            return Role.SNAPSHOT if carrier.holders else Role.MADE_ONCE  # only autocast holds its copy
+        if (
+            trained
+            and carrier.used
+            and trained_by(meeting.trace, meeting.index).isdisjoint(carrier.leaves_of_its_terms)
+        ):
+            return Role.IDLE
+        if meeting.asks_again and not carrier.remade:
+            return Role.ANSWER
+        if carrier.was_run and not is_remade and self._is_made_once(carrier):
+            return Role.TARGET if self._trains_nothing(carrier) and not carrier.pooled else Role.MADE_ONCE
+        # If nothing has changed, computing it again would give what the kept graph gives.
+        return Role.FORWARD if self._weights_moved or self._spans_steps else Role.SHARED
+
+    def _options(self, carrier: Carrier) -> Iterator[Option]:
+        meeting, trace, horizon = self.meeting, self.meeting.trace, self.baseline.horizon
+        used_afresh = self._is_used_afresh(carrier)
+        match self.role(carrier):
+            case Role.ANSWER:
+                yield *FIXED, SHOWN if horizon and horizon.reuses_old_answers else POSSIBLE
+            case Role.LEAF:
+                yield Kind.NEW_LEAF, Form.FROM_THE_START, SHOWN
+            case Role.TERMS if _is_in_a_list(carrier) and self._has_spent_terms:
+                yield Kind.RESTARTED, Form.LIST, SHOWN
+            case Role.TERMS:
+                yield Kind.RESTARTED, Form.SUM, SHOWN
+                yield Kind.RESTARTED, Form.STATE, SHOWN  # an evaluation may add to it too
+                # This trains alike, but the loss grows with each step unless it is a mean over all of them.
+                yield *CONSTANT, POSSIBLE if carrier.is_averaged else CHOSEN
+            case Role.MEAN:
+                yield *CONSTANT, SHOWN  # every step then has the gradient that the first one had
+                yield (Kind.RESTARTED, Form.SUM, POSSIBLE) if _is_a_sum(carrier) else (*FIXED, POSSIBLE)
+            case Role.FIRST_LOSS:
+                yield from ((Kind.RESTARTED, Form.SUM, SHOWN), (Kind.RECOMPUTED, Form.FORWARD, POSSIBLE))
+            case Role.STATE:
+                later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
+                has_learned_start = any(trace.learns(key) and key not in later for key in carrier.leaves)
+                yield *CONSTANT, CHOSEN if has_learned_start else SHOWN
+                yield Kind.RESTARTED, Form.STATE, SHOWN if has_learned_start else self._support_for_a_restart
+            case Role.STATISTIC:
+                yield from ((*CONSTANT, POSSIBLE), (*FIXED, POSSIBLE))
+            case Role.RECORD | Role.UNTRAINED:
+                yield *CONSTANT, SHOWN
+                if any(map(self._counts, carrier.leaves)) and _is_in_a_list(carrier):
+                    yield Kind.RESTARTED, Form.LIST, POSSIBLE
+                elif any(map(self._counts, carrier.leaves)) and not carrier.pooled:  # state that is only read
+                    yield Kind.RESTARTED, Form.STATE, self._support_for_a_restart
+            case Role.REPLAYED | Role.IDLE:
+                yield from ((*CONSTANT, POSSIBLE), (Kind.RECOMPUTED, Form.FORWARD, POSSIBLE))
+            case Role.TARGET:
+                yield from ((*CONSTANT, SHOWN), (Kind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE))
+            case Role.SNAPSHOT:
+                yield from [(Kind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE)] * (not carrier.is_target)
+                yield *FIXED, SHOWN if carrier.is_target else POSSIBLE
+            case Role.MADE_ONCE:
                 yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
-            yield *FIXED, SHOWN  # a snapshot, as in FedProx
-        elif meeting.asks_again and not carrier.remade:
-            yield *FIXED, POSSIBLE
-        elif carrier.was_run and not carrier.remade and self._is_made_once(carrier):
-            yield Kind.RECOMPUTED, Form.MADE_ONCE, SHOWN
-            may_be_a_start = (carrier.is_target and used_afresh) or (carrier.has_twin and not _is_a_table(carrier))
-            yield *FIXED, POSSIBLE if may_be_a_start else CHOSEN
-        elif self._weights_moved or self._spans_steps:  # or else it would give what the kept graph gives
-            yield Kind.RECOMPUTED, Form.FORWARD, SHOWN
-            if carrier.used and used_afresh and meeting.is_second_pass and not carrier.loses_a_path:
-                yield *CONSTANT, POSSIBLE  # the loss mixes an old pass with a new one
+                may_be_a_start = (carrier.is_target and used_afresh) or (carrier.has_twin and not _is_a_table(carrier))
+                may_be_a_start |= trained_by(trace, meeting.index).isdisjoint(carrier.leaves)
+                yield *FIXED, POSSIBLE if may_be_a_start and (carrier.holders or not carrier.copies_weights) else CHOSEN
+            case Role.FORWARD:
+                yield Kind.RECOMPUTED, Form.FORWARD, SHOWN
+                if _is_a_sum(carrier) and self._adds_a_new_pass(carrier):
+                    yield Kind.RESTARTED, Form.SUM, POSSIBLE
+                elif carrier.used and used_afresh and meeting.is_second_pass and not carrier.loses_a_path:
+                    yield *CONSTANT, POSSIBLE  # the loss mixes an old pass with a new one
+
+    def is_in_doubt(self, carrier: Carrier) -> bool:
+        """Whether it may be meant as a constant, and nothing shows that it is."""
+        return self.role(carrier) not in (Role.TERMS, Role.MEAN) and any(
+            (kind, support) == (Kind.CONSTANT, POSSIBLE) for kind, _, support in self._options(carrier)
+        )
+
+    def _stands_in(self, carrier: Carrier) -> bool:
+        """Some update of a weight behind it would have no gradient without the old values."""
+        trace, call = self.meeting.trace, self.meeting.backward.call
+        later = [backward for backward in trace.backwards[self.meeting.index :] if backward.call == call]
+        learning = trained_by(trace, self.meeting.index).intersection(carrier.leaves)
+        return any(learning.intersection(backward.reached).difference(backward.afresh) for backward in later)
+
+    def _trains_nothing(self, carrier: Carrier) -> bool:
+        passes = (trained_by(self.meeting.trace, index) for index in (carrier.freed_by, self.meeting.index))
+        return all(trained.isdisjoint(carrier.leaves) for trained in passes) and math.prod(carrier.shape) > 1
+
+    def _is_used_afresh(self, carrier: Carrier) -> bool:
+        return all(key in self.reuse.fresh_leaves for key in carrier.leaves if self._counts(key))
 
     @property
     def _support_for_a_restart(self) -> Support:
@@ -190,11 +283,10 @@ class _OldGraph:
 
     @cached_property
     def _has_spent_terms(self) -> bool:
-        return any(carrier.only_added and _is_in_a_list(carrier) for carrier in self.reuse.operands)
+        return any(carrier.is_separable and _is_in_a_list(carrier) for carrier in self.reuse.operands)
 
     def _adds_a_new_pass(self, carrier: Carrier) -> bool:
-        trained = list(filter(self._counts, carrier.leaves))
-        is_repeated = bool(trained) and all(key in self.reuse.fresh_leaves for key in trained)
+        is_repeated = any(map(self._counts, carrier.leaves)) and self._is_used_afresh(carrier)
         return is_repeated and self._weights_moved and not self._is_made_once(carrier)
 
     def _meaning(self, option: Option, carriers: Sequence[Carrier]) -> Meaning:

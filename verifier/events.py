@@ -11,7 +11,7 @@ from verifier import reuse
 from verifier import trace as t
 from verifier.frames import Frame, Stack, where
 
-STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made")
+STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made", "start", "with_graphs", "passing_on")
 
 
 def read_run(folder: Path, real_path: Callable[[Path], Path], run: t.Run) -> t.Run:
@@ -56,7 +56,14 @@ class _Reader:
             for holder in fields["holders"]
         )
         uses["holders"] = holders
-        return reuse.Carrier(**self.with_stacks(fields) | uses)
+        return reuse.Carrier(**self.with_accesses(fields) | uses)
+
+    def with_accesses(self, fields: dict[str, Any]) -> dict[str, Any]:
+        accesses = (
+            reuse.Access(one["role"], self.stack(one["stack"]), tuple(reuse.Step(**s) for s in one["inside"]))
+            for one in fields["accesses"]
+        )
+        return self.with_stacks(fields) | {"accesses": tuple(accesses)}
 
     def add(self, event: str, fields: dict[str, Any]) -> None:
         trace, fields = self.trace, self.with_stacks(fields)
@@ -100,10 +107,15 @@ class _Reader:
                 trace.overwrites.append(t.Overwrite(**fields, writes=writes))
             case "reuse":
                 fields |= {key: tuple(map(self.carrier, fields[key])) for key in ("carriers", "handed", "operands")}
-                fields |= {key: self.stack(fields[key]) for key in ("stale", "outdated", "fresh", "start")}
+                fields["values"] = tuple(reuse.Value(**self.with_accesses(value)) for value in fields["values"])
                 trace.reuse = reuse.Reuse(batches=reuse.Batches(**fields.pop("batches")), **fields)
             case "kept":
                 trace.kept = tuple(map(self.carrier, fields["carriers"]))
+            case "statements":
+                trace.counts = {self.stack([place])[0]: count for place, count in fields["counts"]}
+                trace.with_graphs, trace.passing_on = fields["with_graphs"], fields["passing_on"]
+            case "imported":
+                self.run.imported.update(self.real_path(Path(path)) for path in fields["paths"])
             case "cut":
                 trace.cut.update(fields["leaves"])
             case "rebinding":

@@ -148,6 +148,7 @@ def _probe_plan(plan: Plan, harness: Harness | None, stage: Stage) -> dict[str, 
         "compiling": plan.mode.compiling,
         "excused": sorted(plan.excused),
         "explained": plan.explained,
+        "followed": plan.followed,
         "derivatives_with_graphs": plan.derivatives_with_graphs,
         "watched": placed([*plan.watched, *plan.awaited, *calls, *starts, *statements(lambda _: True)]),
         # A repeated forward may copy a detach that the author wrote, and going out of place adds none.

@@ -112,6 +112,7 @@ class Plan:
     excused: frozenset[FaultKind] = frozenset()
     explained: int | None = None  # the backward pass
     derivatives_with_graphs: bool = False
+    followed: int | None = None  # the backward pass near which tensors are followed through the statements
 
     @property
     def window(self) -> tuple[object, ...]:

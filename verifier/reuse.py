@@ -10,7 +10,7 @@ from verifier.frames import Frame, Stack
 class Step:
     """One step of the way from a variable to a tensor, and the value that it leads to."""
 
-    how: str  # "variable", "attribute", "item", or "layer" for a member of one of torch's containers
+    how: str  # "variable", "attribute", "item", "layer" in one of torch's containers, or "captured" by a function
     key: str | int | None
     form: str  # "tensor", "tuple", "record", "list", "deque", "dict", "frozen", "network" or "object"
     classes: list[str]  # the value's own and its bases, without torch's
@@ -26,23 +26,49 @@ class Holder:
 
 
 @dataclass(frozen=True)
+class Access:
+    """An expression of the program held the tensor."""
+
+    role: str  # "read", "stored" or "returned"
+    stack: Stack  # the expression, and the calls that led to it
+    inside: tuple[Step, ...]  # from the expression's value on to the tensor
+
+
+@dataclass(frozen=True)
+class Value:
+    """The old tensors of a failing graph that one place has computed."""
+
+    made: Stack
+    accesses: tuple[Access, ...]
+    leaves: list[str]
+    is_outdated: bool  # a leaf behind it has changed since
+
+
+@dataclass(frozen=True)
 class Carrier:
-    """The tensors from one place that hold an old graph. Those of a leak have only the fields without a default."""
+    """The tensors from one place that hold an old graph. Those of a leak lack the fields from `used` on."""
 
     made: Stack
     holders: tuple[Holder, ...]
+    accesses: tuple[Access, ...]  # the earliest first
     shape: list[int]
     leaves: list[str]
     spent: bool  # a backward has freed what its graph saved
     copies_weights: bool
     pooled: bool  # it is a statistic over examples, or a collection of them
     retains_gradient: bool  # the program has asked for its `.grad`
+    is_of_this_batch: bool = False  # a leak that has taken in a value whose backward is still to come
     used: tuple[Stack, ...] = ()  # for the failing backward, the earliest first
     first_used: tuple[Stack, ...] = ()  # for the one before
     freed_by: int = 0
     was_run: bool = True  # a backward has gone through a part of its graph
     remade: bool = False  # its place has run again since
     recurrent: bool = False  # and computed the new value from this one
+    is_overwritten: bool = False  # with a number, in place, which keeps its graph
+    is_looked_up: bool = False  # the operation that took it when it was new takes it again, as from a memo
+    is_separable: bool = False  # it makes terms of the loss by itself, as in a sum of squares
+    is_sampled: bool = False  # the loss picks rows from its store, and some leaf behind it learns in no other way
+    leaves_of_its_terms: Sequence[str] = ()  # of the failing loss
     only_added: bool = False  # it is a term of the failing loss
     is_target: bool = False  # that loss measures how far something new is from it
     has_twin: bool = False  # that loss also computes the same thing anew
@@ -97,9 +123,7 @@ class Reuse:
     operands: tuple[Carrier, ...]  # those, and the values whose weights have changed before any backward
     start: Stack  # where the first node since the earlier backward was built
     freed_nodes: int
-    stale: Stack  # every frame that built an old node with a trained leaf behind it
-    outdated: Stack  # the same, for a leaf that has changed since
-    fresh: Stack  # every frame that built a node since
+    values: tuple[Value, ...]  # the earliest first
     fresh_leaves: list[str]
     batches: Batches
 

@@ -212,6 +212,9 @@ class Trace:
     overwrites: list[Overwrite] = field(default_factory=list)
     reuse: Reuse | None = None
     kept: tuple[Carrier, ...] = ()  # what holds the graphs of old steps
+    counts: dict[Frame, int] = field(default_factory=dict)  # how often each statement ran, near the fault
+    with_graphs: Stack = ()  # the expressions that held a tensor with a graph there
+    passing_on: Stack = ()  # the calls that returned one which they had not computed
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -235,6 +238,7 @@ class Trace:
 class Run:
     traces: list[Trace] = field(default_factory=list)  # by turn, then by rank
     ran: dict[tuple[Path, int], int] = field(default_factory=dict)  # each watched line, and in which step first
+    imported: set[Path] = field(default_factory=set)  # the project's files
     variants: set[tuple[int, str]] = field(default_factory=set)  # of the plan's meanings, that would have mattered
     implied: set[str] = field(default_factory=set)  # what those meanings leave open
     checkpointed: bool = False  # the program asked for it, and got plain calls

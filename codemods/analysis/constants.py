@@ -7,7 +7,7 @@ from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import reaching
 from codemods.analysis.layers import parameter_declaration
 from codemods.analysis.project import Project, of_all_files
-from codemods.analysis.routines import Class, attribute_of_self, routines_in
+from codemods.analysis.routines import Class, Site, attribute_of_self, routines_in
 from codemods.analysis.stores import Store, conditions_of
 from codemods.nodes import is_constant, keyword, last_name
 from codemods.source import Source
@@ -34,8 +34,8 @@ def is_declared_constant(project: Project, owner: Class, name: str, store: Store
     return flag is not None and name not in _switched_names(project) and _is_false_at(project, owner, flag, store)
 
 
-def trained_by_setting(project: Project, name: str, store: Store) -> str:
-    """The setting with which the class's other users train this parameter, if they come to the store too."""
+def setting_that_trains(project: Project, name: str, store: Site) -> str:
+    """The setting by which the class's users choose to train this parameter, if those that do come to the store."""
     owner = store.routine.owner
     flag = owner and _flag(project, owner, name)
     if not (owner and flag) or isinstance(flag, ast.Constant) or _is_false_at(project, owner, flag, store):
@@ -48,7 +48,7 @@ def _flag(project: Project, owner: Class, name: str) -> ast.expr | None:
     return declaration and keyword(declaration, "requires_grad", 1)
 
 
-def _is_false_at(project: Project, owner: Class, flag: ast.expr, store: Store) -> bool:
+def _is_false_at(project: Project, owner: Class, flag: ast.expr, store: Store | Site) -> bool:
     attributes = project.attributes(owner).items()
     copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
     return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})

@@ -114,3 +114,15 @@ def _reads(source: Source, block: Iterable[ast.stmt], name: str) -> Generator[as
         if isinstance(statement, ast.Return) or _always_binds(statement, name):
             return True
     return False
+
+
+def blocks_around(source: Source, statement: ast.stmt, but_not: ast.stmt) -> list[ast.stmt]:
+    """The compound statements around `statement`, outermost first, that are not around the other too."""
+    shared = set(source.ancestors(but_not))
+    return [n for n in source.ancestors(statement) if isinstance(n, ast.stmt) and n not in shared][::-1]
+
+
+def terms(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        return [*terms(node.left), *terms(node.right)]
+    return [node]

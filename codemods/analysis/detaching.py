@@ -1,57 +1,54 @@
-"""When a graph may be cut, and what the user must be told about the cut."""
+"""What code that did not run has against a detach, and what the user must be told about one."""
 
 import ast
+from collections.abc import Sequence
 
-from codemods.analysis.constants import trained_by_setting
-from codemods.analysis.keeping import stores_of
+from codemods.analysis.constants import setting_that_trains
 from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
-from codemods.findings import Decline
 from codemods.nodes import is_constant, last_name
 from codemods.observations import Carrier, SecondBackward, listed
 from codemods.outline import header
 
 
-def makes_weights(statement: ast.stmt) -> bool:
+def _makes_weights(statement: ast.stmt) -> bool:
     nodes = list(ast.walk(statement))
     flags = (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "requires_grad")
     is_asked = any(not is_constant(flag, False) for flag in flags)
     return is_asked or any(last_name(node) in ("Parameter", "requires_grad_") for node in nodes)
 
 
-def require_untrained(project: Project, seen: SecondBackward, carrier: Carrier, advice: str) -> None:
-    if carrier.trained:
-        raise Decline(
-            f"the program trains {listed(carrier.trained)} behind this value, and a detach would take "
-            f"that gradient away. {advice}"
-        )
-    for maker in project.sites(carrier.made[:1]):
-        if makes_weights(maker.statement):
-            raise Decline(
-                f"{maker.source.line_of(maker.statement)} creates weights and keeps only a value that is computed from "
+def may_be_trained(project: Project, seen: SecondBackward, carriers: Sequence[Carrier], advice: str) -> str:
+    """Why a weight behind the values, which the run did not train, may be meant to learn. Empty if there is no sign."""
+    for carrier in carriers:
+        made = project.sites(carrier.made)
+        for site in (site for site in project.sites(carrier.made[:1]) if _makes_weights(site.statement)):
+            return (
+                f"{site.source.where(site.statement)} creates weights and keeps only a value that is computed from "
                 "them, so no optimizer can find them. Compute first, and make the result the parameter"
             )
-    for store in stores_of(project, carrier)[:1]:
+        storing = project.sites(access.stack[0] for access in carrier.accesses if access.role == "stored")
         for name in (leaf.name.rpartition(".")[2] for leaf in carrier.leaves):
-            if setting := trained_by_setting(project, name, store):
-                raise Decline(f"where `{setting}` is true, `{name}` is trained, and a detach would freeze it. {advice}")
-    idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
-    names = {part for name in idle for part in name.split(".")}
-    names |= {
-        last_name(n) for site in project.sites(carrier.made) for n in header(site.statement) if isinstance(n, ast.Call)
-    }
-    if idle and (site := later_optimizer(project, seen.optimizers, names)):
-        place = site.source.where(site.statement)
-        raise Decline(f"{place} may give {listed(idle)} to an optimizer in a later step. {advice}")
+            settings = [setting_that_trains(project, name, site) for site in storing if site.routine.owner]
+            if settings and all(settings):
+                return f"where `{settings[0]}` is true, `{name}` is trained, and a detach would freeze it. {advice}"
+        idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
+        names = {part for name in idle for part in name.split(".")}
+        names |= {last_name(node) for site in made for node in header(site.statement) if isinstance(node, ast.Call)}
+        if idle and (later := later_optimizer(project, seen.optimizers, names)):
+            place = later.source.where(later.statement)
+            return f"{place} may give {listed(idle)} to an optimizer in a later step. {advice}"
+    return ""
 
 
-def detach_notes(carrier: Carrier) -> tuple[str, ...]:
+def detach_notes(carriers: Sequence[Carrier]) -> tuple[str, ...]:
+    leaves = dict.fromkeys((leaf.name, leaf.constant) for carrier in carriers for leaf in carrier.leaves)
     notes = [
-        f"`{leaf.name}` was declared with requires_grad=False, and unfrozen with its whole network. It gets no "
+        f"`{name}` was declared with requires_grad=False, and unfrozen with its whole network. It gets no "
         "gradient through this value once that is stored; if it should train, compute the value in each step"
-        for leaf in carrier.leaves
-        if leaf.constant
+        for name, is_constant in leaves
+        if is_constant
     ]
-    if others := [leaf.name for leaf in carrier.leaves if not leaf.constant]:
+    if others := [name for name, is_constant in leaves if not is_constant]:
         notes.append(f"in the steps that ran, nothing trains {listed(others)} behind the detached value")
     return tuple(notes)

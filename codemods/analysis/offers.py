@@ -1,18 +1,18 @@
-"""Finds the project's own functions that reset or detach a slot, and do nothing else."""
+"""Finds the project's own functions that reset or detach a slot."""
 
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.analysis.definitions import statements_in
+from codemods.analysis.passes import calls_backward
 from codemods.analysis.project import Project
-from codemods.analysis.routines import Routine
+from codemods.analysis.routines import Routine, routines_in
 from codemods.analysis.slots import Code, Slot, address, plain_text
-from codemods.analysis.spelling import locals_of, spelled
+from codemods.analysis.spelling import spelled
 from codemods.nodes import last_name
 from codemods.outline import Function
 
-HELPER_DEPTH = 3
+HELPER_DEPTH = 2
 CLEARS = {"clear", "detach_", "fill_", "zero_"}
 
 
@@ -23,67 +23,62 @@ def required_parameters(routine: Routine) -> list[str]:
     return routine.parameters[: max(0, positional - len(arguments.defaults))]
 
 
-def _mentions(node: ast.AST, name: str) -> bool:
-    return any(last_name(part) == name for part in ast.walk(node))
+def _tends(project: Project, routine: Routine, names: set[str], depth: int = HELPER_DEPTH) -> set[str]:
+    """Whether the function would "reset", "detach" or "update" one of them, itself or by a helper."""
+    found = set()
+    for statement in (s for s in routine.statements if isinstance(s, ast.Assign | ast.Delete | ast.Expr)):
+        words = set(map(last_name, ast.walk(statement)))
+        changed = {last_name(n) for n in ast.walk(statement) if not isinstance(getattr(n, "ctx", ast.Load()), ast.Load)}
+        if names & (words if words & CLEARS else changed):
+            value = set(map(last_name, ast.walk(statement.value))) if isinstance(statement, ast.Assign) else set()
+            goes_on = value & names and not value & {"new_zeros", "zeros_like"}
+            is_a_detach = words & {"detach", "detach_"} and "zero_" not in words
+            found.add("detach" if is_a_detach else "update" if goes_on else "reset")
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        for helper in project.possible_callees(routine, call) if depth and isinstance(call, ast.Call) else ():
+            found |= _tends(project, helper, names, depth - 1)
+    return found
 
 
-def _actions(project: Project, routine: Routine, name: str, depth: int = HELPER_DEPTH) -> set[str]:
-    """What the function does to the slot: "reset" or "detach", and "other" for anything but tending state."""
-    found: set[str] = set()
-    for statement in (inner for outer in routine.node.body for inner in statements_in(outer)):
-        match statement:
-            case ast.Assign(targets=targets, value=value):
-                if _mentions(value, "Parameter") or any(_mentions(target, "data") for target in targets):
-                    found.add("other")
-                elif any(_mentions(target, name) for target in targets):
-                    found.add(_assignment(routine, statement, name))
-            case ast.Delete(targets=targets) if any(_mentions(target, name) for target in targets):
-                found.add("reset")
-            case ast.Expr(value=ast.Call(func=ast.Attribute(value=holder, attr=method))) if method in CLEARS:
-                if last_name(holder) == name:  # `zero_` alone resets the values and keeps the graph
-                    zeroes = method != "detach_" or _mentions(holder, "zero_") or _mentions(routine.node, "zero_")
-                    found.add("reset" if zeroes else "detach")
-            case ast.Expr(value=ast.Call() as call) if depth and (callees := project.possible_callees(routine, call)):
-                for callee in (callee for callee in callees if callee != routine):
-                    found |= _actions(project, callee, name, depth - 1)
-            case ast.Expr(value=ast.Call()) | ast.AugAssign():
-                found.add("other")
-            case ast.Return(value=ast.expr() as value) if ast.unparse(value) not in ("self", "None"):
-                found.add("other")
-    return found - {""}
+def _routines_near(project: Project, user: Routine, slot: Slot) -> list[Routine]:
+    """Those in the user's file, and in the files of the classes that hold the slot."""
+    classes = filter(None, (project.class_named(step.classes) for step in slot.route))
+    sources = dict.fromkeys([user.source, *(base.source for cls in classes for base in project.lineage(cls))])
+    names = (ast.Name(name) for name in user.source.imports)
+    imported = [found for name in names if isinstance(found := project.resolve(user.source, name), Routine)]
+    return list(dict.fromkeys([*(routine for source in sources for routine in routines_in(source)), *imported]))
 
 
-def _assignment(routine: Routine, statement: ast.Assign, name: str) -> str:
-    target, value = statement.targets[0], statement.value
-    if isinstance(target, ast.Name) and target.id in locals_of(routine) and not routine.declares(target.id):
-        return ""
-    if _mentions(value, "detach") and _mentions(value, name):
-        return "detach"
-    keeps = _mentions(value, name) and not any(_mentions(value, zeros) for zeros in ("zeros_like", "new_zeros"))
-    return "other" if keeps or ast.unparse(value) in routine.parameters else "reset"
-
-
-def tenders(project: Project, slot: Slot, action: str) -> Iterator[tuple[Routine, int]]:
+def tenders(project: Project, user: Routine, slot: Slot, action: str) -> Iterator[tuple[Routine, int]]:
     """Each function, with the step of the slot's route whose value it takes. The widest comes first."""
     wanted = {slot.name, *(str(step.key) for step in slot.route[1:] if step.form == "object")}
     networks = [index for index, step in enumerate(slot.route) if step.form == "network"]
-    candidates = [(r, networks[0] if networks else 0) for r in project.routines() if r.name and not r.owner]
+    candidates = [
+        (r, networks[0] if networks else 0) for r in _routines_near(project, user, slot) if r.name and not r.owner
+    ]
     for index, step in enumerate(slot.route[:-1]):
         cls = project.class_named(step.classes)
         methods = project.methods(cls) if cls else ()
         candidates += [(method, index) for method in methods if not method.name.startswith("__")]
     for routine, index in candidates:
-        if any(_actions(project, routine, name) == {action} for name in wanted):
+        gives_nothing = all(
+            ast.unparse(n) in ("return", "return self") for n in routine.nodes if isinstance(n, ast.Return)
+        )
+        if gives_nothing and not calls_backward(routine.text) and _tends(project, routine, wanted) == {action}:
             yield routine, index
 
 
-def undoes_more(project: Project, tender: Routine, slot: Slot) -> bool:
+def undoes_more(project: Project, user: Routine, tender: Routine, slot: Slot) -> bool:
     """Whether it also sets something that the program changes apart from the state, such as a schedule."""
 
     def stored(routine: Routine) -> set[str]:
         return {n.attr for n in routine.nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
 
-    others = (stored(routine) for routine in project.routines() if routine.name not in ("__init__", "forward"))
+    others = (
+        stored(routine)
+        for routine in _routines_near(project, user, slot)
+        if routine.name not in ("__init__", "forward")
+    )
     return any(found & stored(tender) and slot.name not in found for found in others)
 
 
@@ -96,8 +91,8 @@ def own_calls(
     project: Project, routine: Routine, slot: Slot, action: str, allowed: set[str] | None = None
 ) -> Iterator[Code]:
     """With `allowed`, only of functions that leave all other attributes alone."""
-    for tender, index in tenders(project, slot, action):
-        if undoes_more(project, tender, slot) or (allowed is not None and not _tends_only(tender, allowed)):
+    for tender, index in tenders(project, routine, slot, action):
+        if undoes_more(project, routine, tender, slot) or (allowed is not None and not _tends_only(tender, allowed)):
             continue
         needed, route = required_parameters(tender), slot.route[: index + 1]
         if tender.owner and not needed:

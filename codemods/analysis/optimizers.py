@@ -67,10 +67,8 @@ def _names_other_networks(site: Site, names: Collection[str]) -> bool:
     networks = [network for node in header(site.statement) if isinstance(node, ast.Call) for network in _networks(node)]
     anything = {*names, *site.routine.parameters, "self"}
     for assignment in (node for node in site.source.parents if isinstance(node, ast.Assign)):
-        parts = [
-            *getattr(assignment.value, "args", ()),
-            *(word.value for word in getattr(assignment.value, "keywords", ())),
-        ]
+        call = assignment.value
+        parts = [*call.args, *(word.value for word in call.keywords)] if isinstance(call, ast.Call) else []
         held = (inner for part in parts for inner in getattr(part, "elts", [part]))
         if any(isinstance(part, ast.Name | ast.Attribute) and last_name(part) in names for part in held):
             anything.update(map(last_name, assignment.targets))  # a wrapper, such as a Sequential of it and a head
@@ -90,11 +88,12 @@ def later_optimizer(project: Project, made: Sequence[Stack], names: Collection[s
     stacks = [sites for sites in map(project.sites, made) if sites]
     ran = {site.statement for sites in stacks for site in sites}
     entries = {sites[-1].source for sites in stacks} or project.sources.values()
-    files = {file: None for entry in entries for file in (entry, *imported_files(project, entry))}
+    files = {file: None for entry in entries for file in (entry, *imported_files(project.whole, entry))}
+    project = project.only(file.path for file in files)
     for sites in stacks:
         if not any(_names_other_networks(site, names) for site in sites):
             for again in (again for site in sites for again in _repeats(project, site, ran)):
-                if again.source in files and not _names_other_networks(again, names):
+                if not _names_other_networks(again, names):
                     return again
     calls = [(source, call) for source in files for call in _optimizer_calls(source)]
     # Other branches of one choice of optimizer take the same weights as the branch that ran.
@@ -116,7 +115,8 @@ def _repeats(project: Project, site: Site, ran: Collection[ast.stmt]) -> Iterato
     """The site itself if it is in a loop, and the calls of its function that have not run yet."""
     if _in_loop(site):
         yield site
-    owner = site.routine.owner
-    name = owner.node.name if owner and site.routine.name == "__init__" else site.routine.name
-    calls = (Site(caller, caller.source.statement_of(call)) for caller, call in project.calls_named(name))
+    callee = site.routine.owner if site.routine.name == "__init__" else site.routine
+    named = project.calls_named(getattr(callee.node, "name", "")) if callee else ()
+    meant = ((r, call) for r, call in named if project.resolve(r.source, call.func) in (None, callee))
+    calls = (Site(caller, caller.source.statement_of(call)) for caller, call in meant)
     yield from (call for call in calls if call.statement not in ran)

@@ -2,7 +2,6 @@
 
 from itertools import takewhile
 
-from codemods.analysis.carried import handed
 from codemods.observations import GrowingGraph, HarmfulWrite, InertDerivative, Observation, SecondBackward, Stack
 
 
@@ -12,10 +11,7 @@ def package_at_fault(seen: Observation) -> str:
         return _called(seen.written)
     if isinstance(seen, SecondBackward | InertDerivative) and seen.graphless:
         return _called(seen.graphless[0])
-    carriers = (
-        handed(seen) if isinstance(seen, SecondBackward) else seen.carriers if isinstance(seen, GrowingGraph) else ()
-    )
-    for carrier in carriers:
+    for carrier in seen.carriers if isinstance(seen, SecondBackward | GrowingGraph) else ():
         layers = (step for holder in carrier.holders for step in holder.route if step.form == "network")
         if (package := _called(carrier.made)) in {name.split(".")[0] for layer in layers for name in layer.classes}:
             return package

@@ -8,6 +8,7 @@ from codemods.analysis.routines import Routine
 from codemods.nodes import is_constant, keyword, last_name, root_name
 from codemods.source import Source
 
+HELPER_DEPTH = 2
 WHILE_TRAINING = ("training", "is_grad_enabled", "requires_grad")
 
 
@@ -73,3 +74,15 @@ def training_side(test: ast.expr) -> int | None:
             deciding = int(isinstance(operator, ast.And))
             return deciding if deciding in map(training_side, values) else None
     return 0 if last_name(test) in WHILE_TRAINING else None
+
+
+def touches_gradients(project: Project, routine: Routine, node: ast.AST, depth: int = HELPER_DEPTH) -> bool:
+    """Reads, changes or uses them, also in a helper."""
+    nodes = list(ast.walk(node))
+    if any(
+        isinstance(n, ast.Attribute | ast.Call) and ("grad" in last_name(n) or last_name(n) == "step") for n in nodes
+    ):
+        return True
+    calls = (call for call in nodes if isinstance(call, ast.Call)) if depth else ()
+    helpers = (helper for call in calls for helper in project.possible_callees(routine, call))
+    return any(touches_gradients(project, helper, helper.node, depth - 1) for helper in helpers)

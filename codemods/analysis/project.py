@@ -54,6 +54,12 @@ class Project:
         self.sources = sources if isinstance(sources, Sources) else Sources({}, sources)
         self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
+        self.whole = self  # with the files that a run has left out
+
+    def only(self, paths: Iterable[Path]) -> "Project":
+        part = Project(self.whole.sources.only(paths), self.rules_off)
+        part.whole = self.whole
+        return part
 
     def with_files(self, files: Mapping[Path, bytes]) -> "Project":
         edited = [self.sources[path].edited(data) for path, data in files.items()]
@@ -69,6 +75,11 @@ class Project:
             for place in stack
             if (source := self.sources.get(place.path)) and (statement := source.statement_at(place))
         ]
+
+    def expression(self, stack: Sequence[Place]) -> tuple[Site, ast.expr] | None:
+        """That of the innermost frame, if it lies in the project."""
+        found = ((site, node) for site in self.sites(stack[:1]) for node in site.source.expression_at(stack[0]))
+        return next(found, None)
 
     def own_place(self, *stacks: Sequence[Place]) -> Place:
         """The innermost frame that lies in the project, of the first stack that has one; else just the first frame."""

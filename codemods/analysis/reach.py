@@ -5,7 +5,7 @@ import ast
 from codemods.analysis.definitions import CUTS_GRAPH
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
-from codemods.analysis.routines import Routine
+from codemods.analysis.routines import Routine, routines_in
 from codemods.nodes import last_name
 from codemods.outline import header
 
@@ -24,7 +24,9 @@ def loss_reached_from(
             around = [outer for outer in source.ancestors(use) if isinstance(outer, ast.Attribute | ast.Call)]
             if as_graph and any(last_name(outer) in CUTS_GRAPH | {"len"} for outer in around):
                 continue
-            if any(call in around for call in backward_calls(statement)):
+            # A layer is called by any name, and its result is for a loss.
+            is_a_result = isinstance(statement, ast.Return) and reader.name in ("forward", "__call__")
+            if is_a_result or any(call in around for call in backward_calls(statement)):
                 return reader, statement
             tainted += [new for new in dict.fromkeys(_receivers(project, reader, statement, use)) if new not in tainted]
     return None
@@ -32,15 +34,12 @@ def loss_reached_from(
 
 def _uses(project: Project, scope: Routine | None, name: str) -> list[tuple[Routine, ast.expr]]:
     if scope and not name:
-        is_layer = scope.name in ("forward", "__call__")  # it is called by any name, and its result is for a loss
-        calls = (n for r in project.routines() for n in ((r, call) for call in r.nodes if isinstance(call, ast.Call)))
-        return list(calls if is_layer else project.calls_named(scope.name))
-    kind = ast.Name if scope else ast.Attribute
-    inner = [r for r in project.routines() if not scope or r == scope or scope.node in r.source.ancestors(r.node)]
+        return list(project.calls_named(scope.name))
+    kind, sources = (ast.Name, [scope.source]) if scope else (ast.Attribute, project.sources.mentioning(name))
+    routines = (routine for source in sources for routine in routines_in(source))
+    inner = (r for r in routines if not scope or r == scope or scope.node in r.source.ancestors(r.node))
     found = ((r, node) for r in inner for node in r.nodes if isinstance(node, kind) and last_name(node) == name)
-    return [
-        (r, node) for r, node in found if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
-    ]
+    return [(r, n) for r, n in found if isinstance(n, ast.expr) and isinstance(getattr(n, "ctx", None), ast.Load)]
 
 
 def _receivers(project: Project, routine: Routine, statement: ast.stmt, use: ast.expr) -> list[Name]:

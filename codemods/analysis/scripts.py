@@ -37,13 +37,8 @@ def imported_files(project: Project, source: Source) -> list[Source]:
     for known in found:
         parts = {part for dotted in known.imports.values() for part in dotted.split(".")}
         parts |= {p for n in known.parents if isinstance(n, ast.Import) for a in n.names for p in a.name.split(".")}
-        found += [
-            other
-            for path, other in project.sources.items()
-            if other not in found
-            and not other.notebook
-            and (path.parent.name if path.stem == "__init__" else path.stem) in parts
-        ]
+        others = (other for part in sorted(parts) for other in project.sources.modules_named(part))
+        found += [other for other in others if other not in found]
     return found[1:]
 
 

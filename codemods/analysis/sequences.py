@@ -3,15 +3,14 @@
 import ast
 from collections.abc import Sequence
 
-from codemods.analysis.carried import from_the_last_batch, is_state
 from codemods.analysis.definitions import bound, names, reaching
 from codemods.analysis.libraries import METHODS
 from codemods.analysis.project import Project
-from codemods.analysis.restarts import restarting_statements
 from codemods.analysis.slots import Slot, slots_of
 from codemods.analysis.turns import Turn, turns_of
 from codemods.nodes import last_name
-from codemods.observations import Batches, Carrier, SecondBackward
+from codemods.observations import Batches, Carrier, Role, SecondBackward
+from codemods.operators.restart import restarting_statements
 
 # The run shows most ways to shuffle, but not the methods of a generator.
 SHUFFLES = {"permutation", "shuffle"}
@@ -32,7 +31,7 @@ def restart_with_each_sequence(project: Project, turn: Turn, slots: Sequence[Slo
 
 def backward_at_each_time_step(project: Project, seen: SecondBackward) -> Turn | None:
     """The loop runs over the single steps of one sequence, which starts before it and has its update after it."""
-    state = [carrier for carrier in from_the_last_batch(seen) if is_state(carrier) and carrier.same_step]
+    state = [carrier for carrier in seen.of(Role.STATE) if carrier.same_step]
     for turn in turns_of(project, seen, state)[:1] if state and not seen.batches.are_slices else ():
         if not turn.loops or turn.is_intermittent or _updates(turn.loops[0]):
             continue

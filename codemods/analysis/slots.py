@@ -10,7 +10,7 @@ from codemods import edits
 from codemods.analysis.definitions import names
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
-from codemods.analysis.spelling import known_as, spelled, unused_name
+from codemods.analysis.spelling import is_tensor_test, known_as, spelled, unused_name
 from codemods.findings import Decline, Edit
 from codemods.observations import Carrier, Holder, Route, Step
 
@@ -78,25 +78,32 @@ def _layer_test(routine: Routine, variable: str, layer: Step, marker: str) -> st
 
 
 def holders_in(project: Project, routine: Routine, carriers: Iterable[Carrier]) -> list[Holder]:
-    holders = dict.fromkeys(holder for carrier in carriers for holder in carrier.holders)
+    holders = dict.fromkeys(holder for carrier in carriers for holder in carrier.holders if holder.is_spelled)
     frames = {frame: project.sites([frame]) for frame in {holder.frame for holder in holders}}
     return [holder for holder in holders if any(site.routine == routine for site in frames[holder.frame])]
 
 
 def slot_in(route: Route) -> Slot:
-    assignable = (
-        i for i, step in enumerate(route) if step.how != "item" and not (i and route[i - 1].form in IMMUTABLE)
-    )
+    named = (index for index, step in enumerate(route) if step.how != "item" and step.key)
+    assignable = (index for index in named if not (index and route[index - 1].form in IMMUTABLE))
     length = max(assignable) + 1
-    while route[length - 1].form in ("dict", "list") and not route[length - 1].uniform:
+    while route[length - 1].form in ("dict", "list") and not route[length - 1].uniform and length < len(route):
         length += 1
     return Slot(route[:length], (route[length - 1 :],))
 
 
+def name_of(carriers: Sequence[Carrier]) -> str:
+    """The longest way to a tensor goes through what keeps it, and not just through a local variable."""
+    spelled = [holder for holder in carriers[0].holders if holder.is_spelled]
+    slots = [slot_in(holder.route) for holder in reversed(spelled or carriers[0].holders)]
+    longest = max(slots, key=lambda slot: (len(slot.route), len(slot.insides[0])), default=None)
+    return f"`{longest.name}`" if longest else "a value"
+
+
 def slots_of(project: Project, routine: Routine, statement: ast.stmt, carriers: Sequence[Carrier]) -> list[Slot]:
     """Those through which the statement gets at the carriers. Empty unless the function can reach them all."""
-    readers = {site.routine for carrier in carriers for stack in carrier.used for site in project.sites(stack)}
-    read = {getattr(node, "attr", getattr(node, "id", "")) for reader in readers for node in reader.nodes}
+    using = {site for carrier in carriers for stack in carrier.used for site in project.sites(stack)}
+    read = {getattr(node, "attr", getattr(node, "id", "")) for site in using for node in site.routine.nodes}
     mentioned = {name.id for name in names(statement)}
     found: dict[Code, Slot] = {}
     for carrier in carriers:
@@ -119,7 +126,9 @@ def mapped(routine: Routine, text: str, insides: Sequence[Route], template: str,
     if value.form == "tensor":
         return Code(template.format(text))
     if value.uniform:
-        member = "t" if insides[0][1].form == "tensor" else variable.replace("t", "part", 1) + "_" * (variable != "t")
+        member = (
+            "t" if insides[0][1].form == "tensor" else "part" + "_" * variable.count("part") + "_" * variable.count("_")
+        )
         inner = mapped(routine, member, [inside[1:] for inside in insides], template, member)
         forms = {
             "tuple": f"tuple({inner.text} for {member} in {text})",
@@ -127,6 +136,11 @@ def mapped(routine: Routine, text: str, insides: Sequence[Route], template: str,
             "dict": f"{{key: {inner.text} for key, {member} in {text}.items()}}",
         }
         return replace(inner, text=forms[value.form])
+    if value.form in ("dict", "list") and all(len(inside) == 2 for inside in insides):
+        each = f"{template.format('t')} if {is_tensor_test(routine.source).format('t')} else t"
+        return Code(
+            f"[{each} for t in {text}]" if value.form == "list" else f"{{k: {each} for k, t in {text}.items()}}"
+        )
     if value.form not in ("tuple", *IMMUTABLE):
         raise Decline(f"`{text}` is a {value.form} that cannot be rebuilt")
     parts = {

@@ -98,3 +98,9 @@ def substituted(source: Source, node: ast.expr, names: dict[str, str]) -> str:
     for column, name in reversed(found):
         data = data[:column] + names[name].encode() + data[column + len(name.encode()) :]
     return data.decode()
+
+
+def is_tensor_test(source: Source) -> str:
+    """With `{}` for the value."""
+    function = known_as(source, "torch", "is_tensor")
+    return f"{function}({{}})" if function else 'hasattr({}, "detach")'

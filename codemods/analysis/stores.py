@@ -6,25 +6,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.definitions import CUTS_GRAPH, reaching
+from codemods.analysis.definitions import reaching
 from codemods.analysis.project import Project, remembered
-from codemods.analysis.routines import Routine, attribute_of_self
+from codemods.analysis.routines import Routine, Site, attribute_of_self
 from codemods.nodes import keyword, last_name, root_name
 
 HELPER_DEPTH = 3
 NEAR = 20  # statements
 MEMOIZERS = {"cache", "lru_cache", "cached_property"}
-# With the depth at which each puts its last argument.
-STORING_METHODS = {
-    "append": 1,
-    "appendleft": 1,
-    "extend": 0,
-    "insert": 1,
-    "setdefault": 1,
-    "update": 0,
-    "copy_": 0,
-    "index_copy_": 0,
-}
+STORING_METHODS = {"append", "appendleft", "copy_", "extend", "index_copy_", "insert", "setdefault", "update"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +23,6 @@ class Store:
     statement: ast.stmt
     slot: ast.expr  # the attribute or container, or a string that names one
     value: ast.expr
-    depth: int = 0  # how many keys or indexes lead from the slot to the value
     unpacks: bool = False  # the value is a tuple that goes into several slots
 
     @property
@@ -44,32 +33,8 @@ class Store:
     def is_on_self(self) -> bool:
         return root_name(self.slot) == "self" or isinstance(self.slot, ast.Constant)
 
-    @property
-    def may_hold_graph(self) -> bool:
-        match self.value:
-            case ast.Constant() | ast.List(elts=[]) | ast.Dict(keys=[]):
-                return False
-            case ast.Call() if self.depth and last_name(self.value)[:1].isupper():  # a record
-                return True
-            case ast.Call() | ast.Attribute():
-                name = last_name(self.value)
-                return name not in CUTS_GRAPH | {"defaultdict", "deque", "dict", "list"} and not name[:1].isupper()
-        return True
 
-    def takes_result_of(self, statement: ast.stmt) -> bool:
-        """Whether it stores the very value that the statement computes, in something that outlives the call."""
-        source, holder = self.routine.source, root_name(self.slot)
-        is_local = self.depth and any(isinstance(d, ast.Assign) for d in reaching(source, self.statement, holder))
-        if statement is self.statement and isinstance(self.slot, ast.Subscript):  # it may write into a tensor
-            return True
-        if is_local:
-            return False
-        parts = self.value.elts if isinstance(self.value, ast.Tuple | ast.List) else [self.value]
-        definitions = (d for part in parts for d in reaching(source, self.statement, _handed_on(part)))
-        return statement is self.statement or statement in definitions
-
-
-Stored = tuple[ast.expr, ast.expr, int, bool]  # the fields of a store, from `slot` on
+Stored = tuple[ast.expr, ast.expr, bool]  # the fields of a store, from `slot` on
 
 
 @remembered
@@ -91,21 +56,17 @@ def _stored(project: Project, routine: Routine, node: ast.AST, shared: set[str],
         case ast.AnnAssign(target=target, value=ast.expr() as value):
             yield from _assigned(target, value, shared)
         case ast.Return(value=ast.expr() as value) if routine.decorators & MEMOIZERS:
-            yield ast.Constant(routine.name), value, 0, False
+            yield ast.Constant(routine.name), value, False
         case ast.Call(func=ast.Name(id="setattr"), args=[_, slot, value]):
-            yield slot, value, 0, False
+            yield slot, value, False
         case ast.Call(func=ast.Attribute(attr="register_buffer")):
             name, tensor = keyword(node, "name", 0), keyword(node, "tensor", 1)
             if name and tensor:
-                yield name, tensor, 0, False
+                yield name, tensor, False
         case ast.Call() if helpers and (helped := list(_through_helper(project, routine, node, helpers))):
             yield from helped
         case ast.Call(func=ast.Attribute(value=slot, attr=method), args=[*_, value]) if method in STORING_METHODS:
-            yield slot, value, _subscripts(slot) + STORING_METHODS[method], False
-
-
-def _subscripts(node: ast.expr) -> int:
-    return 1 + _subscripts(node.value) if isinstance(node, ast.Subscript) else 0
+            yield slot, value, False
 
 
 def _assigned(target: ast.expr, value: ast.expr, shared: set[str], unpacks: bool = False) -> Iterator[Stored]:
@@ -117,9 +78,9 @@ def _assigned(target: ast.expr, value: ast.expr, shared: set[str], unpacks: bool
             for part in targets:
                 yield from _assigned(part, value, shared, unpacks=True)
         case ast.Attribute() | ast.Subscript(), _:
-            yield target, value, _subscripts(target), unpacks
+            yield target, value, unpacks
         case ast.Name(id=name), _ if name in shared:
-            yield target, value, 0, unpacks
+            yield target, value, unpacks
 
 
 def _through_helper(project: Project, routine: Routine, call: ast.Call, helpers: int) -> Iterator[Stored]:
@@ -129,7 +90,7 @@ def _through_helper(project: Project, routine: Routine, call: ast.Call, helpers:
             slot = arguments.get(store.slot.id, store.slot) if isinstance(store.slot, ast.Name) else store.slot
             parts = store.value.elts if isinstance(store.value, ast.Tuple) else [store.value]
             for value in filter(None, (arguments.get(_handed_on(part)) for part in parts)):
-                yield slot, value, store.depth + isinstance(store.value, ast.Tuple), store.unpacks
+                yield slot, value, store.unpacks
 
 
 def _handed_on(value: ast.expr) -> str:
@@ -156,7 +117,7 @@ def _first_tests(project: Project, routine: Routine) -> dict[object, int]:
     return {node.value if isinstance(node, ast.Constant) else last_name(node): line for node, line in nodes}
 
 
-def conditions_of(store: Store) -> set[str]:
+def conditions_of(store: Store | Site) -> set[str]:
     """The names that the `if`s around the store test, and `not name` for each that they need to be false."""
     source = store.routine.source
     found: set[str] = set()

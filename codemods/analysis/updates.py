@@ -4,11 +4,11 @@ import ast
 
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.definitions import Loop, reaching
-from codemods.analysis.outofplace import written_by
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Site
 from codemods.nodes import last_name, root_name
 from codemods.observations import HarmfulWrite
+from codemods.operators.out_of_place import written_by
 
 
 def is_an_update(project: Project, seen: HarmfulWrite) -> bool:
@@ -39,7 +39,9 @@ def writes_the_weight_itself(site: Site, seen: HarmfulWrite) -> bool:
         return seen.to_parameter and any(
             isinstance(d, ast.For) for d in reaching(site.source, site.statement, tensor.id)
         )
-    return seen.to_parameter and isinstance(tensor, ast.Attribute)
+    assigned = (target for s in site.routine.statements if isinstance(s, ast.Assign) for target in s.targets)
+    is_picked_up = tensor is not None and ast.unparse(tensor) in map(ast.unparse, assigned)
+    return seen.to_parameter and isinstance(tensor, ast.Attribute) and not is_picked_up
 
 
 def continues_the_update(first: ast.stmt, statement: ast.stmt) -> bool:

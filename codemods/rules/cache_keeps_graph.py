@@ -6,26 +6,31 @@ from dataclasses import replace
 from functools import partial
 
 from codemods import edits
-from codemods.analysis.carried import handed, name_of, story
 from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
-from codemods.analysis.cutting import cuts
-from codemods.analysis.detaching import detach_notes, require_untrained
+from codemods.analysis.detaching import detach_notes, may_be_trained
 from codemods.analysis.flow.graphs import PART, Argument, Weights, close_behind
 from codemods.analysis.flow.records import Flow
-from codemods.analysis.keeping import detached_at, stores_of
 from codemods.analysis.project import Project
+from codemods.analysis.slots import name_of
 from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
-from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
-from codemods.observations import Carrier, Observation, SecondBackward
+from codemods.findings import (
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    unless_vetoed,
+    whichever_work,
+)
+from codemods.observations import Carrier, Observation, Role, SecondBackward
+from codemods.operators import detach
+from codemods.operators.truncate import cuts
 
 CODE, NAME = "FG101", "cache-keeps-graph"
 MESSAGE = "{} keeps the graph of the step that stored it"
 ADVICE = "Compute the value again in each step"
-
-
-def _finding(store: Store, confidence: Confidence, labels: tuple[Label, ...] = ()) -> Finding:
-    at = Label(store.routine.source.place(store.statement), "kept here")
-    return Finding(CODE, MESSAGE.format(f"`{store.name}`"), confidence, at, labels)
 
 
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
@@ -50,7 +55,9 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
         confidence = Confidence.LIKELY if constant or for_training else Confidence.POSSIBLE
         proven = constant and is_made_only_of(routine.source, store.value, parameters)
         safe = proven and value.is_tensor and not store.unpacks and not unfreezes_selectively(project)
-        yield Suspicion(_finding(store, confidence), partial(_static_fixes, store, parameters, constant, safe))
+        at = Label(routine.source.place(store.statement), "kept here")
+        finding = Finding(CODE, MESSAGE.format(f"`{store.name}`"), confidence, at)
+        yield Suspicion(finding, partial(_static_fixes, store, parameters, constant, safe))
 
 
 def _static_fixes(store: Store, parameters: list[str], constant: bool, safe: bool) -> list[Fix]:
@@ -64,28 +71,29 @@ def _static_fixes(store: Store, parameters: list[str], constant: bool, safe: boo
 def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not isinstance(seen, SecondBackward):
         return None
-    for carrier in (carrier for carrier in handed(seen) if not carrier.trained):
-        if stores := stores_of(project, carrier):
-            propose = partial(_fixes, project, seen, carrier, stores)
-            return Suspicion(_finding(stores[0], Confidence.OBSERVED, story(seen, carrier)), propose).with_fixes()
-        if carrier.made and carrier.made[0].package and any(len(holder.route) > 2 for holder in carrier.holders):
-            at, message = Label(carrier.made[0], "computed here"), MESSAGE.format(name_of([carrier]))
-            outcome = fixes_or_reason(partial(_from_outside, project, seen, carrier))
-            return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *outcome)
+    for carrier in _untrained(seen):
+        stores = detach.stores_of(project, carrier)
+        stores += [site for site in project.sites(carrier.made[:1]) if detach.accumulation(site) and not stores]
+        if stores or (carrier.made and carrier.made[0].package and any(h.route[2:] for h in carrier.holders)):
+            at = Label(stores[0].source.place(stores[0].statement), "kept here") if stores else None
+            outcome = fixes_or_reason(partial(_fixes, project, seen, carrier))
+            at, message = at or Label(carrier.made[0], "computed here"), MESSAGE.format(name_of([carrier]))
+            return Finding(CODE, message, Confidence.OBSERVED, at, seen.story(carrier), *outcome)
     return None
 
 
-def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, stores: list[Store]) -> list[Fix]:
-    # One statement may store several tensors, such as a pair of tables. They are detached in one edit.
-    together = [c for c in handed(seen) if c is carrier or (not c.trained and stores_of(project, c)[:1] == stores[:1])]
-    for part in together:
-        require_untrained(project, seen, part, ADVICE)
-    leaves = tuple({leaf: None for part in together for leaf in part.leaves})
-    whole = replace(carrier, holders=tuple(holder for part in together for holder in part.holders), leaves=leaves)
-    notes = detach_notes(whole)
-    return [Fix(detached_at(store, whole), notes=notes) for store in stores if store.name == stores[0].name]
+def _untrained(seen: SecondBackward) -> list[Carrier]:
+    return [carrier for carrier in seen.of(Role.UNTRAINED, Role.RECORD) if not carrier.trained]
 
 
-def _from_outside(project: Project, seen: SecondBackward, carrier: Carrier) -> list[Fix]:
-    require_untrained(project, seen, carrier, ADVICE)
-    return whichever_work(lambda: (Fix(cut, notes=detach_notes(carrier)) for cut in cuts(project, seen, [carrier])))
+def _fixes(project: Project, seen: SecondBackward, carrier: Carrier) -> list[Fix]:
+    # One statement may store several tensors, such as a pair of tables.
+    store = detach.stores_of(project, carrier)[:1]
+    together = [c for c in _untrained(seen) if c is carrier or (store and store[0] in detach.stores_of(project, c))]
+    fixes = whichever_work(
+        lambda: map(Fix, detach.at_the_stores(project, together)),
+        lambda: map(Fix, filter(None, [detach.where_made(project, together)])),
+        lambda: map(Fix, cuts(project, seen, together)),
+    )
+    fixes = [replace(fix, notes=detach_notes(together)) for fix in fixes]
+    return unless_vetoed(fixes, may_be_trained(project, seen, together, ADVICE))

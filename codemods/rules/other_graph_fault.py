@@ -29,8 +29,8 @@ def diagnose(project: Project, seen: Observation) -> Finding:
     elif isinstance(seen, InertDerivative):
         culprit, labels = seen.failed, label(seen.failed, "computed here, without a graph")
         reason = "that call needs `create_graph=True` if the term is meant to train"
-    elif isinstance(seen, SecondBackward) and seen.carriers:
-        carrier = seen.carriers[0]
+    elif isinstance(seen, SecondBackward) and seen.forks:
+        carrier = seen.forks[0]
         culprit = carrier.made
         labels = (*label(culprit, "computed here"), *carrier.freed, *seen.needed)
         behind = f", and the program trains {listed(carrier.trained)} through it" if carrier.trained else ""

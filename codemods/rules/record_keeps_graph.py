@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
-from codemods.analysis.cutting import cuts
+from codemods.analysis.definitions import Loop, reaching
+from codemods.analysis.detaching import may_be_trained
 from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.keeping import accumulation, detached_additions, detached_at, stores_of
 from codemods.analysis.lifetimes import confidence_of_kept, is_bounded
 from codemods.analysis.project import Project
 from codemods.analysis.reach import loss_reached_from
@@ -24,14 +24,20 @@ from codemods.findings import (
     Label,
     Suspicion,
     fixes_or_reason,
+    unless_vetoed,
     whichever_work,
 )
 from codemods.nodes import last_name
-from codemods.observations import Carrier, GrowingGraph, Observation, SecondBackward, Stack, label
+from codemods.observations import Carrier, GrowingGraph, Observation, Role, SecondBackward, Stack, label, listed
+from codemods.operators import detach
+from codemods.operators.truncate import cuts
 
 CODE, NAME = "FG104", "record-keeps-graph"
 LEAKS = "{} keeps the graph of every step alive"
 
+ONLY_THE_PAST = "only the old value is detached. This batch's share keeps its gradient, as it did in the first step"
+STORE_INPUTS = Choice("store the inputs, and compute the results again from what is sampled: all of it trains")
+AS_DATA = Choice("detach the old results: they are plain data, and nothing learns through them")
 WHOLLY = Choice("detach the whole statistic: it is a plain number, and no gradient goes through it")
 THE_PAST = Choice("detach only its old value: this batch's share in it gets a gradient")
 
@@ -52,77 +58,106 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
 def diagnose(project: Project, seen: Observation) -> Finding | None:
     if isinstance(seen, GrowingGraph):
         return _leak(project, seen)
-    if not isinstance(seen, SecondBackward) or leftover_terms(project, seen):
+    if not isinstance(seen, SecondBackward) or (seen.of(Role.STATE, Role.TERMS) and not seen.of(Role.REPLAYED)):
         return None
-    carriers = from_the_last_batch(seen)
-    if not carriers or any(map(is_state, carriers)):
-        return None
-    carrier = carriers[0]
-    # A statistic that is updated after the backward is joined to the old graph by its own update.
-    updates = [stack for stack in (carrier.made, *carrier.used) if _updating(project, stack, carrier)]
-    stored = partial(_at_the_store, project, carrier, updates)
+    for carrier in (seen.of(Role.REPLAYED) or seen.of(Role.RECORD, Role.MEAN, Role.STATISTIC))[:1]:
+        # A statistic that is updated after the backward is joined to the old graph by its own update.
+        updates = next(filter(None, (_updating(project, stack) for stack in (carrier.made, *carrier.used))), [])
+        message = f"{_name(project, carrier, updates)} keeps the graph of an earlier step, and a later loss uses it"
+        outcome = fixes_or_reason(partial(_fixes, project, seen, carrier, updates))
+        return Finding(
+            CODE, message, Confidence.OBSERVED, _place(project, carrier, updates), seen.story(carrier), *outcome
+        )
+    return None
 
-    def between_batches() -> Iterator[Fix]:
+
+def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, updates: list[Site]) -> list[Fix]:
+    wholly = partial(_at_the_store, project, seen, carrier, updates)
+
+    def the_past() -> Iterator[Fix]:
         return map(Fix, cuts(project, seen, [carrier]))
 
-    def propose() -> list[Fix]:
-        if carrier.is_a_statistic_in_use:
-            reason = "the loss uses the statistic that its own batch has just updated"
-            raise Decline(reason, (WHOLLY.made_by(stored), THE_PAST.made_by(between_batches)))
-        return whichever_work(stored, between_batches)
-
-    at = _place(project, carrier, updates)
-    targets = (accumulation(site) for stack in updates for site in _updating(project, stack, carrier)[:1])
-    name = next((f"`{last_name(found[0])}`" for found in targets if found), name_of([carrier]))
-    message = f"{name} keeps the graph of an earlier step, and a later loss uses it"
-    return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))
+    if carrier.role is Role.REPLAYED:
+        reason = f"the loss replays stored results, and {listed(carrier.trained)} would learn only from this batch's"
+        raise Decline(reason, (STORE_INPUTS, AS_DATA.made_by(the_past)))
+    if carrier.is_in_doubt:
+        reason = "the loss uses the statistic that its own batch has just updated"
+        raise Decline(reason, (WHOLLY.made_by(wholly), THE_PAST.made_by(the_past)))
+    if carrier.role is Role.MEAN:
+        return [replace(fix, notes=(ONLY_THE_PAST,)) for fix in whichever_work(the_past)]
+    is_data = carrier.feeds_weights and not carrier.trained
+    veto = may_be_trained(project, seen, [carrier], "Store the inputs, and compute it in each step") if is_data else ""
+    return unless_vetoed(whichever_work(wholly, the_past), veto)
 
 
 def _leak(project: Project, seen: GrowingGraph) -> Finding | None:
     """A mean that is derived from a total is mended with the total."""
-    updating = [(carrier, [carrier.made]) for carrier in seen.carriers if _updating(project, carrier.made, carrier)]
-    for carrier, updates in updating or [(carrier, []) for carrier in seen.carriers if stores_of(project, carrier)]:
-        at, propose = _place(project, carrier, updates), partial(_mended_leak, project, carrier, updates)
+    updating = [(carrier, updates) for carrier in seen.carriers if (updates := _updating(project, carrier.made))]
+    stored = [carrier for carrier in seen.carriers if detach.stores_of(project, carrier)]
+    handed = [carrier for carrier in seen.carriers if carrier.spent and detach.handed_to_calls(project, carrier)]
+    for carrier, updates in updating or [(carrier, []) for carrier in stored or handed]:
+        at, propose = _place(project, carrier, updates), partial(_mended_leak, project, seen, carrier, updates)
         labels = label(carrier.made, "computed here") if carrier.made and carrier.made[0].line != at.place.line else ()
-        message = LEAKS.format(name_of([carrier]))
+        message = LEAKS.format(_name(project, carrier, updates))
         return Finding(CODE, message, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))
     return None
 
 
-def _updating(project: Project, stack: Stack, carrier: Carrier) -> list[Site]:
-    """From the statement that adds to a running value outwards."""
-    sites, held = project.sites(stack), {name for holder in carrier.holders for name in holder.names}
+def _updating(project: Project, stack: Stack) -> list[Site]:
+    """From the statement that adds to a running value outwards. A function's own variable does not last."""
+    sites = project.sites(stack)
     for depth, site in enumerate(sites):
-        found = accumulation(site)
-        if found and (last_name(found[0]) in held or (stack != carrier.made and _is_lasting(site, found[0]))):
+        target, _ = detach.accumulation(site) or (None, [])
+        if target and (not isinstance(target, ast.Name) or _lasts(site, target.id)):
             return sites[depth:]
     return []
 
 
-def _is_lasting(site: Site, target: ast.expr) -> bool:
-    return last_name(target) not in ("", *site.routine.parameters) and not isinstance(site.statement, ast.AugAssign)
+def _lasts(site: Site, name: str) -> bool:
+    loops = [outer for outer in site.source.ancestors(site.statement) if isinstance(outer, Loop)]
+    starts = (start for start in reaching(site.source, site.statement, name) if start.lineno < site.statement.lineno)
+    is_carried = bool(loops) and not any(loops[0] in site.source.ancestors(start) for start in starts)
+    is_passed_in = name in site.routine.parameters and not isinstance(site.statement, ast.Assign)
+    return is_carried or is_passed_in or site.routine.declares(name)
 
 
-def _place(project: Project, carrier: Carrier, updates: list[Stack]) -> Label:
-    sites = [_updating(project, stack, carrier)[0] for stack in updates]
-    sites += [Site(store.routine, store.statement) for store in stores_of(project, carrier)]
+def _name(project: Project, carrier: Carrier, updates: list[Site]) -> str:
+    targets = filter(None, map(detach.accumulation, updates[:1]))
+    return next((f"`{last_name(target)}`" for target, _ in targets), detach.stored_as(project, carrier))
+
+
+def _place(project: Project, carrier: Carrier, updates: list[Site]) -> Label:
+    sites = updates or detach.stores_of(project, carrier) or list(detach.handed_to_calls(project, carrier))
     return Label(sites[0].source.place(sites[0].statement) if sites else project.own_place(carrier.made), "kept here")
 
 
-def _at_the_store(project: Project, carrier: Carrier, updates: list[Stack]) -> Iterator[Fix]:
-    for stack in updates[:1]:
-        yield from map(Fix, detached_additions(project, _updating(project, stack, carrier)))
-    stores = stores_of(project, carrier)
-    for store in [store for store in stores if store.name == stores[0].name][:2] if not updates else ():
-        yield Fix(detached_at(store, carrier))
+def _at_the_store(project: Project, seen: Observation, carrier: Carrier, updates: list[Site]) -> Iterator[Fix]:
+    yield from map(Fix, detach.what_is_added(project, seen.coverage, updates) if updates else ())
+    yield from map(Fix, detach.at_the_stores(project, [carrier]))
+    if isinstance(seen, GrowingGraph) and carrier.spent:
+        yield from (Fix(detach.detached(site, held)) for site, held in detach.handed_to_calls(project, carrier).items())
 
 
-def _mended_leak(project: Project, carrier: Carrier, updates: list[Stack]) -> list[Fix]:
+def _mended_leak(project: Project, seen: GrowingGraph, carrier: Carrier, updates: list[Site]) -> list[Fix]:
+    def the_past() -> Iterator[Fix]:
+        """What the loop fetches from a library before the backward, another loop may put into its loss."""
+        fetched = (
+            a
+            for a in carrier.accesses
+            if a.role == "read" and a.stack[1:] and a.stack[-1].line != carrier.made[-1].line
+        )
+        if updates and carrier.is_of_this_batch and detach.library_of(updates[0].source.path) and any(fetched):
+            ways = (
+                detach.where_used(project, carrier, [carrier.made], innermost=True, is_guarded=g) for g in (False, True)
+            )
+            yield from map(Fix, filter(None, ways))
+
+    fixes = whichever_work(the_past, partial(_at_the_store, project, seen, carrier, updates))
     # A graph that is still whole may be waiting for a backward that comes after the window.
     for holder in carrier.holders if not carrier.spent else ():
-        step = next(step for step in reversed(holder.route) if step.how in ("attribute", "variable"))
+        step = next(step for step in reversed(holder.route) if step.how != "item" and step.key)
         scope = next((site.routine for site in project.sites([holder.frame]) if step.how == "variable"), None)
         if found := loss_reached_from(project, scope, str(step.key)):
             place = found[0].source.where(found[1])
-            raise Decline(f"`{step.key}` may be part of the loss at {place}, which would lose its gradient")
-    return whichever_work(lambda: _at_the_store(project, carrier, updates))
+            unless_vetoed(fixes, f"`{step.key}` may be part of the loss at {place}, which would lose its gradient")
+    return fixes

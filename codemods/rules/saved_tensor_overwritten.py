@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from codemods import edits
-from codemods.analysis.aliases import require_droppable, require_unread
-from codemods.analysis.copying import own_copies
+from codemods.analysis.aliases import OtherReaders
 from codemods.analysis.definitions import Loop
 from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.records import Flow, Harm, Write
-from codemods.analysis.outofplace import augmented, by_call, copied_first, flag_dropped, written_by
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Site
 from codemods.analysis.suspects import confidence_in
@@ -19,6 +17,8 @@ from codemods.analysis.updates import is_an_update, writes_the_weight_itself
 from codemods.findings import Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason, whichever_work
 from codemods.nodes import last_name
 from codemods.observations import HarmfulWrite, Observation, label
+from codemods.operators.copy import own_copies
+from codemods.operators.out_of_place import augmented, by_call, copied_first, flag_dropped, is_a_variable, written_by
 
 CODE, NAME = "FG301", "saved-tensor-overwritten"
 OVERWRITES, GUARDED = "overwrites a tensor that backward still needs", "writes to a view that autograd guards"
@@ -35,7 +35,7 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
             at = Label(hazard.spot.place, "built here" if is_a_layer else "overwritten here")
             finding = Finding(CODE, f"{hazard.name} {harm}", confidence, at, labels)
             if isinstance(node, ast.AugAssign):
-                yield Suspicion(finding, partial(_augmented, project, [Site(routine, node)], node))
+                yield Suspicion(finding, partial(_augmented, OtherReaders(project), [Site(routine, node)], node))
             else:
                 yield Suspicion(finding)
 
@@ -58,7 +58,7 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         return None
     proposals = [partial(_at_the_write if own else _from_outside, project, sites, seen)]
     # A buffer stays the same tensor, and a loop would copy the whole of it in each turn.
-    proposals.insert(not (own and _should_stay(project, own, seen)), partial(own_copies, project, seen.saves))
+    proposals.insert(not (own and _should_stay(project, own, seen)), partial(own_copies, project, seen.saves, sites))
     saved = label(seen.saves[0].stack, "saved here") if seen.saves else ()
     labels = (*saved, *(seen.needed if seen.failed != seen.written else ()))
     at = Label(own.source.place(own.statement) if own else seen.written[0], "overwritten here")
@@ -80,31 +80,37 @@ def _should_stay(project: Project, site: Site, seen: HarmfulWrite) -> bool:
     tensor, call = written_by(site, seen)
     if isinstance(tensor, ast.Subscript):
         in_loop = any(isinstance(outer, Loop) for outer in site.source.ancestors(site.statement))
-        saved_here = any(site in project.sites(save.stack[:1]) for save in seen.saves)
-        return isinstance(site.statement, ast.Assign) and (in_loop or saved_here)
+        savers = [saver for save in seen.saves for saver in project.sites(save.stack[:1])]
+        is_saved_here = any(site in project.sites(save.stack) for save in seen.saves)
+        is_near = all(saver.routine == site.routine for saver in savers)
+        return isinstance(site.statement, ast.Assign) and ((in_loop and is_near) or is_saved_here)
     stores = (node for node in site.routine.nodes if isinstance(getattr(node, "ctx", None), ast.Store))
     return call is not None and isinstance(tensor, ast.Attribute) and tensor.attr not in map(last_name, stores)
 
 
 def _at_the_write(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -> list[Fix]:
-    site = sites[0]
-    tensor, call = written_by(site, seen)
+    site, readers = sites[0], OtherReaders(project, seen.coverage)
+    (tensor, call), place = written_by(site, seen), site.source.where(site.statement)
     if seen.untracked:
-        raise Decline("the write is under `no_grad`, where going out of place would cut the graph")
+        raise Decline(f"{place} writes under `no_grad`, where going out of place would cut the graph")
     if tensor is None:
-        raise Decline(f"fixgraph cannot tell which tensor `{seen.operation}` writes to here")
+        raise Decline(f"fixgraph cannot tell which tensor `{seen.operation}` writes to at {place}")
 
     def on_a_copy() -> list[Fix]:
-        whole = tensor.value if isinstance(tensor, ast.Subscript) else tensor
-        require_droppable(project, sites, whole, seen.to_weights)
+        whole = _whole(tensor)
+        readers.require_none(sites, whole, seen.to_weights)
         return copied_first(site.source, site.statement, whole)
 
     if call is not None:
         return whichever_work(partial(by_call, project, sites, seen, call, tensor), on_a_copy)
     if not isinstance(site.statement, ast.AugAssign):
         return on_a_copy()
-    fixes = _augmented(project, sites, site.statement, seen.to_weights)
-    return fixes if isinstance(tensor, ast.Subscript) else fixes + on_a_copy()
+    fixes = _augmented(readers, sites, site.statement, seen.to_weights)
+    return fixes if _whole(tensor) is not tensor else fixes + on_a_copy()
+
+
+def _whole(tensor: ast.expr) -> ast.expr:
+    return tensor.value if isinstance(tensor, ast.Subscript) and not is_a_variable(tensor) else tensor
 
 
 def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -> Iterator[Fix]:
@@ -112,14 +118,16 @@ def _from_outside(project: Project, sites: Sequence[Site], seen: HarmfulWrite) -
     site, place = sites[0], project.own_place(seen.written)
     for call in (node for node in site.source.expression_at(place) if isinstance(node, ast.Call)):
         for tensor in (argument for argument in call.args[:2] if isinstance(argument, ast.Name)):
-            require_unread(site.source, site.statement, tensor)
+            OtherReaders(project).require_none_after(site.source, site.statement, tensor)
             yield Fix((edits.clone(site.source, tensor),))
 
 
-def _augmented(project: Project, sites: Sequence[Site], statement: ast.AugAssign, to_a_leaf: bool = False) -> list[Fix]:
+def _augmented(
+    readers: OtherReaders, sites: Sequence[Site], statement: ast.AugAssign, to_a_leaf: bool = False
+) -> list[Fix]:
     site, target = sites[0], statement.target
-    require_droppable(project, sites, target.value if isinstance(target, ast.Subscript) else target, to_a_leaf)
-    writes = flow_of(project, site.routine).writes.get(statement, [])
+    readers.require_none(sites, _whole(target), to_a_leaf)
+    writes = flow_of(readers.project, site.routine).writes.get(statement, [])
     return augmented(site.source, statement, safe=bool(writes) and all(_is_safe(write, statement) for write in writes))
 
 

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 
-from codemods.analysis.carried import from_the_last_batch, leftover_terms
 from codemods.analysis.flow.records import Flow
 from codemods.analysis.project import Project
-from codemods.analysis.repeating import forward_again
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason
-from codemods.observations import Observation, SecondBackward, label, listed
+from codemods.findings import (
+    Choice,
+    Confidence,
+    Decline,
+    Finding,
+    Fix,
+    Label,
+    Suspicion,
+    fixes_or_reason,
+    whichever_work,
+)
+from codemods.observations import Observation, Role, SecondBackward, label, listed
+from codemods.operators import recompute
 
 CODE, NAME = "FG201", "stale-forward"
 MESSAGE = "the second backward reuses a forward pass from before the weights moved"
@@ -24,26 +33,24 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
-    if not isinstance(seen, SecondBackward) or not project.sites(seen.failed):
+    if not isinstance(seen, SecondBackward) or not project.sites(seen.failed) or seen.of(Role.FIRST_LOSS, Role.IDLE):
         return None
-    moved = [carrier for carrier in seen.carriers if any(leaf.moved for leaf in carrier.leaves)]
-    if not moved or not all(carrier.same_step for carrier in moved):
-        return None
-    if leftover_terms(project, seen) or from_the_last_batch(seen) or seen.old_answers:
+    carriers = seen.of(Role.FORWARD)
+    if not carriers or not all(carrier.same_step for carrier in carriers) or not seen.forks:
         return None
 
-    def again() -> list[Fix]:
-        return [forward_again(project, seen, seen.stale)]
+    def again() -> Iterator[Fix]:
+        return recompute.before_its_use(project, seen, carriers, [value for value in seen.values if value.trained])
 
     def propose() -> list[Fix]:
-        if both := [leaf.name for carrier in moved for leaf in carrier.leaves if leaf.moved and leaf.used_afresh]:
+        for carrier in (carrier for carrier in carriers if carrier.is_in_doubt):
             choices = DETACH, RECOMPUTE.made_by(again), LEAVE_OUT
-            raise Decline(f"the second loss mixes an old and a new forward pass of {listed(both)}", choices)
-        return again()
+            raise Decline(f"the second loss mixes an old and a new forward pass of {listed(carrier.trained)}", choices)
+        return whichever_work(again)
 
     # The call that the training loop made says more than the innermost line of the network.
-    made = moved[0].made
-    computed = [place for place, freeing in zip(made[::-1], moved[0].freed_by[::-1], strict=False) if place != freeing]
-    labels = (*label(tuple(computed) or made, "computed here"), *moved[0].freed)
+    old = seen.forks[0]
+    computed = [place for place, freeing in zip(old.made[::-1], old.freed_by[::-1], strict=False) if place != freeing]
+    labels = (*label(tuple(computed) or old.made, "computed here"), *old.freed)
     at = Label(project.own_place(seen.failed), seen.needed[0].text)
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))

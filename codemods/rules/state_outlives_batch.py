@@ -6,17 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from codemods.analysis import sequences
-from codemods.analysis.carried import from_the_last_batch, is_state, leftover_terms, name_of, story
-from codemods.analysis.cutting import cuts, futile_detaches
-from codemods.analysis.dropping import cache_argument
 from codemods.analysis.flow.records import Flow, Harm
 from codemods.analysis.lifetimes import confidence_of_kept
 from codemods.analysis.project import Project
-from codemods.analysis.restarts import Way, restart_edits, restarts
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
-from codemods.analysis.slots import slots_of
+from codemods.analysis.slots import name_of, slots_of
 from codemods.analysis.turns import Turn, turns_of
 from codemods.findings import (
+    NO_EDIT,
     Choice,
     Confidence,
     Decline,
@@ -27,7 +24,10 @@ from codemods.findings import (
     fixes_or_reason,
     whichever_work,
 )
-from codemods.observations import Carrier, HarmfulWrite, Observation, SecondBackward, label, listed
+from codemods.observations import Carrier, Observation, Role, SecondBackward, label, listed
+from codemods.operators.detach import stored_as
+from codemods.operators.restart import Way, restart_edits, restarts
+from codemods.operators.truncate import cuts, forgotten_detaches, futile_detaches
 
 CODE, NAME = "FG102", "state-outlives-batch"
 MESSAGE = "{} brings the graph of the last batch into the next"
@@ -46,14 +46,12 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
-    if isinstance(seen, HarmfulWrite):
-        return _overwritten_cache(project, seen)
-    if not isinstance(seen, SecondBackward) or leftover_terms(project, seen):
+    if not isinstance(seen, SecondBackward) or seen.of(Role.TERMS, Role.REPLAYED):
         return None
     if sequences.backward_at_each_time_step(project, seen):
         return None
-    carriers = sorted(from_the_last_batch(seen), key=is_state, reverse=True)
-    if not any(map(is_state, carriers)) or not (turns := turns_of(project, seen, carriers)):
+    carriers = seen.of(Role.STATE) + seen.of(Role.RECORD, Role.MEAN, Role.STATISTIC)
+    if not seen.of(Role.STATE) or not (turns := turns_of(project, seen, carriers)):
         return None
     learned = list(dict.fromkeys(leaf.name for c in carriers for leaf in c.leaves if leaf.only_at_the_start))
     starts = _restarts(project, turns, carriers)
@@ -66,16 +64,17 @@ def diagnose(project: Project, seen: Observation) -> Finding | None:
         resetting, why = _choose(project, seen, carriers, turns, [ways for _, ways in starts], learned)
         done, effect, other = ("reset", RESET, "detach") if resetting else ("detached", DETACH, "reset")
         note = f"the state is {done}, because {why}. Now {effect}. `--state {other}` chooses otherwise"
+        note = f"the state is detached, because {why}" if carriers[0].is_overwritten else note
         if fixes := _noted(resets if resetting else detaches, note):
             return list(fixes)
-        raise Decline(f"the state should be {done} because {why}, but the given files have no place for that")
+        raise Decline(f"the state should be {done} because {why}, but {NO_EDIT}")
 
     at = Label(project.own_place(carriers[0].made), "computed here")
     inner = label(carriers[0].made, "kept by this layer") if at.place not in carriers[0].made[:1] else ()
-    message = MESSAGE.format(name_of(carriers))
-    fixes, reason, _ = fixes_or_reason(propose)
+    message = MESSAGE.format(name_of(carriers) if carriers[0].holders else stored_as(project, carriers[0]))
+    fixes, reason, *_ = fixes_or_reason(propose)
     choices = _choices(resets, detaches, learned)
-    return Finding(CODE, message, Confidence.OBSERVED, at, (*inner, *story(seen, carriers[0])), fixes, reason, choices)
+    return Finding(CODE, message, Confidence.OBSERVED, at, (*inner, *seen.story(carriers[0])), fixes, reason, choices)
 
 
 def _choices(resets: Sequence[Fix], detaches: Sequence[Fix], learned: list[str]) -> tuple[Choice, ...]:
@@ -98,7 +97,7 @@ def _placings(turn: Turn) -> list[bool]:
 
 def _restarts(project: Project, turns: list[Turn], carriers: list[Carrier]) -> list[tuple[Turn, list[Way]]]:
     """A running statistic beside the state is no part of a fresh start."""
-    state, found = [carrier for carrier in carriers if not carrier.pooled], []
+    state, found = [carrier for carrier in carriers if carrier.role is Role.STATE or not carrier.pooled], []
     for turn in turns:
         with contextlib.suppress(Decline):
             slots = slots_of(project, turn.routine, turn.use, state)
@@ -118,6 +117,10 @@ def _choose(
     offer = next((ways[0] for ways in starts if all(way.offered for way in ways)), None)
     for site in futile_detaches(project, seen, carriers):
         return False, f"{site.source.where(site.statement)} means to detach it, and drops the result"
+    if any(forgotten_detaches(project, seen, carriers)):
+        return False, "the program detaches the rest of that layer's state"
+    for site in project.sites(carriers[0].used[0][:1]) if carriers[0].is_overwritten else ():
+        return False, f"{site.source.where(site.statement)} resets its values, and keeps its graph"
     for turn in turns:
         slots = slots_of(project, turn.routine, turn.use, carriers)
         if why := sequences.restart_with_each_sequence(project, turn, slots):
@@ -128,23 +131,8 @@ def _choose(
         raise Decline(f"it starts from the trained {listed(learned)}, and the code offers no way back to that start")
     if seen.batches.continue_each_other:
         return False, "each batch is the next stretch of the same sequences"
-    if sequences.is_a_statistic(seen.batches, list(filter(is_state, carriers))):
+    if sequences.is_a_statistic(seen.batches, seen.of(Role.STATE)):
         return False, "it has no row for each example, as a statistic has none"
     if why := sequences.are_shuffled(seen.batches, turns) or sequences.are_apart(seen.batches):
         return True, why
     raise Decline("the run does not show whether each batch continues the last, so only you can choose")
-
-
-def _overwritten_cache(project: Project, seen: HarmfulWrite) -> Finding | None:
-    """Any other write is mended first, and the state judged when the next batch comes to use it."""
-    if not seen.learned_start or not (found := cache_argument(project, seen.written)):
-        return None
-    name, edits = found
-    message = f"`{name}` is a cache that outlives the batch, and updating it overwrites a tensor that backward needs"
-    labels = (*(found for save in seen.saves[:1] for found in label(save.stack, "saved here")), *seen.needed)
-    why = f"it starts from the trained {listed(list(seen.learned_start))}, and `{name}` is optional"
-    fixes = _noted([Fix(edits, meaning="restarted")], f"the state is reset, because {why}. Now {RESET}")
-    at = Label(seen.written[0], "overwritten here")
-    return Finding(
-        CODE, message, Confidence.OBSERVED, at, labels, fixes, "", _choices(fixes, (), [*seen.learned_start])
-    )

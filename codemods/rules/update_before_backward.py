@@ -1,18 +1,12 @@
 """Weights are updated between a forward pass and its backward. The forward goes after, or the update does."""
 
-import ast
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 
-from codemods import edits
-from codemods.analysis.carried import from_the_last_batch, is_same_call, leftover_terms
 from codemods.analysis.flow.records import Flow
-from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
-from codemods.analysis.repeating import forward_again
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
-from codemods.analysis.slices import blocks_around
-from codemods.analysis.summing import touches_gradients
-from codemods.analysis.turns import outermost_first
 from codemods.findings import (
     Choice,
     Confidence,
@@ -24,8 +18,8 @@ from codemods.findings import (
     fixes_or_reason,
     whichever_work,
 )
-from codemods.nodes import last_name
-from codemods.observations import Observation, SecondBackward, label, listed
+from codemods.observations import Observation, Role, SecondBackward, label, listed
+from codemods.operators import recompute, reorder
 
 CODE, NAME = "FG204", "update-before-backward"
 MESSAGE = "weights are updated between a forward pass and its backward"
@@ -45,43 +39,29 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
 def diagnose(project: Project, seen: Observation) -> Finding | None:
     if not isinstance(seen, SecondBackward) or not (seen.outdated_from and seen.updates_before):
         return None
-    if from_the_last_batch(seen) or leftover_terms(project, seen) or seen.old_answers:
+    carriers = seen.of(Role.FORWARD)
+    if not carriers or len(seen.of(Role.FORWARD, Role.SHARED, Role.UNTRAINED)) < len(seen.carriers):
         return None
-    if any(is_same_call(seen, carrier) or carrier.same_step for carrier in seen.carriers):
+    if any(fork.same_step for fork in seen.forks):
         return None
 
-    def again() -> list[Fix]:
-        return [forward_again(project, seen, seen.outdated)]
+    def again() -> Iterator[Fix]:
+        """Only what the update has spoilt and this loss is to train, if that is enough."""
+        trained = [value for value in seen.values if value.trained]
+        outdated = [value for value in trained if value.is_outdated]
+        needed = [value for value in outdated if any(leaf.learns_from_second for leaf in value.leaves)]
+        for values in dict.fromkeys(map(tuple, (needed, outdated, trained))):
+            yield from recompute.before_its_use(project, seen, carriers, values)
 
     def propose() -> list[Fix]:
         if seen.contested:
             reason = f"two optimizers hold {listed(list(seen.contested))}, and the first has updated it"
             raise Decline(reason, (AGAIN.made_by(again), *OTHER_CHOICES))
-        return whichever_work(lambda: _update_later(project, seen), again)
+        later, first = (partial(move, project, seen) for move in (reorder.update_later, reorder.backward_first))
+        if seen.forks:  # two passes through one graph cannot change places
+            return whichever_work(again)
+        return whichever_work(later, lambda: islice(again(), 2), first, again)
 
-    update = seen.updates_before[0]
-    at = Label(project.own_place(update), "updated here")
+    at = Label(project.own_place(seen.updates_before[0]), "updated here")
     labels = (*label(seen.outdated_from, "computed here, from the old weights"), *seen.needed)
     return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))
-
-
-def _update_later(project: Project, seen: SecondBackward) -> Iterator[Fix]:
-    """Only where there is one loss. Another's gradient would get into the update."""
-    failed = outermost_first(project, seen.failed)
-    pairs = (zip(outermost_first(project, stack), failed, strict=False) for stack in seen.updates_before)
-    parted = [next(((ours, theirs) for ours, theirs in both if ours != theirs), None) for both in pairs]
-    if seen.carriers or not all(pair and pair[0].routine == pair[1].routine for pair in parted):
-        return
-    moves = []
-    for update, backward in filter(None, parted):
-        source, later = update.source, [site.statement for stack in seen.updates_after for site in project.sites(stack)]
-        root = next(iter(blocks_around(source, update.statement, but_not=backward.statement)), update.statement)
-        block = source.block_of(root)
-        ends = [s for s in block if s is not root and any(n is backward.statement or n in later for n in ast.walk(s))]
-        if not ends or sum(len(backward_calls(s)) for s in block) > 1 or root.lineno > backward.statement.lineno:
-            return
-        # Clipping and masking come before the update too.
-        rest = (s for s in block[block.index(ends[-1]) :] if last_name(getattr(s, "value", s)) != "zero_grad")
-        ends += [statement for statement in rest if touches_gradients(project, update.routine, statement)]
-        moves.append(edits.move(source, root, ends[-1], after=True))
-    yield Fix(tuple(moves))

@@ -2,22 +2,15 @@
 
 import ast
 from collections.abc import Iterator
-from functools import partial
 
-from codemods.analysis.carried import handed, is_a_snapshot, is_same_call, leftover_terms, name_of, story
 from codemods.analysis.definitions import reaching, read
 from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.inputs import detached_where_made
-from codemods.analysis.keeping import stores_of
 from codemods.analysis.lifetimes import confidence_of_derived
+from codemods.analysis.overrides import set_elsewhere
 from codemods.analysis.project import Project
-from codemods.analysis.properties import as_property
-from codemods.analysis.recomputing import guard_of, into_the_loop, narrowed_contexts, without_guard, without_memoizer
-from codemods.analysis.restarts import restart_edits, restarts
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
 from codemods.analysis.routines import Site
-from codemods.analysis.slots import slots_of
-from codemods.analysis.stores import MEMOIZERS, Store
+from codemods.analysis.slots import name_of, slots_of
 from codemods.analysis.turns import turns_of
 from codemods.findings import (
     Choice,
@@ -30,7 +23,10 @@ from codemods.findings import (
     fixes_or_reason,
     whichever_work,
 )
-from codemods.observations import Carrier, Observation, SecondBackward, listed
+from codemods.observations import Carrier, Observation, Role, SecondBackward, listed
+from codemods.operators import detach, recompute, uncache
+from codemods.operators.restart import restart_edits, restarts
+from codemods.operators.to_property import as_property
 from codemods.outline import Function
 
 CODE, NAME = "FG103", "value-made-once"
@@ -49,99 +45,62 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
 
 
 def diagnose(project: Project, seen: Observation) -> Finding | None:
-    if not isinstance(seen, SecondBackward) or seen.asks_again or leftover_terms(project, seen):
+    if not isinstance(seen, SecondBackward) or not (carriers := seen.of(Role.MADE_ONCE)) or not carriers[0].made:
         return None
-    carriers = [carrier for carrier in handed(seen) if _is_derived(project, seen, carrier)]
-    if not carriers:
-        return None
-    carrier = carriers[0]
-    caches = [store for store in stores_of(project, carrier)[:1] if _is_a_cache(store)]
+    carrier, guards = carriers[0], list(uncache.guards_of(project, seen, carriers[0]))
+    stores, making = detach.stores_of(project, carrier), project.sites(carrier.made)
+    is_of_a_batch = any(_takes_arguments(guard.site) for guard in guards[:1])
+
+    def unguarded() -> Iterator[Fix]:
+        for site in stores[: bool(guards)]:
+            slots = set(map(ast.unparse, detach.held_at(project, site, [carrier], "stored")))
+            if veto := set_elsewhere(project, seen.coverage, site.routine, slots):
+                raise Decline(veto)
+        for guard in guards:
+            yield from map(Fix, (*uncache.only_where_constant(project, guard, carrier), uncache.without_guard(guard)))
+
+    def emptied() -> Iterator[Fix]:
+        for turn in turns_of(project, seen, [carrier])[: bool(guards)]:
+            for ways in restarts(project, turn, slots_of(project, turn.routine, turn.use, [carrier]), only_these=True):
+                yield Fix(restart_edits(turn, ways, after=False))
 
     def recomputed() -> list[Fix]:
+        is_built = any(site.routine.name == "__init__" for site in making)
         return whichever_work(
-            *(partial(_uncached, project, seen, carrier, store) for store in caches),
-            lambda: map(Fix, narrowed_contexts(project, seen)),
-            partial(_from_the_constructor, project, seen, carrier),
-            lambda: map(Fix, into_the_loop(project, seen, turns_of(project, seen, carriers))),
+            lambda: (Fix(uncache.without_memoizer(*found)) for found in uncache.memoizers([*stores, *making])),
+            unguarded,
+            lambda: map(Fix, uncache.without_lookup(stores)),
+            emptied,
+            lambda: map(Fix, uncache.narrowed_contexts(project, seen)),
+            lambda: (Fix(way) for site in stores[:is_built] for way in as_property(project, seen, site)),
+            lambda: recompute.in_each_turn(project, seen, carriers),
         )
 
-    def detached() -> list[Fix]:
-        return [Fix(edits) for edits in [detached_where_made(project, carrier)] if edits]
-
     def propose() -> list[Fix]:
-        if doubt := _doubt(carrier, caches):
-            raise Decline(doubt, (DETACH.made_by(detached), RECOMPUTE.made_by(recomputed)))
+        if doubt := _doubt(carrier, is_of_a_batch):
+            detached = DETACH.made_by(lambda: map(Fix, filter(None, [detach.where_made(project, [carrier])])))
+            raise Decline(doubt, (detached, RECOMPUTE.made_by(recomputed)))
         return recomputed()
 
     at = Label(project.own_place(carrier.made), "computed here")
-    name = next((f"`{store.name}`" for store in caches), name_of(carriers))
-    message = f"{name} is computed once from the trained {listed(carrier.trained)}, and used in every step"
-    return Finding(CODE, message, Confidence.OBSERVED, at, story(seen, carrier), *fixes_or_reason(propose))
+    message = f"{name_of(carriers)} is computed once from the trained {listed(carrier.trained)}, and used in every step"
+    return Finding(CODE, message, Confidence.OBSERVED, at, seen.story(carrier), *fixes_or_reason(propose))
 
 
-def _doubt(carrier: Carrier, caches: list[Store]) -> str:
+def _doubt(carrier: Carrier, is_of_a_batch: bool) -> str:
     """Why it may be meant to stay as it was first computed."""
-    if caches and carrier.pooled and _takes_arguments(caches[0]):
+    if is_of_a_batch and carrier.pooled:
         return "it is a statistic of the first batch"
-    if carrier.is_target and all(leaf.used_afresh for leaf in carrier.leaves):
+    if carrier.is_in_doubt and not any(leaf.learns_from_second for leaf in carrier.leaves):
+        return "no update uses the gradient that goes through it"
+    if carrier.is_in_doubt and carrier.is_target:
         return "the loss holds the same weights against it, as against a target"
-    is_a_table = len(carrier.shape) > 1 and carrier.shape[-1] > 1  # such as the embeddings of other examples
-    if carrier.has_twin and not is_a_table:
-        return "the loss also computes it anew, so this may be meant as its first value"
-    return ""
+    return "the loss also computes it anew, so this may be meant as its first value" * carrier.is_in_doubt
 
 
-def _is_derived(project: Project, seen: SecondBackward, carrier: Carrier) -> bool:
-    """Not a snapshot of the weights, and not a value whose gradient the loop throws away."""
-    learns = any(leaf.learns_from_first or leaf.learns_from_second for leaf in carrier.leaves)
-    is_snapshot = is_a_snapshot(carrier)
-    if carrier.remade or not carrier.made or not learns or is_snapshot or seen.takes_turns:
-        return False
-    built = any(site.routine.name == "__init__" for site in project.sites(carrier.made))
-    return built or is_same_call(seen, carrier) or any(map(_is_a_cache, stores_of(project, carrier)[:1]))
-
-
-def _is_a_cache(store: Store) -> bool:
-    return bool(store.routine.decorators & MEMOIZERS or guard_of(store))
-
-
-def _takes_arguments(store: Store) -> bool:
-    source, statements = store.routine.source, [store.statement]
-    for statement in statements:
-        definitions = (d for use in read(statement) if use.id != "self" for d in reaching(source, statement, use.id))
-        statements += [
-            found for found in definitions if found not in statements and not isinstance(statement, Function)
-        ]
-    return store.routine.node in statements
-
-
-def _uncached(project: Project, seen: SecondBackward, carrier: Carrier, store: Store) -> list[Fix]:
-    guard = guard_of(store)
-    if guard is None:
-        return [Fix(without_memoizer(project, store))]
-
-    def emptied() -> Iterator[Fix]:
-        for turn in turns_of(project, seen, [carrier])[:1]:
-            slots = slots_of(project, turn.routine, turn.use, [carrier])
-            for ways in restarts(project, turn, slots, only_these=True):
-                yield Fix(restart_edits(turn, ways, after=False))
-
-    def unguarded() -> list[Fix]:
-        return [Fix(without_guard(project, store, guard))]
-
-    # What is cached from an argument serves the later calls of a batch, which may pass another.
-    per_batch = _takes_arguments(store) and not store.depth
-    return whichever_work(*((emptied, unguarded) if per_batch else (unguarded, emptied)))
-
-
-def _from_the_constructor(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
-    sites, held = project.sites(carrier.made), {name for holder in carrier.holders for name in holder.names}
-    if any(site.routine.name == "__init__" for site in sites):
-        stores = [store for store in stores_of(project, carrier) if store.name in held]
-        storing = [
-            s
-            for s in sites
-            if isinstance(s.statement, ast.AugAssign) or any(s.statement is o.statement for o in stores)
-        ]
-        for site in storing[:1] or [Site(store.routine, store.statement) for store in stores[:1]]:
-            yield Fix(as_property(project, site, {site.statement for site in project.sites(seen.stale)}))
+def _takes_arguments(site: Site) -> bool:
+    statements = [site.statement]
+    for statement in (statement for statement in statements if not isinstance(statement, Function)):
+        found = (d for use in read(statement) if use.id != "self" for d in reaching(site.source, statement, use.id))
+        statements += [definition for definition in found if definition not in statements]
+    return site.routine.node in statements

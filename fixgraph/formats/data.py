@@ -86,4 +86,5 @@ def _finding(report: Report, result: Result) -> public.Finding:
         notes=[*result.notes],
         harness=_harness(result.harness) if result.harness else None,
         on_traceback=result.on_traceback,
+        suggested_diff=result.suggestion.as_a_diff if result.suggestion else "",
     )

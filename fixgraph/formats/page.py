@@ -70,6 +70,8 @@ def _result(report: Report, result: Result) -> Iterator[Element]:
     for hunk in result.rewrite.hunks if result.rewrite else ():
         yield from _diff(hunk)
     yield _prose(f"p.{result.status}", words.outcome(result))
+    for hunk in result.suggestion.hunks if result.suggestion else ():
+        yield from _diff(hunk, f"{words.SUGGESTED.capitalize()}:")
     if result.harness:
         yield _prose("p", f"The evidence is from a harness: {result.harness.in_words}")
     if remarks := [*(f"choice: {words.choice_in_words(choice)}" for choice in result.choices), *result.notes]:
@@ -80,8 +82,8 @@ def _result(report: Report, result: Result) -> Iterator[Element]:
         yield from (element("h3", "Before and after"), plots(result.traces), _prose("p.faint", ABOUT_PLOTS))
 
 
-def _diff(hunk: Hunk) -> Iterator[Element]:
-    yield element("h3", f"Edit to {shown(hunk.path)}" + f", cell {hunk.cell}" * bool(hunk.cell))
+def _diff(hunk: Hunk, heading: str = "Edit to") -> Iterator[Element]:
+    yield element("h3", f"{heading} {shown(hunk.path)}" + f", cell {hunk.cell}" * bool(hunk.cell))
     yield element("pre", *(element(ROWS[row.sign], row.sign + row.text, data_line=row.line) for row in hunk.rows))
 
 

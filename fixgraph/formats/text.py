@@ -55,6 +55,7 @@ def diagnostic(report: Report, result: Result, with_diff: bool) -> Iterator[Text
         yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
     if result.detail:
         yield line(result.detail, words.HEADINGS[result.status], STATUS_STYLES.get(result.status, "yellow"))
+    yield from _diff(result.suggestion, f"{words.SUGGESTED}: ") if result.suggestion else ()
     if result.harness:
         yield line(result.harness.in_words, "evidence from a harness: ")
     yield from (line(words.choice_in_words(choice), "  choice: ") for choice in result.choices)
@@ -66,9 +67,9 @@ def _check(check: "Check") -> Text:
     return line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES.get(check.outcome, "dim"))
 
 
-def _diff(rewrite: Rewrite) -> Iterator[Text]:
+def _diff(rewrite: Rewrite, heading: str = "fix: ") -> Iterator[Text]:
     for hunk in rewrite.hunks:
-        yield line(shown(hunk.path) + f", cell {hunk.cell}" * bool(hunk.cell), "fix: ")
+        yield line(shown(hunk.path) + f", cell {hunk.cell}" * bool(hunk.cell), heading)
         width = max(len(str(row.line)) for row in hunk.rows)
         for row in hunk.rows:
             code = inert(row.sign + row.text.expandtabs(4))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from verifier.verdict import Verdict
 
 # What comes before a result's detail.
+SUGGESTED = "suggested edit, unverified and not written"
 HEADINGS = {
     Status.FOUND: "no fix from the source alone: ",
     Status.VERIFIED: "verified ",

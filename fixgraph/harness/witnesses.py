@@ -8,7 +8,7 @@ from codemods.analysis.subjects import function_at
 from codemods.findings import Decline
 from fixgraph.harness.rigs import Rig, is_late
 from fixgraph.patch import Patch
-from fixgraph.repair import briefly
+from fixgraph.repair.trials import briefly
 from verifier.baseline import Baseline, examine
 from verifier.checks import runs
 from verifier.launch import Runner

@@ -28,7 +28,8 @@ def scanned(options: Options, include_possible: bool = False, with_edits: bool =
     report = Report(project)
     errors = {path: [left_alone(error)] for path, error in unread.items()}
     errors |= {path: entry.errors for path, entry in entries.items() if entry.errors}
-    report.errors = [shown(path) + error for path in sorted(errors) for error in errors[path]]
+    report.unread = {path: [shown(path) + error for error in errors[path]] for path in sorted(errors)}
+    report.errors = [error for its in report.unread.values() for error in its]
     report.notes = [shown(path) + note for path in sources for note in entries[path].notes]
     findings = (f for path in sources for f in _findings(project, path, entries[path], include_possible, with_edits))
     return report, one_for_each_fault(findings)

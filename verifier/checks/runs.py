@@ -7,6 +7,7 @@ from verifier.trace import Run
 from verifier.words import counted, passes
 
 NAME = "runs"
+NEVER_RAN = "never ran; more --steps may reach it"
 
 
 def check(evidence: Evidence) -> Answer:
@@ -24,7 +25,7 @@ def check(evidence: Evidence) -> Answer:
     for edit, span in missed:
         if edit.generated or (len(missed) == sum(len(e.statements) for e in edits) and not evidence.baseline.fault):
             place = where((trial.run.frame(*span),))
-            return Outcome.FAILED, f"the patched line at {place} never ran; more --steps may reach it"
+            return Outcome.FAILED, f"the patched line at {place} {NEVER_RAN}"
     if not patched.finished:
         return Outcome.FAILED, "the patched program ended before its first backward"
     ranks = trial.run.ranks

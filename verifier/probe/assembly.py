@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .accesses import Accesses
 from .assignments import show_assignments
 from .batches import Batches
 from .calls import Calls
@@ -45,7 +46,8 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     watchers: list[Watcher] = []
     progress, constants, excused = Progress(plan["unrecorded"]), Constants(), plan["excused"]
     kinds = {meaning["kind"] for meaning in plan["meanings"]}
-    ending, origins, leaves = Ending(log, progress, watchers), Origins(progress), Leaves(log, constants)
+    ending = Ending(log, progress, watchers, plan["project"])
+    origins, leaves = Origins(progress), Leaves(log, constants)
     updates, outputs = Updates(log, leaves, origins, progress), Outputs(log, progress, plan["project"])
     window = Window(log, updates, ending, plan["steps"], tracer.awaiting(plan["awaited"]))
     draws, state = Draws(outputs, plan["seeding"]), State(outputs, bool(kinds & {"recomputed", "restarted", "rebound"}))
@@ -72,6 +74,8 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
         batches = Batches(progress, plan["explained"])
         watchers += [Forwards(leaves, progress), batches]
         watchers.append(Reuse(log, leaves, updates, batches, progress, plan["explained"]))
+    if plan["followed"] is not None:
+        watchers.append(Accesses(log, tracer, progress, plan["followed"]))
     if excused:
         watchers.append(EarlyEnd(progress, window))
     if plan["detaching"]:

@@ -18,6 +18,9 @@ SUMS = COPIES | {"Add", "Div", "Mean", "Mul", "Neg", "Sub", "Sum"}
 BLENDS = (SUMS | {"Clamp", "Lerp", "Pow", "Rsub", "Sqrt"}) - {"Cat", "Mean", "Sum"}
 POOLS = {"Amax", "Amin", "CopySlices", "IndexAdd", "IndexCopy", "IndexPut", "Max", "Mean", "Min", "Std", "StdMean"}
 POOLS |= {"Sum", "Var", "VarMean"}
+STORES, PICKS = {"CopySlices", "IndexCopy", "IndexPut"}, {"Index", "IndexSelect"}
+BY_ELEMENT = {"Abs", "Clamp", "Exp", "LinalgVectorNorm", "Log", "LogSoftmax", "Mul", "Pow", "Relu", "Rsub", "Sigmoid"}
+BY_ELEMENT |= {"Softplus", "Sqrt", "Tanh"}
 MOST_COMPARED = 64
 MOST_HOLDERS = 200  # of one carrier
 
@@ -47,6 +50,7 @@ class Sightings:
         return {
             "made": made,
             "holders": sorted(holders.values(), key=lambda holder: len(holder["steps"]))[:MOST_HOLDERS],
+            "accesses": accesses_of(held),
             "shape": next(iter(shapes), []),
             "leaves": [leaves.of(tensor).key for tensor in graph.leaves_in(behind)],
             "spent": any(graph.saves_tensors(n) and origin_of(n).freed_by is not None for n in inner),
@@ -54,6 +58,11 @@ class Sightings:
             "retains_gradient": not self.with_gradients.isdisjoint(held),
             "pooled": shapes[:1] == [[]] or all(map(_pools_examples, held)),
         }
+
+
+def accesses_of(nodes: Iterable[graph.Node]) -> list[dict[str, Any]]:
+    found = sorted((pair for node in nodes for pair in origin_of(node).accesses.items()), key=lambda p: -p[1]["order"])
+    return sorted(dict(found).values(), key=lambda access: access["order"])
 
 
 def by_origin(nodes: Iterable[graph.Node]) -> dict[Stack, list[graph.Node]]:
@@ -84,13 +93,48 @@ def _pools_examples(start: graph.Node) -> bool:
 
 def only_added(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
     """Whether the values are terms of the loss, which scale nothing that is new."""
-    after = set(graph.downstream(held, nodes))
+    return all(map(_is_linear, set(graph.downstream(held, nodes)).difference(held)))
 
-    def is_linear(node: graph.Node) -> bool:
-        name = graph.name_of(node)
-        return name in SUMS and (name not in ("Mul", "Div") or len(graph.inputs_of(node)) == 1)
 
-    return all(map(is_linear, after.difference(held)))
+def _is_linear(node: graph.Node) -> bool:
+    name = graph.name_of(node)
+    return name in SUMS and (name not in ("Mul", "Div") or len(graph.inputs_of(node)) == 1)
+
+
+def is_separable(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
+    """Whether they make terms of the loss by themselves, as in a sum of squares, and meet nothing new before that."""
+    after = sorted(set(graph.downstream(held, nodes)).difference(held), key=lambda node: node._sequence_nr())
+    known, joined, summed = (
+        set(held),
+        set[graph.Node](),
+        set[graph.Node](),
+    )  # `joined` has new values beside them, `summed` added to them
+    for node in after:
+        name, inputs = graph.name_of(node), graph.inputs_of(node)
+        is_by_element = name in BY_ELEMENT or "Loss" in name or name.startswith("BinaryCrossEntropy")
+        if not (_is_linear(node) or (is_by_element and known.issuperset(inputs) and summed.isdisjoint(inputs))):
+            return False
+        joined.update([node] * (not known.issuperset(inputs) or not joined.isdisjoint(inputs)))
+        summed.update([node] * (node in joined and (name in ("Add", "Mean", "Sub", "Sum") or bool(summed & {*inputs}))))
+        known.add(node)
+    return True
+
+
+def terms_with(held: Collection[graph.Node], nodes: list[graph.Node]) -> list[graph.Node]:
+    """The terms of the loss that the values are part of."""
+    ends = {node for node in nodes if node in held or not _is_linear(node)}
+    return list(ends.intersection(graph.walk(nodes[:1], stop_at=ends), graph.downstream(held, nodes)))
+
+
+def is_sampled(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
+    """Whether the loss picks rows from a store with these values, and has no other way to some leaf behind them."""
+    copies = set(held)
+    for node in sorted(graph.downstream(held, nodes), key=lambda node: node._sequence_nr()):
+        if graph.name_of(node) in COPIES | STORES | PICKS and not copies.isdisjoint(graph.inputs_of(node)):
+            copies.add(node)
+    picks = {node for node in copies.difference(held) if graph.name_of(node) in PICKS}
+    others = set(map(id, graph.leaves_in(graph.walk(nodes[:1], stop_at=picks))))
+    return bool(picks) and not others.issuperset(map(id, graph.leaves_in(graph.walk(held))))
 
 
 def is_target(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:

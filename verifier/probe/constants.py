@@ -49,8 +49,10 @@ class Constants(Watcher):
         frame = caller()
         code = frame.f_code
         # Only a module declares its constants. A loader that rebuilds frozen weights declares nothing.
-        owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        if is_program(code.co_filename) and isinstance(owner, nn.Module):
+        outer = frame.f_back
+        helped = [outer] if outer and outer.f_code.co_name == "__init__" and outer.f_globals is frame.f_globals else []
+        owners = (one.f_locals.get(one.f_code.co_varnames[0]) for one in (frame, *helped) if one.f_code.co_argcount)
+        if is_program(code.co_filename) and any(isinstance(owner, nn.Module) for owner in owners):
             self.histories[parameter] = History(code, not parameter.requires_grad)
 
     def after(self, operation: Operation) -> None:

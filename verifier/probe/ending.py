@@ -8,11 +8,12 @@ import re
 import sys
 import time
 import traceback
+from types import ModuleType
 from typing import Any, NoReturn
 
 from .log import Log
 from .operations import Operation, Watcher
-from .places import is_program, stack
+from .places import is_of_the_project, is_program, real_path, stack
 from .progress import Progress
 from .ranks import describe_process, rank_and_count
 from .tensors import unobserved
@@ -40,8 +41,8 @@ def kind_of(error: BaseException, of_a_derivative: bool = False) -> str | None:
 
 
 class Ending(Watcher):
-    def __init__(self, log: Log, progress: Progress, watchers: list[Watcher]) -> None:
-        self.log, self.progress, self.watchers = log, progress, watchers
+    def __init__(self, log: Log, progress: Progress, watchers: list[Watcher], project: str) -> None:
+        self.log, self.progress, self.watchers, self.project = log, progress, watchers, project
         self.operations = 0
 
     def attach(self) -> None:
@@ -67,6 +68,12 @@ class Ending(Watcher):
 
     def before(self, operation: Operation) -> None:
         self.operations += 1
+
+    def finish(self) -> None:
+        """Only the files that the program has imported may choose an edit."""
+        paths = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
+        own = [path for path in paths if isinstance(path, str) and is_of_the_project(path, self.project)]
+        self.log.write("imported", paths=list(map(real_path, own)))
 
     def _finish(self, watchers: list[Watcher]) -> None:
         with unobserved():

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from . import graph
-from .carriers import Sightings, by_origin
+from .carriers import Sightings, accesses_of, by_origin
 from .leaves import Leaves
 from .log import Log
 from .operations import Backward, Watcher
 from .origins import KEY, origin_of
+from .places import Stack
 from .progress import Progress
 
 # A loop's variables hold the graphs of this many steps before the current one.
@@ -26,4 +29,16 @@ class Leaks(Watcher):
             in_use, sightings = set(backward.nodes), Sightings()
             sightings.look(lambda node: self._is_kept(node) and node not in in_use)
             groups = by_origin(sightings.holders).items()
-            self.log.write("kept", carriers=[sightings.describe(made, held, self.leaves) for made, held in groups])
+            carriers = [
+                sightings.describe(made, held, self.leaves) | _past(made, held, in_use) for made, held in groups
+            ]
+            self.log.write("kept", carriers=carriers)
+
+
+def _past(made: Stack, held: list[graph.Node], in_use: set[graph.Node]) -> dict[str, Any]:
+    """A running total is read by its next update, so only its earlier values show that."""
+    behind = [node for node in graph.walk(held) if KEY in node.metadata]
+    return {
+        "accesses": accesses_of(node for node in behind if origin_of(node).stack == made),
+        "is_of_this_batch": any(node in in_use and origin_of(node).last_pass is None for node in behind),
+    }

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import gc
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -32,6 +34,10 @@ def around_module_calls(context: Callable[[nn.Module, Any, Any], AbstractContext
             return call(module, *args, **kwargs)
 
     nn.Module._call_impl = wrapped  # type: ignore[assignment]
+
+
+def is_in_a_module_call() -> bool:
+    return any(frame.f_code.co_name == "_call_impl" for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _variables() -> Iterator[tuple[str, Any]]:

@@ -7,6 +7,7 @@ import gc
 import sys
 import weakref
 from collections.abc import Iterable
+from typing import Any
 
 from . import graph
 from .operations import Backward, Operation, Watcher
@@ -28,8 +29,6 @@ class Generation:
 
 
 class Origin:
-    __slots__ = ("first_pass", "freed_by", "fresh_for", "generation", "last_pass", "oldest", "stack", "tally", "time")
-
     def __init__(self, stack: Stack, time: int, generation: Generation) -> None:
         self.stack, self.time, self.generation, self.tally = stack, time, generation, TALLY
         self.first_pass: int | None = None  # the backward passes that ran it
@@ -37,6 +36,8 @@ class Origin:
         self.freed_by: int | None = None
         self.fresh_for: object = None  # the last question about its age that was answered with no
         self.oldest = generation.step  # of any node behind it
+        self.users: frozenset[Stack] = frozenset()  # the places that earlier losses took it from, before a fault
+        self.accesses: dict[Any, dict[str, Any]] = {}  # the expressions that held its tensor, near the fault
 
 
 def origin_of(node: graph.Node) -> Origin:

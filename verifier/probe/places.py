@@ -40,8 +40,9 @@ def is_of_the_project(filename: str, project: str) -> bool:
     return real_path(filename).startswith(real_path(project) + os.sep)
 
 
-def frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
+def frames(start: FrameType | bool | None = True) -> Iterator[FrameType]:
+    """From `start` outwards, by default from here."""
+    frame = sys._getframe(1) if isinstance(start, bool) else start
     while frame is not None:
         if is_program(frame.f_code.co_filename):
             yield frame

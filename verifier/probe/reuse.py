@@ -7,8 +7,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import graph
+from .accesses import PASSES_WATCHED
 from .batches import Batches
-from .carriers import Sightings, by_origin, feeds_weights, has_twin, is_target, only_added
+from .carriers import (
+    Sightings,
+    accesses_of,
+    by_origin,
+    feeds_weights,
+    has_twin,
+    is_sampled,
+    is_separable,
+    is_target,
+    only_added,
+    terms_with,
+)
 from .holders import node_of
 from .leaves import Leaves
 from .log import Log
@@ -18,8 +30,6 @@ from .places import Stack, stack
 from .progress import Progress
 from .updates import Updates
 
-# So many passes may lie between the first use of an old tensor and the backward that fails on it.
-PASSES_WATCHED = 3
 MOST_LOOKS = 12  # between two passes
 
 Join = tuple[graph.Node, graph.Node]  # a node, and the older one that it uses
@@ -69,6 +79,9 @@ class Reuse(Watcher):
             self.graphs, self.built, self.sightings, self.at_the_fault = {}, {}, Sightings(), Sightings()
         elif self._is_near:
             self.graphs[backward.index] = backward.nodes
+        for node in backward.nodes if backward.index < self.index and self.progress.recording else ():
+            for child in (child for child in graph.inputs_of(node) if KEY in child.metadata):
+                origin_of(child).users |= {origin_of(node).stack}
         self.times.append(self.origins.time)
         self.looked_from.clear()
 
@@ -80,8 +93,6 @@ class Reuse(Watcher):
         first = max(old.values(), default=max(0, self.index - 1))
         moved_at = max((leaf.changed_at for leaf in self.updates.moved), default=0)
         new = [node for node, origin in origins.items() if node not in old and origin.time > moved_at]
-        trained = [node for node in nodes if (leaf := graph.leaf_of(node)) is not None and self.leaves.of(leaf).uses]
-        stale = set(graph.downstream(trained, nodes)).intersection(origins).difference(new)
         outdated = graph.downstream(filter(self._has_old_weights, origins), nodes)
         since, after_the_old = self._time_of(first), set(graph.downstream(old, nodes))
         earlier = {node for node in after_the_old if origins[node].time <= since}
@@ -94,12 +105,23 @@ class Reuse(Watcher):
             carriers=self._carriers(nodes, old.__contains__, old),
             handed=self._carriers(nodes, earlier.__contains__, old),
             freed_nodes=len(freed),
-            stale=list({place for node in stale for place in origins[node].stack}),
-            outdated=list({place for node in set(outdated).difference(new) for place in origins[node].stack}),
-            fresh=list({place for node in new for place in origins[node].stack}),
+            values=list(self._values(nodes, origins.keys() & graph.walk(earlier | waiting), set(outdated))),
             fresh_leaves=self.leaves.keys(child for node in new for child in graph.inputs_of(node)),
             batches=self.batches.compare(first, self.index),
         )
+
+    def _values(self, nodes: list[graph.Node], old: set[graph.Node], outdated: set[graph.Node]) -> Iterator[Any]:
+        """The old part of the graph, as the lines near the training loop see it."""
+        behind: dict[graph.Node, frozenset[str]] = {}
+        for node in sorted(nodes, key=lambda node: (graph.leaf_of(node) is None, _time(node), node._sequence_nr())):
+            own = frozenset(self.leaves.keys([node]))
+            behind[node] = own.union(*(behind.get(child, ()) for child in graph.inputs_of(node)))
+        groups: dict[tuple[Stack, bool], list[graph.Node]] = {}
+        for node in sorted(old, key=_time):
+            groups.setdefault((origin_of(node).stack, node in outdated), []).append(node)
+        for (made, is_outdated), group in groups.items():
+            leaves = sorted(frozenset().union(*map(behind.__getitem__, group)))
+            yield {"made": made, "leaves": leaves, "is_outdated": is_outdated, "accesses": accesses_of(group)}
 
     def _time_of(self, index: int) -> int:
         return self.times[index] if self.times else 0
@@ -155,6 +177,11 @@ class Reuse(Watcher):
             "was_run": not old.keys().isdisjoint(behind),
             "remade": (bool(successors) or self.last_built.get(made, 0) > self._time_of(first)) and not is_a_cast,
             "recurrent": not ours.isdisjoint(graph.walk(successors)),
+            "is_overwritten": bool(users) and all(graph.name_of(node) in ("Fill", "Zero") for node in users),
+            "is_looked_up": bool(users) and all(_stands_in_alone(user, ours, made) for user in users),
+            "is_separable": is_separable(ours, nodes),
+            "is_sampled": is_sampled(ours, nodes),
+            "leaves_of_its_terms": self.leaves.keys(graph.walk(terms_with(ours, nodes))),
             "only_added": only_added(ours, nodes),
             "is_target": is_target(ours, nodes),
             "has_twin": has_twin(held, nodes),
@@ -164,6 +191,13 @@ class Reuse(Watcher):
             "fed_weights": feeds_weights(ours, first_graph),
             "feeds_weights": feeds_weights(ours, nodes),
         }
+
+
+def _stands_in_alone(user: graph.Node, held: set[graph.Node], made: Stack) -> bool:
+    """Whether the operation takes one value from that place, and took this very one when it was new."""
+    alike = {child for child in graph.inputs_of(user) if KEY in child.metadata and origin_of(child).stack == made}
+    is_gathered = graph.name_of(user) in ("Cat", "Stack") and len(alike) > 1
+    return not is_gathered and all(origin_of(user).stack in origin_of(child).users for child in alike & held)
 
 
 def _is_used_anew(held: set[graph.Node], successors: set[graph.Node], nodes: list[graph.Node]) -> bool:

@@ -1,0 +1,107 @@
+"""Turn an attribute that a constructor derives from the weights into a property."""
+
+import ast
+import textwrap
+from collections.abc import Iterator
+
+from codemods import edits
+from codemods.analysis.definitions import bound, terms
+from codemods.analysis.project import Project
+from codemods.analysis.routines import Class, Site, attribute_of_self
+from codemods.analysis.spelling import free_names, is_tensor_test, kept_as, locals_of, substituted, unused_name
+from codemods.findings import Decline, Edit, Edits
+from codemods.nodes import last_name
+from codemods.observations import SecondBackward
+from codemods.outline import Function
+
+
+def as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator[Edits]:
+    """The site stores the value, or adds a term to it."""
+    owner, source, statement, method = site.routine.owner, site.source, site.statement, site.routine.node
+    [target, *_] = getattr(statement, "targets", None) or [getattr(statement, "target", statement)]
+    name, value = attribute_of_self(target), getattr(statement, "value", None)
+    if not (owner and name and value and isinstance(method, Function) and statement in method.body):
+        raise Decline(f"{source.where(statement)} stores the value in a way that a property cannot replace")
+    others = [(r, given) for r, given in project.attributes(owner).get(name, ()) if given is not value]
+    known = {target, *(routine.source.parents.get(given) for routine, given in others)}
+    for other in project.sources.mentioning(name):
+        stores = (n for n in other.parents if isinstance(n, ast.Attribute) and n.attr == name and n not in known)
+        for node in (n for n in stores if not isinstance(n.ctx, ast.Load) and other.parents[n] not in known):
+            raise Decline(f"{other.where(node)} assigns `{name}` too, so it cannot become a property")
+    added = [term for term in terms(value) if attribute_of_self(term) != name]
+    if len(others) == 1 and (isinstance(statement, ast.AugAssign) or added != terms(value)):
+        first = Site(others[0][0], others[0][0].source.statement_of(others[0][1]))
+        yield from _sum_of_terms(project, site, name, added, first, others[0][1])
+        return
+    if method.body == [statement]:
+        return
+    for routine, given in others:
+        raise Decline(f"{routine.source.where(given)} assigns `{name}` too, so it cannot become a property")
+    made = {site.statement for old in seen.values if old.trained for site in project.sites(old.made)}
+    steps = [s for s in method.body[: method.body.index(statement)] if s in made and isinstance(s, ast.Assign)]
+    steps = [step for step in steps if bound(step)]
+    own = {found.id for step in steps for found in bound(step)}
+    needed = {found for step in (*steps, statement) for found in free_names(step)}
+    kept, keeping = _kept_in_attributes(project, site, owner, sorted(needed & locals_of(site.routine) - own))
+    lines = [f"{source.text(step.targets[0])} = {substituted(source, step.value, kept)}" for step in steps]
+    rest = {
+        node.id
+        for s in method.body
+        if s not in (*steps, statement)
+        for node in ast.walk(s)
+        if isinstance(node, ast.Name)
+    }
+    removed = (edits.remove(source, step) for step in steps if own.isdisjoint(rest))
+    instead = edits.rewrite(source, statement, "\n".join(keeping)) if keeping else edits.remove(source, statement)
+    yield *removed, instead, _property(site, method, name, [*lines, f"return {substituted(source, value, kept)}"])
+
+
+def _property(site: Site, method: Function, name: str, lines: list[str]) -> Edit:
+    body = textwrap.indent("\n".join(lines), "    ")
+    return edits.insert(site.source, method, f"\n@property\ndef {name}(self):\n{body}", after=True)
+
+
+def _kept_in_attributes(
+    project: Project, site: Site, owner: Class, names: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    """The attribute for each of the constructor's variables, and the lines that store those that have none yet."""
+    kept, lines = {}, []
+    for name in names:
+        copy = kept_as(project, site.routine, name)
+        if not copy and (name in project.attributes(owner) or project.method(owner, name)):
+            raise Decline(f"{site.source.where(site.statement)} needs `{name}`, which the object does not keep")
+        values = (n.value for n in site.routine.nodes if isinstance(n, ast.Assign) and name in (b.id for b in bound(n)))
+        makers = [site.source.imported_name(node) for value in values for node in ast.walk(value)]
+        # A tensor has to follow its network to the GPU.
+        is_a_tensor = any(maker.startswith("torch.") and not maker.startswith("torch.nn.") for maker in makers)
+        line = f'self.register_buffer("{name}", {name}, persistent=False)' if is_a_tensor else f"self.{name} = {name}"
+        lines += [line] * (not copy)
+        kept[name] = f"self.{copy or name}"
+    return kept, lines
+
+
+def _sum_of_terms(
+    project: Project, site: Site, name: str, added: list[ast.expr], first: Site, start: ast.expr
+) -> Iterator[Edits]:
+    """A method adds a term for each call. It now notes its arguments, and the property adds up the terms."""
+    source, routine, method = site.source, site.routine, site.routine.node
+    assert isinstance(method, Function)
+    body, inputs, record = method.body[bool(ast.get_docstring(method)) :], routine.parameters, f"self.{name}_terms"
+    if body[-1] is not site.statement or not inputs or routine.name == "__init__":
+        raise Decline(f"{source.where(site.statement)} adds to `{name}`, and its function does more than that")
+    total, term = unused_name(routine, "total"), " + ".join(map(source.text, added))
+    loop = f"for {', '.join(inputs)} in {record}"
+    kept = {free: f"self.{kept}" for free in free_names(start) if (kept := kept_as(project, first.routine, free))}
+    steps = textwrap.dedent("\n".join(source.lines[body[0].lineno - 1 : site.statement.lineno - 1])).rstrip()
+    lines = [f"{total} = {substituted(first.source, start, kept)}", f"{loop}:", textwrap.indent(steps, "    ")]
+    lines += [f"    {total} = {total} + {term}", f"return {total}"]
+    looped = {last_name(node.iter) for node in ast.walk(method) if isinstance(node, ast.For | ast.comprehension)}
+    # `parameters()` is empty the second time, and the rows of a tensor are views that have to be taken anew.
+    for listed in ("list({0})", f"{{0}} if {is_tensor_test(source).replace('{}', '{0}')} else list({{0}})"):
+        arguments = ", ".join(listed.format(given) if given in looped else given for given in inputs)
+        yield (
+            edits.rewrite(first.source, first.statement, f"{record} = []"),
+            *(edits.remove(source, statement, with_comments=True) for statement in body[:-1]),
+            edits.rewrite(source, site.statement, f"{record}.append({f'({arguments})' if inputs[1:] else arguments})"),
+            _property(site, method, name, lines if body[1:] else [f"return sum({term} {loop})"]),
+        )

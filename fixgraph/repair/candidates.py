@@ -1,0 +1,113 @@
+"""Tries the rules' edits for one fault, best first, or for several independent faults at once."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from codemods.analysis.subjects import function_at
+from codemods.engine import diagnose
+from codemods.findings import Choice, Decline, Finding, Fix
+from fixgraph.observe import faulty_lines, independent_faults, that_ran
+from fixgraph.patch import Patch
+from fixgraph.repair.trials import Held, Rejected, Trials
+from fixgraph.rewrites import rewritten
+from verifier.baseline import Baseline
+from verifier.errors import CannotRun
+from verifier.words import counted
+
+MOST_CANDIDATES, MOST_RUNS = 8, 60  # for one fault
+
+
+@dataclass
+class Candidates:
+    trials: Trials
+    baseline: Baseline
+    confirm: Callable[[Patch, Patch, Baseline], None]
+    errors: list[str] = field(default_factory=list)
+
+    def together(self) -> Held | None:
+        """The best edit for each independent fault. If that set is rejected, its first half is tried."""
+        patch, baseline = self.trials.patch, self.baseline
+        project = that_ran(patch.project, baseline.original, baseline.forced)
+        found = ((line, diagnose(project, seen)[0]) for line, seen in independent_faults(baseline).items())
+        # Two totals in one function may be mended by one edit, to the value that both add.
+        apart = {
+            f.at.place if baseline.in_place else function_at(project, f.at.place.path, f.at.place.line): (line, f)
+            for line, f in found
+            if f.fixes and not f.choices
+        }
+        parts = list(apart.values())
+        while len(parts) > 1:
+            held = None
+            with contextlib.suppress(Decline, CannotRun):
+                held = self.trials.attempt([(finding, finding.fixes[0]) for _, finding in parts], baseline)
+            if held is None:
+                parts = parts[: len(parts) // 2]
+                continue
+            left, after = faulty_lines(held.following), held.mended[-1].after
+            mended = [(line, finding) for line, finding in parts if after.span(line, patch)[:2] not in left]
+            if mended == parts:
+                return held
+            parts = mended
+        return None
+
+    def first_that_holds(self, findings: list[Finding]) -> Held | Finding:
+        """Or else the finding, in the original's lines, with the reason why none does."""
+        runner, reasons, suggested = self.trials.references.runner, list[str](), list[Fix]()
+        last_run = runner.count + MOST_RUNS
+        for count, (finding, fix) in enumerate(self._distinct(findings)):
+            try:
+                if count == MOST_CANDIDATES or runner.count >= last_run:
+                    limit = counted(count, "edit") if count == MOST_CANDIDATES else counted(MOST_RUNS, "run")
+                    reasons = [f"fixgraph stopped at its limit of {limit} for one fault. The first: {reasons[0]}"]
+                    suggested.append(fix)
+                    break
+                return self._attempt(finding, fix)
+            except Decline as reason:
+                reasons.append(str(reason))
+                suggested += [] if isinstance(reason, Rejected) else [fix]
+            except CannotRun as error:
+                reasons, suggested = ["the runs gave no verdict on the edit"], [fix]
+                self.errors.append(str(error))
+                break
+        explained = findings[-1]
+        if not explained.declined:
+            explained = replace(findings[0], declined=reasons[0], suggested=next(iter(suggested), None))
+        if not runner.harness:  # which offers no choice, as only the module's callers could make it
+            choices = (self._tried(explained, choice) if choice.name else choice for choice in explained.choices)
+            explained = replace(explained, choices=tuple(choices))
+        return self.trials.patch.in_original(explained)
+
+    def _distinct(self, findings: list[Finding]) -> Iterator[tuple[Finding, Fix]]:
+        """Two operators may come to the same text."""
+        seen = []
+        for finding, fix in ((one, fix) for one in findings for fix in one.fixes):
+            try:
+                outcome: object = rewritten(fix)
+            except Decline as reason:
+                outcome = str(reason)
+            if outcome not in seen:
+                seen.append(outcome)
+                yield finding, fix
+
+    def _attempt(self, finding: Finding, fix: Fix) -> Held:
+        held = self.trials.attempt([(finding, fix)], self.baseline)
+        try:
+            self.confirm(self.trials.told, held.mended[0].after, self.baseline)
+        except Decline as reason:
+            raise Rejected(str(reason)) from reason
+        return held
+
+    def _tried(self, finding: Finding, choice: Choice) -> Choice:
+        """Nobody is to choose an edit that does not hold, or one that they have not seen."""
+        reason = ""
+        for fix in choice.fixes[:MOST_CANDIDATES]:
+            try:
+                [result] = self._attempt(finding, fix).results
+            except (Decline, CannotRun) as error:
+                reason = reason or str(error)
+                continue
+            edit = " and ".join(f"`{line.strip()}`" for line in result.edit)
+            outcome = "verified" if result.is_fixed else "it holds until another fault"
+            return replace(choice, fixes=(fix,), effect=f"{choice.effect}. The edit: {edit} ({outcome})")
+        return replace(choice, fixes=(), effect=choice.effect + f". But {reason}" * bool(reason))

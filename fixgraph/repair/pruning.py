@@ -1,0 +1,42 @@
+"""Once a set of edits holds, finds the parts that it may hold without. A run decides about each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from codemods.analysis.subjects import function_at
+from fixgraph.patch import Change, Patch
+from fixgraph.repair.mended import Mended
+
+COPIES = re.compile(r"\.(?:clone|detach)\(\)")
+
+
+def smaller_sets(patch: Patch, mended: Sequence[Mended]) -> Iterator[tuple[Patch, tuple[Mended, ...]]]:
+    """Without one edit that a later one may have made needless, or without one of an edit's copies and detaches."""
+    for index, one in enumerate(mended):
+        changes, others = one.after.changes(one.before), (*mended[:index], *mended[index + 1 :])
+        is_plain = not any("retain_graph" in line for change in changes for line in change.old)
+        if is_plain and _may_be_superseded(one, mended[index + 1 :]) and (less := patch.undoing(one.after, changes)):
+            yield replace(less, edits=(*less.edits[:index], *less.edits[index + 1 :])), others
+        for change in filter(_only_adds_copies, changes if changes[1:] else ()):
+            less, after = (whole.undoing(one.after, [change]) for whole in (patch, one.after))
+            if less and after:
+                yield less, (*others[:index], replace(one, after=after), *others[index:])
+
+
+def _only_adds_copies(change: Change) -> bool:
+    return [COPIES.sub("", line) for line in change.new] == [COPIES.sub("", line) for line in change.old]
+
+
+def _may_be_superseded(one: Mended, later: Sequence[Mended]) -> bool:
+    """A later round has restarted state, or edited a function that computes, saves or writes this fault's tensor."""
+    project = one.before.original
+    places = [place for place in one.finding.places if place.path in project.sources][:-1] or one.finding.places
+    functions = {function_at(project, place.path, place.line) for place in places}
+    edited = (
+        function_at(other.after.project, path, line)
+        for other in later
+        if other.baseline is not one.baseline
+        for path, line, _ in other.after.edits[-1].statements
+    )
+    return any(other.after.edits[-1].meaning for other in later) or not functions.isdisjoint(edited)

@@ -1,0 +1,140 @@
+"""Runs the program with some edits, and says whether the checks accept them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from codemods.findings import Decline, Finding, Fix
+from codemods.retention import without_retention
+from codemods.source import position
+from fixgraph.files import shown
+from fixgraph.observe import places, that_ran
+from fixgraph.past_the_window import judged_to_the_readers
+from fixgraph.patch import Patch
+from fixgraph.repair.mended import Mended
+from fixgraph.report import Result
+from verifier import retention
+from verifier.baseline import Baseline, locate
+from verifier.checks import enough, needed, runs, steady
+from verifier.evidence import Trial
+from verifier.faults import first_fault
+from verifier.frames import Stack
+from verifier.plan import Plan
+from verifier.references import References
+from verifier.trace import FaultKind, Run
+from verifier.verdict import Check, Verdict, judge, try_patch
+
+# While another fault stops the program, these checks cannot hold yet.
+OPEN_UNTIL_THE_END = (runs.NAME, enough.NAME, needed.NAME)
+
+
+class Rejected(Decline):
+    """A run speaks against the edit. Any other reason only leaves it without evidence."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """Edits that the checks accept, before the author has had a say."""
+
+    mended: tuple[Mended, ...]
+    verdicts: list[Verdict]  # on the earlier edits too
+    run: Run
+    following: Baseline  # what the program does then
+
+    @property
+    def results(self) -> list[Result]:
+        detail = "it holds so far, but another fault stops the program. Only a set that gets through is written"
+        return [
+            replace(one.held_back(), detail=detail, notes=one.notes)
+            if verdict.failed
+            else one.verified(self.run, verdict, len(self.verdicts))
+            for one, verdict in zip(self.mended, self.verdicts[-len(self.mended) :], strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Trials:
+    """For the next fault of a program."""
+
+    references: References
+    plan_for: Callable[[Patch], Plan]
+    patch: Patch
+    told: Patch  # the edits that `earlier` accounts for
+    earlier: Sequence[Mended]
+
+    def attempt(self, candidates: Sequence[tuple[Finding, Fix]], baseline: Baseline) -> Held:
+        """Several candidates are for faults that do not depend on each other. Raises `Decline`."""
+        patches = list(self.patch.with_each([fix for _, fix in candidates]))
+        notes, tried = [fix.notes for _, fix in candidates], _named(patches[0], self.patch)
+        trial = self.run(patches[-1])
+        baselines = [*(mended.baseline for mended in self.earlier), *[baseline] * len(candidates)]
+        next_fault = first_fault(trial.run)[1]
+        trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
+        needless = retention.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
+        if removal := removal_of(patches[-1], trial.run, needless):
+            _require(judge(self.references, trial, _each(baselines)), trial, baselines, tried, (needed.NAME,))
+            patches[-1], notes[-1] = patches[-1].with_fix(removal, joined=True), (*notes[-1], *removal.notes)
+            trial = self.run(patches[-1])
+        trial, verdicts = self.judged(patches[-1], trial, baselines)
+        _require(verdicts, trial, baselines, tried)
+        following = locate(self.references.runner, replace(trial.plan, edits=()), trial.run)
+        # Taking `retain_graph=True` away may bring the next fault to light at an earlier backward.
+        if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
+            check = verdicts[-1].failed[0]
+            raise _rejection(tried, replace(check, evidence=f"the fault is still there: {check.evidence}"))
+        mended = (
+            Mended(self.patch.in_original(finding), before, after, its, baseline, self.told is not self.patch)
+            for (finding, _), before, after, its in zip(candidates, [self.told, *patches], patches, notes, strict=False)
+        )
+        return Held(tuple(mended), verdicts, trial.run, following)
+
+    def run(self, patch: Patch) -> Trial:
+        plan, files = replace(self.plan_for(patch), edits=patch.edits), ", ".join(map(shown, patch.files))
+        return try_patch(self.references.runner, plan, f"verifying an edit to {files}")
+
+    def judged(self, patch: Patch, trial: Trial, baselines: list[Baseline]) -> tuple[Trial, list[Verdict]]:
+        return judged_to_the_readers(that_ran(patch.project, trial.run), self.references, trial, _each(baselines))
+
+
+def removal_of(patch: Patch, run: Run, retaining: Sequence[Stack]) -> Fix | None:
+    """Of `retain_graph=True` from those calls."""
+    ran = {places(backward.stack) for trace in run.traces for backward in trace.backwards}
+    return without_retention(that_ran(patch.project, run), list(map(places, retaining)), ran)
+
+
+def _named(patch: Patch, before: Patch) -> str:
+    rows = [(hunk, row) for hunk in patch.since(before).hunks for row in hunk.rows if row.text.strip()]
+    for sign, words in (("+", "`{}`"), ("-", "taking away `{}`")):
+        for hunk, row in (pair for pair in rows if pair[1].sign == sign):
+            place = position(row.line, (hunk.cell, row.line) if hunk.cell else None)
+            return f"{words.format(row.text.strip())} at {hunk.path.name}:{place}"
+    return "an edit"
+
+
+def _rejection(tried: str, check: Check) -> Decline:
+    lacks_evidence = check.name == enough.NAME or runs.NEVER_RAN in check.evidence
+    reason = f"{tried} was tried and rejected by the {check.name} check: {briefly(check.evidence)}"
+    return (Decline if lacks_evidence else Rejected)(reason)
+
+
+def _require(
+    verdicts: list[Verdict], trial: Trial, baselines: list[Baseline], tried: str, excused: Sequence[str] = ()
+) -> None:
+    _, next_fault = first_fault(trial.run)
+    for baseline, verdict in zip(baselines, verdicts, strict=True):
+        is_leak = baseline.fault is not None and baseline.fault.kind is FaultKind.GROWTH
+        if next_fault and (next_fault.kind is FaultKind.GROWTH) == is_leak:
+            excused = (*excused, *((steady.NAME,) if is_leak else OPEN_UNTIL_THE_END))
+        for check in verdict.failed_apart_from(excused):
+            raise _rejection(tried, check)
+
+
+def _each(baselines: list[Baseline]) -> list[tuple[Baseline, range]]:
+    """Each edit is judged with what the program did just before it."""
+    return [(baseline, range(index, index + 1)) for index, baseline in enumerate(baselines)]
+
+
+def briefly(evidence: str) -> str:
+    """Of a crash, the error and its innermost frame."""
+    first, *output = evidence.splitlines()
+    frames = [f"({line.strip()})" for line in output if line.lstrip().startswith('File "')]
+    return " ".join([first, *output[-1:], *frames[-1:]])

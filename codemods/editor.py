@@ -8,7 +8,9 @@ from typing import Any
 
 import libcst as cst
 
+from codemods.analysis.definitions import statements_in
 from codemods.findings import Decline, Fix
+from codemods.nodes import keyword
 from codemods.outline import Function
 from codemods.source import Source
 from codemods.syntax import Syntax
@@ -112,9 +114,6 @@ class Editor:
 
         self._change(self.expression(node), change)
 
-    def call_method(self, node: ast.expr, method: str) -> None:
-        self._change(self.expression(node), lambda value: cst.Call(cst.Attribute(_operand(value), cst.Name(method))))
-
     def rename_method(self, call: ast.Call, name: str) -> None:
         part = "attr" if isinstance(call.func, ast.Attribute) else "value"
         new = cst.Name(name) if part == "attr" else name
@@ -135,7 +134,10 @@ class Editor:
 
         self._change(self.expression(call), change)
 
-    def add_argument(self, call: ast.Call, name: str, value: str) -> None:
+    def set_argument(self, call: ast.Call, name: str, value: str) -> None:
+        if given := keyword(call, name):
+            return self.replace(given, value)
+
         def change(node: Any) -> Any:
             new, arguments = cst.Arg(cst.parse_expression(value), cst.Name(name), TIGHT), list(node.args)
             if arguments:
@@ -161,13 +163,16 @@ class Editor:
 
     def out_of_place(self, statement: ast.AugAssign, merged_return: ast.Return | None) -> None:
         """`x += y` becomes `x = x + y`, or with the `return x` below it, `return x + y`."""
+        text = ast.unparse(ast.BinOp(ast.Name("x"), statement.op, statement.value))
+        binds_tighter = isinstance(statement.value, ast.BinOp) and text.split(" ", 2)[2] == ast.unparse(statement.value)
 
         def change(write: cst.AugAssign) -> cst.BaseSmallStatement:
             spacing: Any = write.operator
             before, after = spacing.whitespace_before, spacing.whitespace_after
             space = cst.SimpleWhitespace("" if after.empty else " ")
             operator = getattr(cst, type(spacing).__name__.removesuffix("Assign"))(space, after)
-            value = cst.BinaryOperation(write.target.deep_clone(), operator, _operand(write.value))
+            operand = write.value if binds_tighter else _operand(write.value)
+            value = cst.BinaryOperation(write.target.deep_clone(), operator, operand)
             if merged_return:
                 return cst.Return(value, semicolon=write.semicolon)
             return cst.Assign([cst.AssignTarget(write.target, before, space)], value, write.semicolon)
@@ -208,6 +213,9 @@ class Editor:
     def move(self, statement: ast.stmt, anchor: ast.stmt, after: bool = False) -> None:
         self.remove(statement, with_comments=True)
         self.place(anchor, lambda: [self.current(statement)], after)
+
+    def repeat(self, statement: ast.stmt, anchor: ast.stmt, after: bool = False) -> None:
+        self.place(anchor, lambda: self.copy(statement, statements_in(statement), (), {}), after)
 
     def wrap(self, statements: Sequence[ast.stmt], header: str) -> None:
         """Puts neighbouring statements under a `with`."""

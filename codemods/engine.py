@@ -1,26 +1,28 @@
 """Asks the rules: about the source alone, or about a fault that a run has shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from codemods import silencing
-from codemods.analysis.packages import package_at_fault
 from codemods.analysis.project import Project
 from codemods.analysis.suspects import flows_from
 from codemods.findings import Confidence, Finding
-from codemods.observations import Observation
 from codemods.rules import all_rules, scanners
+from verifier.record import Observation
+
+NEEDS_A_RUN = "only a run shows which edit is right"
 
 
 def scan(project: Project, paths: Iterable[Path] | None = None, include_possible: bool = True) -> list[Finding]:
     """What starts in these files, or in all. A fault may lie in a function of another file that they call."""
     sources = filter(None, map(project.sources.get, project.sources if paths is None else paths))
     flows = (flow for source in sources for flow in flows_from(project, source, include_possible))
-    suspicions = {s.finding: s for flow in flows for rule in scanners() for s in rule.scan(project, flow)}
+    suspicions = dict(suspicion for flow in flows for rule in scanners() for suspicion in rule.scan(project, flow))
     wanted = (f for f in one_for_each_fault(suspicions) if include_possible or f.confidence is Confidence.LIKELY)
     kept = (f for f in wanted if not (silencing.on_its_line(project, f) or silencing.wholesale(project, f)))
-    return [suspicions[finding].with_fixes() for finding in kept]
+    found = (finding.with_fixes(suspicions[finding]) for finding in kept)
+    return [f if f.fixes else replace(f, declined=f.declined or NEEDS_A_RUN, suggested=None) for f in found]
 
 
 def one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
@@ -34,25 +36,34 @@ def one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
 
 def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> list[Finding]:
     """The findings that have fixes, best first, and then one that says why none may hold. `chosen` names a choice."""
-    best, *others = _diagnoses(project, seen, chosen)
+    project.coverage, found = seen.coverage, []
+    for finding in _findings(project, seen):
+        if reason := silencing.on_its_line(project, finding):
+            return [_silenced(finding, reason)]
+        for choice in (choice for choice in finding.choices if choice.name == chosen):
+            reason = f"fixgraph found no way to {chosen} the value of {project.where(finding.at.place)}"
+            found = [replace(finding, fixes=choice.fixes, declined="" if choice.fixes else reason, choices=())]
+            return [_silenced(finding, why)] if (why := silencing.wholesale(project, finding)) else found
+        found.append(finding)
+    questions = [finding for finding in found if finding.choices and not finding.fixes]
+    best, *others = [finding for finding in found if finding.fixes] + questions[:1] or found[:1]
     if reason := silencing.wholesale(project, best):
         return [_silenced(best, reason)]
     return [best, *(finding for finding in others if not silencing.wholesale(project, finding))]
 
 
+def _findings(project: Project, seen: Observation) -> Iterator[Finding]:
+    """One from each rule that knows the fault. A reason names its line, which a veto does by itself."""
+    for rule in all_rules().values():
+        if isinstance(seen, rule.FAULT) and (finding := rule.diagnose(project, seen)):
+            place, reason = project.where(finding.at.place), finding.declined
+            if not (finding.fixes or reason):
+                reason = f"fixgraph found no way to {rule.REMEDY} at {place}"
+            elif finding.choices and reason:
+                reason = f"at {place}, {reason}"
+            package = f" (in the installed package `{seen.package}`)" if seen.package else ""
+            yield replace(finding, message=finding.message + package, declined=reason)
+
+
 def _silenced(finding: Finding, reason: str) -> Finding:
     return replace(finding, fixes=(), choices=(), declined=reason, is_silenced=True)
-
-
-def _diagnoses(project: Project, seen: Observation, chosen: str | None) -> list[Finding]:
-    found = [finding for rule in all_rules().values() if (finding := rule.diagnose(project, seen))]
-    if package := package_at_fault(seen):
-        found = [replace(f, message=f"{f.message} (in the installed package `{package}`)") for f in found]
-    for finding in found:
-        if reason := silencing.on_its_line(project, finding):
-            return [_silenced(finding, reason)]
-        for choice in (choice for choice in finding.choices if choice.name == chosen):
-            reason = "" if choice.fixes else f"the source shows no way to {chosen} this value"
-            return [replace(finding, fixes=choice.fixes, declined=reason, choices=())]
-    open_questions = [finding for finding in found if finding.choices and not finding.fixes]
-    return [finding for finding in found if finding.fixes] + open_questions[:1] or found[:1]

@@ -1,17 +1,16 @@
 """What a rule says: a finding, with its candidate fixes or the reason that it has none."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from codemods.source import Place, Source
+from codemods.source import Source
+from verifier.record import Label, Place
 
 if TYPE_CHECKING:  # LibCST is slow to import, and only needed once a file is rewritten
     from codemods.editor import Editor
-
-
-NO_EDIT = "no edit that fixgraph knows fits the lines"
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,6 @@ class Confidence(StrEnum):
 
 
 @dataclass(frozen=True)
-class Label:
-    place: Place
-    text: str
-
-
-@dataclass(frozen=True)
 class Rebinding:
     """The statement that starts on `line` now rebinds, or returns, what it used to write to."""
 
@@ -46,13 +39,50 @@ class Rebinding:
 
 @dataclass(frozen=True)
 class Fix:
-    edits: tuple[Edit, ...]
+    edits: Edits
     safe: bool = False  # the source alone shows that it keeps the meaning
     repeats_forward: bool = False
     rebinding: Rebinding | None = None
     notes: tuple[str, ...] = ()
     meaning: str = ""  # "constant" or "restarted", where the notes tell the user which it is
     is_chosen: bool = False  # by the user, so it may give something up
+    veto: str = ""  # what code that did not run has against it. It is then only suggested
+
+
+Fixes = Iterable[Fix]  # best first. A generator of them may raise `Decline`
+
+
+class Decline(Exception):
+    """There is no right edit that the rule can make. The message is the reason."""
+
+    def __init__(self, reason: str, *choices: "Choice") -> None:
+        super().__init__(reason)
+        self.choices = choices
+
+
+def in_turn(*proposals: Fixes) -> Iterator[Fix]:
+    """The fixes of each proposal. With none at all, the first reason is raised."""
+    reasons, has_any = [], False
+    for proposal in proposals:
+        try:
+            for fix in (fix for fix in proposal if fix.edits):
+                has_any = True
+                yield fix
+        except Decline as reason:
+            reasons.append(reason)
+    if reasons and not has_any:
+        raise reasons[0]
+
+
+def possible(fixes: Fixes) -> list[Fix]:
+    with contextlib.suppress(Decline):
+        return [fix for fix in in_turn(fixes) if not fix.veto]
+    return []
+
+
+def amended(fixes: Fixes, *notes: str, veto: str = "", meaning: str = "") -> Iterator[Fix]:
+    for fix in fixes:
+        yield replace(fix, notes=(*notes, *fix.notes), veto=fix.veto or veto, meaning=meaning or fix.meaning)
 
 
 @dataclass(frozen=True)
@@ -63,10 +93,9 @@ class Choice:
     name: str = ""  # by which `--state` picks it
     fixes: tuple[Fix, ...] = ()  # with none, the author makes it by hand
 
-    def made_by(self, propose: Callable[[], Iterable[Fix]]) -> "Choice":
-        fixes, *_ = fixes_or_reason(lambda: list(propose()))
-        note = f"you chose to {self.effect}"
-        return replace(self, fixes=tuple(replace(f, notes=(note, *f.notes), is_chosen=True) for f in fixes))
+    def made_by(self, fixes: Fixes, note: str = "") -> "Choice":
+        noted = amended(possible(fixes), note or f"you chose to {self.effect}")
+        return replace(self, fixes=tuple(replace(fix, is_chosen=True) for fix in noted))
 
 
 @dataclass(frozen=True)
@@ -86,55 +115,26 @@ class Finding:
     def places(self) -> tuple[Place, ...]:
         return tuple(label.place for label in (self.at, *self.labels))
 
-
-class Decline(Exception):
-    """There is no right edit that the rule can make. The message is the reason."""
-
-    def __init__(self, reason: str, choices: tuple[Choice, ...] = (), suggested: Fix | None = None) -> None:
-        super().__init__(reason)
-        self.choices, self.suggested = choices, suggested
-
-
-def fixes_or_reason(propose: Callable[[], list[Fix]]) -> tuple[tuple[Fix, ...], str, tuple[Choice, ...], Fix | None]:
-    """The fields of a finding that follow its labels."""
-    try:
-        return tuple(propose()), "", (), None
-    except Decline as reason:
-        return (), str(reason), reason.choices, reason.suggested
-
-
-def unless_vetoed(fixes: list[Fix], veto: str) -> list[Fix]:
-    """`veto` is what code that did not run has against them, if anything."""
-    if veto:
-        raise Decline(veto, suggested=next(iter(fixes), None))
-    return fixes
-
-
-def whichever_work(*proposals: Callable[[], Iterable[Fix]]) -> list[Fix]:
-    """The fixes of each proposal in turn. With none at all, the first reason is raised."""
-    fixes: list[Fix] = []
-    reasons = []
-    for propose in proposals:
+    def with_fixes(self, fixes: Fixes) -> "Finding":
         try:
-            fixes += propose()
+            found = list(in_turn(fixes))
         except Decline as reason:
-            reasons.append(reason)
-    if not fixes:
-        raise reasons[0] if reasons else Decline(NO_EDIT)
-    return fixes
+            return replace(self, declined=str(reason), choices=reason.choices)
+        if allowed := tuple(fix for fix in found if not fix.veto):
+            return replace(self, fixes=allowed)
+        return replace(self, declined=found[0].veto, suggested=found[0]) if found else self
 
 
-def needs_a_run() -> list[Fix]:
-    raise Decline("only a run shows which edit is right")
+def observed(rule: str, message: str, at: Label, labels: Iterable[Label], fixes: Fixes) -> Finding:
+    return Finding(rule, message, Confidence.OBSERVED, at, tuple(labels)).with_fixes(fixes)
 
 
-@dataclass(frozen=True)
-class Suspicion:
-    """A finding from the source. Its fixes take long to work out, and are asked for only if it is shown."""
+class Suspicion(NamedTuple):
+    """A finding from the source. Its fixes take long to work out, so a generator does that if it is shown."""
 
     finding: Finding
-    propose: Callable[[], list[Fix]] = needs_a_run
+    fixes: Fixes = ()
 
-    def with_fixes(self) -> Finding:
-        fixes, declined, choices, _ = fixes_or_reason(self.propose)
-        return replace(self.finding, fixes=fixes, declined=declined, choices=choices)
+
+def listed(names: list[str]) -> str:
+    return f"`{names[0]}`" + (f" and {len(names) - 1} more" if len(names) > 1 else "")

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from codemods.outline import Function
+from codemods.outline import Function, header
 
 Positioned = ast.expr | ast.stmt
 
@@ -67,6 +67,25 @@ def keyword(call: ast.Call, name: str, position: int | None = None) -> ast.expr 
 
 def is_constant(node: ast.AST | None, value: object) -> bool:
     return isinstance(node, ast.Constant) and node.value is value
+
+
+def is_store(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+
+
+def entry_key(node: ast.AST) -> str:
+    """`b` for `a["b"]`."""
+    return key if isinstance(key := getattr(getattr(node, "slice", None), "value", None), str) else ""
+
+
+def is_a_variable(node: ast.AST) -> bool:
+    """Also an attribute or a dict's entry, unlike a part of a tensor."""
+    return isinstance(node, ast.Name | ast.Attribute) or bool(entry_key(node))
+
+
+def paths_in(statement: ast.stmt) -> list[ast.expr]:
+    """Each variable, attribute and entry that it mentions outside its blocks."""
+    return [node for node in header(statement) if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)]
 
 
 def is_text(node: ast.AST) -> bool:

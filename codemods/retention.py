@@ -2,17 +2,17 @@
 
 import ast
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from codemods import edits
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
-from codemods.analysis.routines import Routine, Site
+from codemods.analysis.routines import Site
 from codemods.findings import Fix
 from codemods.nodes import is_constant, keyword
-from codemods.observations import Stack
+from verifier.record import Stack
 
 NOTE = "`retain_graph=True` is gone: with the fix, no update needs the graph that it kept"
-HELPER_DEPTH = 2
 
 
 def without_retention(project: Project, needless: Sequence[Stack], ran: Iterable[Stack]) -> Fix | None:
@@ -30,21 +30,9 @@ def without_retention(project: Project, needless: Sequence[Stack], ran: Iterable
 
 def _may_be_followed(project: Project, site: Site, reached: set[ast.stmt]) -> bool:
     """By a backward that the run did not reach, such as a penalty in every sixteenth step."""
-    statement: ast.AST = site.statement
-    while isinstance(statement, ast.stmt) and statement is not site.routine.node:
-        block = site.source.block_of(statement)
-        if any(_has_unreached(project, site.routine, later, reached) for later in block[block.index(statement) + 1 :]):
-            return True
-        statement = site.source.parents[statement]
-    return False
-
-
-def _has_unreached(
-    project: Project, routine: Routine, node: ast.AST, reached: set[ast.stmt], depth: int = HELPER_DEPTH
-) -> bool:
-    own = backward_calls(node) if isinstance(node, ast.stmt) else []
-    if any(routine.source.statement_of(call) not in reached for call in own):
-        return True
-    calls = (call for call in ast.walk(node) if isinstance(call, ast.Call) and call not in own) if depth else ()
-    helpers = (helper for call in calls for helper in project.possible_callees(routine, call))
-    return any(_has_unreached(project, helper, helper.node, reached, depth - 1) for helper in helpers)
+    outer = takewhile(lambda node: node is not site.routine.node, site.source.ancestors(site.statement))
+    positions = (site.source.position_in_block(s) for s in (site.statement, *outer) if isinstance(s, ast.stmt))
+    later = [(site.source, statement) for block, position in positions for statement in block[position + 1 :]]
+    helpers = (helper for _, statement in later for helper in project.helpers(site.routine, statement))
+    later += [(helper.source, statement) for helper in helpers for statement in helper.node.body]
+    return any(source.statement_of(call) not in reached for source, part in later for call in backward_calls(part))

@@ -5,15 +5,14 @@ import importlib.util
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from codemods import notebooks
 from codemods.nodes import Positioned, last_line, walk_scope
-from codemods.outline import MOST_LEVELS, Function, Outline, Scope
+from codemods.outline import MOST_LEVELS, Function, Loop, Outline, Scope
+from verifier.record import Place, position
 
 MOST_BYTES = 5_000_000
 TOO_LARGE = f"has more than the limit of {MOST_BYTES // 10**6} MB of code"
@@ -26,28 +25,6 @@ class SourceError(Exception):
     def __init__(self, cause: str, line: int | None = None, cell: tuple[int, int] | None = None) -> None:
         super().__init__(cause)
         self.position = f":{position(line, cell)}" if line else ""
-
-
-def position(line: int, cell: tuple[int, int] | None) -> str:
-    """What follows a file's name and a colon."""
-    return f"cell {cell[0]}:{cell[1]}" if cell else str(line)
-
-
-@dataclass(frozen=True)
-class Place:
-    """Lines count from 1 and columns from 0, in UTF-8 bytes as in `ast`. No columns: the whole line."""
-
-    path: Path
-    line: int
-    end_line: int | None = None
-    column: int | None = None
-    end_column: int | None = None
-
-    @property
-    def package(self) -> str:
-        """The installed package that the place is in, if any."""
-        parts = self.path.with_suffix("").parts
-        return next((inner for outer, inner in pairwise(parts) if outer in ("site-packages", "dist-packages")), "")
 
 
 def characters(line: str, column: int) -> int:
@@ -146,6 +123,23 @@ class Source:
         return names
 
     @cached_property
+    def library(self) -> Path | None:
+        """The installable package that the file belongs to."""
+        top = [folder for folder in self.path.parents if (folder / "__init__.py").exists()][-1:]
+        roots = (root for folder in top for root in folder.parents[: 1 + (folder.parent.name == "src")])
+        is_installable = any((root / name).exists() for root in roots for name in ("pyproject.toml", "setup.py"))
+        return top[0] if top and (is_installable or "site-packages" in self.path.parts) else None
+
+    @cached_property
+    def is_test_or_setup(self) -> bool:
+        """The name is not enough: `test_time_pool.py` holds a layer."""
+        stem = self.path.stem
+        has_tests = any(isinstance(node, Function) and node.name.startswith("test") for node in self.tree.body)
+        has_tests |= any(dotted.split(".")[0] in ("pytest", "unittest") for dotted in self.imports.values())
+        is_named_so = stem.startswith("test_") or stem.endswith("_test")
+        return stem in ("conftest", "setup", "__main__") or (is_named_so and (has_tests or "tests" in self.path.parts))
+
+    @cached_property
     def rebound(self) -> set[str]:
         """The imported names that stand for something else later, as after `model = model.Net()`."""
         assignments = (node for node in self.outline.statements[self.tree] if isinstance(node, ast.Assign))
@@ -170,6 +164,10 @@ class Source:
         while node in self.parents:
             node = self.parents[node]
             yield node
+
+    def loops_around(self, node: ast.AST) -> list[Loop]:
+        """The innermost first."""
+        return [outer for outer in self.ancestors(node) if isinstance(outer, Loop)]
 
     def scope_of(self, node: ast.AST) -> Scope:
         return next((outer for outer in self.ancestors(node) if isinstance(outer, Function)), self.tree)

@@ -3,29 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from codemods.analysis.project import Project
+from codemods.analysis.project import HELPER_DEPTH, Project
 from codemods.analysis.readers import on_the_way, readers
 from codemods.analysis.routines import Routine
-from codemods.source import Place
 from fixgraph.files import shown
-from fixgraph.observe import places
 from fixgraph.patch import header_span
 from verifier.baseline import Baseline, run_on
 from verifier.checks import enough
 from verifier.evidence import Outcome, Trial
 from verifier.meanings import Meaning
 from verifier.plan import Span
+from verifier.record import Place
 from verifier.references import References
 from verifier.trace import Run
 from verifier.verdict import Check, Verdict, judge, try_patch
 from verifier.words import counted
 
-HELPER_DEPTH = 2
-
 
 def _routines(project: Project, run: Run, depth: int = 0) -> list[Routine]:
     stacks = {backward.stack for trace in run.traces for backward in trace.backwards}
-    return on_the_way(project, map(places, stacks), depth)
+    return on_the_way(project, stacks, depth)
 
 
 def hazards_ahead(project: Project, run: Run, hazards: Sequence[Sequence[Span]]) -> list[Span]:
@@ -50,7 +47,7 @@ def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> lis
     edited = project.sites(Place(path, line) for edit in trial.plan.edits for path, line, _ in edit.statements)
     trace = trial.run.lead
     recorded = {event.stack for events in (trace.backwards, trace.outputs, trace.signatures) for event in events}
-    seen = {site for stack in recorded for site in project.sites(places(stack))}
+    seen = {site for stack in recorded for site in project.sites(stack)}
     sites = readers(_routines(project, trial.run, HELPER_DEPTH), edited, attributes)
     spans = (header_span(site.source.path, site.statement) for site in sites if site not in seen)
     return [span for span in spans if not trial.run.ran_any(*span)]

@@ -8,11 +8,11 @@ from codemods import notebooks
 from codemods.analysis.call_paths import reached_from, with_callers
 from codemods.analysis.project import Project
 from codemods.findings import Confidence
-from codemods.source import Place
 from fixgraph.errors import FixgraphError
 from fixgraph.formats.inert import printable
 from fixgraph.report import Report, Result
 from fixgraph.traceback_text import PastedFrame, frames_in
+from verifier.record import Place
 from verifier.words import counted
 
 IN_PLACE_RULES = "FG3"

@@ -9,12 +9,13 @@ from itertools import zip_longest
 from pathlib import Path
 
 from codemods.analysis.project import Project
-from codemods.findings import Decline, Finding, Fix, Label
+from codemods.findings import Decline, Finding, Fix
 from codemods.nodes import last_line
-from codemods.source import Place, Source, SourceError
+from codemods.source import Source, SourceError
 from fixgraph.diffs import LineMap
 from fixgraph.rewrites import Rewrite, rewritten
 from verifier.plan import Edit, OutOfPlace, Span
+from verifier.record import Label, Place
 
 
 @dataclass(frozen=True)
@@ -134,13 +135,19 @@ class Patch:
             place = replace(label.place, line=line, end_line=max(line, end_line)) if same else Place(path, line)
             return replace(label, place=place)
 
-        def restored_line(path: Path, found: re.Match[str]) -> str:
-            return f"{path.name}:{restored(Label(Place(path, int(found[1])), '')).place.line}"
-
-        reason = finding.declined
-        for path in self.files:
-            reason = re.sub(rf"(?<![\w.-]){re.escape(path.name)}:(\d+)", partial(restored_line, path), reason)
+        reason = self.renumbered(finding.declined, self.original)
         return replace(finding, at=restored(finding.at), labels=tuple(map(restored, finding.labels)), declined=reason)
+
+    def renumbered(self, text: str, earlier: Project) -> str:
+        """With each `file:line` of this patch's files as it was in an earlier version."""
+
+        def followed(lines: LineMap, found: re.Match[str]) -> str:
+            return f"{found[1]}:{lines.follow(int(found[2]))[0]}"
+
+        for old, new in Rewrite(earlier, self.project).changed:
+            place = rf"(?<![\w.-])({re.escape(new.path.name)}):(\d+)"
+            text = re.sub(place, partial(followed, LineMap(new.lines, old.lines)), text)
+        return text
 
 
 def header_span(path: Path, statement: ast.stmt) -> Span:

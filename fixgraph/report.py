@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 from codemods import notebooks
 from codemods.analysis.project import Project
 from codemods.findings import Choice, Confidence, Finding
-from codemods.source import Place, Source, characters
+from codemods.source import Source, characters
 from fixgraph.files import shown
 from fixgraph.public import PullRequest
 from fixgraph.rewrites import Rewrite
+from verifier.record import Place
 
 if TYPE_CHECKING:  # `check` has no use for the verifier, which is slow to import
     from verifier.trace import Run, Trace

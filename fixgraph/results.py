@@ -6,13 +6,12 @@ from pathlib import Path
 from codemods.engine import scan
 from codemods.findings import Decline, Finding
 from codemods.silencing import ignore_comment
-from codemods.source import Place
 from fixgraph.errors import FixgraphError
-from fixgraph.observe import places
 from fixgraph.options import Device
 from fixgraph.patch import Patch
 from fixgraph.repair import Repair
 from fixgraph.report import Report, Result, Status
+from verifier.record import Place
 from verifier.trace import FaultKind, Run
 
 SMALL_PROJECT = 1 << 20  # bytes
@@ -64,9 +63,9 @@ def is_implicated(repair: Repair, place: Place) -> bool:
         project, reuse, write = patch.project, baseline.located.reuse, baseline.first_write
         own = project.sites([Place(*patch.span(place))])
         stacks = [carrier.made for carrier in (*(reuse.operands if reuse else ()), *baseline.located.kept)]
-        made = (site for stack in stacks for site in project.sites(places(stack)))
+        made = (site for stack in stacks for site in project.sites(stack))
         if write and baseline.in_place:
-            if set(own) & set(project.sites(places(write.stack))):
+            if set(own) & set(project.sites(write.stack)):
                 return True
         elif baseline.fault and baseline.fault.kind is FaultKind.GROWTH:
             if set(own) & set(made):

@@ -18,7 +18,7 @@ from fixgraph.hunks import edits_between
 from fixgraph.job import make_job
 from fixgraph.loading import load, room_for_deep_code
 from fixgraph.notebook_job import about_notebooks
-from fixgraph.observe import findings_for
+from fixgraph.observe import finding_for
 from fixgraph.options import Options, Tell
 from fixgraph.past_the_window import hazards_ahead, judged_to_the_readers
 from fixgraph.report import Report, Result, Status
@@ -121,7 +121,7 @@ def _judge(report: Report, runner: Runner, options: Options, before: Before, edi
         return
     results.require_evidence(trial.run, options.device, "the patched program")
     if first_fault(trial.run)[1]:
-        [finding, *_] = findings_for(report.project, locate(runner, plan, trial.run))
+        finding = finding_for(report.project, locate(runner, plan, trial.run))
         report.results.append(Result(finding, Status.DECLINED, "the patched program has this fault"))
     report.notes += about_a_patch(baseline, verdict.match)
     report.notes += _not_shown(trial.run, before, edits)

@@ -8,9 +8,9 @@ from fixgraph.files import shown
 from fixgraph.notebook_job import cells_still_to_train
 from verifier import retention
 from verifier.baseline import Baseline
-from verifier.frames import where
 from verifier.matching import Match
 from verifier.meanings import Form, Kind, Support
+from verifier.record import where
 from verifier.sandbox import permissions
 from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import Run
@@ -77,11 +77,11 @@ def about_a_patch(baseline: Baseline, match: Match) -> Iterator[str]:
     for meaning in match.reference.meanings:
         if meaning.support is not Support.SHOWN:
             yield f"the patch trains like the original with {meaning.in_words}. No run shows that this is meant"
-    if reuse and any(carrier.recurrent and not carrier.pooled for carrier in reuse.state):
-        batches, state = reuse.batches, reuse.state
-        are_unrelated = batches.shuffled or batches.drawn_apart or batches.hold_other_rows(state)
+    if reuse and any(carrier.remade and carrier.recurrent and not carrier.pooled for carrier in reuse.operands):
+        batches = reuse.batches
+        are_unrelated = batches.shuffled or batches.drawn_apart or batches.hold_other_rows
         is_detached = any(meaning.kind is Kind.CONSTANT for meaning in match.reference.meanings)
-        if not batches.continue_each_other(state) and (is_detached or not are_unrelated):
+        if not batches.continue_each_other and (is_detached or not are_unrelated):
             shown = "they seem to be independent" if are_unrelated else "the run does not show which they are"
             yield f"state is rightly reset if the batches are independent, and detached if not; {shown}"
     for key in match.reference.plan.frozen[:1]:

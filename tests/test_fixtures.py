@@ -1,5 +1,6 @@
 """Every rule on its fixtures, which are saved in seeded random styles."""
 
+import re
 from random import Random
 
 import nbformat
@@ -77,6 +78,7 @@ def test_is_declined_with_the_reason(fixture, bench):
     [finding] = report["findings"]
     assert (status, finding["status"], finding["name"]) == (1, "declined", fixture.split("/")[0])
     assert (FIXTURES / fixture / "declined.txt").read_text().strip() in finding["detail"]
+    assert re.search(r"\.py:\d+", finding["detail"])
     assert contents(program) == before
 
 

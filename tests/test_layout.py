@@ -16,7 +16,8 @@ def imports(files):
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
     names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
-    return {name.split(".")[0] for name in names} - sys.stdlib_module_names
+    packages = {"the record" if name.startswith("verifier.record") else name.split(".")[0] for name in names}
+    return packages - sys.stdlib_module_names
 
 
 PROBE = set((ROOT / "verifier" / "probe").rglob("*.py"))
@@ -25,11 +26,12 @@ PROBE = set((ROOT / "verifier" / "probe").rglob("*.py"))
 @pytest.mark.parametrize(
     ("files", "allowed"),
     [
-        (set((ROOT / "codemods").rglob("*.py")), {"codemods", "libcst"}),
-        (set((ROOT / "verifier").rglob("*.py")) - PROBE, {"psutil", "verifier"}),
+        (set((ROOT / "codemods").rglob("*.py")), {"codemods", "libcst", "the record"}),
+        (set((ROOT / "verifier" / "record").glob("*.py")), {"the record"}),
+        (set((ROOT / "verifier").rglob("*.py")) - PROBE, {"psutil", "the record", "verifier"}),
         (PROBE, {"torch"}),
     ],
-    ids=["codemods", "verifier", "probe"],
+    ids=["codemods", "record", "verifier", "probe"],
 )
 def test_a_package_imports_only_what_it_may(files, allowed):
     assert imports(files) == allowed

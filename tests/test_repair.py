@@ -7,7 +7,7 @@ from support import BROKEN, MENDED, SHORT, contents, git_apply, write
 
 from codemods import edits
 from codemods.findings import Fix
-from codemods.rules import saved_tensor_overwritten
+from codemods.operators import out_of_place
 from fixgraph.repair import candidates
 from verifier.launch import Runner
 
@@ -80,13 +80,14 @@ def test_a_limit_that_is_reached_is_named_and_the_next_edit_suggested(limit, nam
 
 
 def test_a_part_that_the_edit_holds_without_is_dropped(bench, monkeypatch):
-    def with_a_needless_copy(project, sites, seen):
-        source = sites[0].source
+    def with_needless_parts(project, seen):
+        [source] = project.sources.values()
         loop = source.tree.body[-1]
-        made, weights = loop.body[0].value, loop.body[-2].body[0].value.right
-        return [Fix((edits.clone(source, made), edits.clone(source, weights)))]
+        made, backward, weights = loop.body[0].value, loop.body[2], loop.body[-2].body[0].value.right
+        copies = (edits.replace(source, node, "{}.clone()") for node in (made, weights))
+        return [Fix((*copies, edits.insert(source, backward, "gate = gate.clone()")))]
 
-    monkeypatch.setattr(saved_tensor_overwritten, "_at_the_write", with_a_needless_copy)
+    monkeypatch.setattr(out_of_place, "at_the_write", with_needless_parts)
     program = bench.holding(train=BROKEN)
 
     status, report = bench.apply(*SHORT)
@@ -149,6 +150,16 @@ def test_the_patch_for_an_installed_package_is_shown(bench):
     assert (status, finding["status"], contents(bench.folder)) == (1, "declined", before)
     git_apply(finding["suggested_diff"].encode(), site)
     assert (site / "ops.py").read_text().endswith("x = x.tanh()\n    return x + 1\n")
+
+
+def test_a_rejection_names_the_lines_of_the_users_file(bench):
+    script = bench.take("saved-tensor-overwritten/alias-in-a-hook") / "train.py"
+    script.write_text(script.read_text().replace("hidden += ", "hidden[:, :] += "))
+
+    [finding] = bench.apply(*SHORT)[1]["findings"]
+
+    assert "`hidden = hidden.clone()`" in finding["detail"]
+    assert "train.py:18 reads the same tensor" in finding["detail"]
 
 
 def test_a_reason_names_the_line_as_the_user_has_it(bench):

@@ -175,3 +175,12 @@ def test_a_page_that_cannot_be_saved_is_refused_before_the_runs(file, cause, ben
 
     assert (done.returncode, contents(bench.folder)) == (2, before)
     assert done.stderr.startswith(f"error: --html {file}") and cause in done.stderr
+
+
+@pytest.mark.parametrize(("typed", "edited"), [("1", "x = x / x.norm(dim=1"), ("2", "x /= x.clone().norm(dim=1")])
+def test_either_reading_of_a_write_to_an_argument_can_be_chosen(typed, edited, bench):
+    script = bench.take("saved-tensor-overwritten/argument-changed-by-the-way") / "train.py"
+
+    done = bench.on_a_terminal("apply", ".", "--interactive", typed=f"{typed}\ny\n")
+
+    assert (done.returncode, edited in script.read_text()) == (0, True)

@@ -30,6 +30,7 @@ def fixed(body):
         ("    h += x\n    return h  # why\n", "    h = h + x\n    return h  # why\n"),
         ("    h += x\n    # why\n    return h\n", "    h = h + x\n    # why\n    return h\n"),
         ("    h*=x+1\n", "    h=h*(x+1)\n"),
+        ("    h -= x * 2\n", "    h = h - x * 2\n"),
         ("    h -= (x - 1)\n", "    h = h - (x - 1)\n"),
         ("    h **= -x\n", "    h = h ** (-x)\n"),
         ("    if x: h /= 2; print(h)\n", "    if x: h = h / 2; print(h)\n"),

@@ -148,8 +148,8 @@ def test_an_alias_that_no_run_may_reach_declines_the_fix(before, after, reason):
     ("other_caller", "reason"),
     [
         ("scale(p)", "drops the result"),
-        ("q = scale(p[0])\n    return p", "the caller reads `p` again"),
-        ("return scale(p)\ndef outer(r):\n    s = validate(r)\n    return r", "the caller reads `r` again"),
+        ("q = scale(p[0])\n    return p", "f.py:8 reads the same tensor as `p`"),
+        ("return scale(p)\ndef outer(r):\n    s = validate(r)\n    return r", "f.py:10 reads the same tensor as `r`"),
         ("p = scale(p)\n    return p", ""),
     ],
 )

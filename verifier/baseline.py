@@ -12,7 +12,7 @@ from verifier.faults import first_fault
 from verifier.horizon import Meeting, horizon
 from verifier.launch import Runner
 from verifier.plan import Mode, Plan, Span
-from verifier.trace import Fault, FaultKind, Overwrite, Run, Trace, Write
+from verifier.trace import Fault, FaultKind, LeafWrite, Overwrite, Run, Trace, Write
 
 STEPS_PAST_FAULT = 3
 # Later runs repeat the steps that the search had one time-out for, and watch them more closely.
@@ -66,10 +66,23 @@ class Baseline:
         return list(dict.fromkeys([*failing.graphless, *(i for i in involved if self.process.backwards[i].returns)]))
 
     @property
-    def follows_a_backward(self) -> bool:
-        """Whether a refused write to a leaf is an update: a backward has given the leaf a gradient, and that is all."""
-        passed = self.process.finished
-        return any(not last.creates_graph for last in passed[-1:]) and len(self.located.finished) > len(passed)
+    def _leaf_writes(self) -> list[LeafWrite]:
+        """Those from the place of the refused one, which the forced run has let through."""
+        refused = self.fault and self.fault.write
+        return [write for write in self.located.leaf_writes if refused and write.stack == refused.stack]
+
+    @property
+    def updates_a_leaf(self) -> bool:
+        """Whether the refused write follows a backward that has given the leaf a gradient, and built no graph."""
+        is_plain = any(not last.creates_graph for last in self.process.finished[-1:])
+        return is_plain and any(write.has_gradient and not write.in_a_forward for write in self._leaf_writes[:1])
+
+    @property
+    def writes_once(self) -> bool:
+        """Whether the later steps do without the refused write, as they do without an initialisation."""
+        has_later_steps = self.fault is not None and self.located.steps > self.fault.step
+        writes = self._leaf_writes
+        return bool(writes) and not any(w.is_repeated or (w.in_a_forward and not has_later_steps) for w in writes)
 
     @property
     def involves_retention(self) -> bool:

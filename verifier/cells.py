@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from verifier.frames import InCell
 from verifier.plan import Notebooks
+from verifier.record.places import InCell
 
 
 class Cells:

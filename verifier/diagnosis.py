@@ -4,15 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from functools import cached_property
 
 from verifier.baseline import Baseline
-from verifier.frames import Stack, is_installed, where
-from verifier.gradients import trained_by
+from verifier.gradients import is_weight, trained_by
 from verifier.horizon import Meeting
 from verifier.meanings import Form, Kind, Meaning, Support
-from verifier.reuse import Carrier, Reuse
+from verifier.record.places import Stack, where
+from verifier.record.tensors import Carrier, Reuse, Role
 from verifier.sketches import size
 from verifier.trace import FaultKind
 
@@ -21,27 +20,6 @@ Option = tuple[Kind, Form, Support]
 
 SHOWN, POSSIBLE, CHOSEN = Support
 CONSTANT, FIXED = (Kind.CONSTANT, Form.WHEN_OLD), (Kind.CONSTANT, Form.FROM_THE_START)
-
-
-class Role(StrEnum):
-    """What an old tensor is to the program, by what the run did with it."""
-
-    ANSWER = "answer"  # a network's earlier one, which the loss holds against its present one
-    LEAF = "leaf"  # a copy whose gradient the program reads
-    TERMS = "terms"  # a list or a sum of losses that an update has used
-    FIRST_LOSS = "first loss"  # of a step, to which its second pass is added
-    STATE = "state"
-    MEAN = "mean"  # over the batches so far, this one included: a term of the loss, or the input of a layer
-    STATISTIC = "statistic"  # a running one that scales or shifts the very loss which has just updated it
-    RECORD = "record"  # what one batch leaves for the next, and no weight needs to learn from
-    REPLAYED = "replayed"  # an earlier batch's result in a buffer, through which alone some weights learn
-    IDLE = "idle"  # part of a loss term whose gradient no update uses, so perhaps the wrong variable
-    UNTRAINED = "untrained"
-    TARGET = "target"  # a network's answers from before the updates, whose gradient is always thrown away
-    SNAPSHOT = "snapshot"  # of the weights, as in FedProx
-    MADE_ONCE = "made once"
-    FORWARD = "forward"  # from before the weights changed
-    SHARED = "shared"  # by two losses of one update
 
 
 def roles(baseline: Baseline) -> list[tuple[Role, bool]]:
@@ -58,11 +36,12 @@ def readings(baseline: Baseline) -> list[Reading]:
         return [(Meaning(Kind.DIFFERENTIABLE),)]
     if write and write.weights and not baseline.in_backward:
         # An update has to reach the leaf itself.
-        is_an_update = baseline.follows_a_backward
-        kinds = [Kind.UNTRACKED] if is_an_update else [Kind.UNTRACKED, Kind.REBOUND][:: 1 if write.to_parameter else -1]
+        either = [Kind.UNTRACKED, Kind.REBOUND] if write.to_parameter else [Kind.REBOUND, Kind.UNTRACKED]
+        kinds = [Kind.UNTRACKED] if baseline.updates_a_leaf else either
         return [(Meaning(kind, used=(write.stack[:1],)),) for kind in kinds]
     if baseline.in_place and not (write and write.weights):
-        return [(Meaning(Kind.COPIED),)]
+        local = [write.stack[:1]] if write and write.stack in located.side_effects else []
+        return [(Meaning(Kind.COPIED),), *((Meaning(Kind.REBOUND, Form.LOCAL, CHOSEN, used=(at,)),) for at in local)]
     if located.reuse is None or fault.backward >= len(located.backwards):
         return []
     return list(_OldGraph(Meeting(located, fault.backward), located.reuse, baseline).readings())
@@ -118,7 +97,8 @@ class _OldGraph:
         if backward.shared and not self._weights_moved and not self._spans_steps:
             kept = Meaning(Kind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
             yield (kept,)
-            counts_twice = any(size(backward.pending.get(key)) for key in meeting.behind)
+            weights = (key for key in meeting.behind if is_weight(meeting.trace, key))
+            counts_twice = any(size(backward.pending.get(key)) for key in weights)
             if counts_twice and any(c.only_added and not c.first_used for c in self.reuse.carriers):
                 reached = tuple(meeting.trace.backwards[meeting.first].reached)
                 yield kept, Meaning(Kind.DROPPED, support=POSSIBLE, calls=(self._call(meeting.first),), leaves=reached)
@@ -184,11 +164,7 @@ class _OldGraph:
             return Role.UNTRAINED
         if carrier.copies_weights and self._is_used_afresh(carrier) and carrier.was_run and not is_remade:
             return Role.SNAPSHOT if carrier.holders else Role.MADE_ONCE  # only autocast holds its copy
-        if (
-            trained
-            and carrier.used
-            and trained_by(meeting.trace, meeting.index).isdisjoint(carrier.leaves_of_its_terms)
-        ):
+        if carrier.used and trained_by(meeting.trace, meeting.index).isdisjoint(carrier.leaves_of_its_terms):
             return Role.IDLE
         if meeting.asks_again and not carrier.remade:
             return Role.ANSWER
@@ -221,7 +197,7 @@ class _OldGraph:
                 later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
                 has_learned_start = any(trace.learns(key) and key not in later for key in carrier.leaves)
                 yield *CONSTANT, CHOSEN if has_learned_start else SHOWN
-                yield Kind.RESTARTED, Form.STATE, SHOWN if has_learned_start else self._support_for_a_restart
+                yield Kind.RESTARTED, Form.STATE, self._support_for_a_restart
             case Role.STATISTIC:
                 yield from ((*CONSTANT, POSSIBLE), (*FIXED, POSSIBLE))
             case Role.RECORD | Role.UNTRAINED:
@@ -233,7 +209,8 @@ class _OldGraph:
             case Role.REPLAYED | Role.IDLE:
                 yield from ((*CONSTANT, POSSIBLE), (Kind.RECOMPUTED, Form.FORWARD, POSSIBLE))
             case Role.TARGET:
-                yield from ((*CONSTANT, SHOWN), (Kind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE))
+                yield Kind.CONSTANT, Form.AT_ITS_USES, SHOWN
+                yield Kind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE
             case Role.SNAPSHOT:
                 yield from [(Kind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE)] * (not carrier.is_target)
                 yield *FIXED, SHOWN if carrier.is_target else POSSIBLE
@@ -271,7 +248,7 @@ class _OldGraph:
 
     @property
     def _support_for_a_restart(self) -> Support:
-        return CHOSEN if self.reuse.batches.continue_each_other(self.reuse.state) else SHOWN
+        return CHOSEN if self.reuse.batches.continue_each_other else SHOWN
 
     def _has_stepped_since(self, carrier: Carrier) -> bool:
         return self.meeting.trace.backwards[carrier.freed_by].optimizer_steps < self.meeting.backward.optimizer_steps
@@ -305,10 +282,10 @@ class _OldGraph:
         if meaning.form not in (Form.STATE, Form.LIST):
             return meaning
         holders = (holder for carrier in carriers for holder in carrier.holders)
-        ways = dict.fromkeys((holder.frame, tuple(step.key for step in holder.steps)) for holder in holders)
+        ways = dict.fromkeys((holder.frame, tuple(step.key for step in holder.route)) for holder in holders)
         first = _inner(self.reuse.start if meaning.form is Form.STATE else carriers[0].made, backward)
         # A trainer's own lines lead to the program's state only in ways that no run reports.
-        start = next(((frame,) for frame in reversed(first) if not is_installed(frame)), first[-1:])
+        start = next(((frame,) for frame in reversed(first) if not frame.package), first[-1:])
         calls = (self._call(carriers[0].freed_by), self._failing)
         return replace(meaning, holders=tuple(ways), start=start, calls=calls)
 
@@ -321,7 +298,7 @@ def _inner(stack: Stack, other: Stack) -> Stack:
 
 
 def _is_in_a_list(carrier: Carrier) -> bool:
-    return any(step.form == "list" for holder in carrier.holders for step in holder.steps[-3:-1])
+    return any(step.form == "list" for holder in carrier.holders for step in holder.route[-3:-1])
 
 
 def _is_a_sum(carrier: Carrier) -> bool:
@@ -335,7 +312,7 @@ def _is_a_table(carrier: Carrier) -> bool:
 
 def _name(carriers: Sequence[Carrier]) -> str:
     """The longest way to a tensor goes through what keeps it, and not just through a variable."""
-    steps = (holder.steps for holder in reversed(carriers[0].holders))
+    steps = (holder.route for holder in reversed(carriers[0].holders))
     ways = ([step.key for step in way if isinstance(step.key, str) and step.how != "layer"] for way in steps)
     longest = max(ways, key=len, default=None)
     return f"`{longest[-1]}`" if longest else f"the value from {where(carriers[0].made)}"

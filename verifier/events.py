@@ -5,11 +5,12 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from verifier import reuse
 from verifier import trace as t
-from verifier.frames import Frame, Stack, where
+from verifier.record import tensors
+from verifier.record.faults import Coverage
+from verifier.record.places import Place, Stack, where
 
 STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made", "start", "with_graphs", "passing_on")
 
@@ -33,13 +34,18 @@ def read_run(folder: Path, real_path: Callable[[Path], Path], run: t.Run) -> t.R
     return run
 
 
+def _route(steps: list[dict[str, Any]]) -> tensors.Route:
+    hashable = ({key: tuple(part) if type(part) is list else part for key, part in step.items()} for step in steps)
+    return tuple(tensors.Step(**cast(Any, step)) for step in hashable)
+
+
 class _Reader:
     def __init__(self, run: t.Run, real_path: Callable[[Path], Path]) -> None:
         self.run, self.real_path = run, real_path
         self.trace = t.Trace()
         self.training_since = math.inf  # launchers and data workers never start
         self.crash: tuple[float, str] | None = None  # when, and how
-        self.frames: dict[tuple[Any, ...], Frame] = {}
+        self.frames: dict[tuple[Any, ...], Place] = {}
 
     def stack(self, frames: list[list[Any]]) -> Stack:
         for path, line, *rest in (frame for frame in frames if tuple(frame) not in self.frames):
@@ -49,20 +55,14 @@ class _Reader:
     def with_stacks(self, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {key: self.stack(fields[key]) for key in STACKS if key in fields}
 
-    def carrier(self, fields: dict[str, Any]) -> reuse.Carrier:
+    def carrier(self, fields: dict[str, Any]) -> tensors.Carrier:
         uses: dict[str, Any] = {key: tuple(map(self.stack, fields.get(key, ()))) for key in ("used", "first_used")}
-        holders = tuple(
-            reuse.Holder(self.stack(holder["frame"])[0], tuple(reuse.Step(**step) for step in holder["steps"]))
-            for holder in fields["holders"]
-        )
-        uses["holders"] = holders
-        return reuse.Carrier(**self.with_accesses(fields) | uses)
+        holders = (tensors.Holder(self.stack(one["frame"])[0], _route(one["steps"])) for one in fields["holders"])
+        uses["holders"] = tuple(holders)
+        return tensors.Carrier(**self.with_accesses(fields) | uses)
 
     def with_accesses(self, fields: dict[str, Any]) -> dict[str, Any]:
-        accesses = (
-            reuse.Access(one["role"], self.stack(one["stack"]), tuple(reuse.Step(**s) for s in one["inside"]))
-            for one in fields["accesses"]
-        )
+        accesses = (tensors.Access(a["role"], self.stack(a["stack"]), _route(a["inside"])) for a in fields["accesses"])
         return self.with_stacks(fields) | {"accesses": tuple(accesses)}
 
     def add(self, event: str, fields: dict[str, Any]) -> None:
@@ -106,14 +106,18 @@ class _Reader:
                 writes = tuple(t.Write(**self.with_stacks(write)) for write in fields.pop("writes"))
                 trace.overwrites.append(t.Overwrite(**fields, writes=writes))
             case "reuse":
-                fields |= {key: tuple(map(self.carrier, fields[key])) for key in ("carriers", "handed", "operands")}
-                fields["values"] = tuple(reuse.Value(**self.with_accesses(value)) for value in fields["values"])
-                trace.reuse = reuse.Reuse(batches=reuse.Batches(**fields.pop("batches")), **fields)
+                fields |= {key: tuple(map(self.carrier, fields[key])) for key in ("carriers", "operands")}
+                fields["values"] = tuple(tensors.Value(**self.with_accesses(value)) for value in fields["values"])
+                trace.reuse = tensors.Reuse(batches=tensors.Batches(**fields.pop("batches")), **fields)
             case "kept":
                 trace.kept = tuple(map(self.carrier, fields["carriers"]))
             case "statements":
-                trace.counts = {self.stack([place])[0]: count for place, count in fields["counts"]}
-                trace.with_graphs, trace.passing_on = fields["with_graphs"], fields["passing_on"]
+                counts = {self.stack([place])[0]: count for place, count in fields["counts"]}
+                trace.coverage = Coverage(counts, frozenset(fields["with_graphs"]), frozenset(fields["passing_on"]))
+            case "side effect":
+                trace.side_effects.setdefault(fields["stack"], self.stack(fields["read_at"]))
+            case "leaf write":
+                trace.leaf_writes.append(t.LeafWrite(**fields))
             case "imported":
                 self.run.imported.update(self.real_path(Path(path)) for path in fields["paths"])
             case "cut":

@@ -1,7 +1,7 @@
 """Finds a run's first fault: torch's own error, or one that raises nothing."""
 
-from verifier.frames import where
 from verifier.gradients import trained_by
+from verifier.record.places import where
 from verifier.trace import Fault, FaultKind, Run, Trace
 
 # A loop's variables hold the graphs of a few steps. A leak holds more and more of them.

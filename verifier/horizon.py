@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from verifier.faults import stale_weights
 from verifier.gradients import trained_by
@@ -51,6 +52,12 @@ class Meeting:
     @property
     def hands_state_on(self) -> bool:
         return self.is_recurrent and any(self.index in later.built_for for later in self.trace.backwards)
+
+    @property
+    def ends_with_its_update(self) -> bool:
+        """No weight changes while the passes share this graph, and the first pass after the update starts anew."""
+        following = (backward for backward in self.trace.backwards[self.first + 1 :] if backward.moved)
+        return any(not backward.shared for backward in islice(following, 1))
 
     @property
     def is_second_pass(self) -> bool:

@@ -11,9 +11,9 @@ from typing import Any
 from verifier.cells import Cells
 from verifier.errors import CannotRun
 from verifier.events import read_run
-from verifier.frames import Frame, Stack
 from verifier.meanings import Meaning
 from verifier.plan import Harness, Plan, Span
+from verifier.record.places import Place, Stack
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
 from verifier.sandbox.sandbox import Sandbox
@@ -83,7 +83,7 @@ class Runner:
     def unprobed(self, stage: Stage, timeout: float) -> str | None:
         """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
         ending = self._execute(stage, {}, timeout)
-        self.sandbox.denials = dict.fromkeys(stage.denials(Frame), False) | self.sandbox.denials
+        self.sandbox.denials = dict.fromkeys(stage.denials(Place), False) | self.sandbox.denials
         return ending
 
     def _execute(self, stage: Stage, settings: dict[str, Any], timeout: float) -> str | None:
@@ -126,7 +126,7 @@ def _probe_plan(plan: Plan, harness: Harness | None, stage: Stage) -> dict[str, 
         return [span for edit in plan.edits if wanted(edit) for span in edit.statements]
 
     def stack(frames: Stack) -> list[tuple[Any, ...]]:
-        return placed(frame.place for frame in frames)
+        return placed((frame.path, *frame.extent) for frame in frames)
 
     def enacted(meaning: Meaning) -> dict[str, Any]:
         sites = {name: list(map(stack, getattr(meaning, name))) for name in ("made", "used", "calls")}

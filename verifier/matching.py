@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from verifier.comparison import Comparison, Difference, Side, compare
 from verifier.errors import CannotRun
-from verifier.frames import where
 from verifier.meanings import Support
 from verifier.output_comparison import OutputComparison
 from verifier.plan import Plan, Seeding
+from verifier.record.places import where
 from verifier.references import Reference, References
 from verifier.trace import Run, Trace
 

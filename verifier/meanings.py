@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
-from verifier.frames import Frame, Stack
+from verifier.record.places import Place, Stack
 
 
 class Kind(StrEnum):
@@ -27,12 +27,14 @@ class Form(StrEnum):
     PLAIN = ""
     WHEN_OLD = "when old"  # a constant
     FROM_THE_START = "from the start"
+    AT_ITS_USES = "at its uses"  # where its gradient is thrown away. Another loss may train through it
     FORWARD = "forward"  # a value that is computed again
     MADE_ONCE = "made once"
     CACHED = "cached"  # made once, by the call that uses it
     STATE = "state"  # a value that is restarted
     SUM = "sum"
     LIST = "list"
+    LOCAL = "local"  # a write that only its own function sees
 
 
 class Support(IntEnum):
@@ -55,7 +57,7 @@ class Meaning:
     used: tuple[Stack, ...] = ()  # where it is an operand, or is written to
     calls: tuple[Stack, ...] = ()  # of backward
     leaves: tuple[str, ...] = ()  # that those calls leave out
-    holders: tuple[tuple[Frame, tuple[str | int | None, ...]], ...] = ()  # the ways to it, each from a frame
+    holders: tuple[tuple[Place, tuple[str | int | None, ...]], ...] = ()  # the ways to it, each from a frame
     start: Stack = ()  # the line on which a batch begins, or the function that fills a list and uses it
     variants: tuple[str, ...] = ()  # details in which right patches differ. The probe reports those that matter
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.comparison import Comparison, Difference
-from verifier.frames import where
+from verifier.record.places import where
 from verifier.sketches import gap, size, total
 from verifier.trace import Output, Signature, Trace
 

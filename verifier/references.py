@@ -8,10 +8,10 @@ from functools import partial
 from verifier.baseline import Baseline, locate
 from verifier.diagnosis import Reading, readings
 from verifier.faults import first_fault
-from verifier.frames import where
 from verifier.launch import Runner
 from verifier.meanings import Kind, Meaning, Support
 from verifier.plan import Plan
+from verifier.record.places import where
 from verifier.trace import FaultKind, Run
 
 MOST_READINGS = 8  # of one fault

@@ -1,7 +1,7 @@
 """Which `retain_graph=True` a program needs."""
 
-from verifier.frames import Stack
 from verifier.gradients import discarded, trained_by
+from verifier.record.places import Stack
 from verifier.trace import Backward, Run, Trace
 
 
@@ -10,7 +10,7 @@ def retains(backward: Backward) -> bool:
 
 
 def is_needed(trace: Trace, stack: Stack) -> bool:
-    """Whether some later pass shares a part with this call, and updates use what both send through it."""
+    """Whether some later pass shares a part with this call, and what both send through it is used."""
     # A helper that always retains is needed if one of its callers needs it.
     pairs = [
         (first, second, set(behind))
@@ -19,8 +19,9 @@ def is_needed(trace: Trace, stack: Stack) -> bool:
         if trace.backwards[first].stack[:1] == stack[:1]
     ]
     clear = [pair for pair in pairs if discarded(trace, pair[0]) is not None] or pairs
+    is_seen = {first for first, _, _ in clear if trace.backwards[first].returns or trace.backwards[first].has_hooks}
     return any(
-        behind & trained_by(trace, second) and (trace.backwards[first].returns or behind & trained_by(trace, first))
+        behind & trained_by(trace, second) and (first in is_seen or behind & trained_by(trace, first))
         for first, second, behind in clear
     )
 

@@ -6,8 +6,9 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from verifier.frames import Frame, InCell, Stack, is_installed
-from verifier.reuse import Carrier, Reuse
+from verifier.record.faults import Coverage
+from verifier.record.places import InCell, Place, Stack
+from verifier.record.tensors import Carrier, Reuse
 
 Sketch = list[float] | None  # a tensor's norm and a few projections; None where it could not be read
 
@@ -70,6 +71,7 @@ class Backward:
     losses: list[Sketch] = field(default_factory=list)
     loss: float | None = None  # their sum, for a plot
     reached: list[str] = field(default_factory=list)
+    has_hooks: bool = False  # they get gradients from inside the graph, as in Grad-CAM or K-FAC
     afresh: list[str] = field(default_factory=list)  # reached by nodes that no earlier pass ran
     shared: dict[int, list[str]] = field(default_factory=dict)  # by earlier pass, the leaves behind its nodes
     built_for: list[int] = field(default_factory=list)  # the passes that first ran those nodes
@@ -88,7 +90,7 @@ class Backward:
     @cached_property
     def call(self) -> Stack:
         """A trainer reaches the same backward by several ways, as when it accumulates gradients."""
-        return self.stack[:1] + tuple(frame for frame in self.stack if not is_installed(frame))
+        return self.stack[:1] + tuple(frame for frame in self.stack if not frame.package)
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,16 @@ class Write:
     to_parameter: bool  # and not to another leaf
     layer: Stack  # where the layer with `inplace=True` was built
     order: int = 0
+
+
+@dataclass(frozen=True)
+class LeafWrite:
+    """One that torch refuses, and a forced run has made under no_grad."""
+
+    stack: Stack
+    in_a_forward: bool
+    has_gradient: bool  # a backward has reached the leaf
+    is_repeated: bool  # the same place wrote to the same leaf before an earlier backward
 
 
 @dataclass(frozen=True)
@@ -212,9 +224,10 @@ class Trace:
     overwrites: list[Overwrite] = field(default_factory=list)
     reuse: Reuse | None = None
     kept: tuple[Carrier, ...] = ()  # what holds the graphs of old steps
-    counts: dict[Frame, int] = field(default_factory=dict)  # how often each statement ran, near the fault
-    with_graphs: Stack = ()  # the expressions that held a tensor with a graph there
-    passing_on: Stack = ()  # the calls that returned one which they had not computed
+    leaf_writes: list[LeafWrite] = field(default_factory=list)
+    # The writes to an argument that a function uses for its own result, each with a caller's later read.
+    side_effects: dict[Stack, Stack] = field(default_factory=dict)
+    coverage: Coverage = field(default_factory=Coverage)
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -251,8 +264,8 @@ class Run:
 
     def frame(
         self, path: Path, line: int, end_line: int | None = None, column: int | None = None, end: int | None = None
-    ) -> Frame:
-        return Frame(path, line, end_line, column, end, self.cell_of(path, line))
+    ) -> Place:
+        return Place(path, line, end_line, column, end, self.cell_of(path, line))
 
     @property
     def lead(self) -> Trace:

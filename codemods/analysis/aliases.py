@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from codemods.analysis import torch_facts as facts
-from codemods.analysis.definitions import Loop, bound, later_reads, reaching, value_uses
+from codemods.analysis.definitions import bound, later_reads, reaching, value_uses
 from codemods.analysis.flow import flow_of
 from codemods.analysis.flow.graphs import Argument
 from codemods.analysis.flow.values import NOTHING
 from codemods.analysis.project import Project, remembered
+from codemods.analysis.reach import uses_of
 from codemods.analysis.routines import Routine, Site
 from codemods.findings import Decline
 from codemods.nodes import last_name, root_name
-from codemods.observations import Coverage
 from codemods.source import Source
 
 SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
@@ -76,7 +76,7 @@ def _handing_on(project: Project, routine: Routine) -> dict[str, list[ast.stmt]]
     return found
 
 
-def calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Iterator[tuple[Routine, ast.Call]]:
+def _calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Iterator[tuple[Routine, ast.Call]]:
     """Direct calls only: a `Sequential` hands its layers other tensors than it was given."""
     owner = callee.owner
     if callee.name != "forward" or owner is None:
@@ -86,36 +86,28 @@ def calls_of(project: Project, callee: Routine, observed: Sequence[Site]) -> Ite
     builders = [caller for caller, _ in project.calls_named(owner.node.name, owner.source)]
     users = [method for builder in builders if builder.owner for method in project.methods(builder.owner)]
     for caller in dict.fromkeys([*builders, *users, *(site.routine for site in observed)]):
-        values = flow_of(project, caller).values
-        for call in (node for node in caller.nodes if isinstance(node, ast.Call)):
-            if call.func in values and values[call.func].layer == owner:
-                yield caller, call
+        values, calls_in = flow_of(project, caller).values, (n for n in caller.nodes if isinstance(n, ast.Call))
+        yield from ((caller, call) for call in calls_in if values.get(call.func, NOTHING).layer == owner)
 
 
 @dataclass(frozen=True)
 class OtherReaders:
-    """Each method raises `Decline` for the first reader that would miss the write."""
+    """Each method yields a reason for each reader that would miss the write."""
 
     project: Project
-    judged: Coverage | None = None  # if the run watches the old tensor, the lines that ran are left to it
+    is_watched: bool = True  # a run follows the old tensor, so the lines that ran are left to it
 
-    def _is_unseen(self, source: Source, use: ast.expr) -> bool:
-        statement = source.statement_of(use)
-        inner = takewhile(lambda outer: outer is not statement, source.ancestors(use))
-        may_be_skipped = any(isinstance(outer, CONDITIONAL) for outer in inner)
-        return may_be_skipped or not (self.judged and self.judged.runs(source, statement))
-
-    def require_none(self, sites: Sequence[Site], target: ast.expr, to_a_leaf: bool) -> None:
+    def of_a_write(self, sites: Sequence[Site], target: ast.expr, to_a_leaf: bool) -> Iterator[str]:
         """The first site is the write's, the others its callers'."""
         site, source, statement = sites[0], sites[0].source, sites[0].statement
         if to_a_leaf:  # torch has always refused the write, so nothing else can rely on it
             if not _is_used(site, target):
-                raise Decline(f"nothing uses `{ast.unparse(target)}` after {source.where(statement)}, so it is to last")
+                raise Decline(f"nothing uses `{ast.unparse(target)}` after {site.where}, so the write is to last")
             return
         flow = flow_of(self.project, site.routine)
         writes = flow.writes.get(statement, []) if isinstance(statement, ast.AugAssign) else []
         if any(write.aliases is None for write in writes):
-            raise Decline(f"too many variables may hold the tensor that {source.where(statement)} writes to")
+            yield f"too many variables may hold the tensor that {site.where} writes to"
         values = [write.target for write in writes] or [flow.values.get(target, NOTHING)]
         memory = {part for value in values for part in value.memory}
         aliases = {alias for write in writes for alias in write.aliases or ()}
@@ -123,87 +115,89 @@ class OtherReaders:
             sharing = (node for node, value in flow.values.items() if not memory.isdisjoint(value.memory))
             aliases = {n.id for n in sharing if isinstance(n, ast.Name) and reaching(source, statement, n.id)}
         for alias in sorted(aliases - {ast.unparse(target), *(name.id for name in bound(statement))}):
-            self._of_a_variable(source, statement, alias)
+            yield from self._of_a_variable(site, alias)
         if not isinstance(target, ast.Name):
-            for origin in shared_by(target):
-                self._of_a_variable(source, statement, origin.id, target)
+            yield from (why for origin in shared_by(target) for why in self._of_a_variable(site, origin.id, target))
             return
-        self._through_holders(site.routine, statement, target.id)
+        yield from self._through_holders(site, target.id)
         for argument in (part.name for part in memory if isinstance(part, Argument)):
             if not _is_used(site, target):
-                raise Decline(f"{source.where(statement)} writes to `{argument}` only for its caller")
-            self._among_callers(site.routine, argument, sites[1:], CALLER_DEPTH)
+                yield f"{site.where} writes to `{argument}` only for its caller"
+            yield from self._among_callers(site.routine, argument, sites[1:], CALLER_DEPTH)
 
-    def require_none_after(self, source: Source, statement: ast.stmt, tensor: ast.expr) -> None:
+    def after(self, site: Site, tensor: ast.expr) -> Iterator[str]:
         """After the statement, or further on in it."""
-        rebound = {name.id for name in bound(statement)}
         for name in shared_by(tensor):
-            others = (use for use in value_uses(source, statement) if use.id == name.id)
+            others = (use for use in value_uses(site.source, site.statement) if use.id == name.id)
             if any((use.lineno, use.col_offset) > (name.lineno, name.col_offset) for use in others):
-                raise Decline(f"{source.where(statement)} reads `{name.id}` again, and may need the write")
-            if name.id not in rebound:
-                self._of_a_variable(source, statement, name.id)
+                yield f"{site.where} reads `{name.id}` again, and may need the write"
+            if name.id not in (rebound.id for rebound in bound(site.statement)):
+                yield from self._of_a_variable(site, name.id)
 
-    def _of_a_variable(self, source: Source, write: ast.stmt, alias: str, part: ast.expr | None = None) -> None:
+    def of_a_layer(self, user: Routine, layer: ast.expr) -> Iterator[str]:
+        """It may be called in several places, and each must do without the write."""
+        for method in self.project.methods(user.owner) if user.owner else ():
+            for call in (n for n in method.nodes if isinstance(n, ast.Call) and ast.dump(n.func) == ast.dump(layer)):
+                site = Site(method, method.source.statement_of(call))
+                if isinstance(method.source.parents[call], ast.Expr):
+                    yield f"{site.where} drops the layer's result, and needs its write"
+                yield from (why for tensor in call.args[:1] for why in self.after(site, tensor))
+
+    def _is_unseen(self, source: Source, use: ast.expr) -> bool:
+        statement = source.statement_of(use)
+        inner = takewhile(lambda outer: outer is not statement, source.ancestors(use))
+        may_be_skipped = any(isinstance(outer, CONDITIONAL) for outer in inner)
+        return may_be_skipped or not (self.is_watched and self.project.runs(source, statement))
+
+    def _of_a_variable(self, write: Site, alias: str, part: ast.expr | None = None) -> Iterator[str]:
         """If only `part` of the alias is written to, reads of its other parts do not count."""
-        for use in (use for use in later_reads(source, write, alias) if self._is_unseen(source, use)):
-            slices = [ast.dump(node.slice) for node in (part, source.parents[use]) if isinstance(node, ast.Subscript)]
-            if len(set(slices)) < 2:
-                raise Decline(f"{source.where(use)} reads the same tensor as `{alias}`, and needs the write")
+        for use in later_reads(write.source, write.statement, alias):
+            slices = {ast.dump(n.slice) for n in (part, write.source.parents[use]) if isinstance(n, ast.Subscript)}
+            if len(slices) < 2 and self._is_unseen(write.source, use):
+                yield f"{write.source.where(use)} reads the same tensor as `{alias}`, and needs the write"
 
-    def _through_holders(self, routine: Routine, write: ast.stmt, name: str) -> None:
-        source = routine.source
-        definitions = set(reaching(source, write, name))
-        loops = (outer for outer in source.ancestors(write) if isinstance(outer, Loop))
-        first = min((node.lineno for node in (*definitions, *loops)), default=write.lineno)
-        handing = _handing_on(self.project, routine).get(name, [])
-        start, end = (bisect_left(handing, line, key=lambda s: s.lineno) for line in (first, write.lineno))
-        earlier = {statement for statement in (*definitions, *handing[start:end]) if statement.lineno < write.lineno}
+    def _through_holders(self, write: Site, name: str) -> Iterator[str]:
+        source, line = write.source, write.statement.lineno
+        definitions = set(reaching(source, write.statement, name))
+        first = min((node.lineno for node in (*definitions, *source.loops_around(write.statement))), default=line)
+        handing = _handing_on(self.project, write.routine).get(name, [])
+        start, end = (bisect_left(handing, number, key=lambda s: s.lineno) for number in (first, line))
+        earlier = {statement for statement in (*definitions, *handing[start:end]) if statement.lineno < line}
         for statement in sorted(earlier, key=lambda statement: (statement.lineno, statement.col_offset)):
             defines = statement in definitions
             same_value = defines or definitions.intersection(reaching(source, statement, name))
             for holder, value in _handed_over(statement) if same_value else ():
                 origins = {origin.id for origin in shared_by(value)}
                 if isinstance(holder, ast.Name) and holder.id == name:
-                    for origin in origins - {name}:
-                        self._of_a_variable(source, write, origin, value)
+                    yield from (why for other in origins - {name} for why in self._of_a_variable(write, other, value))
                 # In `a = x = f()` both get the new value. In `a, x = x, f()`, `a` gets the old one.
                 elif name in origins and (not defines or value in bound(statement)):
-                    self._of_a_holder(source, write, holder)
+                    yield from self._of_a_holder(write, holder)
 
-    def _of_a_holder(self, source: Source, write: ast.stmt, holder: ast.expr) -> None:
+    def _of_a_holder(self, write: Site, holder: ast.expr) -> Iterator[str]:
         while isinstance(holder, ast.Subscript):
             holder = holder.value
         if isinstance(holder, ast.Name):
-            self._of_a_variable(source, write, holder.id)
-        elif isinstance(holder, ast.Attribute):
-            for other in self.project.sources.mentioning(holder.attr):
-                for node in (n for n in other.parents if isinstance(n, ast.Attribute) and n.attr == holder.attr):
-                    if isinstance(node.ctx, ast.Load) and node is not holder and self._is_unseen(other, node):
-                        place = other.where(other.statement_of(node))
-                        raise Decline(
-                            f"`{ast.unparse(holder)}` holds the same tensor, and {place} would miss the write"
-                        )
+            yield from self._of_a_variable(write, holder.id)
+        for reader, use in uses_of(self.project, None, holder.attr) if isinstance(holder, ast.Attribute) else ():
+            if use is not holder and self._is_unseen(reader.source, use):
+                yield f"`{ast.unparse(holder)}` holds the same tensor, and {reader.source.where(use)} needs the write"
 
-    def _among_callers(self, callee: Routine, argument: str, observed: Sequence[Site], depth: int) -> None:
+    def _among_callers(self, callee: Routine, argument: str, observed: Sequence[Site], depth: int) -> Iterator[str]:
         """Also in the files that import the function and did not run."""
         project, name = self.project, callee.owner.node.name if callee.owner else callee.name
         if project is not project.whole:
             project = project.only([*project.sources, *project.whole.sources.importing(callee.source.path, name)])
-        for caller, call in calls_of(project, callee, observed):
-            source, passed = caller.source, callee.bind(call).get(argument)
-            statement = source.statement_of(call)
-            if passed is not None and source.parents[call] is statement and isinstance(statement, ast.Expr):
-                raise Decline(f"the call at {source.where(call)} drops the result, and needs the write")
+        for caller, call in _calls_of(project, callee, observed):
+            site, passed = Site(caller, caller.source.statement_of(call)), callee.bind(call).get(argument)
+            is_judged = isinstance(passed, ast.Name) and not self._is_unseen(caller.source, call)
+            if passed and not is_judged and isinstance(caller.source.parents[call], ast.Expr):
+                yield f"the call at {site.where} drops the result, and needs the write"
             if isinstance(passed, ast.Attribute) and root_name(passed) == "self":
-                raise Decline(f"the call at {source.where(call)} passes its own `{passed.attr}` to be written to")
+                yield f"the call at {site.where} passes its own `{passed.attr}` to be written to"
             for given in shared_by(passed) if passed else ():
-                rebound = any(target.id == given.id for target in bound(statement))
-                for use in () if rebound else later_reads(source, statement, given.id):
-                    if self._is_unseen(source, use):
-                        raise Decline(
-                            f"the caller reads `{given.id}` again at {source.where(use)}, and needs the write"
-                        )
-                self._through_holders(caller, statement, given.id)
-                if depth and caller.node in reaching(source, statement, given.id):
-                    self._among_callers(caller, given.id, observed, depth - 1)
+                if given.id not in (rebound.id for rebound in bound(site.statement)):
+                    yield from self._of_a_variable(site, given.id)
+                yield from self._through_holders(site, given.id)
+                if depth and caller.node in reaching(caller.source, site.statement, given.id):
+                    yield from self._among_callers(caller, given.id, observed, depth - 1)

@@ -13,25 +13,21 @@ MEMBERS = {"get", "items", "pop", "values"}
 
 def may_be_a_number(source: Source, node: ast.expr) -> bool:
     """It is handed on from an argument, and the function tests its type or does nothing with it that takes a tensor."""
-    name, statement = _handed_on(node), source.statement_of(node)
-    if not name or not _is_passed_in(source, statement, name, set()):
+    name, scope, text = _handed_on(node), source.scope_of(node), ast.unparse(node)
+    if not name or not _is_passed_in(source, source.statement_of(node), name, set()):
         return False
-    scope, text = source.scope_of(statement), ast.unparse(node)
-    uses = [use for use in source.nodes_in(scope) if type(use) is type(node) and ast.unparse(use) == text]
-    users = [source.parents[use] for use in uses]
-    users = [source.parents[user] if isinstance(user, ast.List | ast.Tuple) else user for user in users]
+    uses = (use for use in source.nodes_in(scope) if type(use) is type(node) and ast.unparse(use) == text)
+    users = [next(outer for outer in source.ancestors(use) if not hasattr(outer, "elts")) for use in uses]
     if any(isinstance(user, ast.Call) and last_name(user) in TYPE_TESTS for user in users):
         return True
-    annotations = (
-        ast.unparse(a.annotation) for a in ast.walk(scope) if isinstance(a, ast.arg) and a.arg == text and a.annotation
-    )
-    return not (
-        any(a.endswith("Tensor") and "|" not in a for a in annotations)
-        or any(_takes_a_tensor(source, u) for u in users)
-    )
+    parameters = (part for part in ast.walk(scope) if isinstance(part, ast.arg) and part.arg == text)
+    hints = (ast.unparse(parameter.annotation) for parameter in parameters if parameter.annotation)
+    is_for_torch = any(source.imported_name(getattr(user, "func", user)).startswith("torch.") for user in users)
+    is_an_operand = any(type(user) is ast.Attribute or type(getattr(user, "op", 0)) is ast.MatMult for user in users)
+    return not (is_for_torch or is_an_operand or any(hint.endswith("Tensor") and "|" not in hint for hint in hints))
 
 
-def _handed_on(node: ast.expr) -> str:
+def _handed_on(node: ast.AST) -> str:
     """The variable that the value is, or is a member of."""
     match node:
         case ast.Name(id=name):
@@ -46,20 +42,6 @@ def _handed_on(node: ast.expr) -> str:
 
 
 def _is_passed_in(source: Source, statement: ast.stmt, name: str, seen: set[ast.stmt]) -> bool:
-    for definition in set(reaching(source, statement, name)) - seen:
-        value = getattr(definition, "iter", getattr(definition, "value", None))
-        origin = _handed_on(value) if isinstance(value, ast.expr) else ""
-        if isinstance(definition, Function) or (
-            origin and _is_passed_in(source, definition, origin, {*seen, definition})
-        ):
-            return True
-    return False
-
-
-def _takes_a_tensor(source: Source, user: ast.AST) -> bool:
-    match user:
-        case ast.Attribute() | ast.BinOp(op=ast.MatMult()):
-            return True
-        case ast.Call(func=function):
-            return source.imported_name(function).startswith("torch.")
-    return False
+    found = set(reaching(source, statement, name)) - seen
+    origins = ((d, _handed_on(getattr(d, "iter", getattr(d, "value", d)))) for d in found)
+    return any(isinstance(d, Function) or (new and _is_passed_in(source, d, new, seen | found)) for d, new in origins)

@@ -8,7 +8,6 @@ from codemods.analysis import torch_facts as facts
 from codemods.analysis.flow import flow_of
 from codemods.analysis.project import Project, remembered
 from codemods.analysis.routines import Routine, routines_in
-from codemods.analysis.subjects import is_test_or_setup
 from codemods.source import Source
 
 CALLER_DEPTH = 3
@@ -29,7 +28,7 @@ def near_callers(project: Project, callee: Routine, importers: int) -> Iterator[
     paths = islice(project.sources.importing(source.path, name), MOST_SEARCHED if importers else 0)
     calling = (path for path in paths if call.encode(errors="replace") in project.sources.code[path])
     others = filter(None, map(project.sources.get, islice(calling, importers)))
-    for file in dict.fromkeys([source, *(other for other in others if not is_test_or_setup(other))]):
+    for file in dict.fromkeys([source, *(other for other in others if not other.is_test_or_setup)]):
         texts = texts_of(project, file)
         found = [routine for routine, text in texts.items() if call in text and routine != callee]
         if is_called_as_layer:

@@ -8,7 +8,7 @@ from codemods.analysis.definitions import reaching
 from codemods.analysis.layers import parameter_declaration
 from codemods.analysis.project import Project, of_all_files
 from codemods.analysis.routines import Class, Site, attribute_of_self, routines_in
-from codemods.analysis.stores import Store, conditions_of
+from codemods.analysis.stores import conditions_of
 from codemods.nodes import is_constant, keyword, last_name
 from codemods.source import Source
 
@@ -28,7 +28,7 @@ def _switched_names(project: Project) -> set[str]:
     return {last_name(switch.value) for _, switch in _switches(project)}
 
 
-def is_declared_constant(project: Project, owner: Class, name: str, store: Store) -> bool:
+def is_declared_constant(project: Project, owner: Class, name: str, store: Site) -> bool:
     """Outright, or by a flag that also guards the store; and nothing switches this very parameter."""
     flag = _flag(project, owner, name)
     return flag is not None and name not in _switched_names(project) and _is_false_at(project, owner, flag, store)
@@ -48,7 +48,7 @@ def _flag(project: Project, owner: Class, name: str) -> ast.expr | None:
     return declaration and keyword(declaration, "requires_grad", 1)
 
 
-def _is_false_at(project: Project, owner: Class, flag: ast.expr, store: Store | Site) -> bool:
+def _is_false_at(project: Project, owner: Class, flag: ast.expr, store: Site) -> bool:
     attributes = project.attributes(owner).items()
     copies = {key for key, values in attributes if any(ast.dump(value) == ast.dump(flag) for _, value in values)}
     return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})

@@ -5,10 +5,9 @@ from collections.abc import Generator, Iterable, Iterator
 
 from codemods.analysis import torch_facts as facts
 from codemods.nodes import last_name, walk_scope
-from codemods.outline import Function, header
+from codemods.outline import Function, Loop, blocks_of, header
 from codemods.source import Source
 
-Loop = ast.For | ast.While
 CUTS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
 
 
@@ -87,6 +86,15 @@ def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
         statement = parent
 
 
+def dependencies(source: Source, statement: ast.stmt, within: ast.AST) -> list[ast.stmt]:
+    """The statement, and those of a loop or a function that its variables get their values from, directly or not."""
+    found = [statement]
+    for known in (known for known in found if not isinstance(known, Function)):
+        definitions = (new for name in read(known) if name.id != "self" for new in reaching(source, known, name.id))
+        found += {new: None for new in definitions if new not in found and within in (new, *source.ancestors(new))}
+    return found
+
+
 def later_reads(source: Source, statement: ast.stmt, name: str) -> Iterator[ast.Name]:
     """The reads, after the statement, of the value that `name` then holds. Its shape and dtype do not count."""
     while not isinstance(statement, ast.Return):
@@ -107,9 +115,7 @@ def _reads(source: Source, block: Iterable[ast.stmt], name: str) -> Generator[as
             if use.id == name and last_name(source.parents[use]) not in facts.METADATA | {"len"}:
                 yield use
         if not _binds(statement, name) and not isinstance(statement, Function | ast.ClassDef):
-            clauses = (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
-            blocks = [getattr(statement, field, []) for field in ("body", "orelse", "finalbody")]
-            for inner in (*blocks, *(clause.body for clause in clauses)):
+            for inner in blocks_of(statement):
                 yield from _reads(source, inner, name)
         if isinstance(statement, ast.Return) or _always_binds(statement, name):
             return True

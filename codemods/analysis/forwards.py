@@ -1,24 +1,21 @@
 """The statements of one function that computed an old value, by the run's record, and those that read it."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from codemods.analysis.accesses import accesses
 from codemods.analysis.definitions import statements_in
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
 from codemods.analysis.spelling import free_names, means_the_same
-from codemods.observations import Carrier, SecondBackward, Value
+from codemods.nodes import entry_key, is_store, paths_in
 from codemods.outline import header
 from codemods.source import Source
+from verifier.record import Carrier, SecondBackward, Value
 
-Path = ast.Name | ast.Attribute | ast.Subscript
+FILLED = "list", "dict"
 Recorded = dict[ast.stmt, list[ast.expr]]  # the expressions of each statement that held an old value
-
-
-def paths_in(statement: ast.stmt) -> list[ast.expr]:
-    """Each variable, attribute and entry that it mentions."""
-    return [node for node in header(statement) if isinstance(node, Path)]
 
 
 @dataclass(frozen=True)
@@ -46,9 +43,8 @@ class Forward:
     @property
     def is_local(self) -> bool:
         """Its readers are in the same function, or in a closure of that."""
-        return self.routine.node in (self.user.node, *self.source.ancestors(self.user.node)) and (
-            self.routine == self.user or self.routine.owner == self.user.owner
-        )
+        is_around = self.routine.node in (self.user.node, *self.source.ancestors(self.user.node))
+        return is_around and self.routine.owner == self.user.owner
 
     @property
     def has_names_for_all(self) -> bool:
@@ -66,13 +62,10 @@ class Forward:
         inside, bound = list[ast.expr](), set[str]()
         for statement in sorted(copied, key=lambda statement: statement.lineno):
             own = self.targets.get(statement, _assigned(statement))
-            for node in paths_in(statement):
-                is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
-                inside += [node] * (ast.unparse(node) in (own if is_stored else ()) or ast.unparse(node) in bound)
+            inside += [n for n in paths_in(statement) if ast.unparse(n) in (own | bound if is_store(n) else bound)]
             bound |= own
         others = [statement for statement in (*self.targets, *self.readers) if statement not in copied]
-        outside = [node for statement in others for node in paths_in(statement) if ast.unparse(node) in bound]
-        return inside, [node for node in outside if isinstance(getattr(node, "ctx", None), ast.Load)]
+        return inside, [n for other in others for n in paths_in(other) if ast.unparse(n) in bound and not is_store(n)]
 
 
 def forwards(
@@ -83,7 +76,8 @@ def forwards(
     using = [site for carrier in carriers for stack in carrier.used for site in project.sites(stack)[::-1]]
     made = {site for value in values for site in project.sites(value.made)} - set(failing)
     reads, stores = (_recorded(project, values, role) for role in ("read", "stored"))
-    others = _recorded(project, [v for v in seen.values if v not in values and not _is_trained_by_it(v)], "read")
+    constant = (value for value in seen.values if value not in values and value.trained)
+    others = _recorded(project, (value for value in constant if not value.learns_from_second), "read")
     for user in dict.fromkeys(site.routine for site in (*failing, *using)):
         uses = [site.statement for site in (*using, *failing) if site.routine == user]
         backward = next((site.statement for site in failing if site.routine == user), None)
@@ -92,7 +86,7 @@ def forwards(
             own = {site.statement for site in made if site.routine == routine}
             if routine.source is not user.source or own <= set(uses):
                 continue
-            targets = _slice(routine, seen, own, readers, reads, stores)
+            targets = _slice(project, routine, own, readers, reads, stores)
             old = [node for statement in (*targets, *readers) for node in reads.get(statement, ())]
             constants = [node for statement in targets for node in others.get(statement, ()) if node not in old]
             forward = Forward(routine, targets, constants, user, readers, backward, old)
@@ -100,19 +94,13 @@ def forwards(
                 yield forward
 
 
-def _is_trained_by_it(value: Value) -> bool:
-    return not value.trained or any(leaf.learns_from_second for leaf in value.leaves)
-
-
-def _recorded(project: Project, values: Sequence[Value], role: str) -> Recorded:
+def _recorded(project: Project, values: Iterable[Value], role: str) -> Recorded:
     """A method that stores a value somewhere in its object does not say where."""
-    found: Recorded = {}
-    for access in (access for value in values for access in value.accesses if access.role == role):
-        for site, node in filter(None, [project.expression(access.stack)]):
-            is_spelled = isinstance(getattr(node, "ctx", None), ast.Store) or access.inside[0].form in ("list", "dict")
-            if (role == "read" or is_spelled) and node not in found.get(site.statement, ()):
-                found.setdefault(site.statement, []).append(node)
-    return found
+    found = (
+        (site.statement, [n for n, ways in held.items() if role == "read" or is_store(n) or ways[0][0].form in FILLED])
+        for site, held in accesses(project, tuple(values), role).items()
+    )
+    return {statement: nodes for statement, nodes in found if nodes}
 
 
 def _readers(source: Source, uses: list[ast.stmt], reads: Recorded, stores: Recorded) -> list[ast.stmt]:
@@ -124,24 +112,18 @@ def _readers(source: Source, uses: list[ast.stmt], reads: Recorded, stores: Reco
 
 def _assigned(statement: ast.stmt) -> set[str]:
     own = {name for node in header(statement) if isinstance(node, ast.comprehension) for name in ast.walk(node.target)}
-    stored = (node for node in paths_in(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
-    return {_whole(node) for node in stored if node not in own}
+    return {_whole(node) for node in paths_in(statement) if is_store(node) and node not in own}
 
 
 def _whole(target: ast.expr) -> str:
     """`outputs` for `outputs[i]`, as that is another entry in each turn."""
-    while isinstance(target, ast.Subscript) and not isinstance(getattr(target.slice, "value", None), str):
+    while isinstance(target, ast.Subscript) and not entry_key(target):
         target = target.value
     return ast.unparse(target)
 
 
 def _slice(
-    routine: Routine,
-    seen: SecondBackward,
-    made: set[ast.stmt],
-    readers: list[ast.stmt],
-    reads: Recorded,
-    stores: Recorded,
+    project: Project, routine: Routine, made: set[ast.stmt], readers: list[ast.stmt], reads: Recorded, stores: Recorded
 ) -> dict[ast.stmt, set[str]]:
     """Those that made the values, with those that passed them on, start a sum or a list, or do so in other steps."""
 
@@ -157,7 +139,7 @@ def _slice(
         is_between = min(s.lineno for s in found) < statement.lineno < readers[-1].lineno
         own = set().union(*map(targets, found))
         is_related = any(ast.unparse(node) in own for node in paths_in(statement)) and targets(statement) & mentioned
-        return bool(is_between and is_related and not seen.coverage.runs(routine.source, statement))
+        return bool(is_between and is_related and not project.runs(routine.source, statement))
 
     found = {statement for statement in made if not hasattr(statement, "body") and statement not in readers} or made
     simple = [s for s in routine.statements if not hasattr(s, "body") and s not in readers]
@@ -166,8 +148,10 @@ def _slice(
     for name in set().union(*map(targets, found)):
         first = min((s for s in found if name in targets(s)), key=lambda statement: statement.lineno)
         starts = [s for s in simple if s.lineno < first.lineno and name in _plainly_assigned(s)]
-        is_an_update = name not in _plainly_assigned(first) or not seen.coverage.runs(routine.source, first)
-        found.update(start for start in starts[-1:] if is_an_update and not _is_a_result(start, seen, routine))
+        is_an_update = name not in _plainly_assigned(first) or not project.runs(routine.source, first)
+        for start in starts[-1:] if is_an_update else ():
+            if project.coverage.with_graphs.isdisjoint(map(routine.source.place, paths_in(start))):
+                found.add(start)
     return {statement: targets(statement) for statement in sorted(found, key=lambda s: (s.lineno, s.col_offset))}
 
 
@@ -175,12 +159,8 @@ def _plainly_assigned(statement: ast.stmt) -> set[str]:
     """Whatever they held before."""
     if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
         return set()
-    stored = {ast.unparse(node) for node in paths_in(statement) if isinstance(getattr(node, "ctx", None), ast.Store)}
-    return stored - {ast.unparse(node) for node in ast.walk(statement.value) if isinstance(node, Path)}
-
-
-def _is_a_result(statement: ast.stmt, seen: SecondBackward, routine: Routine) -> bool:
-    return any(routine.source.place(node) in seen.coverage.with_graphs for node in paths_in(statement))
+    stored = set(map(ast.unparse, filter(is_store, paths_in(statement))))
+    return stored.difference(map(ast.unparse, ast.walk(statement.value)))
 
 
 def _is_portable(forward: Forward) -> bool:

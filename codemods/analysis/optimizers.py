@@ -4,14 +4,13 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from codemods.analysis.definitions import Loop
 from codemods.analysis.project import Project, remembered
 from codemods.analysis.routines import Routine, Site, routines_in
 from codemods.analysis.scripts import imported_files
 from codemods.nodes import keyed, keyword, last_name
-from codemods.observations import Stack
 from codemods.outline import header
 from codemods.source import Source
+from verifier.record import Stack
 
 AS_A_NETWORK = re.compile(rb"\.(?:parameters|train|zero_grad)\(")
 
@@ -101,19 +100,16 @@ def later_optimizer(project: Project, made: Sequence[Stack], names: Collection[s
     for source, call in calls:
         site = Site(Routine(source, source.scope_of(call)), source.statement_of(call))
         in_branch = isinstance(source.parents[site.statement], ast.If | ast.match_case)
-        alternative = in_branch and not _in_loop(site) and (site.routine.node, _weights_argument(call)) in taken
+        is_taken = (site.routine.node, _weights_argument(call)) in taken
+        alternative = in_branch and is_taken and not source.loops_around(call)
         if site.statement not in ran and not alternative and not _names_other_networks(site, names):
             return site
     return None
 
 
-def _in_loop(site: Site) -> bool:
-    return any(isinstance(outer, Loop) for outer in site.source.ancestors(site.statement))
-
-
 def _repeats(project: Project, site: Site, ran: Collection[ast.stmt]) -> Iterator[Site]:
     """The site itself if it is in a loop, and the calls of its function that have not run yet."""
-    if _in_loop(site):
+    if site.source.loops_around(site.statement):
         yield site
     callee = site.routine.owner if site.routine.name == "__init__" else site.routine
     named = project.calls_named(getattr(callee.node, "name", "")) if callee else ()

@@ -6,9 +6,7 @@ from codemods.analysis import torch_facts as facts
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
 from codemods.nodes import is_constant, keyword, last_name, root_name
-from codemods.source import Source
 
-HELPER_DEPTH = 2
 WHILE_TRAINING = ("training", "is_grad_enabled", "requires_grad")
 
 
@@ -59,11 +57,6 @@ def turns_gradients_off(context: ast.expr) -> bool:
     return last_name(context) in facts.NO_GRAD
 
 
-def has_gradients_off(source: Source, node: ast.AST) -> bool:
-    contexts = (item.context_expr for outer in source.ancestors(node) for item in getattr(outer, "items", ()))
-    return any(map(turns_gradients_off, contexts))
-
-
 def training_side(test: ast.expr) -> int | None:
     """The branch that a training step takes, if the test shows it: 0 for the body, 1 for the `else`."""
     match test:
@@ -76,13 +69,8 @@ def training_side(test: ast.expr) -> int | None:
     return 0 if last_name(test) in WHILE_TRAINING else None
 
 
-def touches_gradients(project: Project, routine: Routine, node: ast.AST, depth: int = HELPER_DEPTH) -> bool:
+def touches_gradients(project: Project, routine: Routine, statement: ast.stmt) -> bool:
     """Reads, changes or uses them, also in a helper."""
-    nodes = list(ast.walk(node))
-    if any(
-        isinstance(n, ast.Attribute | ast.Call) and ("grad" in last_name(n) or last_name(n) == "step") for n in nodes
-    ):
-        return True
-    calls = (call for call in nodes if isinstance(call, ast.Call)) if depth else ()
-    helpers = (helper for call in calls for helper in project.possible_callees(routine, call))
-    return any(touches_gradients(project, helper, helper.node, depth - 1) for helper in helpers)
+    parts = statement, *(helper.node for helper in project.helpers(routine, statement))
+    names = (node for part in parts for node in ast.walk(part) if isinstance(node, ast.Attribute | ast.Call))
+    return any("grad" in name or name == "step" for name in map(last_name, names))

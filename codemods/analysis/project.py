@@ -2,22 +2,26 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from codemods.analysis.replaced import replaced_code
 from codemods.analysis.routines import Class, Routine, Site, attribute_of_self, routines_in
-from codemods.nodes import last_name
+from codemods.analysis.torch_facts import KNOWN
+from codemods.nodes import last_name, walk_scope
 from codemods.outline import Function
-from codemods.source import Place, Source
+from codemods.source import Source
 from codemods.sources import Questions, Sources
+from verifier.record import Coverage, Place, where
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # With more methods of one name than this, the name says nothing about which is called.
 MOST_NAMESAKES = 8
+HELPER_DEPTH = 2
 
 
 def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
@@ -55,10 +59,11 @@ class Project:
         self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
         self.whole = self  # with the files that a run has left out
+        self.coverage = Coverage()  # of the run that showed a fault
 
     def only(self, paths: Iterable[Path]) -> "Project":
         part = Project(self.whole.sources.only(paths), self.rules_off)
-        part.whole = self.whole
+        part.whole, part.coverage = self.whole, self.coverage
         return part
 
     def with_files(self, files: Mapping[Path, bytes]) -> "Project":
@@ -76,10 +81,13 @@ class Project:
             if (source := self.sources.get(place.path)) and (statement := source.statement_at(place))
         ]
 
-    def expression(self, stack: Sequence[Place]) -> tuple[Site, ast.expr] | None:
-        """That of the innermost frame, if it lies in the project."""
-        found = ((site, node) for site in self.sites(stack[:1]) for node in site.source.expression_at(stack[0]))
-        return next(found, None)
+    def runs(self, source: Source, statement: ast.stmt) -> int:
+        """How often, in the steps around the fault."""
+        return self.coverage.counts.get(source.place(statement), 0)
+
+    def where(self, place: Place) -> str:
+        source = self.sources.get(place.path)
+        return where((replace(place, in_cell=source.cell_at(place.line)) if source else place,))
 
     def own_place(self, *stacks: Sequence[Place]) -> Place:
         """The innermost frame that lies in the project, of the first stack that has one; else just the first frame."""
@@ -171,15 +179,21 @@ class Project:
         return found if isinstance(found, Routine) else None
 
     def possible_callees(self, routine: Routine, call: ast.Call) -> list[Routine]:
-        """As `callee`, or else every method of that name."""
+        """As `callee`, or else every method of that name, unless a tensor has one too."""
         if certain := self.callee(routine, call):
             return [certain]
         if not isinstance(call.func, ast.Attribute) or routine.source.imported_name(call.func):
             return []
-        if self.sources.has_more_definitions(call.func.attr, MOST_NAMESAKES):
+        if call.func.attr in KNOWN or self.sources.has_more_definitions(call.func.attr, MOST_NAMESAKES):
             return []
         namesakes = self.named(call.func.attr)
         return [m for m in namesakes if isinstance(m, Routine) and m.owner] if len(namesakes) <= MOST_NAMESAKES else []
+
+    def helpers(self, routine: Routine, code: ast.AST, depth: int = HELPER_DEPTH) -> list[Routine]:
+        """The functions that a part of the routine may call, directly or not."""
+        calls = (node for node in walk_scope(code) if isinstance(node, ast.Call)) if depth else ()
+        called = dict.fromkeys(helper for call in calls for helper in self.possible_callees(routine, call))
+        return [*called | {inner: None for helper in called for inner in self.helpers(helper, helper.node, depth - 1)}]
 
     @remembered
     def attributes(self, cls: Class) -> dict[str, list[tuple[Routine, ast.expr]]]:

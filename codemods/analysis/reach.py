@@ -5,21 +5,35 @@ import ast
 from codemods.analysis.definitions import CUTS_GRAPH
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
-from codemods.analysis.routines import Routine, routines_in
-from codemods.nodes import last_name
+from codemods.analysis.routines import Routine, Site, routines_in
+from codemods.nodes import is_store, last_name
 from codemods.outline import header
+from verifier.record import Carrier, Route
 
 # A variable of one function, an attribute of any object (no function), or a function's result (no name).
 Name = tuple[Routine | None, str]
 
 
-def loss_reached_from(
-    project: Project, routine: Routine | None, name: str, as_graph: bool = True
-) -> tuple[Routine, ast.stmt] | None:
+def name_in(routine: Routine | None, route: Route) -> Name:
+    """The last variable or attribute on a way that starts in that function."""
+    step = next(step for step in reversed(route) if step.how != "item" and step.key)
+    return routine if step.how == "variable" else None, str(step.key)
+
+
+def needed_by_a_later_loss(project: Project, carrier: Carrier) -> str:
+    """A graph that is still whole may be waiting for a backward that comes after the window."""
+    for holder in () if carrier.spent else carrier.holders:
+        name = name_in(next((site.routine for site in project.sites([holder.frame])), None), holder.route)
+        if loss := loss_reached_from(project, name):
+            return f"`{name[1]}` may be part of the loss at {loss.where}, which would lose its gradient"
+    return ""
+
+
+def loss_reached_from(project: Project, name: Name, as_graph: bool = True) -> Site | None:
     """A backward that the value can flow to: with its graph, or else at all."""
-    tainted: list[Name] = [(routine, name)]
+    tainted = [name]
     for scope, current in tainted:
-        for reader, use in _uses(project, scope, current):
+        for reader, use in uses_of(project, scope, current):
             source, statement = reader.source, reader.source.statement_of(use)
             around = [outer for outer in source.ancestors(use) if isinstance(outer, ast.Attribute | ast.Call)]
             if as_graph and any(last_name(outer) in CUTS_GRAPH | {"len"} for outer in around):
@@ -27,23 +41,23 @@ def loss_reached_from(
             # A layer is called by any name, and its result is for a loss.
             is_a_result = isinstance(statement, ast.Return) and reader.name in ("forward", "__call__")
             if is_a_result or any(call in around for call in backward_calls(statement)):
-                return reader, statement
+                return Site(reader, statement)
             tainted += [new for new in dict.fromkeys(_receivers(project, reader, statement, use)) if new not in tainted]
     return None
 
 
-def _uses(project: Project, scope: Routine | None, name: str) -> list[tuple[Routine, ast.expr]]:
+def uses_of(project: Project, scope: Routine | None, name: str) -> list[tuple[Routine, ast.expr]]:
     if scope and not name:
         return list(project.calls_named(scope.name))
     kind, sources = (ast.Name, [scope.source]) if scope else (ast.Attribute, project.sources.mentioning(name))
     routines = (routine for source in sources for routine in routines_in(source))
     inner = (r for r in routines if not scope or r == scope or scope.node in r.source.ancestors(r.node))
     found = ((r, node) for r in inner for node in r.nodes if isinstance(node, kind) and last_name(node) == name)
-    return [(r, n) for r, n in found if isinstance(n, ast.expr) and isinstance(getattr(n, "ctx", None), ast.Load)]
+    return [(r, n) for r, n in found if isinstance(n, ast.expr) and not is_store(n)]
 
 
 def _receivers(project: Project, routine: Routine, statement: ast.stmt, use: ast.expr) -> list[Name]:
-    stored = [node for node in header(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    stored = list(filter(is_store, header(statement)))
     found: list[Name] = [(routine, "")] * isinstance(statement, ast.Return)
     for call in (outer for outer in routine.source.ancestors(use) if isinstance(outer, ast.Call)):
         if isinstance(call.func, ast.Attribute) and call.func.attr in ("append", "appendleft", "extend", "insert"):

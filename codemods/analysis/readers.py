@@ -5,22 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine, Site
+from codemods.analysis.spelling import locals_of
 from codemods.nodes import last_name
-from codemods.observations import Stack
 from codemods.outline import header
+from verifier.record import Stack
 
 EMPTYING = {"clear", "pop", "popleft"}
 
 
 def on_the_way(project: Project, backwards: Iterable[Stack], depth: int) -> list[Routine]:
     """The functions that are running at a backward, and those that they call, so many calls deep."""
-    found = level = list(dict.fromkeys(site.routine for stack in backwards for site in project.sites(stack)))
-    for _ in range(depth):
-        calls = ((routine, node) for routine in level for node in routine.nodes if isinstance(node, ast.Call))
-        callees = (callee for routine, call in calls for callee in project.possible_callees(routine, call))
-        level = [callee for callee in dict.fromkeys(callees) if callee not in found]
-        found = [*found, *level]
-    return found
+    running = dict.fromkeys(site.routine for stack in backwards for site in project.sites(stack))
+    helpers = (helper for routine in running for helper in project.helpers(routine, routine.node, depth))
+    return [*running | dict.fromkeys(helpers)]
 
 
 def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
@@ -43,8 +40,8 @@ def readers(routines: Sequence[Routine], edited: Iterable[Site], attributes: Ite
 
     def is_changed(routine: Routine, node: ast.AST) -> bool:
         if isinstance(node, ast.Name) and (routine, node.id) not in variables:
-            is_own = node.id in routine.parameters or any(_binds(other, node.id) for other in routine.nodes)
-            return not is_own and (Routine(routine.source, routine.source.tree), node.id) in variables
+            is_global = (Routine(routine.source, routine.source.tree), node.id) in variables
+            return is_global and node.id not in locals_of(routine)
         return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and node.attr in attributes)
 
     names = attributes | {name for _, name in variables}
@@ -55,7 +52,3 @@ def readers(routines: Sequence[Routine], edited: Iterable[Site], attributes: Ite
         if isinstance(getattr(node, "ctx", None), ast.Load) and last_name(node) in names and is_changed(routine, node)
     )
     return [site for site in dict.fromkeys(sites) if not isinstance(site.statement, ast.Raise)]
-
-
-def _binds(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)

@@ -12,8 +12,9 @@ from codemods.analysis.layers import Chain, TorchLayer, layer_of
 from codemods.analysis.optimizers import is_optimized, is_trained
 from codemods.analysis.passes import moves_weights
 from codemods.analysis.project import Project, remembered
-from codemods.findings import Confidence, Label
+from codemods.findings import Confidence
 from codemods.nodes import last_name
+from verifier.record import Label
 
 
 class Kind(Enum):

@@ -8,6 +8,7 @@ from codemods.analysis.replaced import replaced_code
 from codemods.nodes import last_line, last_name
 from codemods.outline import Function, Scope
 from codemods.source import Source
+from verifier.record import Label
 
 
 class Class(NamedTuple):
@@ -88,6 +89,12 @@ class Routine(NamedTuple):
         is_method = self.source.outline.is_member(self.node)
         return names[1:] if is_method and "staticmethod" not in self.decorators else names
 
+    @property
+    def required_parameters(self) -> list[str]:
+        assert isinstance(self.node, Function)
+        optional = len(self.node.args.kwonlyargs) + len(self.node.args.defaults)
+        return self.parameters[: max(0, len(self.parameters) - optional)]
+
     def declares(self, name: str) -> bool:
         """As `global` or `nonlocal`."""
         return any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in self.nodes)
@@ -112,6 +119,13 @@ class Site:
     @property
     def source(self) -> Source:
         return self.routine.source
+
+    @property
+    def where(self) -> str:
+        return self.source.where(self.statement)
+
+    def label(self, text: str) -> Label:
+        return Label(self.source.place(self.statement), text)
 
 
 def attribute_of_self(node: ast.AST) -> str:

@@ -3,7 +3,7 @@
 import ast
 import json
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from codemods import edits
@@ -11,8 +11,9 @@ from codemods.analysis.definitions import names
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine
 from codemods.analysis.spelling import is_tensor_test, known_as, spelled, unused_name
-from codemods.findings import Decline, Edit
-from codemods.observations import Carrier, Holder, Route, Step
+from codemods.analysis.turns import Turn
+from codemods.findings import Decline, Edit, Fix
+from verifier.record import Carrier, Route, Step
 
 IMMUTABLE = ("record", "frozen")
 
@@ -35,12 +36,35 @@ class Slot:
     def name(self) -> str:
         return next(str(step.key) for step in reversed(self.route) if step.how != "item")
 
+    @property
+    def path(self) -> str:
+        """As `ast.unparse` spells it."""
+        return plain_text(self.route, repr)
 
-def plain_text(route: Route) -> str:
+    @property
+    def networks(self) -> list[int]:
+        return [index for index, step in enumerate(self.route) if step.form == "network"]
+
+    @property
+    def levels(self) -> list[int]:
+        """The steps whose value is nothing but state: the slot, and a cache or state object around it."""
+        return list(range(max(self.networks, default=-1) + 1, len(self.route)))
+
+    def paths(self, levels: Iterable[int]) -> set[str]:
+        return {plain_text(self.route[: level + 1], repr) for level in levels} - {""}
+
+    @property
+    def lists(self) -> list["Slot"]:
+        """In a dict, whose other entries may have to last."""
+        steps = {way[1].key: way[1] for way in self.insides if way[0].form == "dict" and way[1].form == "list"}
+        return [Slot((*self.route, step), ((step,),)) for key, step in steps.items() if isinstance(key, str)]
+
+
+def plain_text(route: Route, quoted: Callable[[object], str] = json.dumps) -> str:
     """Empty if the way leads through a container of layers, or by a key that cannot be spelled."""
     if any(step.how == "layer" or step.key is None for step in route):
         return ""
-    parts = {"variable": "{}".format, "attribute": ".{}".format, "item": lambda key: f"[{json.dumps(key)}]"}
+    parts = {"variable": "{}".format, "attribute": ".{}".format, "item": lambda key: f"[{quoted(key)}]"}
     return "".join(parts[step.how](step.key) for step in route)
 
 
@@ -77,12 +101,6 @@ def _layer_test(routine: Routine, variable: str, layer: Step, marker: str) -> st
     return f"hasattr({variable}, {json.dumps(marker)})"
 
 
-def holders_in(project: Project, routine: Routine, carriers: Iterable[Carrier]) -> list[Holder]:
-    holders = dict.fromkeys(holder for carrier in carriers for holder in carrier.holders if holder.is_spelled)
-    frames = {frame: project.sites([frame]) for frame in {holder.frame for holder in holders}}
-    return [holder for holder in holders if any(site.routine == routine for site in frames[holder.frame])]
-
-
 def slot_in(route: Route) -> Slot:
     named = (index for index, step in enumerate(route) if step.how != "item" and step.key)
     assignable = (index for index in named if not (index and route[index - 1].form in IMMUTABLE))
@@ -100,14 +118,15 @@ def name_of(carriers: Sequence[Carrier]) -> str:
     return f"`{longest.name}`" if longest else "a value"
 
 
-def slots_of(project: Project, routine: Routine, statement: ast.stmt, carriers: Sequence[Carrier]) -> list[Slot]:
-    """Those through which the statement gets at the carriers. Empty unless the function can reach them all."""
+def slots_of(project: Project, turn: Turn, carriers: Sequence[Carrier]) -> list[Slot]:
+    """Those through which the turn gets at the carriers. Empty unless the function can reach them all."""
     using = {site for carrier in carriers for stack in carrier.used for site in project.sites(stack)}
     read = {getattr(node, "attr", getattr(node, "id", "")) for site in using for node in site.routine.nodes}
-    mentioned = {name.id for name in names(statement)}
+    mentioned = {name.id for name in names(turn.use)}
     found: dict[Code, Slot] = {}
     for carrier in carriers:
-        slots = [slot_in(holder.route) for holder in holders_in(project, routine, [carrier])]
+        own = (h for h in carrier.holders if any(site.routine == turn.routine for site in project.sites([h.frame])))
+        slots = [slot_in(holder.route) for holder in own if holder.is_spelled]
         # The same tensor is often left in other variables too, which the next batch does not read.
         slots = [slot for slot in slots if slot.route[0].key in mentioned] or slots
         slots = [slot for slot in slots if slot.name in read] or slots
@@ -115,7 +134,10 @@ def slots_of(project: Project, routine: Routine, statement: ast.stmt, carriers: 
             return []
         roots = {slot.route[0].key for slot in slots if len(slot.route) == min(len(other.route) for other in slots)}
         for slot in (slot for slot in slots if slot.route[0].key in roots):
-            known = found.setdefault(code := address(routine, slot.route), slot)
+            try:
+                known = found.setdefault(code := address(turn.routine, slot.route), slot)
+            except Decline:
+                return []
             found[code] = replace(known, insides=(*known.insides, *slot.insides))
     return list(found.values())
 
@@ -126,9 +148,8 @@ def mapped(routine: Routine, text: str, insides: Sequence[Route], template: str,
     if value.form == "tensor":
         return Code(template.format(text))
     if value.uniform:
-        member = (
-            "t" if insides[0][1].form == "tensor" else "part" + "_" * variable.count("part") + "_" * variable.count("_")
-        )
+        nested = "part" + "_" * (variable.count("part") + variable.count("_"))
+        member = "t" if insides[0][1].form == "tensor" else nested
         inner = mapped(routine, member, [inside[1:] for inside in insides], template, member)
         forms = {
             "tuple": f"tuple({inner.text} for {member} in {text})",
@@ -138,9 +159,8 @@ def mapped(routine: Routine, text: str, insides: Sequence[Route], template: str,
         return replace(inner, text=forms[value.form])
     if value.form in ("dict", "list") and all(len(inside) == 2 for inside in insides):
         each = f"{template.format('t')} if {is_tensor_test(routine.source).format('t')} else t"
-        return Code(
-            f"[{each} for t in {text}]" if value.form == "list" else f"{{k: {each} for k, t in {text}.items()}}"
-        )
+        is_a_list = value.form == "list"
+        return Code(f"[{each} for t in {text}]" if is_a_list else f"{{k: {each} for k, t in {text}.items()}}")
     if value.form not in ("tuple", *IMMUTABLE):
         raise Decline(f"`{text}` is a {value.form} that cannot be rebuilt")
     parts = {
@@ -164,7 +184,7 @@ def reassigned(routine: Routine, slot: Slot, template: str) -> Code:
     return Code(f"{target.text} = {value.text}", target.headers, value.imports)
 
 
-def inserted(routine: Routine, statements: Sequence[Code], anchor: ast.stmt, after: bool) -> tuple[Edit, ...]:
+def inserted(routine: Routine, statements: Sequence[Code], anchor: ast.stmt, after: bool) -> Fix:
     lines = []
     for headers in dict.fromkeys(code.headers for code in statements):
         block = "\n".join(dict.fromkeys(code.text for code in statements if code.headers == headers))
@@ -172,4 +192,4 @@ def inserted(routine: Routine, statements: Sequence[Code], anchor: ast.stmt, aft
             block = f"{header}:\n{textwrap.indent(block, '    ')}"
         lines.append(block)
     imports = next((code.imports for code in statements if code.imports), ())
-    return (*imports, edits.insert(routine.source, anchor, "\n".join(lines), after))
+    return Fix((*imports, edits.insert(routine.source, anchor, "\n".join(lines), after)) if lines else ())

@@ -18,9 +18,7 @@ STORING_METHODS = {"append", "appendleft", "copy_", "extend", "index_copy_", "in
 
 
 @dataclass(frozen=True)
-class Store:
-    routine: Routine
-    statement: ast.stmt
+class Store(Site):
     slot: ast.expr  # the attribute or container, or a string that names one
     value: ast.expr
     unpacks: bool = False  # the value is a tuple that goes into several slots
@@ -117,7 +115,7 @@ def _first_tests(project: Project, routine: Routine) -> dict[object, int]:
     return {node.value if isinstance(node, ast.Constant) else last_name(node): line for node, line in nodes}
 
 
-def conditions_of(store: Store | Site) -> set[str]:
+def conditions_of(store: Site) -> set[str]:
     """The names that the `if`s around the store test, and `not name` for each that they need to be false."""
     source = store.routine.source
     found: set[str] = set()

@@ -4,17 +4,16 @@ import ast
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from codemods.analysis.aliases import calls_of
-from codemods.analysis.offers import CLEARS, required_parameters
-from codemods.analysis.passes import has_gradients_off
 from codemods.analysis.project import Project, remembered
+from codemods.analysis.resets import CLEARS
 from codemods.analysis.routines import Class, Routine
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.stores import stores_in
-from codemods.analysis.torch_facts import NO_GRAD, is_in_place
+from codemods.analysis.torch_facts import is_in_place
 from codemods.nodes import is_constant, keyword, last_line, last_name
 from codemods.outline import Function
-from codemods.source import Place, Source
+from codemods.source import Source
+from verifier.record import Place
 
 Definition = Class | Routine
 FunctionName = tuple[Path, str, str]  # with its class. Edits move lines, and leave names
@@ -25,18 +24,9 @@ def name_of(definition: Definition) -> str:
     return definition.node.name if isinstance(definition, Class) else definition.name
 
 
-def is_test_or_setup(source: Source) -> bool:
-    """The name is not enough: `test_time_pool.py` holds a layer."""
-    stem, top = source.path.stem, source.tree.body
-    has_tests = any(isinstance(node, Function) and node.name.startswith("test") for node in top)
-    has_tests |= any(dotted.split(".")[0] in ("pytest", "unittest") for dotted in source.imports.values())
-    is_named_so = stem.startswith("test_") or stem.endswith("_test")
-    return stem in ("conftest", "setup", "__main__") or (is_named_so and (has_tests or "tests" in source.path.parts))
-
-
 def _is_importable(source: Source, node: ast.AST) -> bool:
     nested = any(isinstance(outer, Function | ast.ClassDef) for outer in source.ancestors(node))
-    return not nested and not source.notebook and not is_test_or_setup(source)
+    return not nested and not source.notebook and not source.is_test_or_setup
 
 
 def _is_layer(project: Project, cls: Class) -> bool:
@@ -101,23 +91,8 @@ def _users_by_name(project: Project) -> dict[str, dict[Definition, None]]:
 
 def is_for_outside_use(project: Project, routine: Routine) -> bool:
     """A public function that nothing in the project calls, so that no module's harness would run it."""
-    callers = (caller for caller, _ in project.calls_named(routine.name) if not is_test_or_setup(caller.source))
+    callers = (caller for caller, _ in project.calls_named(routine.name) if not caller.source.is_test_or_setup)
     return not routine.owner and not routine.name.startswith("_") and not any(callers)
-
-
-def is_for_inference(project: Project, routine: Routine, depth: int = CALLER_DEPTH) -> bool:
-    """Whether gradients are off wherever the project runs it. A script that evaluates a model says nothing of that."""
-    if not routine.decorators.isdisjoint(NO_GRAD):
-        return True
-    calls = [
-        (caller, call)
-        for caller, call in calls_of(project, routine, ())
-        if caller != routine and not is_test_or_setup(caller.source)
-    ]
-    is_a_part = routine.name != "forward" or all(project.is_network(caller.owner) for caller, _ in calls)
-    return bool(depth and calls and is_a_part) and all(
-        has_gradients_off(caller.source, call) or is_for_inference(project, caller, depth - 1) for caller, call in calls
-    )
 
 
 def writing_lines(project: Project, cls: Class) -> list[Place]:
@@ -143,7 +118,7 @@ def _writes(node: ast.AST) -> bool:
 
 def resetting_functions(project: Project) -> Iterator[tuple[Routine, set[str]]]:
     """The functions of one argument that set or clear attributes and do not train, each with those attributes."""
-    for routine in (r for r in project.routines() if definition_of(r) == r and len(required_parameters(r)) == 1):
+    for routine in (r for r in project.routines() if definition_of(r) == r and len(r.required_parameters) == 1):
         attributes = [node for node in routine.nodes if isinstance(node, ast.Attribute)]
         names = {node.attr for node in attributes if not isinstance(node.ctx, ast.Load)}
         names |= {last_name(node.value) for node in attributes if node.attr in CLEARS}

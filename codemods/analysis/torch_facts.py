@@ -61,9 +61,6 @@ CONSTANT_RESULTS = WITHOUT_GRAPH | _names("""
 # A method of such a name is taken to be a tensor's, whatever its receiver is.
 KNOWN = SAVING | VIEWS | GUARDED_VIEWS | POOLING | WITH_INDICES | NOT_TENSORS | CONSTANT_RESULTS
 KNOWN |= _names("add clone cumsum detach flip lerp log_prob neg repeat repeat_interleave roll rsample sub")
-RANDOM_DRAWS = _names("""
-    bernoulli multinomial normal rand rand_like randint randint_like randn randn_like randperm rsample sample
-""")
 NO_WRITES = _names("detach_ requires_grad_")
 TRAINING_STEP = "training_step"  # Lightning calls backward on its result
 NO_GRAD = _names("inference_mode no_grad")
@@ -89,3 +86,11 @@ OPERATORS: dict[type[ast.operator], tuple[str, str]] = {
 
 def is_in_place(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_") and name not in NO_WRITES
+
+
+def in_place_chain(node: ast.expr) -> tuple[ast.expr, list[ast.Call]]:
+    """`x` and the two calls, from the inside out, for `x.mul_(a).add_(b)`."""
+    chain = list[ast.Call]()
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and is_in_place(node.func.attr):
+        chain, node = [node, *chain], node.func.value
+    return node, chain

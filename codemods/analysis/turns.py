@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from codemods.analysis.definitions import Loop, bound, statements_in
+from codemods.analysis.definitions import bound, statements_in
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine, Site
-from codemods.observations import Carrier, SecondBackward, Stack
+from codemods.outline import Loop
 from codemods.source import Source
+from verifier.record import Carrier, SecondBackward, Stack
 
 JUMPS = (ast.Return, ast.Break, ast.Continue)
 

@@ -7,22 +7,24 @@ from itertools import islice
 from codemods import edits
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Site
-from codemods.analysis.torch_facts import SAVE_OUTPUT
+from codemods.analysis.torch_facts import KNOWN
 from codemods.findings import Fix
-from codemods.nodes import last_name
-from codemods.observations import Save
-from codemods.source import Place, Source
+from codemods.nodes import is_store, last_name
+from codemods.operators.out_of_place import CLONE
+from codemods.source import Source
+from verifier.record import HarmfulWrite, Place, Save
 
+HOOK = "register_forward_hook"
 MOST_TRIES = 3  # in each function
 Copy = tuple[tuple[Source, ast.expr], ...]
 
 
-def own_copies(project: Project, saves: Sequence[Save], writers: Sequence[Site]) -> Iterator[Fix]:
+def at_the_saves(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
     """One write may hit what several operations saved."""
-    options = [list(dict.fromkeys(_copies(project, save, writers))) for save in saves]
+    options = [list(dict.fromkeys(_copies(project, save, project.sites(seen.written)))) for save in seen.saves]
     for rank in range(max(map(len, options), default=0) if all(options) else 0):
         chosen = dict.fromkeys(part for own in options for part in own[min(rank, len(own) - 1)])
-        yield Fix(tuple(edits.clone(source, node) for source, node in chosen))
+        yield Fix(tuple(edits.replace(source, node, CLONE) for source, node in chosen))
 
 
 def _operands(source: Source, node: ast.AST) -> list[ast.expr]:
@@ -33,34 +35,21 @@ def _operands(source: Source, node: ast.AST) -> list[ast.expr]:
         case ast.Subscript(value=tensor, slice=index):
             return [tensor, index]
         case ast.Call(func=function, args=arguments, keywords=keywords):
-            is_method = isinstance(function, ast.Attribute) and not source.imported_name(function)
-            is_layer = (
-                last_name(getattr(function, "value", node)) in ("self", "super") or last_name(function) == "apply"
-            )
-            return [
-                *[getattr(function, "value", node)] * (is_method and not is_layer),
-                *arguments,
-                *(k.value for k in keywords),
-            ]
+            receiver = getattr(function, "value", node)
+            is_a_layer = last_name(receiver) in ("self", "super") or last_name(function) == "apply"
+            is_a_tensor = receiver is not node and not is_a_layer and not source.imported_name(function)
+            return [*([receiver] if is_a_tensor else []), *arguments, *(given.value for given in keywords)]
     return []
 
 
-def _calls_a_layer(source: Source, node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and not source.imported_name(node.func) and last_name(node) not in SAVE_OUTPUT
-
-
 def _can_be_copied(node: ast.expr) -> bool:
-    kinds = ast.Name | ast.Attribute | ast.Subscript | ast.Call
-    return isinstance(node, kinds) and not isinstance(getattr(node, "ctx", None), ast.Store)
+    return isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call) and not is_store(node)
 
 
 def _operations(site: Site, place: Place) -> list[ast.expr | ast.stmt]:
-    found = [
-        node for node in site.source.expression_at(place) if isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
-    ]
-    statement = site.statement
-    is_whole = isinstance(statement, ast.AugAssign) and place.column in (None, statement.col_offset)
-    return [statement] * is_whole or [*found[::-1]]
+    if isinstance(site.statement, ast.AugAssign) and place.column in (None, site.statement.col_offset):
+        return [site.statement]
+    return [n for n in site.source.expression_at(place)[::-1] if isinstance(n, ast.BinOp | ast.Call | ast.Subscript)]
 
 
 def _copies(project: Project, save: Save, writers: Sequence[Site]) -> Iterator[Copy]:
@@ -76,7 +65,8 @@ def _copies_at(project: Project, save: Save, place: Place, site: Site) -> Iterat
     for node in _operations(site, place):
         operands = _operands(site.source, node)
         # A forward hook gets a layer's result before the copy is made, and would miss the write.
-        is_hooked = any(project.sources.mentioning("register_forward_hook")) and _calls_a_layer(site.source, node)
+        is_a_layer = isinstance(node, ast.Call) and not site.source.imported_name(node.func)
+        is_hooked = is_a_layer and last_name(node) not in KNOWN and any(project.sources.mentioning(HOOK))
         result = [((site.source, node),)] if isinstance(node, ast.expr) and not is_hooked else []
         named = [operands[i] for i in save.operands or () if i < len(operands) and place == save.stack[0]]
         if save.operands == ():

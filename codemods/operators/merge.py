@@ -59,20 +59,14 @@ def after_the_loop(project: Project, site: Site) -> Iterator[Fix]:
     source, loop, found = site.source, site.source.parents[site.statement], _loss_of(site.statement)
     if found is None or not isinstance(loop, ast.For) or len(backward_calls(loop)) > 1:
         return
-    others = (statement for statement in loop.body if statement is not site.statement)
-    if any(touches_gradients(project, site.routine, other) for other in others) or any(
-        isinstance(n, ast.Continue) for n in ast.walk(loop)
-    ):
+    is_mixed = any(touches_gradients(project, site.routine, s) for s in loop.body if s is not site.statement)
+    if is_mixed or any(isinstance(node, ast.Continue) for node in ast.walk(loop)):
         return
     call, loss = found
     if loop.body == [site.statement] and ast.unparse(loop.target) == ast.unparse(loss):
         yield Fix((edits.rewrite(source, loop, call.replace("{}", f"sum({source.text(loop.iter)})")),))
         return
     total = unused_name(site.routine, "total_loss")
-    yield Fix(
-        (
-            edits.insert(source, loop, f"{total} = 0"),
-            edits.rewrite(source, site.statement, f"{total} = {total} + {source.text(loss)}"),
-            edits.insert(source, loop, call.replace("{}", total), after=True),
-        )
-    )
+    added = edits.rewrite(source, site.statement, f"{total} = {total} + {source.text(loss)}")
+    backward = edits.insert(source, loop, call.replace("{}", total), after=True)
+    yield Fix((edits.insert(source, loop, f"{total} = 0"), added, backward))

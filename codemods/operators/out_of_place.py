@@ -1,57 +1,75 @@
-"""Take each form of in-place write out of place, where nothing else relies on the write."""
+"""Take each form of in-place write out of place, or make it to a copy."""
 
 import ast
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import cast
 
 from codemods import edits
 from codemods.analysis import torch_facts as facts
 from codemods.analysis.aliases import OtherReaders
-from codemods.analysis.definitions import bound
+from codemods.analysis.flow import flow_of
+from codemods.analysis.flow.records import Write
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine, Site
+from codemods.analysis.writes import is_a_buffer, written_by
 from codemods.findings import Decline, Edit, Fix, Rebinding
-from codemods.nodes import is_constant, keyword, last_line, last_name
-from codemods.observations import HarmfulWrite
+from codemods.nodes import is_a_variable, keyword, last_line, last_name
+from codemods.operators.flags import flag_of, set_flag
 from codemods.outline import Function
 from codemods.source import Source
+from verifier.record import HarmfulWrite
 
+CLONE = "{}.clone()"
 # These write values that owe nothing to the old ones, and have no twin without the underscore.
 FILLS = {"bernoulli_", "copy_", "exponential_", "fill_", "fill_diagonal_", "normal_", "random_", "uniform_", "zero_"}
 
 
-def augmented(source: Source, statement: ast.AugAssign, safe: bool = False) -> list[Fix]:
-    target = statement.target
-    if any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(target)):
-        raise Decline(f"out of place, {source.where(target)} would evaluate its target twice, and that holds a call")
-    merged = _return_below(source, statement)
-    rebinding = Rebinding(statement.lineno, ast.unparse(target), returns=merged is not None)
-    rebind = Fix((Edit(source, lambda editor: editor.out_of_place(statement, merged)),), safe, rebinding=rebinding)
-    if not isinstance(target, ast.Subscript) or is_a_variable(target):
-        return [rebind]
-    # `x[i] = x[i] + y` mends a list or a dict. It would still write into a tensor, which has to be copied.
-    parts = target.slice.elts if isinstance(target.slice, ast.Tuple) else [target.slice]
-    fixes = [] if len(parts) > 1 or isinstance(parts[0], ast.Slice) else [rebind]
-    if not fixes and not copied_first(source, statement, target.value):
-        raise Decline(f"{source.where(target)} writes into `{ast.unparse(target.value)}`, which others may rely on")
-    return fixes + copied_first(source, statement, target.value)
+def at_the_write(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
+    if not project.sites(seen.written[:1]):
+        yield from _from_outside(project, seen)
+        return
+    sites = project.sites(seen.written)
+    tensor, call = written_by(sites[0], seen)
+    if tensor is None:
+        raise Decline(f"fixgraph cannot tell which tensor `{seen.operation}` writes to at {sites[0].where}")
+    if call is not None:
+        yield from _by_call(project, seen, call, tensor)
+    yield from _rebound(project, sites, tensor, seen.to_weights)
 
 
-def is_a_variable(node: ast.expr) -> bool:
-    """Also an attribute or a dict's entry, unlike a part of a tensor."""
-    is_an_entry = isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", None), str)
-    return is_an_entry or isinstance(node, ast.Name | ast.Attribute)
+def from_the_source(project: Project, routine: Routine, statement: ast.AugAssign) -> Iterator[Fix]:
+    writes = flow_of(project, routine).writes.get(statement, [])
+    safe = bool(writes) and all(_is_safe(write, statement) for write in writes)
+    for fix in list(_rebound(project, [Site(routine, statement)], statement.target, to_a_leaf=False))[:1]:
+        yield replace(fix, safe=safe)
 
 
-def copied_first(source: Source, statement: ast.stmt, tensor: ast.expr) -> list[Fix]:
-    """An attribute that the function has not set itself may be a buffer, which has to stay the same tensor."""
-    text, scope = source.text(tensor), source.nodes_in(source.scope_of(statement))
-    own = (
-        source.text(n) for n in scope if isinstance(n, type(tensor)) and isinstance(getattr(n, "ctx", None), ast.Store)
-    )
-    if not (isinstance(tensor, ast.Name) or (is_a_variable(tensor) and text in own)):
-        return []
-    edit = edits.insert(source, statement, f"{text} = {text}.clone()")
-    return [Fix((edit,), rebinding=Rebinding(statement.lineno, text))]
+def _is_safe(write: Write, statement: ast.AugAssign) -> bool:
+    """Only a plain number is sure to keep the dtype, and only a tensor made a line above has no other readers."""
+    block, position = write.spot.routine.source.position_in_block(statement)
+    match block[max(0, position - 1) : position], statement.target:
+        case [ast.Assign(targets=[ast.Name(id=made)], value=ast.Call() as call)], ast.Name(id=name) if made == name:
+            is_new = last_name(call) in facts.SAVE_OUTPUT and write.target.is_own and write.aliases == ()
+            return is_new and write.target.is_tensor and write.operand.is_number
+    return False
+
+
+def _rebound(project: Project, sites: Sequence[Site], tensor: ast.expr, to_a_leaf: bool) -> Iterator[Fix]:
+    """`x = x + y` for `x += y`, and then any write with `x = x.clone()` above it."""
+    (source, statement), index = (sites[0].source, sites[0].statement), getattr(tensor, "slice", None)
+    whole = tensor.value if isinstance(tensor, ast.Subscript) and not is_a_variable(tensor) else tensor
+    veto, text = next(OtherReaders(project).of_a_write(sites, whole, to_a_leaf), ""), source.text(whole)
+    # `x[i] = x[i] + y` mends a list or a dict, but would still write into a tensor. A call would be made twice.
+    is_plain = not any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(tensor))
+    is_a_part = isinstance(index, ast.Slice | ast.Tuple)
+    if isinstance(statement, ast.AugAssign) and tensor is statement.target and is_plain and not is_a_part:
+        merged = _return_below(source, statement)
+        rebinding = Rebinding(statement.lineno, ast.unparse(tensor), returns=merged is not None)
+        yield Fix((edits.out_of_place(source, statement, merged),), rebinding=rebinding, veto=veto)
+    if is_a_variable(whole) and not is_a_buffer(project, sites[0].routine, whole):
+        copy = edits.insert(source, statement, f"{text} = {text}.clone()")
+        yield Fix((copy,), rebinding=Rebinding(statement.lineno, text), veto=veto)
 
 
 def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None:
@@ -67,95 +85,42 @@ def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None
     return None
 
 
-def written_by(site: Site, seen: HarmfulWrite) -> tuple[ast.expr | None, ast.Call | None]:
-    """The expression whose tensor the statement writes to, and the call that does it."""
-    match site.statement:
-        case ast.AugAssign(target=target) if seen.operation.strip("_").lstrip("i") in _names_of(site.statement):
-            return target, None
-        case ast.AugAssign(target=target) | ast.Assign(targets=[target, *_]) if seen.operation == "__setitem__":
-            return target, None
-    calls = [node for node in site.source.expression_at(seen.written[0]) if isinstance(node, ast.Call)]
-    for call in sorted(calls, key=lambda call: last_name(call).rstrip("_") != seen.operation.rstrip("_")):
-        is_method = facts.is_in_place(last_name(call)) and not site.source.imported_name(call.func)
-        receiver = getattr(call.func, "value", None) if is_method else None
-        return keyword(call, "out") or receiver or keyword(call, "input", 0), call
-    return None, None
-
-
-def _names_of(statement: ast.AugAssign) -> list[str]:
-    return facts.OPERATORS.get(type(statement.op), ("", ""))[1].split()
-
-
-def by_call(
-    project: Project, sites: Sequence[Site], seen: HarmfulWrite, call: ast.Call, tensor: ast.expr
-) -> Iterator[Fix]:
-    """A method such as `add_`, `inplace=True` or `out=`. The first site is the call's, the others its callers'."""
-    site, source, statement = sites[0], sites[0].source, sites[0].statement
-    changes, whole = [], call
-    if seen.layer:
-        changes = _without_the_flag(project, site, seen, call)
-    elif flag := keyword(call, "out") or _flag_of(call):
-        changes = [edits.drop_argument(source, call, flag)] if not facts.is_in_place(last_name(call)) else []
-    if not changes and facts.is_in_place(last_name(call)):
-        tensor, chain = _chain(source, call, tensor)
-        whole = chain[-1]
-        if FILLS.isdisjoint(map(last_name, chain)):
-            changes = [edits.rename_method(source, link, last_name(link).removesuffix("_")) for link in chain]
-    is_dropped = isinstance(statement, ast.Expr) and statement.value is whole
-    if not changes or (is_dropped and not is_a_variable(tensor)):
-        return
-    rebinds = is_dropped or ast.unparse(tensor) in map(ast.unparse, getattr(statement, "targets", ()))
-    readers = OtherReaders(project, seen.coverage if is_dropped else None)
-    readers.require_none(sites, tensor, seen.to_weights)
-    if not rebinds:
-        readers.require_none_after(source, statement, tensor)
+def _by_call(project: Project, seen: HarmfulWrite, call: ast.Call, tensor: ast.expr) -> Iterator[Fix]:
+    """A method such as `add_`, `inplace=True` or `out=`."""
+    sites = project.sites(seen.written)
+    source, statement, changes, vetoes = sites[0].source, sites[0].statement, _flag_dropped(project, seen), list[str]()
+    if changes:
+        vetoes += OtherReaders(project, is_watched=False).of_a_layer(sites[0].routine, call.func)
+    elif facts.is_in_place(last_name(call)):
+        while facts.is_in_place(getattr(method := source.parents[call], "attr", "")):
+            call = cast(ast.Call, source.parents[method])
+        base, chain = facts.in_place_chain(call)
+        tensor = tensor if source.imported_name(base) or not chain else base
+        renamed = [edits.rename_method(source, link, last_name(link)[:-1]) for link in chain or [call]]
+        changes = renamed if FILLS.isdisjoint(map(last_name, [call, *chain])) else []
+    elif flag := keyword(call, "out") or flag_of(call, "inplace"):
+        changes = [edits.drop_argument(source, call, flag)]
+    rebinding, is_dropped = None, isinstance(statement, ast.Expr) and statement.value is call
+    readers = OtherReaders(project, is_watched=is_dropped)
+    vetoes += readers.of_a_write(sites, tensor, seen.to_weights)
     if isinstance(statement, ast.Expr) and is_dropped:
-        changes.append(edits.assign(source, statement, source.text(tensor)))
-    yield Fix(tuple(changes), rebinding=Rebinding(statement.lineno, ast.unparse(tensor)) if is_dropped else None)
+        changes = [*changes, edits.assign(source, statement, source.text(tensor))] if changes else []
+        rebinding = Rebinding(statement.lineno, ast.unparse(tensor))
+    elif ast.unparse(tensor) not in map(ast.unparse, getattr(statement, "targets", ())):
+        vetoes += readers.after(sites[0], tensor)
+    if is_a_variable(tensor) or not is_dropped:
+        yield Fix(tuple(changes), rebinding=rebinding, veto=next(iter(vetoes), ""))
 
 
-def _flag_of(call: ast.Call) -> ast.expr | None:
-    return keyword(call, "inplace") or next((given for given in call.args[-1:] if is_constant(given, True)), None)
+def _flag_dropped(project: Project, seen: HarmfulWrite) -> list[Edit]:
+    return set_flag(project, seen.layer, "inplace", False) if project.sites(seen.layer[:1]) else []
 
 
-def _chain(source: Source, call: ast.Call, tensor: ast.expr) -> tuple[ast.expr, list[ast.Call]]:
-    """`x.mul_(a).add_(b)` from the inside out, with `x`."""
-    chain = [call]
-    while (
-        isinstance(tensor, ast.Call) and isinstance(tensor.func, ast.Attribute) and facts.is_in_place(tensor.func.attr)
-    ):
-        chain, tensor = [tensor, *chain], tensor.func.value
-    while facts.is_in_place(getattr(method := source.parents[chain[-1]], "attr", "")):
-        outer = source.parents[method]
-        assert isinstance(outer, ast.Call)
-        chain.append(outer)
-    return tensor, chain
-
-
-def _without_the_flag(project: Project, site: Site, seen: HarmfulWrite, call: ast.Call) -> list[Edit]:
-    """The layer may be called in several places, and each must do without the write."""
-    owner = site.routine.owner
-    for routine in project.methods(owner) if owner else ():
-        for other in (
-            n for n in routine.nodes if isinstance(n, ast.Call) and ast.unparse(n.func) == ast.unparse(call.func)
-        ):
-            _require_only_the_result(project, routine, other)
-    return flag_dropped(project, seen)
-
-
-def flag_dropped(project: Project, seen: HarmfulWrite) -> list[Edit]:
-    """From the line that built the layer."""
-    for built in project.sites(seen.layer[:1]):
-        for constructor in (n for n in built.source.expression_at(seen.layer[0]) if isinstance(n, ast.Call)):
-            if flag := _flag_of(constructor):
-                return [edits.drop_argument(built.source, constructor, flag)]
-    return []
-
-
-def _require_only_the_result(project: Project, routine: Routine, call: ast.Call) -> None:
-    statement = routine.source.statement_of(call)
-    if isinstance(statement, ast.Expr) and statement.value is call:
-        raise Decline(f"{routine.source.where(call)} drops the layer's result, and needs its write")
-    for tensor in call.args[:1]:
-        if not any(name.id == ast.unparse(tensor) for name in bound(statement)):
-            OtherReaders(project).require_none_after(routine.source, statement, tensor)
+def _from_outside(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
+    """The write is in code that cannot be edited. Its layer is built without the flag, or it is given a copy."""
+    yield Fix(tuple(_flag_dropped(project, seen)))
+    for site in project.sites(seen.written)[:1]:
+        calls = site.source.expression_at(project.own_place(seen.written))
+        for tensor in (given for call in calls for given in getattr(call, "args", ())[:2] if type(given) is ast.Name):
+            veto = next(OtherReaders(project, is_watched=False).after(site, tensor), "")
+            yield Fix((edits.replace(site.source, tensor, CLONE),), veto=veto)

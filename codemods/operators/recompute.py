@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from codemods import edits
-from codemods.analysis.definitions import Loop, blocks_around, statements_in
-from codemods.analysis.forwards import Forward, forwards, paths_in
+from codemods.analysis.definitions import blocks_around, statements_in
+from codemods.analysis.forwards import Forward, forwards
 from codemods.analysis.overrides import changed_between, set_elsewhere
 from codemods.analysis.passes import backward_call
 from codemods.analysis.project import Project
-from codemods.findings import Decline, Edit, Fix
-from codemods.nodes import last_name
-from codemods.observations import Carrier, SecondBackward, Value
-from codemods.outline import Function
+from codemods.findings import Choice, Edit, Fix
+from codemods.nodes import is_store, last_name, paths_in
+from codemods.outline import Function, Loop
 from codemods.source import Source
+from verifier.record import Carrier, SecondBackward, Value
 
 if TYPE_CHECKING:
     from codemods.editor import Editor
@@ -26,44 +26,43 @@ NOTE = "the new forward pass draws new dropout masks and updates BatchNorm stati
 # These do not change what a forward computes, and the second pass must not inherit `no_sync`.
 NEUTRAL_CONTEXTS = {"accumulate", "no_sync", "record_function"}
 LONGEST_LINE = 120
+IN_EACH_STEP = Choice("compute it in each step: it follows the weights behind it, and trains them")
 
 
 def before_its_use(
     project: Project, seen: SecondBackward, carriers: Sequence[Carrier], values: Sequence[Value]
 ) -> Iterator[Fix]:
     """Under new names first, so that the logs go on reading the first pass."""
-    earlier = {site for stack in (*seen.updates_before, seen.previous) for site in project.sites(stack)}
+    updates, veto = [site for stack in seen.updates_before for site in project.sites(stack)], ""
+    earlier = {*updates, *project.sites(seen.previous)} - set(project.sites(seen.failed[:1]))
     for forward in forwards(project, seen, carriers, values):
-        anchor, (first, *_) = _anchor(forward), forward.statements
+        anchor, first = _anchor(forward), forward.statements[0].lineno
         last = forward.readers[-1].lineno if forward.is_local else forward.statements[-1].lineno
-        between = (s for s in forward.routine.statements if first.lineno < s.lineno < last and s not in forward.targets)
-        if veto := changed_between(project, seen.coverage, forward.routine, between, forward.names):
-            raise Decline(veto)
-        updates = [s for stack in seen.updates_before for s in project.sites(stack) if s.routine == forward.routine]
-        if forward.is_local and forward.statements[0].lineno > anchor.lineno:  # in the loop's previous turn
-            yield from (_Rerun(forward, site.statement, after=True).fix() for site in updates[-1:])
-        elif not any(site.statement in forward.readers for site in earlier - set(project.sites(seen.failed[:1]))):
+        between = (s for s in forward.routine.statements if first < s.lineno < last and s not in forward.targets)
+        veto = veto or changed_between(project, forward.routine, between, forward.names)
+        if forward.is_local and first > anchor.lineno:  # in the loop's previous turn
+            ways = [_Rerun(forward, site.statement, after=True) for site in updates if site.routine == forward.routine]
+            yield from (way.fix(veto) for way in ways[-1:])
+        elif not any(site.statement in forward.readers for site in earlier):
             rerun = _Rerun(forward, anchor)
-            yield from (way.renamed().fix() for way in (rerun.moving(), rerun) if forward.has_names_for_all)
-            yield rerun.fix()
+            renamed = (replace(way, is_renamed=True) for way in (rerun.moving(), rerun) if forward.has_names_for_all)
+            yield from (way.fix(veto) for way in (*renamed, rerun))
 
 
 def in_each_turn(project: Project, seen: SecondBackward, carriers: Sequence[Carrier]) -> Iterator[Fix]:
     """Of the loop, or in each call of the closure, before which the value is made."""
-    values = [value for value in seen.values if value.trained]
-    for forward in forwards(project, seen, carriers, values):
+    failing, veto = [site.statement for site in project.sites(seen.failed)], ""
+    for forward in forwards(project, seen, carriers, [value for value in seen.values if value.trained]):
         source, first = forward.source, forward.readers[0]
-        if veto := set_elsewhere(project, seen.coverage, forward.routine, forward.names):
-            raise Decline(veto)
+        veto = veto or set_elsewhere(project, forward.routine, forward.names)
         around = [outer for outer in source.ancestors(first) if isinstance(outer, Loop | Function)]
         apart = [outer for outer in around if outer not in source.ancestors(forward.statements[0])]
-        failing = [site.statement for site in project.sites(seen.failed)]
         for turn in [o for o in apart if any(o in source.ancestors(statement) for statement in failing)][:1]:
             anchor = next(s for s in turn.body if first in statements_in(s) or forward.is_mentioned_in(s))
             rerun = _Rerun(forward, anchor)
-            yield from (way.fix(notes=()) for way in (rerun.moving(), rerun) if forward.is_local)
+            yield from (way.fix(veto, notes=()) for way in (rerun.moving(), rerun) if forward.is_local)
         if not forward.is_local:  # another method made it
-            yield _Rerun(forward, _anchor(forward)).fix(notes=())
+            yield _Rerun(forward, _anchor(forward)).fix(veto, notes=())
 
 
 def _anchor(forward: Forward) -> ast.stmt:
@@ -99,9 +98,6 @@ class _Rerun:
     def _root(self, statement: ast.stmt) -> ast.stmt:
         return next(iter(self._blocks(statement)), statement)
 
-    def renamed(self) -> "_Rerun":
-        return replace(self, is_renamed=True)
-
     def moving(self) -> "_Rerun":
         """What nothing else reads on the way to the anchor moves there, and keeps its names."""
         forward, source, moved = self.forward, self.forward.source, list[ast.stmt]()
@@ -123,18 +119,22 @@ class _Rerun:
         staying = {target for s in targets if self._root(s) not in moved for target in targets[s]}
         return any(target in staying for part in statements_in(root) for target in targets.get(part, ()))
 
-    def fix(self, notes: tuple[str, ...] = (NOTE,)) -> Fix:
+    def fix(self, veto: str, notes: tuple[str, ...] = (NOTE,)) -> Fix:
         forward, source = self.forward, self.forward.source
         copied = [statement for statement in forward.statements if self._root(statement) not in self.moved]
-        changes = [Edit(source, lambda editor: self._copy(editor, copied))] * bool(copied)
+        changes = [Edit(source, lambda editor: self._copy(editor, copied))] if copied else []
         changes += [edits.move(source, root, self.anchor) for root in self.moved]
-        return Fix((*changes, *_uncached_casts(source, self.anchor)), repeats_forward=True, notes=notes * bool(copied))
+        changes += _uncached_casts(source, self.anchor)
+        return Fix(tuple(changes), repeats_forward=True, notes=notes if copied else (), veto=veto)
 
     def _copy(self, editor: "Editor", copied: list[ast.stmt]) -> None:
         forward, source = self.forward, self.forward.source
         blocks = list(dict.fromkeys(block for statement in copied for block in self._blocks(statement)))
         here = _contexts(source, self.anchor)
-        unwrapped = [b for b in blocks if isinstance(b, ast.With) and _contexts(source, b.body[0]) <= here]
+        unwrapped: list[ast.stmt] = [b for b in blocks if type(b) is ast.With and _contexts(source, b.body[0]) <= here]
+        tests = (outer for outer in source.ancestors(self.anchor) if isinstance(outer, ast.If))
+        holding = {ast.dump(outer.test) for outer in tests if self.anchor in outer.body}
+        unwrapped += [b for b in blocks if type(b) is ast.If and not b.orelse and ast.dump(b.test) in holding]
         inside, outside = forward.mentions([*copied, *blocks]) if self.is_renamed else ([], [])
         constants = {node: f"{source.text(node)}.detach()" for node in forward.constants}
         if len(blocks) == len(unwrapped) and (values := self._inlined(copied, [*inside, *outside])):
@@ -153,7 +153,7 @@ class _Rerun:
         source = self.forward.source
         plain = [s for s in copied if isinstance(s, ast.Assign) and len(s.targets) == 1 and s.lineno == s.end_lineno]
         values = {ast.unparse(statement.targets[0]): statement.value for statement in plain}
-        reads = [node for node in mentions if isinstance(getattr(node, "ctx", None), ast.Load)]
+        reads = [node for node in mentions if not is_store(node)]
         repeating = (ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp, ast.Lambda, ast.IfExp)
         around = (outer for node in reads for outer in source.ancestors(node) if isinstance(outer, repeating))
         is_nested = any(not any(map(backward_call, ast.walk(outer))) for outer in around)

@@ -11,7 +11,7 @@ from codemods.analysis.routines import Site
 from codemods.analysis.turns import outermost_first
 from codemods.findings import Fix
 from codemods.nodes import last_name
-from codemods.observations import SecondBackward, Stack
+from verifier.record import SecondBackward, Stack
 
 
 def _parted(project: Project, stack: Stack, seen: SecondBackward) -> tuple[Site, ast.stmt, ast.stmt] | None:
@@ -48,10 +48,8 @@ def backward_first(project: Project, seen: SecondBackward) -> Iterator[Fix]:
     """The second loss and its update go first. What that loss leaves in the other network's gradients is cleared."""
     for site, earlier, backward in filter(None, [_parted(project, seen.previous, seen)]):
         source, block = site.source, site.source.block_of(earlier)
-        updates, later = (
-            [s for s in _in_the_block(project, stacks, seen) if s in block]
-            for stacks in (seen.updates_before, seen.updates_after)
-        )
+        updates = [s for s in _in_the_block(project, seen.updates_before, seen) if s in block]
+        later = [s for s in _in_the_block(project, seen.updates_after, seen) if s in block]
         if not (updates and earlier.lineno <= updates[-1].lineno < backward.lineno):
             continue
         start, middle = block.index(earlier), block.index(updates[-1]) + 1
@@ -59,7 +57,8 @@ def backward_first(project: Project, seen: SecondBackward) -> Iterator[Fix]:
             start -= 1
         moved = block[middle : max(map(block.index, (backward, *later))) + 1]
         changes = [edits.move(source, statement, block[start]) for statement in moved]
-        yield from [Fix(tuple(changes))] * (block[start] is not earlier)
+        if block[start] is not earlier:
+            yield Fix(tuple(changes))
         steps = (step for stack in seen.updates_before for step in project.sites(stack) if step.routine == site.routine)
         if code := "\n".join(dict.fromkeys(filter(None, map(_zero_grad_for, steps)))):
             yield Fix((*changes, edits.insert(source, block[start], code)))
@@ -71,10 +70,7 @@ def _zero_grad_for(step: Site) -> str:
     match step.statement:
         case ast.Expr(value=ast.Call(func=ast.Attribute(value=owner, attr="step"), args=given)):
             line = f"{source.text([owner, *given][-1])}.zero_grad()"
-            is_in_a_loop = isinstance(loop, ast.For) and not backward_calls(loop)
-            return (
-                f"for {source.text(loop.target)} in {source.text(loop.iter)}:\n    {line}"
-                if isinstance(loop, ast.For) and is_in_a_loop
-                else line
-            )
+            if isinstance(loop, ast.For) and not backward_calls(loop):
+                return f"for {source.text(loop.target)} in {source.text(loop.iter)}:\n    {line}"
+            return line
     return ""

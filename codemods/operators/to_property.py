@@ -1,59 +1,54 @@
 """Turn an attribute that a constructor derives from the weights into a property."""
 
 import ast
+import re
 import textwrap
 from collections.abc import Iterator
 
 from codemods import edits
-from codemods.analysis.definitions import bound, terms
+from codemods.analysis.accesses import accumulation, stores_of
+from codemods.analysis.definitions import bound
 from codemods.analysis.project import Project
-from codemods.analysis.routines import Class, Site, attribute_of_self
+from codemods.analysis.routines import Class, Site, attribute_of_self, routines_in
 from codemods.analysis.spelling import free_names, is_tensor_test, kept_as, locals_of, substituted, unused_name
-from codemods.findings import Decline, Edit, Edits
-from codemods.nodes import last_name
-from codemods.observations import SecondBackward
+from codemods.findings import Decline, Edit, Fix
+from codemods.nodes import is_store, last_name
 from codemods.outline import Function
+from verifier.record import Carrier, SecondBackward
 
 
-def as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator[Edits]:
+def from_the_constructor(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
+    if any(site.routine.name == "__init__" for site in project.sites(carrier.made)):
+        yield from (fix for site in stores_of(project, carrier)[:1] for fix in _as_property(project, seen, site))
+
+
+def _as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator[Fix]:
     """The site stores the value, or adds a term to it."""
     owner, source, statement, method = site.routine.owner, site.source, site.statement, site.routine.node
     [target, *_] = getattr(statement, "targets", None) or [getattr(statement, "target", statement)]
     name, value = attribute_of_self(target), getattr(statement, "value", None)
     if not (owner and name and value and isinstance(method, Function) and statement in method.body):
-        raise Decline(f"{source.where(statement)} stores the value in a way that a property cannot replace")
-    others = [(r, given) for r, given in project.attributes(owner).get(name, ()) if given is not value]
-    known = {target, *(routine.source.parents.get(given) for routine, given in others)}
-    for other in project.sources.mentioning(name):
-        stores = (n for n in other.parents if isinstance(n, ast.Attribute) and n.attr == name and n not in known)
-        for node in (n for n in stores if not isinstance(n.ctx, ast.Load) and other.parents[n] not in known):
-            raise Decline(f"{other.where(node)} assigns `{name}` too, so it cannot become a property")
-    added = [term for term in terms(value) if attribute_of_self(term) != name]
-    if len(others) == 1 and (isinstance(statement, ast.AugAssign) or added != terms(value)):
-        first = Site(others[0][0], others[0][0].source.statement_of(others[0][1]))
-        yield from _sum_of_terms(project, site, name, added, first, others[0][1])
+        raise Decline(f"{site.where} stores the value in a way that a property cannot replace")
+    routines = (routine for other in project.sources.mentioning(name) for routine in routines_in(other))
+    stores = ((r, n) for r in routines for n in r.nodes if getattr(n, "attr", "") == name and is_store(n))
+    others = [Site(routine, routine.source.statement_of(node)) for routine, node in stores if node is not target]
+    if accumulation(site) and len(others) == 1 and isinstance(start := others[0].statement, ast.Assign):
+        yield from _sum_of_terms(project, site, name, others[0], start.value)
         return
-    if method.body == [statement]:
-        return
-    for routine, given in others:
-        raise Decline(f"{routine.source.where(given)} assigns `{name}` too, so it cannot become a property")
+    for other in others:
+        raise Decline(f"{other.where} assigns `{name}` too, so it cannot become a property")
     made = {site.statement for old in seen.values if old.trained for site in project.sites(old.made)}
-    steps = [s for s in method.body[: method.body.index(statement)] if s in made and isinstance(s, ast.Assign)]
-    steps = [step for step in steps if bound(step)]
+    steps = [s for s in method.body[: method.body.index(statement)] if s in made and type(s) is ast.Assign and bound(s)]
     own = {found.id for step in steps for found in bound(step)}
     needed = {found for step in (*steps, statement) for found in free_names(step)}
     kept, keeping = _kept_in_attributes(project, site, owner, sorted(needed & locals_of(site.routine) - own))
     lines = [f"{source.text(step.targets[0])} = {substituted(source, step.value, kept)}" for step in steps]
-    rest = {
-        node.id
-        for s in method.body
-        if s not in (*steps, statement)
-        for node in ast.walk(s)
-        if isinstance(node, ast.Name)
-    }
+    rest = {getattr(node, "id", "") for s in method.body if s not in (*steps, statement) for node in ast.walk(s)}
     removed = (edits.remove(source, step) for step in steps if own.isdisjoint(rest))
     instead = edits.rewrite(source, statement, "\n".join(keeping)) if keeping else edits.remove(source, statement)
-    yield *removed, instead, _property(site, method, name, [*lines, f"return {substituted(source, value, kept)}"])
+    lines.append(f"return {substituted(source, value, kept)}")
+    if method.body != [statement]:
+        yield Fix((*removed, instead, _property(site, method, name, lines)))
 
 
 def _property(site: Site, method: Function, name: str, lines: list[str]) -> Edit:
@@ -69,39 +64,34 @@ def _kept_in_attributes(
     for name in names:
         copy = kept_as(project, site.routine, name)
         if not copy and (name in project.attributes(owner) or project.method(owner, name)):
-            raise Decline(f"{site.source.where(site.statement)} needs `{name}`, which the object does not keep")
+            raise Decline(f"{site.where} needs `{name}`, which the object does not keep")
         values = (n.value for n in site.routine.nodes if isinstance(n, ast.Assign) and name in (b.id for b in bound(n)))
         makers = [site.source.imported_name(node) for value in values for node in ast.walk(value)]
         # A tensor has to follow its network to the GPU.
         is_a_tensor = any(maker.startswith("torch.") and not maker.startswith("torch.nn.") for maker in makers)
         line = f'self.register_buffer("{name}", {name}, persistent=False)' if is_a_tensor else f"self.{name} = {name}"
-        lines += [line] * (not copy)
+        lines += [] if copy else [line]
         kept[name] = f"self.{copy or name}"
     return kept, lines
 
 
-def _sum_of_terms(
-    project: Project, site: Site, name: str, added: list[ast.expr], first: Site, start: ast.expr
-) -> Iterator[Edits]:
+def _sum_of_terms(project: Project, site: Site, name: str, first: Site, start: ast.expr) -> Iterator[Fix]:
     """A method adds a term for each call. It now notes its arguments, and the property adds up the terms."""
     source, routine, method = site.source, site.routine, site.routine.node
     assert isinstance(method, Function)
     body, inputs, record = method.body[bool(ast.get_docstring(method)) :], routine.parameters, f"self.{name}_terms"
     if body[-1] is not site.statement or not inputs or routine.name == "__init__":
-        raise Decline(f"{source.where(site.statement)} adds to `{name}`, and its function does more than that")
-    total, term = unused_name(routine, "total"), " + ".join(map(source.text, added))
-    loop = f"for {', '.join(inputs)} in {record}"
+        raise Decline(f"{site.where} adds to `{name}`, and its function does more than that")
+    total, loop = unused_name(routine, "total"), f"for {', '.join(inputs)} in {record}"
     kept = {free: f"self.{kept}" for free in free_names(start) if (kept := kept_as(project, first.routine, free))}
-    steps = textwrap.dedent("\n".join(source.lines[body[0].lineno - 1 : site.statement.lineno - 1])).rstrip()
-    lines = [f"{total} = {substituted(first.source, start, kept)}", f"{loop}:", textwrap.indent(steps, "    ")]
-    lines += [f"    {total} = {total} + {term}", f"return {total}"]
+    steps = textwrap.dedent("\n".join(source.lines[body[0].lineno - 1 : site.statement.end_lineno])).rstrip()
+    steps = textwrap.indent(re.sub(rf"\bself\.{name}\b", total, steps), "    ")
+    lines = [f"{total} = {substituted(first.source, start, kept)}", f"{loop}:", steps, f"return {total}"]
     looped = {last_name(node.iter) for node in ast.walk(method) if isinstance(node, ast.For | ast.comprehension)}
+    emptied = [edits.remove(source, statement, with_comments=True) for statement in body[:-1]]
+    emptied += [edits.rewrite(first.source, first.statement, f"{record} = []"), _property(site, method, name, lines)]
     # `parameters()` is empty the second time, and the rows of a tensor are views that have to be taken anew.
     for listed in ("list({0})", f"{{0}} if {is_tensor_test(source).replace('{}', '{0}')} else list({{0}})"):
         arguments = ", ".join(listed.format(given) if given in looped else given for given in inputs)
-        yield (
-            edits.rewrite(first.source, first.statement, f"{record} = []"),
-            *(edits.remove(source, statement, with_comments=True) for statement in body[:-1]),
-            edits.rewrite(source, site.statement, f"{record}.append({f'({arguments})' if inputs[1:] else arguments})"),
-            _property(site, method, name, lines if body[1:] else [f"return sum({term} {loop})"]),
-        )
+        noted = f"{record}.append(({arguments}))" if inputs[1:] else f"{record}.append({arguments})"
+        yield Fix((*emptied, edits.rewrite(source, site.statement, noted)))

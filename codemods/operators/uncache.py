@@ -3,18 +3,23 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from codemods import edits
+from codemods.analysis.accesses import held_at, stores_of
 from codemods.analysis.constants import setting_that_trains
-from codemods.analysis.definitions import Loop, reaching, statements_in
+from codemods.analysis.definitions import dependencies, reaching, statements_in
+from codemods.analysis.overrides import set_elsewhere
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Site
 from codemods.analysis.spelling import kept_as
 from codemods.analysis.stores import MEMOIZERS
-from codemods.findings import Edit, Edits
-from codemods.nodes import last_name
-from codemods.observations import Carrier, SecondBackward
-from codemods.operators.detach import stores_of
+from codemods.analysis.turns import turns_of
+from codemods.findings import Edits, Fix
+from codemods.nodes import is_store, last_name
+from codemods.operators import restart
+from codemods.outline import Function
+from verifier.record import Carrier, SecondBackward
 
 
 @dataclass(frozen=True)
@@ -32,54 +37,71 @@ class Guard:
             return [*self.test.orelse, *block[block.index(self.test) + 1 :]]
         return self.test.body if self.is_a_miss else self.test.orelse
 
+    @property
+    def fills_from_arguments(self) -> bool:
+        function = self.site.routine.node
+        return function in dependencies(self.site.source, self.site.statement, within=function)
+
     def is_about_the_cache(self, condition: ast.expr) -> bool:
         """It asks about something that is stored with the value, and not just about the step's number."""
-        source = self.site.source
         nodes = [node for statement in self.filling for node in ast.walk(statement)]
-        stored = {last_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
-        calls = (node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
-        parts = (part for call in calls for part in (getattr(call.func, "value", call), *call.args[:2]))
-        stored |= {getattr(part, "value", "") if isinstance(part, ast.Constant) else last_name(part) for part in parts}
+        calls = [node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)]
+        stored = [*filter(is_store, nodes), *(p for c in calls for p in (getattr(c.func, "value", c), *c.args[:2]))]
         variables = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
-        definitions = (found for name in variables for found in reaching(source, self.test, name))
+        definitions = (found for name in variables for found in reaching(self.site.source, self.test, name))
         asked = [condition, *(found.value for found in definitions if isinstance(found, ast.Assign))]
-        words = {n.value if isinstance(n, ast.Constant) else last_name(n) for part in asked for n in ast.walk(part)}
-        return not words.isdisjoint(stored - {"", "self"})
+        return bool({_word(node) for part in asked for node in ast.walk(part)} & {*map(_word, stored)} - {"", "self"})
 
 
-def guards_of(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Guard]:
-    runs = seen.coverage.runs
+def _word(node: ast.AST) -> object:
+    return node.value if isinstance(node, ast.Constant) else last_name(node)
+
+
+def without_the_cache(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
+    stores, guards = stores_of(project, carrier), guards_of(project, carrier)
+    yield from _without_memoizers([*stores, *project.sites(carrier.made)])
+    slots = {ast.unparse(node) for site in stores[:1] for node in held_at(project, site, [carrier], "stored")}
+    veto = set_elsewhere(project, stores[0].routine, slots) if stores and guards else ""
+    for guard in guards:
+        yield from (Fix(way, veto=veto) for way in (_only_where_constant(project, guard, carrier), _unguarded(guard)))
+    yield from _without_lookups(stores)
+    for turn in turns_of(project, seen, [carrier])[:1] if guards else ():
+        yield from restart.of_a_cache(project, turn, carrier)
+    yield from _with_narrower_contexts(project, seen)
+
+
+def guards_of(project: Project, carrier: Carrier) -> list[Guard]:
+    found = []
     for site in dict.fromkeys([*stores_of(project, carrier), *project.sites(carrier.made)]):
-        source = site.source
-        for inner in (site.statement, *source.ancestors(site.statement)):
-            if inner is site.routine.node:
-                break
+        source, outer = site.source, site.source.ancestors(site.statement)
+        for inner in (site.statement, *takewhile(lambda node: not isinstance(node, Function), outer)):
             block, position = source.position_in_block(inner) if isinstance(inner, ast.stmt) else ([], 0)
-            tests = [s for s in block[:position] if isinstance(s, ast.If) and isinstance(s.body[-1], ast.Return)]
-            for test in (*[inner] * (inner is not site.statement), *tests):
-                if isinstance(test, ast.If):
-                    guard = Guard(site, test, any(site.statement in statements_in(part) for part in test.body))
-                    is_skipped = runs(source, test) > max(0, runs(source, guard.filling[0]) - 1)
-                    yield from [guard] * (is_skipped and guard.is_about_the_cache(test.test))
+            exits = [s for s in block[:position] if isinstance(s, ast.If) and isinstance(s.body[-1], ast.Return)]
+            for test in (test for test in (inner, *exits) if isinstance(test, ast.If) and test is not site.statement):
+                guard = Guard(site, test, any(site.statement in statements_in(part) for part in test.body))
+                is_skipped = project.runs(source, test) > max(0, project.runs(source, guard.filling[0]) - 1)
+                found += [guard] if is_skipped and guard.is_about_the_cache(test.test) else []
+    return found
 
 
-def only_where_constant(project: Project, guard: Guard, carrier: Carrier) -> Iterator[Edits]:
+def _only_where_constant(project: Project, guard: Guard, carrier: Carrier) -> Edits:
     """If a setting of the class decides whether the weight is trained, the cache stays for those who leave it off."""
     source, test, owner = guard.site.source, guard.test.test, guard.site.routine.owner
-    names = [name.rpartition(".")[2] for name in carrier.trained]
-    setting = setting_that_trains(project, names[0], guard.site) if len(names) == 1 else ""
-    for method, declaration in project.assigned(owner, names[0])[:1] if owner and setting else ():
-        kept, changes = kept_as(project, method, setting), []
-        if not kept and setting in method.parameters and owner and setting not in project.attributes(owner):
-            statement = method.source.statement_of(declaration)
-            kept, changes = setting, [edits.insert(method.source, statement, f"self.{setting} = {setting}", after=True)]
-        flag, old = f"self.{kept}" if kept else setting, source.text(test)
-        is_loose = isinstance(test, ast.IfExp) or isinstance(getattr(test, "op", None), ast.Or)
-        new = f"{flag} or {old}" if guard.is_a_miss else f"not {flag} and {f'({old})' if is_loose else old}"
-        yield from [(*changes, edits.replace(source, test, new))] * flag.startswith("self.")
+    name = carrier.trained[0].rpartition(".")[2]
+    if not owner or carrier.trained[1:] or not (setting := setting_that_trains(project, name, guard.site)):
+        return ()
+    method, declaration = project.assigned(owner, name)[0]
+    kept, changes = kept_as(project, method, setting), []
+    if not kept and setting in method.parameters and setting not in project.attributes(owner):
+        statement = method.source.statement_of(declaration)
+        kept, changes = setting, [edits.insert(method.source, statement, f"self.{setting} = {setting}", after=True)]
+    flag, old = f"self.{kept}" if kept else setting, source.text(test)
+    is_loose = isinstance(test, ast.IfExp) or isinstance(getattr(test, "op", None), ast.Or)
+    new = f"{flag} or {old}" if guard.is_a_miss else f"not {flag} and {f'({old})' if is_loose else old}"
+    return (*changes, edits.replace(source, test, new)) if flag.startswith("self.") else ()
 
 
-def without_guard(guard: Guard) -> Edits:
+def _unguarded(guard: Guard) -> Edits:
     source, test = guard.site.source, guard.test
     # A condition that is not about the cache, and can keep it from being filled, has to stay.
     if isinstance(test.test, ast.BoolOp) and isinstance(test.test.op, ast.And) == guard.is_a_miss:
@@ -91,39 +113,30 @@ def without_guard(guard: Guard) -> Edits:
     return (edits.unwrap(source, test, kept) if kept else edits.remove(source, test),)
 
 
-def without_lookup(stores: Sequence[Site]) -> Iterator[Edits]:
+def _without_lookups(stores: Sequence[Site]) -> Iterator[Fix]:
     """A `try` that only asks the cache leaves its handler, which fills it."""
     for site in stores:
-        handler = site.source.parents[site.statement]
-        attempt = site.source.parents.get(handler)
-        if isinstance(attempt, ast.Try) and isinstance(handler, ast.ExceptHandler) and len(attempt.body) == 1:
-            yield (edits.unwrap(site.source, attempt, [*handler.body, *attempt.finalbody]),)
+        match [*site.source.ancestors(site.statement)]:
+            case [ast.ExceptHandler(body=filling), ast.Try(body=[_], finalbody=ending) as attempt, *_]:
+                yield Fix((edits.unwrap(site.source, attempt, [*filling, *ending]),))
 
 
-def memoizers(sites: Sequence[Site]) -> list[tuple[Site, ast.expr]]:
-    decorators = ((site, node) for site in sites for node in getattr(site.routine.node, "decorator_list", ()))
-    return [(site, node) for site, node in decorators if last_name(node) in MEMOIZERS]
+def _without_memoizers(sites: Sequence[Site]) -> Iterator[Fix]:
+    for source, function in ((s.source, s.routine.node) for s in sites if isinstance(s.routine.node, Function)):
+        for decorator in (node for node in function.decorator_list if last_name(node) in MEMOIZERS):
+            plain = edits.replace(source, decorator, "property")
+            change = plain if "property" in last_name(decorator) else edits.drop_decorator(source, function, decorator)
+            yield Fix((change, *edits.drop_import(source, decorator)))
 
 
-def without_memoizer(site: Site, decorator: ast.expr) -> Edits:
-    change: Edit = edits.replace(site.source, decorator, "property")
-    if last_name(decorator) != "cached_property" and not isinstance(site.routine.node, ast.Module):
-        change = edits.drop_decorator(site.source, site.routine.node, decorator)
-    return change, *edits.drop_import(site.source, decorator)
-
-
-def narrowed_contexts(project: Project, seen: SecondBackward) -> Iterator[Edits]:
+def _with_narrower_contexts(project: Project, seen: SecondBackward) -> Iterator[Fix]:
     """`parametrize.cached()` and `autocast` keep what they derive from a weight for as long as their block lasts."""
     for site in project.sites(seen.failed):
-        source, loop = site.source, None
-        for outer in source.ancestors(site.statement):
-            loop = loop or (outer if isinstance(outer, Loop) else None)
-            for item in outer.items if isinstance(outer, ast.With) else ():
-                call = item.context_expr
-                if isinstance(call, ast.Call) and last_name(call) == "autocast" and seen.outdated_from:
-                    yield (edits.set_argument(source, call, "cache_enabled", "False"),)
-                elif loop and isinstance(outer, ast.With) and last_name(call) == "cached" and len(outer.items) == 1:
-                    yield (
-                        edits.wrap(source, loop.body, f"with {source.text(call)}"),
-                        edits.unwrap(source, outer, outer.body),
-                    )
+        source, loops = site.source, site.source.loops_around(site.statement)[:1]
+        for block in (outer for outer in source.ancestors(site.statement) if isinstance(outer, ast.With)):
+            for call in (item.context_expr for item in block.items if isinstance(item.context_expr, ast.Call)):
+                if last_name(call) == "autocast" and seen.outdated_from:
+                    yield Fix((edits.set_argument(source, call, "cache_enabled", "False"),))
+                elif last_name(call) == "cached" and loops and loops[0].lineno > block.lineno and not block.items[1:]:
+                    inside = edits.wrap(source, loops[0].body, f"with {source.text(call)}")
+                    yield Fix((inside, edits.unwrap(source, block, block.body)))

@@ -4,19 +4,21 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Iterator
-from typing import Protocol, cast, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from codemods.analysis.flow.records import Flow
 from codemods.analysis.project import Project
 from codemods.findings import Finding, Suspicion
-from codemods.observations import Observation
+from verifier.record import Observation
 
 
 class Rule(Protocol):
     CODE: str
     NAME: str
+    FAULT: type[Observation]  # the kind that it is asked about
+    REMEDY: str  # what its edits do, for the reason when none fits
 
-    def diagnose(self, project: Project, seen: Observation) -> Finding | None:
+    def diagnose(self, project: Project, seen: Any) -> Finding | None:
         """The finding for a fault that a run has shown, if it is of this rule's kind."""
 
 

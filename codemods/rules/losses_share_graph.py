@@ -2,62 +2,56 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 
 from codemods import edits
-from codemods.analysis import sequences
 from codemods.analysis.flow.records import Flow
 from codemods.analysis.passes import backward_calls
 from codemods.analysis.project import Project
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Label, Suspicion, fixes_or_reason
-from codemods.observations import Observation, Role, SecondBackward, label, listed
-from codemods.operators.merge import after_the_loop, in_one_call
+from codemods.analysis.routines import Site
+from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed
+from codemods.operators import merge
+from codemods.operators.flags import set_flag
+from verifier.record import Carrier, Role, SecondBackward, label
 
-CODE, NAME = "FG205", "losses-share-graph"
+CODE, NAME, FAULT, REMEDY = "FG205", "losses-share-graph", SecondBackward, "add up the losses"
 MESSAGE = "this backward frees a graph that another one still has to go through"
 UNUSED = "the gradients of that backward were cleared before any update, so it is gone"
 ONCE = Choice("remove the first backward: the loss counts once, as a term of the second")
 TWICE = Choice("pass `retain_graph=True` to it: the loss counts twice")
-ONE_TRAINS = Choice(
-    "detach the shared value in the first loss: that loss trains only the network that is updated after it"
-)
-BOTH_TRAIN = Choice("pass `retain_graph=True` to the first backward: both losses train the shared part")
+ALONE = Choice("detach the shared value in the first loss: that loss trains only the network that is updated after it")
+BOTH = Choice("pass `retain_graph=True` to the first backward: both losses train the shared part")
+OF_EARLIER_STEPS = Role.STATE, Role.RECORD, Role.MEAN, Role.STATISTIC, Role.LEAF, Role.REPLAYED
+
+
+def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
+    is_one_update = seen.is_one_sequence or (seen.sound and not seen.of(*OF_EARLIER_STEPS))
+    for carrier in seen.forks if is_one_update and not seen.of(Role.TERMS, Role.FIRST_LOSS) else ():
+        for first in project.sites(carrier.freed_at if carrier.spent and carrier.learns_from_second else ()):
+            if backward_calls(first.statement):
+                labels = (*label(carrier.made, "both losses use this"), *seen.needed)
+                fixes = _fixes(project, seen, carrier, first)
+                return observed(CODE, MESSAGE, first.label("its graph is freed here"), labels, fixes)
+    return None
+
+
+def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, first: Site) -> Iterator[Fix]:
+    kept = Fix(tuple(set_flag(project, carrier.freed_at, "retain_graph", True)))
+    dropped = Fix((edits.remove(first.source, first.statement),))
+    if seen.first_is_unused and isinstance(first.statement, ast.Expr):
+        yield from (*amended([dropped], UNUSED), kept)
+    elif not carrier.same_step and not carrier.fed_weights:
+        reason = f"the first loss has an update of its own, and uses a value from {listed(carrier.trained)}"
+        raise Decline(f"{reason} as a target or a weight", ALONE, BOTH.made_by([kept]))
+    elif seen.counts_twice:
+        reason = "the first loss is a term of the second too, so its gradient would count twice"
+        raise Decline(reason, ONCE.made_by([dropped]), TWICE.made_by([kept]))
+    else:
+        yield from (merge.after_the_loop if carrier.same_call else merge.in_one_call)(project, first)
+        yield kept
 
 
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for reuse, confidence in reuses_of(project, flow, Kind.SHARED):
         freed, needed = passes_of(reuse)
         yield Suspicion(Finding(CODE, MESSAGE, confidence, freed, (made(flow, reuse), needed)))
-
-
-def diagnose(project: Project, seen: Observation) -> Finding | None:
-    if not isinstance(seen, SecondBackward) or seen.graphless or seen.of(Role.TERMS, Role.FIRST_LOSS):
-        return None
-    is_one_update = seen.sound and not seen.of(
-        Role.STATE, Role.RECORD, Role.MEAN, Role.STATISTIC, Role.LEAF, Role.REPLAYED
-    )
-    if not (is_one_update or sequences.backward_at_each_time_step(project, seen)):
-        return None
-    shared = [c for c in seen.forks if c.spent and any(leaf.learns_from_second for leaf in c.leaves)]
-    sites = [site for c in shared for site in project.sites(c.freed_by) if backward_calls(site.statement)]
-    if not sites:
-        return None
-    first, carrier = sites[0], shared[0]
-
-    def propose() -> list[Fix]:
-        kept = Fix((edits.set_argument(first.source, backward_calls(first.statement)[0], "retain_graph", "True"),))
-        dropped = Fix((edits.remove(first.source, first.statement),))
-        if seen.first_is_unused and isinstance(first.statement, ast.Expr):
-            return [replace(dropped, notes=(UNUSED,))]
-        if not carrier.same_step and not carrier.fed_weights:
-            reason = f"the first loss has an update of its own, and uses a value from {listed(carrier.trained)}"
-            raise Decline(f"{reason} as a target or a weight", (ONE_TRAINS, BOTH_TRAIN.made_by(lambda: [kept])))
-        if seen.counts_twice:
-            reason = "the first loss is a term of the second too, so its gradient would count twice"
-            raise Decline(reason, (ONCE.made_by(lambda: [dropped]), TWICE.made_by(lambda: [kept])))
-        return [*(after_the_loop if carrier.same_call else in_one_call)(project, first), kept]
-
-    at = Label(first.source.place(first.statement), "its graph is freed here")
-    labels = (*label(carrier.made, "both losses use this"), *seen.needed)
-    return Finding(CODE, MESSAGE, Confidence.OBSERVED, at, labels, *fixes_or_reason(propose))

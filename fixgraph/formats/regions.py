@@ -5,9 +5,10 @@ import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from codemods.source import Place, Source
+from codemods.source import Source
 from fixgraph.diffs import LineMap
 from fixgraph.report import Report
+from verifier.record import Place
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from typing import Any
 from urllib.parse import quote
 
 from codemods.rules import Rule, all_rules
-from codemods.source import Place
 from fixgraph import __version__, explain, results
 from fixgraph.formats import words
 from fixgraph.formats.data import as_json
 from fixgraph.formats.regions import Region, region_of, replacements
 from fixgraph.patch import Patch
 from fixgraph.report import Report, Result, Status
+from verifier.record import Place
 
 Json = dict[str, Any]
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 from rich.text import Text
 
-from codemods.findings import Finding, Label
-from codemods.source import Place
+from codemods.findings import Finding
 from fixgraph.files import shown
 from fixgraph.formats import words
 from fixgraph.formats.inert import inert
 from fixgraph.report import Report, Result, Status
 from fixgraph.rewrites import Rewrite
+from verifier.record import Label, Place
 
 if TYPE_CHECKING:
     from verifier.verdict import Check

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from verifier.trace import Run
     from verifier.verdict import Verdict
 
-# What comes before a result's detail.
 SUGGESTED = "suggested edit, unverified and not written"
+# What comes before a result's detail.
 HEADINGS = {
     Status.FOUND: "no fix from the source alone: ",
     Status.VERIFIED: "verified ",

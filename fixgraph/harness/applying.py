@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from codemods.analysis.subjects import is_for_outside_use, routine_at
 from codemods.engine import scan
 from codemods.findings import Confidence, Finding
-from codemods.source import Place
 from fixgraph import results
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
@@ -19,6 +18,7 @@ from fixgraph.patch import Patch
 from fixgraph.report import Report, Result
 from verifier.errors import CannotRun
 from verifier.launch import Runner
+from verifier.record import Place
 from verifier.trace import Run
 
 

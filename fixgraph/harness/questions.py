@@ -9,15 +9,17 @@ from functools import partial
 from pathlib import Path
 
 from codemods.analysis import subjects
+from codemods.analysis.callers import runs_without_gradients
 from codemods.analysis.examples import Usage, snippets, usages
 from codemods.analysis.project import Project
 from codemods.analysis.routines import Class, Routine
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.subjects import Definition
-from codemods.source import Place, Source, SourceError
+from codemods.source import Source, SourceError
 from fixgraph.files import files_under
 from fixgraph.harness.importing import import_of
 from verifier.probe.scout.protocol import Answer, Example, Line, Outcome, Reset, Subject
+from verifier.record import Place
 
 MOST_PAGES, MOST_BYTES_OF_PAGES = 500, 1 << 20
 MOST_FALLBACKS = 4  # for one finding
@@ -41,7 +43,7 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
     fallbacks: dict[Definition, list[Place]] = {}
     for place in suspected:
         routine = subjects.routine_at(project, place.path, place.line)
-        holder = routine and not subjects.is_for_inference(project, routine) and subjects.definition_of(routine)
+        holder = routine and not runs_without_gradients(project, routine) and subjects.definition_of(routine)
         if holder:
             if not isinstance(holder, Class) or holder in subjects.modules(project):
                 held.setdefault(holder, []).append(place)
@@ -80,7 +82,7 @@ def _settled(project: Project, definition: Definition) -> Answer | None:
     if trains_when_imported(project, definition.source):
         return Answer(Outcome.FAILED, "its file starts training when it is imported")
     forward = project.method(definition, "forward") if isinstance(definition, Class) else None
-    if forward and subjects.is_for_inference(project, forward):
+    if forward and runs_without_gradients(project, forward):
         return Answer(Outcome.REFUSES, "the project runs it only without gradients")
     return None
 

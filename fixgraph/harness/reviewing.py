@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from codemods.analysis import subjects
 from codemods.analysis.project import Project
-from codemods.source import Place
 from fixgraph import results
 from fixgraph.errors import FixgraphError
 from fixgraph.files import shown
@@ -23,6 +22,7 @@ from verifier.faults import first_fault
 from verifier.launch import Runner
 from verifier.plan import Edit
 from verifier.probe.scout.recipe import Conditions
+from verifier.record import Place
 
 MOST_HARNESSES = 8
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codemods.analysis.subjects import function_at
-from codemods.source import Place
 from fixgraph.harness.questions import Question
 from fixgraph.harness.rigs import PROGRAM, Rig
 from fixgraph.harness.training import Training
@@ -15,6 +14,7 @@ from fixgraph.options import Options
 from fixgraph.patch import Patch
 from verifier.launch import Runner
 from verifier.probe.scout.protocol import Answer, Way
+from verifier.record import Place
 from verifier.scouting import Scout
 
 SCOUTS_SHARE = 0.5  # of the time-out

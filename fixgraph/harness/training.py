@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from codemods.analysis.subjects import function_at
-from codemods.findings import Finding, Label
-from codemods.source import Place
+from codemods.findings import Finding
 from fixgraph import results
 from fixgraph.author import Answer
 from fixgraph.errors import FixgraphError
@@ -21,6 +20,7 @@ from verifier.faults import first_fault
 from verifier.launch import Runner
 from verifier.plan import Plan
 from verifier.probe.scout.recipe import Conditions
+from verifier.record import Label, Place
 from verifier.trace import Fault, FaultKind, Run
 
 UP_TO_THE_CALLER = (

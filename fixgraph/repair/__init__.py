@@ -5,11 +5,11 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from codemods.engine import diagnose
 from codemods.findings import Choice, Decline, Finding
-from codemods.source import Place
 from fixgraph.author import REFUSED, Answer
 from fixgraph.notebook_job import cells_still_to_train
-from fixgraph.observe import findings_for, that_ran
+from fixgraph.observe import finding_for, that_ran
 from fixgraph.past_the_window import hazards_ahead
 from fixgraph.patch import Patch
 from fixgraph.repair.candidates import Candidates
@@ -23,7 +23,9 @@ from verifier.baseline import Baseline, examine, followed_leak, look_ahead, sear
 from verifier.errors import CannotRun
 from verifier.faults import first_fault
 from verifier.launch import Runner
+from verifier.observation import observation
 from verifier.plan import Plan, Span
+from verifier.record import Place
 from verifier.references import MOST_FAULTS, References
 from verifier.trace import FaultKind, Run
 from verifier.verdict import Verdict
@@ -71,7 +73,7 @@ class Repair:
                     baseline = baseline if self.stuck else following
         if not self.stuck and baseline.fault:
             baseline = followed_leak(self.runner, baseline)
-            leak = self.patch.in_original(findings_for(self.patch.project, baseline)[0])
+            leak = self.patch.in_original(finding_for(self.patch.project, baseline))
             with self._if_it_works():
                 while baseline.fault and not self.stuck:
                     baseline = self._mend(baseline)
@@ -134,20 +136,21 @@ class Repair:
         self.plan = baseline.for_patch(self.plan)
         self.faults.append((self.patch, baseline))
         candidates = Candidates(self._trials, baseline, self.confirm, self.errors)
-        findings = findings_for(self.patch.project, baseline, self.state)
+        seen = observation(baseline)
+        findings = diagnose(that_ran(self.patch.project, baseline.original, baseline.forced), seen, self.state)
         if len(self.faults) > MOST_FAULTS:
             limit = f"fixgraph stopped at its limit of {MOST_FAULTS} faults that show one after the other"
             findings = [replace(findings[0], fixes=(), choices=(), declined=limit)]
-        together = None if self.runner.harness or not findings[0].fixes else candidates.together()
+        together = None if self.runner.harness or not findings[0].fixes else candidates.together(seen)
         found = together or candidates.first_that_holds(findings)
         while isinstance(answer := self._answer(found), Choice):
             posed = next((other for other in findings if answer in other.choices), findings[-1])
             found = candidates.first_that_holds(findings := [replace(posed, fixes=answer.fixes, declined="")])
         if isinstance(answer, Finding):
-            self.stuck = with_the_packages_patch(answer, self.patch.project, baseline)
+            self.stuck = with_the_packages_patch(answer, self.patch.project, baseline, seen)
             return baseline
         first, *others = answer.mended
-        first = replace(first, finding=with_the_packages_patch(first.finding, self.patch.project, baseline))
+        first = replace(first, finding=with_the_packages_patch(first.finding, self.patch.project, baseline, seen))
         self.mended, self.verdicts, self.last = (*self.mended, first, *others), answer.verdicts, answer.run
         self.patch = self.told = self.mended[-1].after
         return answer.following
@@ -165,14 +168,15 @@ class Repair:
         return found
 
     def _prune(self) -> None:
-        """Drops each part that the set holds without."""
+        """Drops each part that the set holds without, and with no meaning that it did not have."""
         leaks = first_fault(self.last)[1] is not None
         for patch, mended in smaller_sets(self.patch, self.mended):
             with contextlib.suppress(CannotRun):
                 trial = self._trials.run(patch)
                 if trial.run.got_through and (leaks or first_fault(trial.run)[1] is None):
                     trial, verdicts = self._trials.judged(patch, trial, [one.baseline for one in mended])
-                    if not any(verdict.failed for verdict in verdicts):
+                    meanings = (set(its[0].match.reference.meanings) for its in (verdicts, self.verdicts))
+                    if not any(verdict.failed for verdict in verdicts) and set.issubset(*meanings):
                         self.patch = self.told = patch
                         self.mended, self.verdicts, self.last = mended, verdicts, trial.run
                         return self._prune()

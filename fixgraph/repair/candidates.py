@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from codemods.analysis.subjects import function_at
 from codemods.engine import diagnose
 from codemods.findings import Choice, Decline, Finding, Fix
-from fixgraph.observe import faulty_lines, independent_faults, that_ran
+from fixgraph.observe import that_ran
 from fixgraph.patch import Patch
 from fixgraph.repair.trials import Held, Rejected, Trials
 from fixgraph.rewrites import rewritten
 from verifier.baseline import Baseline
 from verifier.errors import CannotRun
+from verifier.observation import faulty_places, independent_faults
+from verifier.record import Observation
 from verifier.words import counted
 
 MOST_CANDIDATES, MOST_RUNS = 8, 60  # for one fault
@@ -25,11 +27,12 @@ class Candidates:
     confirm: Callable[[Patch, Patch, Baseline], None]
     errors: list[str] = field(default_factory=list)
 
-    def together(self) -> Held | None:
+    def together(self, whole: Observation) -> Held | None:
         """The best edit for each independent fault. If that set is rejected, its first half is tried."""
         patch, baseline = self.trials.patch, self.baseline
         project = that_ran(patch.project, baseline.original, baseline.forced)
-        found = ((line, diagnose(project, seen)[0]) for line, seen in independent_faults(baseline).items())
+        faults = independent_faults(baseline, whole)
+        found = ((line, diagnose(project, seen)[0]) for line, seen in faults.items() if len(faults) > 1)
         # Two totals in one function may be mended by one edit, to the value that both add.
         apart = {
             f.at.place if baseline.in_place else function_at(project, f.at.place.path, f.at.place.line): (line, f)
@@ -44,7 +47,7 @@ class Candidates:
             if held is None:
                 parts = parts[: len(parts) // 2]
                 continue
-            left, after = faulty_lines(held.following), held.mended[-1].after
+            left, after = {(p.path, p.line) for p in faulty_places(held.following)}, held.mended[-1].after
             mended = [(line, finding) for line, finding in parts if after.span(line, patch)[:2] not in left]
             if mended == parts:
                 return held

@@ -3,20 +3,19 @@
 import contextlib
 from dataclasses import replace
 
-from codemods.analysis.packages import package_at_fault
 from codemods.analysis.project import Project
 from codemods.engine import diagnose
 from codemods.findings import Finding
 from codemods.source import SourceError
 from fixgraph.loading import read
-from fixgraph.observe import observation, that_ran
+from fixgraph.observe import that_ran
 from verifier.baseline import Baseline
+from verifier.record import Observation
 
 
-def with_the_packages_patch(finding: Finding, project: Project, baseline: Baseline) -> Finding:
+def with_the_packages_patch(finding: Finding, project: Project, baseline: Baseline, seen: Observation) -> Finding:
     """It is only shown. No run has a package's files changed."""
-    seen = observation(baseline)
-    if not package_at_fault(seen) and (finding.fixes or all(p.path in project.sources for p in finding.places)):
+    if not seen.package and (finding.fixes or all(p.path in project.sources for p in finding.places)):
         return finding
     paths, sources = {place.path for place in (*finding.places, *seen.coverage.counts)}, []
     for path in sorted(path for path in paths if path not in project.sources and path.suffix == ".py"):

@@ -8,24 +8,29 @@ from codemods.analysis.subjects import function_at
 from fixgraph.patch import Change, Patch
 from fixgraph.repair.mended import Mended
 
-COPIES = re.compile(r"\.(?:clone|detach)\(\)")
+ADDITIONS = re.compile(r"\.(?:clone|detach)\(\)|(?:, )?retain_graph=True")
 
 
 def smaller_sets(patch: Patch, mended: Sequence[Mended]) -> Iterator[tuple[Patch, tuple[Mended, ...]]]:
-    """Without one edit that a later one may have made needless, or without one of an edit's copies and detaches."""
+    """Without one edit that a later one may have made needless, or without one of an edit's additions."""
     for index, one in enumerate(mended):
         changes, others = one.after.changes(one.before), (*mended[:index], *mended[index + 1 :])
         is_plain = not any("retain_graph" in line for change in changes for line in change.old)
         if is_plain and _may_be_superseded(one, mended[index + 1 :]) and (less := patch.undoing(one.after, changes)):
             yield replace(less, edits=(*less.edits[:index], *less.edits[index + 1 :])), others
-        for change in filter(_only_adds_copies, changes if changes[1:] else ()):
+        for change in (change for change in changes if changes[1:] and _only_adds(change, changes)):
             less, after = (whole.undoing(one.after, [change]) for whole in (patch, one.after))
             if less and after:
                 yield less, (*others[:index], replace(one, after=after), *others[index:])
 
 
-def _only_adds_copies(change: Change) -> bool:
-    return [COPIES.sub("", line) for line in change.new] == [COPIES.sub("", line) for line in change.old]
+def _only_adds(change: Change, others: Sequence[Change]) -> bool:
+    """New lines, or a copy, a detach or a kept graph. An argument such as autocast's may matter only on a GPU."""
+    if not change.old:
+        moved = {line.strip() for other in others for line in other.old}
+        return moved.isdisjoint(map(str.strip, change.new))
+    is_longer = len("".join(change.new)) > len("".join(change.old))
+    return is_longer and ADDITIONS.sub("", "\n".join(change.new)) == ADDITIONS.sub("", "\n".join(change.old))
 
 
 def _may_be_superseded(one: Mended, later: Sequence[Mended]) -> bool:

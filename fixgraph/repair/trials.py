@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from codemods.findings import Decline, Finding, Fix
 from codemods.retention import without_retention
-from codemods.source import position
 from fixgraph.files import shown
-from fixgraph.observe import places, that_ran
+from fixgraph.observe import that_ran
 from fixgraph.past_the_window import judged_to_the_readers
 from fixgraph.patch import Patch
 from fixgraph.repair.mended import Mended
@@ -17,8 +17,8 @@ from verifier.baseline import Baseline, locate
 from verifier.checks import enough, needed, runs, steady
 from verifier.evidence import Trial
 from verifier.faults import first_fault
-from verifier.frames import Stack
 from verifier.plan import Plan
+from verifier.record import Stack, position
 from verifier.references import References
 from verifier.trace import FaultKind, Run
 from verifier.verdict import Check, Verdict, judge, try_patch
@@ -64,28 +64,34 @@ class Trials:
     def attempt(self, candidates: Sequence[tuple[Finding, Fix]], baseline: Baseline) -> Held:
         """Several candidates are for faults that do not depend on each other. Raises `Decline`."""
         patches = list(self.patch.with_each([fix for _, fix in candidates]))
-        notes, tried = [fix.notes for _, fix in candidates], _named(patches[0], self.patch)
+        notes, rejection = [fix.notes for _, fix in candidates], partial(self._rejection, patches[-1])
         trial = self.run(patches[-1])
         baselines = [*(mended.baseline for mended in self.earlier), *[baseline] * len(candidates)]
         next_fault = first_fault(trial.run)[1]
         trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
         needless = retention.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
         if removal := removal_of(patches[-1], trial.run, needless):
-            _require(judge(self.references, trial, _each(baselines)), trial, baselines, tried, (needed.NAME,))
+            _require(judge(self.references, trial, _each(baselines)), trial, baselines, rejection, (needed.NAME,))
             patches[-1], notes[-1] = patches[-1].with_fix(removal, joined=True), (*notes[-1], *removal.notes)
             trial = self.run(patches[-1])
         trial, verdicts = self.judged(patches[-1], trial, baselines)
-        _require(verdicts, trial, baselines, tried)
+        _require(verdicts, trial, baselines, rejection)
         following = locate(self.references.runner, replace(trial.plan, edits=()), trial.run)
         # Taking `retain_graph=True` away may bring the next fault to light at an earlier backward.
         if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
             check = verdicts[-1].failed[0]
-            raise _rejection(tried, replace(check, evidence=f"the fault is still there: {check.evidence}"))
+            raise rejection(replace(check, evidence=f"the fault is still there: {check.evidence}"))
         mended = (
             Mended(self.patch.in_original(finding), before, after, its, baseline, self.told is not self.patch)
             for (finding, _), before, after, its in zip(candidates, [self.told, *patches], patches, notes, strict=False)
         )
         return Held(tuple(mended), verdicts, trial.run, following)
+
+    def _rejection(self, tried: Patch, check: Check) -> Decline:
+        never_ran, evidence = runs.NEVER_RAN in check.evidence, briefly(check.evidence)
+        evidence = evidence if never_ran else tried.renumbered(evidence, self.patch.project)  # that one is a new line
+        reason = f"{_named(tried, self.patch)} was tried and rejected by the {check.name} check: {evidence}"
+        return (Decline if never_ran or check.name == enough.NAME else Rejected)(reason)
 
     def run(self, patch: Patch) -> Trial:
         plan, files = replace(self.plan_for(patch), edits=patch.edits), ", ".join(map(shown, patch.files))
@@ -97,8 +103,8 @@ class Trials:
 
 def removal_of(patch: Patch, run: Run, retaining: Sequence[Stack]) -> Fix | None:
     """Of `retain_graph=True` from those calls."""
-    ran = {places(backward.stack) for trace in run.traces for backward in trace.backwards}
-    return without_retention(that_ran(patch.project, run), list(map(places, retaining)), ran)
+    ran = {backward.stack for trace in run.traces for backward in trace.backwards}
+    return without_retention(that_ran(patch.project, run), retaining, ran)
 
 
 def _named(patch: Patch, before: Patch) -> str:
@@ -110,14 +116,12 @@ def _named(patch: Patch, before: Patch) -> str:
     return "an edit"
 
 
-def _rejection(tried: str, check: Check) -> Decline:
-    lacks_evidence = check.name == enough.NAME or runs.NEVER_RAN in check.evidence
-    reason = f"{tried} was tried and rejected by the {check.name} check: {briefly(check.evidence)}"
-    return (Decline if lacks_evidence else Rejected)(reason)
-
-
 def _require(
-    verdicts: list[Verdict], trial: Trial, baselines: list[Baseline], tried: str, excused: Sequence[str] = ()
+    verdicts: list[Verdict],
+    trial: Trial,
+    baselines: list[Baseline],
+    rejection: Callable[[Check], Decline],
+    excused: Sequence[str] = (),
 ) -> None:
     _, next_fault = first_fault(trial.run)
     for baseline, verdict in zip(baselines, verdicts, strict=True):
@@ -125,7 +129,7 @@ def _require(
         if next_fault and (next_fault.kind is FaultKind.GROWTH) == is_leak:
             excused = (*excused, *((steady.NAME,) if is_leak else OPEN_UNTIL_THE_END))
         for check in verdict.failed_apart_from(excused):
-            raise _rejection(tried, check)
+            raise rejection(check)
 
 
 def _each(baselines: list[Baseline]) -> list[tuple[Baseline, range]]:

@@ -1,18 +1,18 @@
 """What scanning one file gave, in a form that can be stored and sent."""
 
 from collections.abc import Iterator
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from codemods.analysis.project import Project
 from codemods.engine import scan
-from codemods.findings import Confidence, Finding, Fix, Label
+from codemods.findings import Confidence, Finding, Fix
 from codemods.silencing import unknown_rules
-from codemods.source import Place, Source, SourceError, position
+from codemods.source import Source, SourceError
 from codemods.sources import Questions, Sources
 from fixgraph.errors import FixgraphError
 from fixgraph.settings import rule_named
+from verifier.record import Label, Place, position
 
 
 class Entry(NamedTuple):
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def _packed(finding: Finding) -> list[Any]:
-    places = [[at.text, str(at.place.path), *astuple(at.place)[1:]] for at in (finding.at, *finding.labels)]
+    places = [[at.text, str(at.place.path), *at.place.extent] for at in (finding.at, *finding.labels)]
     safeties = [fix.safe for fix in finding.fixes]
     return [finding.rule, finding.message, finding.confidence.value, places, safeties, finding.declined]
 

@@ -4,9 +4,9 @@ import math
 
 from verifier.baseline import STEPS_PAST_FAULT
 from verifier.evidence import Answer, Evidence, Outcome
-from verifier.frames import where
 from verifier.output_comparison import ON_LINES
 from verifier.plan import Plan
+from verifier.record.places import where
 from verifier.sketches import is_finite
 from verifier.trace import FaultKind, Run, Trace
 from verifier.words import counted

@@ -1,7 +1,7 @@
 """A `retain_graph=True` that the patch adds keeps something that an update uses."""
 
 from verifier.evidence import Answer, Evidence, Outcome
-from verifier.frames import where
+from verifier.record.places import where
 from verifier.retention import added, is_needed
 
 NAME = "needed"

@@ -2,7 +2,7 @@
 
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.faults import first_inert, first_stale
-from verifier.frames import where
+from verifier.record.places import where
 from verifier.trace import Run
 from verifier.words import counted, passes
 

@@ -4,7 +4,7 @@ Equal numbers cannot show this: a lost write may add zeros at first, or feed onl
 """
 
 from verifier.evidence import Answer, Evidence, Outcome
-from verifier.frames import where
+from verifier.record.places import where
 
 NAME = "same effect"
 

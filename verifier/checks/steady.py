@@ -2,7 +2,7 @@
 
 from verifier.evidence import Answer, Evidence, Outcome
 from verifier.faults import FEWEST_LEAKED_STEPS, growth
-from verifier.frames import where
+from verifier.record.places import where
 from verifier.trace import FaultKind
 from verifier.words import counted
 

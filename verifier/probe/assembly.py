@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .accesses import Accesses
+from .arguments import WrittenArguments
 from .assignments import show_assignments
 from .batches import Batches
 from .calls import Calls
@@ -20,7 +21,7 @@ from .forwards import Forwards
 from .layers import watch_construction
 from .leaks import Leaks
 from .leaves import Leaves
-from .leniency import EarlyEnd, KeptGraphs, UntrackedUpdates
+from .leniency import EarlyEnd, KeptGraphs, UntrackedWrites
 from .lines import LineTracer
 from .log import Log
 from .meanings.enactment import enact
@@ -56,7 +57,7 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     if "view" in excused or "copied" in kinds:
         watchers.append(WritableViews())
     if "leaf" in excused:
-        watchers.append(UntrackedUpdates(leaves))
+        watchers.append(UntrackedWrites(log, leaves, progress))
     watchers += [ending, Refusals(ending), constants, origins, updates, leaves, Settings(log, leaves, outputs), window]
     watchers += [
         Structure(leaves, progress),
@@ -67,6 +68,8 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     watchers += [] if plan["compiling"] else [outputs, state, draws]
     if "overwritten" in excused or kinds & {"copied", "delayed"}:
         watchers.append(SavedTensors(log, with_weights="delayed" in kinds))
+    if "overwritten" in excused:
+        watchers.append(WrittenArguments(log))
     watchers += meanings.last
     if "second backward" in excused:
         watchers.append(KeptGraphs(progress, plan["derivatives_with_graphs"]))

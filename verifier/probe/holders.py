@@ -154,7 +154,6 @@ def step_of(how: str, key: Any, value: Any) -> dict[str, Any]:
         "key": key,
         "form": form,
         "classes": [name for name in classes if not name.startswith(("builtins.", "torch."))],
-        "fields": [*getattr(type(value), "_fields", getattr(type(value), "__dataclass_fields__", ()))],
         "length": len(members),
         "uniform": len({form_of(type(member)) for member in members}) == 1,
     }
@@ -167,11 +166,23 @@ def holders_of(wanted: Callable[[Node], bool]) -> Iterator[tuple[torch.Tensor, H
     for depth, frame in enumerate(frames()):
         if depth >= LIBRARY_FRAMES and "site-packages" in frame.f_code.co_filename:
             continue
-        for name, root in {**frame.f_globals, **frame.f_locals}.items():
+        variables = {**frame.f_globals, **frame.f_locals}
+        for name, root in variables.items():
             if name.startswith("__") or not name.isidentifier():  # a comprehension's `.0`
                 continue
             if id(root) not in routes:
                 routes[id(root)] = routes_from(root, wanted, MOST_OBJECTS, opened)
             for route in routes[id(root)]:
                 steps = [("variable", name, root), *route]
-                yield steps[-1][2], {"frame": [place_of(frame)], "steps": list(itertools.starmap(step_of, steps))}
+                owners = [variables, *(value for _, _, value in steps)]
+                way = [{**step_of(*step), "beside": _beside(owner, step[2])} for owner, step in zip(owners, steps)]
+                yield steps[-1][2], {"frame": [place_of(frame)], "steps": way}
+
+
+def _beside(owner: Any, entries: Any) -> list[str]:
+    """The lists that grow with a list, as the rewards of an episode do."""
+    if type(entries) is not list:
+        return []
+    members = owner.items() if type(owner) is dict else ((key, item) for _, key, item in members_of(owner))
+    lists = ((key, other) for key, other in members if type(other) is list and other is not entries)
+    return [key for key, other in lists if type(key) is str and len(other) == len(entries)]

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .leaves import Leaves
+from .log import Log
 from .meanings.writes import written_leaves
+from .modules import is_in_a_module_call
 from .operations import Backward, Operation, Watcher
+from .places import stack
 from .progress import Progress
 from .window import Window
 
@@ -34,12 +38,16 @@ class EarlyEnd(Watcher):
             self.window.length = min(self.window.length, self.progress.steps + STEPS_WITH_OLD_WEIGHTS)
 
 
-class UntrackedUpdates(Watcher):
-    """Puts a write to a weight under `no_grad`, once a backward has made it likely to be an update."""
+class UntrackedWrites(Watcher):
+    """Makes each write to a leaf under `no_grad`, and notes what tells an update from a part of the forward pass."""
 
-    def __init__(self, leaves: Leaves) -> None:
-        self.leaves = leaves
+    def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
+        self.log, self.leaves, self.progress = log, leaves, progress
+        self.first_writes = WeakIdKeyDictionary()  # for each leaf and place, after how many passes
 
     def before(self, operation: Operation) -> None:
-        if any(leaf and leaf.value for leaf in map(self.leaves.known, written_leaves(operation))):
-            operation.call = torch.no_grad()(operation.call)
+        for tensor in written_leaves(operation):
+            operation.call, leaf = torch.no_grad()(operation.call), self.leaves.known(tensor)
+            first = self.first_writes.setdefault(tensor, {}).setdefault(stack(), self.progress.backwards)
+            facts = {"has_gradient": bool(leaf and leaf.value), "is_repeated": first < self.progress.backwards}
+            self.log.write_if_new(stack(), "leaf write", stack=stack(), in_a_forward=is_in_a_module_call(), **facts)

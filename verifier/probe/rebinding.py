@@ -86,6 +86,8 @@ class Rebindings(Watcher):
                 self._report(edit, "dtype", detail=f"{old.dtype} to {new.dtype}".replace("torch.", ""))
             if is_weight(old) and old.requires_grad and torch.is_grad_enabled():
                 return  # torch refused that write, so nothing can have depended on it
+            if storage_key(new) == storage_key(old):
+                return  # only the shape changed, as by `unsqueeze_`
             record = Superseded(edit, StorageWeakRef(old.untyped_storage()), _layout(old), self.step)
             self.superseded.setdefault(storage_key(old), []).append(record)
         elif hasattr(old, "__setitem__"):

@@ -98,20 +98,21 @@ class Reuse(Watcher):
         earlier = {node for node in after_the_old if origins[node].time <= since}
         waiting = {node for node in outdated if origins[node].time <= moved_at} - after_the_old
         built_since = sorted((node for node, origin in origins.items() if origin.time > since), key=_time)
+        forks = self._carriers(nodes, old.__contains__, old)
+        state = [c["shape"] for c in self._carriers(nodes, earlier.__contains__, old) or forks if c["remade"]]
         self.log.write(
             "reuse",
             start=origins[built_since[0]].stack if built_since else (),
             operands=self._carriers(nodes, (earlier | waiting).__contains__, old, even_harmless=True),
-            carriers=self._carriers(nodes, old.__contains__, old),
-            handed=self._carriers(nodes, earlier.__contains__, old),
+            carriers=forks,
             freed_nodes=len(freed),
             values=list(self._values(nodes, origins.keys() & graph.walk(earlier | waiting), set(outdated))),
             fresh_leaves=self.leaves.keys(child for node in new for child in graph.inputs_of(node)),
-            batches=self.batches.compare(first, self.index),
+            batches={**self.batches.compare(first, self.index), "state": state},
         )
 
     def _values(self, nodes: list[graph.Node], old: set[graph.Node], outdated: set[graph.Node]) -> Iterator[Any]:
-        """The old part of the graph, as the lines near the training loop see it."""
+        """The old part of the graph, by the place that computed each value, the earliest first."""
         behind: dict[graph.Node, frozenset[str]] = {}
         for node in sorted(nodes, key=lambda node: (graph.leaf_of(node) is None, _time(node), node._sequence_nr())):
             own = frozenset(self.leaves.keys([node]))

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from . import graph
+from .holders import node_of
 from .leaves import Leaves
-from .operations import Backward, Watcher
+from .operations import Backward, Operation, Watcher
 from .origins import origin_of
 from .progress import Progress
+
+HOOKED = "fixgraph: hooked"
 
 
 class Structure(Watcher):
     def __init__(self, leaves: Leaves, progress: Progress) -> None:
         self.leaves, self.progress = leaves, progress
+
+    def after(self, operation: Operation) -> None:
+        if operation.name == "register_hook" and (node := node_of(operation.args[0])) is not None:
+            node.metadata[HOOKED] = True
 
     def before_backward(self, backward: Backward) -> None:
         reached = self.leaves.keys(backward.nodes)
@@ -31,6 +38,7 @@ class Structure(Watcher):
         passes = {origin_of(node).last_pass for node in old}
         backward.event.update(
             reached=reached,
+            has_hooks=any(HOOKED in node.metadata or "BackwardHook" in node.name() for node in inner),
             afresh=sorted(afresh),
             stale=sorted(stale),
             stale_from=origin_of(stale_nodes[0]).stack if stale_nodes else (),

@@ -8,8 +8,8 @@ from enum import StrEnum
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from verifier.frames import Frame, where
 from verifier.probe.guard.stacks import HUB_DUMP, dump_file
+from verifier.record.places import Place, where
 from verifier.sandbox.supervisor import Denied
 
 DUMP_START = "Stack (most recent call first):"
@@ -38,7 +38,7 @@ ERRORS = {
 class Denial:
     kind: Kind
     target: str  # a host, a path, or a process's id and name
-    frame: Frame | None  # the innermost in the project
+    frame: Place | None  # the innermost in the project
     has_a_cache: bool = False  # the library then goes on from there, or else says so
 
     def __str__(self) -> str:
@@ -54,11 +54,11 @@ class Denial:
 
 
 def read_denials(
-    denied: Denied, traces: Path, hub: str | None, in_project: Callable[[Path, int], Frame | None]
+    denied: Denied, traces: Path, hub: str | None, in_project: Callable[[Path, int], Place | None]
 ) -> Iterator[Denial]:
     """A name that only adds a search domain to another is left out."""
 
-    def innermost(dumps: Iterable[str]) -> Frame | None:
+    def innermost(dumps: Iterable[str]) -> Place | None:
         found = (frame for dump in dumps for frame in DUMPED_FRAME.findall(dump))
         frames = (in_project(Path(_unescaped(name)), int(line)) for name, line in found)
         return next(filter(None, frames), None)

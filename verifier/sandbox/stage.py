@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from verifier.errors import CannotRun
-from verifier.frames import Frame, is_installed
 from verifier.plan import Job
 from verifier.probe.guard.shadow import Shadow
+from verifier.record.places import Place
 from verifier.sandbox import scratch_copy, trackers
 from verifier.sandbox.compiled import CACHE_VARIABLES, Compiled
 from verifier.sandbox.denials import Denial, read_denials
@@ -203,13 +203,13 @@ class Stage:
             full = f"a disk filled up during a run, whose writes go to {self.folder.parents[1]}"
             raise CannotRun(f"{full}. Its output ends:\n{self.output()}")
 
-    def denials(self, frame: Callable[[Path, int], Frame]) -> list[Denial]:
+    def denials(self, frame: Callable[[Path, int], Place]) -> list[Denial]:
         """Once it has stopped."""
 
-        def in_project(name: Path, line: int) -> Frame | None:
+        def in_project(name: Path, line: int) -> Place | None:
             path = self.outside(self.inside(self.job.cwd) / name)
             is_code = path.is_relative_to(self.job.project) and not name.name.startswith("<")
-            return frame(path, line) if is_code and not is_installed(Frame(path, line)) else None
+            return frame(path, line) if is_code and not Place(path, line).package else None
 
         return [*read_denials(self.denied, self.traces, self.job.environment.get("HF_ENDPOINT"), in_project)]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from codemods.analysis.flow.graphs import SURE, Graph, Origin
 from codemods.analysis.layers import Layer
 from codemods.analysis.routines import Routine
-from codemods.source import Place
+from verifier.record import Place
 
 MOST_MEMORIES = 16
 NEED, TIME = attrgetter("need"), attrgetter("time")

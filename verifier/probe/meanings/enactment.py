@@ -14,11 +14,11 @@ from ..updates import Updates
 from .ages import Ages
 from .backwards import ChangedPasses, FrozenConstants, LeftOutWeights
 from .meaning import Meaning
-from .operands import ConstantResults, OldOperands
+from .operands import ConstantOperands, ConstantResults, OldOperands
 from .replay import Replay
 from .restarted import RestartedLists, RestartedState
 from .tape import Tape
-from .writes import WrittenLeaves
+from .writes import LocalWrites, WrittenLeaves
 
 
 @dataclass
@@ -41,8 +41,10 @@ def enact(
         result.first.append(FrozenConstants(plan["frozen"], updates.leaves))
     if found := those("confined", "delayed", "dropped"):
         result.first.append(LeftOutWeights(found, updates.leaves))
-    if found := those("untracked", "rebound"):
+    if found := those("untracked", "rebound", forms=("",)):
         result.first.append(WrittenLeaves(found))
+    if found := those("rebound", forms=("local",)):
+        result.first.append(LocalWrites(found))
     if found := those("kept", "differentiable", "delayed"):
         result.last.append(ChangedPasses(found))
     if those("recomputed") or those("restarted", forms=("state",)):
@@ -51,6 +53,8 @@ def enact(
         "constant", "recomputed", "restarted", forms=("when old", "forward", "made once", "cached", "sum")
     ):
         result.first += [OldOperands(found, ages, result.replay), ages]
+    if found := those("constant", forms=("at its uses",)):
+        result.first.append(ConstantOperands(found))
     if found := those("constant", "new leaf", forms=("from the start",)):
         result.last.append(ConstantResults(found))
     for meaning in those("restarted", forms=("state", "list")):

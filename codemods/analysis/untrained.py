@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from codemods.analysis.constants import setting_that_trains
 from codemods.analysis.optimizers import later_optimizer
 from codemods.analysis.project import Project
+from codemods.findings import Fixes, amended, listed
 from codemods.nodes import is_constant, last_name
-from codemods.observations import Carrier, SecondBackward, listed
 from codemods.outline import header
+from verifier.record import Carrier, SecondBackward
+
+UNFROZEN = (
+    "`{}` was declared with requires_grad=False, and unfrozen with its whole network. It gets no gradient through "
+    "this value once that is stored; if it should train, compute the value in each step"
+)
 
 
 def _makes_weights(statement: ast.stmt) -> bool:
@@ -24,31 +30,28 @@ def may_be_trained(project: Project, seen: SecondBackward, carriers: Sequence[Ca
         made = project.sites(carrier.made)
         for site in (site for site in project.sites(carrier.made[:1]) if _makes_weights(site.statement)):
             return (
-                f"{site.source.where(site.statement)} creates weights and keeps only a value that is computed from "
+                f"{site.where} creates weights and keeps only a value that is computed from "
                 "them, so no optimizer can find them. Compute first, and make the result the parameter"
             )
         storing = project.sites(access.stack[0] for access in carrier.accesses if access.role == "stored")
-        for name in (leaf.name.rpartition(".")[2] for leaf in carrier.leaves):
+        for name in (leaf.name.rpartition(".")[2] for leaf in carrier.weights):
             settings = [setting_that_trains(project, name, site) for site in storing if site.routine.owner]
             if settings and all(settings):
                 return f"where `{settings[0]}` is true, `{name}` is trained, and a detach would freeze it. {advice}"
-        idle = [leaf.name for leaf in carrier.leaves if not leaf.constant]
+        idle = [leaf.name for leaf in carrier.weights if not leaf.constant]
         names = {part for name in idle for part in name.split(".")}
         names |= {last_name(node) for site in made for node in header(site.statement) if isinstance(node, ast.Call)}
         if idle and (later := later_optimizer(project, seen.optimizers, names)):
-            place = later.source.where(later.statement)
-            return f"{place} may give {listed(idle)} to an optimizer in a later step. {advice}"
+            return f"{later.where} may give {listed(idle)} to an optimizer in a later step. {advice}"
     return ""
 
 
-def detach_notes(carriers: Sequence[Carrier]) -> tuple[str, ...]:
-    leaves = dict.fromkeys((leaf.name, leaf.constant) for carrier in carriers for leaf in carrier.leaves)
-    notes = [
-        f"`{name}` was declared with requires_grad=False, and unfrozen with its whole network. It gets no "
-        "gradient through this value once that is stored; if it should train, compute the value in each step"
-        for name, is_constant in leaves
-        if is_constant
-    ]
-    if others := [name for name, is_constant in leaves if not is_constant]:
+def as_untrained(
+    project: Project, seen: SecondBackward, carriers: Sequence[Carrier], fixes: Fixes, advice: str
+) -> Fixes:
+    """Detaches of values with nothing trained behind them, with their veto and what the user must know."""
+    weights = dict.fromkeys((weight.name, weight.constant) for carrier in carriers for weight in carrier.weights)
+    notes = [UNFROZEN.format(name) for name, is_constant in weights if is_constant]
+    if others := [name for name, is_constant in weights if not is_constant]:
         notes.append(f"in the steps that ran, nothing trains {listed(others)} behind the detached value")
-    return tuple(notes)
+    return amended(fixes, *notes, veto=may_be_trained(project, seen, carriers, advice))

@@ -1,0 +1,123 @@
+"""A fault that a run has shown, as the rules are told of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from verifier.record.places import Label, Place, Stack, label
+from verifier.record.tensors import Batches, Carrier, Role, Value
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the program's lines did in the steps around the fault."""
+
+    counts: Mapping[Place, int] = field(default_factory=dict)  # how often each statement ran
+    with_graphs: frozenset[Place] = frozenset()  # the variables, attributes and entries that held a tensor with a graph
+    passing_on: frozenset[Place] = frozenset()  # the calls that returned one which they had not computed
+
+
+@dataclass(frozen=True)
+class Observation:
+    error: str
+    step: int
+    failed: Stack  # the backward, or the operation that raised
+    in_backward: bool
+    coverage: Coverage
+
+    @property
+    def needed(self) -> tuple[Label, ...]:
+        return label(self.failed, f"{'needed' if self.in_backward else 'fails'} here, in step {self.step}")
+
+    @property
+    def package(self) -> str:
+        """The installed one that is at fault. Empty if the fault only passes through packages."""
+        return ""
+
+
+@dataclass(frozen=True)
+class Save:
+    stack: Stack
+    operands: tuple[int, ...] | None  # the tensor's places among the operation's arguments; none for its result
+
+
+@dataclass(frozen=True)
+class HarmfulWrite(Observation):
+    written: Stack
+    operation: str  # torch's name for it, such as "add_"
+    saves: tuple[Save, ...]  # that it hit; none for a write that autograd refuses outright
+    to_weights: bool  # or to another leaf that needs a gradient
+    to_parameter: bool
+    untracked: bool  # under no_grad, to a tensor that has a graph
+    layer: Stack  # where the layer was built, if one with `inplace=True` wrote
+    read_by_a_caller: Stack  # if it goes to an argument from which the function computes another result
+    is_an_update: bool  # of a leaf that has got its gradient, or the initialisation of a parameter
+
+    @property
+    def saved(self) -> tuple[Label, ...]:
+        return label(self.saves[0].stack if self.saves else (), "saved here")
+
+    @property
+    def package(self) -> str:
+        return _called(self.written)
+
+
+@dataclass(frozen=True)
+class InertDerivative(Observation):
+    """A result of `autograd.grad` enters a loss without a graph. torch raises if that frees or leaves no other."""
+
+    graphless: tuple[Stack, ...]
+
+    @property
+    def package(self) -> str:
+        return _called(self.graphless[0])
+
+
+@dataclass(frozen=True)
+class OldGraph(Observation):
+    carriers: tuple[Carrier, ...]
+
+    def of(self, *roles: Role) -> list[Carrier]:
+        return [carrier for carrier in self.carriers if carrier.role in roles]
+
+    @property
+    def package(self) -> str:
+        for carrier in self.carriers:
+            layers = (step for holder in carrier.holders for step in holder.route if step.form == "network")
+            if (package := _called(carrier.made)) in {name.split(".")[0] for step in layers for name in step.classes}:
+                return package
+        return ""
+
+
+@dataclass(frozen=True)
+class GrowingGraph(OldGraph):
+    """It raises nothing. `failed` is where the newest node that outlives its step is built."""
+
+
+@dataclass(frozen=True)
+class SecondBackward(OldGraph):
+    """A backward through a graph that is spent or out of date. Its `carriers` are the old operands of that graph."""
+
+    forks: tuple[Carrier, ...]  # where that graph parts from the earlier one
+    values: tuple[Value, ...]  # all that is behind the carriers, with them
+    outdated_from: Stack
+    previous: Stack  # the backward before this one
+    optimizers: tuple[Stack, ...]  # where each was given parameters
+    updates_before: tuple[Stack, ...]  # since that backward
+    updates_after: tuple[Stack, ...]  # before the next
+    contested: tuple[str, ...]  # the outdated parameters that another optimizer is about to update too
+    batches: Batches
+    sound: bool  # with the graph kept, it would give the gradients that the program asks for
+    is_one_sequence: bool  # each time step has a backward, and the state starts afresh after the update
+    counts_twice: bool  # the earlier loss is a term of this one, and its gradient is still there
+    first_is_unused: bool  # all gradients of the earlier backward are thrown away
+    takes_turns: bool  # the first loss leaked into a network whose own loss uses the first one's, updated
+
+    def story(self, carrier: Carrier) -> tuple[Label, ...]:
+        return (*carrier.freed, *label(carrier.used[0] if carrier.used else (), "used again here"), *self.needed)
+
+
+def _called(stack: Stack) -> str:
+    """The package that the user's code called, and not one that this uses in turn."""
+    inside = [place.package for place in takewhile(lambda place: place.package, stack)]
+    return inside[-1] if inside else ""

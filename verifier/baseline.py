@@ -79,10 +79,15 @@ class Baseline:
 
     @property
     def writes_once(self) -> bool:
-        """Whether the later steps do without the refused write, as they do without an initialisation."""
+        """Whether the program goes on for some steps, and does without the refused write in them."""
         has_later_steps = self.fault is not None and self.located.steps > self.fault.step
-        writes = self._leaf_writes
-        return bool(writes) and not any(w.is_repeated or (w.in_a_forward and not has_later_steps) for w in writes)
+        return has_later_steps and bool(self._leaf_writes) and not any(w.is_repeated for w in self._leaf_writes)
+
+    @property
+    def initialises(self) -> bool:
+        """Whether the refused write sets a parameter for good, outside any forward pass."""
+        is_to_a_parameter = self.fault and self.fault.write and self.fault.write.to_parameter and self._leaf_writes
+        return bool(is_to_a_parameter) and not any(w.is_repeated or w.in_a_forward for w in self._leaf_writes)
 
     @property
     def involves_retention(self) -> bool:

@@ -69,7 +69,8 @@ def _harmful_write(seen: Observation, baseline: Baseline, write: Write) -> Harmf
         untracked=write.untracked,
         layer=write.layer,
         read_by_a_caller=baseline.located.side_effects.get(write.stack, ()),
-        is_an_update=baseline.updates_a_leaf or (write.to_parameter and baseline.writes_once),
+        is_an_update=baseline.updates_a_leaf or baseline.initialises,
+        is_made_once=baseline.writes_once,
     )
 
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 from codemods.analysis.flow.records import Flow
 from codemods.analysis.project import Project
 from codemods.analysis.reach import loss_reached_from, name_in, uses_of
+from codemods.analysis.resets import restarting_statements
 from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
 from codemods.analysis.slots import Slot, name_of, slots_of
 from codemods.analysis.turns import Turn, turns_of
@@ -50,11 +51,13 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> I
 
 
 def _beside(project: Project, turn: Turn, slots: list[Slot]) -> list[Slot]:
-    """The lists that the run saw growing with them, and that feed a loss, as rewards do."""
+    """The lists that the run saw growing with them, and that feed a loss, as rewards do. Not those made anew."""
     routes = ((*slot.route[:-1], replace(slot.route[-1], key=key)) for slot in slots for key in slot.route[-1].beside)
     feeding = (route for route in routes if loss_reached_from(project, name_in(turn.routine, route), as_graph=False))
     found = {slot.path: slot for slot in (Slot(route, (route[-1:],)) for route in feeding)}
-    return [slot for path, slot in found.items() if path not in (known.path for known in slots)]
+    starts = ((path, start) for path in found for start in restarting_statements(project, turn.routine, found[path]))
+    known = {slot.path for slot in slots} | {path for path, start in starts if project.runs(turn.source, start) > 1}
+    return [slot for path, slot in found.items() if path not in known]
 
 
 def _is_only_averaged(project: Project, turn: Turn, slot: Slot) -> bool:

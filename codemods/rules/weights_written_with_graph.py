@@ -20,7 +20,7 @@ CODE, NAME, FAULT, REMEDY = "FG302", "weights-written-with-graph", HarmfulWrite,
 MESSAGE = "this writes to a leaf that needs a gradient, while autograd is recording"
 # Doing these again changes nothing, so it does not matter that they last.
 PROJECTIONS = {"abs_", "clamp_", "clamp_max_", "clamp_min_", "clip_", "fill_diagonal_", "relu_", "renorm_"}
-LASTING = Choice("put it under `torch.no_grad()`: the weights themselves change, again in each forward pass")
+LASTING = Choice("put it under `torch.no_grad()`: the weights themselves change, again in each step")
 PASSING = Choice("compute a new tensor and use that: the weights stay, and the gradient goes through the operation")
 
 
@@ -34,8 +34,8 @@ def _fixes(site: Site, seen: HarmfulWrite) -> Iterator[Fix]:
     context, imports = spelled(site.source, "torch", "no_grad", whole_module=True)
     block = _block(site) if seen.is_an_update else [site.statement]
     fix = Fix((*imports, edits.wrap(site.source, block, f"with {context}()")))
-    if not seen.is_an_update and seen.operation not in PROJECTIONS:
-        raise Decline("the forward pass changes its own weights", LASTING.made_by([fix]), PASSING)
+    if not (seen.is_an_update or seen.is_made_once or seen.operation in PROJECTIONS):
+        raise Decline("each step changes the weights on the way to its loss", LASTING.made_by([fix]), PASSING)
     yield fix
 
 

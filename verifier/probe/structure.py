@@ -18,7 +18,10 @@ class Structure(Watcher):
 
     def after(self, operation: Operation) -> None:
         if operation.name == "register_hook" and (node := node_of(operation.args[0])) is not None:
-            node.metadata[HOOKED] = True
+            hook = (*operation.args, *operation.kwargs.values())[1]
+            node.metadata[HOOKED] = not str(getattr(hook, "func", hook).__module__).startswith(
+                "torch."
+            )  # as FSDP's are
 
     def before_backward(self, backward: Backward) -> None:
         reached = self.leaves.keys(backward.nodes)
@@ -38,7 +41,7 @@ class Structure(Watcher):
         passes = {origin_of(node).last_pass for node in old}
         backward.event.update(
             reached=reached,
-            has_hooks=any(HOOKED in node.metadata or "BackwardHook" in node.name() for node in inner),
+            has_hooks=any(node.metadata.get(HOOKED) or "BackwardHook" in node.name() for node in inner),
             afresh=sorted(afresh),
             stale=sorted(stale),
             stale_from=origin_of(stale_nodes[0]).stack if stale_nodes else (),

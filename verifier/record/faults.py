@@ -52,6 +52,7 @@ class HarmfulWrite(Observation):
     layer: Stack  # where the layer was built, if one with `inplace=True` wrote
     read_by_a_caller: Stack  # if it goes to an argument from which the function computes another result
     is_an_update: bool  # of a leaf that has got its gradient, or the initialisation of a parameter
+    is_made_once: bool  # to a leaf, and in no later step
 
     @property
     def saved(self) -> tuple[Label, ...]:

@@ -1,7 +1,6 @@
 """Detach a slot between two batches, which leaves the graph within a batch whole."""
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -11,13 +10,13 @@ from codemods.analysis.accesses import accesses
 from codemods.analysis.project import Project
 from codemods.analysis.resets import calls_that
 from codemods.analysis.routines import Site
-from codemods.analysis.slots import inserted, reassigned, slot_in, slots_of
+from codemods.analysis.slots import Code, inserted, reassigned, slot_in, slots_of
 from codemods.analysis.turns import turns_of
 from codemods.findings import Edit, Fix, in_turn
-from codemods.nodes import last_name
+from codemods.nodes import is_store, last_name
 from codemods.operators.detach import DETACH, where_taken_up
 from codemods.outline import Loop
-from verifier.record import Carrier, Role, SecondBackward
+from verifier.record import Carrier, Role, SecondBackward, Step
 
 
 def between_batches(project: Project, seen: SecondBackward, carriers: Sequence[Carrier]) -> Iterator[Fix]:
@@ -61,14 +60,20 @@ def futile_detaches(project: Project, carriers: Sequence[Carrier]) -> dict[Site,
 
 def beside_other_detaches(project: Project, carriers: Sequence[Carrier]) -> Iterator[Fix]:
     """Where the program detaches another attribute of the same object between the batches, this one joins it."""
-    slots = [slot_in(holder.route) for carrier in carriers for holder in carrier.holders]
-    names = dict.fromkeys(slot.name for slot in slots if slot.route[-1].how == "attribute")
-    owners = filter(None, (project.class_named(slot.route[-2].classes) for slot in slots if slot.route[1:]))
+    slots = (slot_in(holder.route) for carrier in carriers for holder in carrier.holders)
+    own = {slot.name: slot for slot in slots if slot.route[-1].how == "attribute"}
+    classes = dict.fromkeys(filter(None, (project.class_named(slot.route[-2].classes) for slot in own.values())))
     forward = {site.routine for carrier in carriers for site in project.sites(carrier.made)}
-    for method in dict.fromkeys(m for owner in owners for m in project.methods(owner) if names and m not in forward):
-        for statement in (statement for statement in method.statements if project.runs(method.source, statement)):
-            match getattr(statement, "value", None):
-                case ast.Call(func=ast.Attribute(value=other, attr="detach" | "detach_")):
-                    lines = [re.sub(rf"\.{last_name(other)}\b", f".{n}", method.source.text(statement)) for n in names]
-                    if last_name(other) not in names and isinstance(statement, ast.Assign | ast.Expr):
-                        yield Fix((edits.insert(method.source, statement, "\n".join(lines), after=True),))
+    for method in (method for cls in classes for method in project.methods(cls) if method not in forward):
+        for statement in (s for s in method.statements if not hasattr(s, "body") and project.runs(method.source, s)):
+            parts = statement, *(helper.node for helper in project.helpers(method, statement) if not helper.owner)
+            reads = {last_name(node) for part in parts for node in ast.walk(part) if not is_store(node)}
+            match statement:
+                case ast.Expr(ast.Call(ast.Attribute(ast.Attribute(owner), "detach_"))) if reads.isdisjoint(own):
+                    codes = [Code(f"{method.source.text(owner)}.{name}.detach_()") for name in own]
+                case ast.Assign([ast.Attribute(owner, other)]) if {"detach", other} <= reads and reads.isdisjoint(own):
+                    start = Step("variable", method.source.text(owner), "object")
+                    codes = [reassigned(method, replace(s, route=(start, s.route[-1])), DETACH) for s in own.values()]
+                case _:
+                    continue
+            yield inserted(method, codes, statement, after=True)

@@ -62,7 +62,7 @@ def _evidence(
     batches, state = seen.batches, seen.of(Role.STATE)
     for site in truncate.futile_detaches(project, carriers):
         yield DETACH, f"{site.where} means to detach it, and drops the result"
-    if any(truncate.beside_other_detaches(project, carriers)):
+    if possible(truncate.beside_other_detaches(project, carriers)):
         yield DETACH, "the program detaches the rest of that layer's state"
     for site in project.sites(carriers[0].used[0][:1]) if carriers[0].is_overwritten else ():
         yield DETACH, f"{site.where} resets its values, and keeps its graph"

@@ -50,7 +50,8 @@ class Constants(Watcher):
         code = frame.f_code
         # Only a module declares its constants. A loader that rebuilds frozen weights declares nothing.
         outer = frame.f_back
-        helped = [outer] if outer and outer.f_code.co_name == "__init__" and outer.f_globals is frame.f_globals else []
+        is_a_helper = outer and (outer.f_globals is frame.f_globals or "site-packages" not in code.co_filename)
+        helped = [outer] if outer and is_a_helper and outer.f_code.co_name == "__init__" else []
         owners = (one.f_locals.get(one.f_code.co_varnames[0]) for one in (frame, *helped) if one.f_code.co_argcount)
         if is_program(code.co_filename) and any(isinstance(owner, nn.Module) for owner in owners):
             self.histories[parameter] = History(code, not parameter.requires_grad)

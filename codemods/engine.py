@@ -1,5 +1,6 @@
 """Asks the rules: about the source alone, or about a fault that a run has shown."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -53,16 +54,18 @@ def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> 
 
 
 def _findings(project: Project, seen: Observation) -> Iterator[Finding]:
-    """One from each rule that knows the fault. A reason names its line, which a veto does by itself."""
+    """One from each rule that knows the fault."""
     for rule in all_rules().values():
         if isinstance(seen, rule.FAULT) and (finding := rule.diagnose(project, seen)):
-            place, reason = project.where(finding.at.place), finding.declined
-            if not (finding.fixes or reason):
-                reason = f"fixgraph found no way to {rule.REMEDY} at {place}"
-            elif finding.choices and reason:
-                reason = f"at {place}, {reason}"
-            package = f" (in the installed package `{seen.package}`)" if seen.package else ""
-            yield replace(finding, message=finding.message + package, declined=reason)
+            reason = finding.declined or ("" if finding.fixes else f"fixgraph found no way to {rule.REMEDY}")
+            message = finding.message + (f" (in the installed package `{seen.package}`)" if seen.package else "")
+            yield replace(finding, message=message, declined=with_its_place(project, finding, reason))
+
+
+def with_its_place(project: Project, finding: Finding, reason: str) -> str:
+    """A veto or a rejected edit names a line by itself."""
+    is_placed = not finding.choices and re.search(r"\w:(cell )?\d", reason)
+    return reason if is_placed or not reason else f"at {project.where(finding.at.place)}, {reason}"
 
 
 def _silenced(finding: Finding, reason: str) -> Finding:

@@ -162,7 +162,7 @@ def mapped(routine: Routine, text: str, insides: Sequence[Route], template: str,
         is_a_list = value.form == "list"
         return Code(f"[{each} for t in {text}]" if is_a_list else f"{{k: {each} for k, t in {text}.items()}}")
     if value.form not in ("tuple", *IMMUTABLE):
-        raise Decline(f"`{text}` is a {value.form} that cannot be rebuilt")
+        raise Decline(f"`{text}` cannot be rebuilt with other tensors in it")
     parts = {
         step.key: mapped(routine, text + plain_text((step,)), [i[1:] for i in insides if i[1] == step], template)
         for step in (inside[1] for inside in insides)

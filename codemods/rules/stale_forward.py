@@ -9,7 +9,7 @@ from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, listed, 
 from codemods.operators import recompute
 from verifier.record import Carrier, Label, Role, SecondBackward, label
 
-CODE, NAME, FAULT, REMEDY = "FG201", "stale-forward", SecondBackward, "run the forward again for the backward"
+CODE, NAME, FAULT, REMEDY = "FG201", "stale-forward", SecondBackward, "run the forward again"
 MESSAGE = "the second backward reuses a forward pass from before the weights moved"
 DETACH = Choice("detach the old value: it becomes a fixed target, and only the new pass trains the weights")
 RECOMPUTE = Choice("compute it again too: both passes train the weights, at their moved values")

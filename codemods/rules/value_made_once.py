@@ -11,7 +11,7 @@ from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn,
 from codemods.operators import detach, recompute, to_property, uncache
 from verifier.record import Carrier, Label, Role, SecondBackward
 
-CODE, NAME, FAULT, REMEDY = "FG103", "value-made-once", SecondBackward, "compute in each step what is made"
+CODE, NAME, FAULT, REMEDY = "FG103", "value-made-once", SecondBackward, "compute the value in each step"
 DETACH = Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from codemods.analysis.subjects import function_at
-from codemods.engine import diagnose
+from codemods.engine import diagnose, with_its_place
 from codemods.findings import Choice, Decline, Finding, Fix
 from fixgraph.observe import that_ran
 from fixgraph.patch import Patch
@@ -75,7 +75,8 @@ class Candidates:
                 break
         explained = findings[-1]
         if not explained.declined:
-            explained = replace(findings[0], declined=reasons[0], suggested=next(iter(suggested), None))
+            why = with_its_place(self.trials.patch.project, replace(findings[0], choices=()), reasons[0])
+            explained = replace(findings[0], declined=why, suggested=next(iter(suggested), None))
         if not runner.harness:  # which offers no choice, as only the module's callers could make it
             choices = (self._tried(explained, choice) if choice.name else choice for choice in explained.choices)
             explained = replace(explained, choices=tuple(choices))

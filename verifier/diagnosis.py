@@ -94,7 +94,8 @@ class _OldGraph:
 
     def _kept(self) -> Iterator[Reading]:
         meeting, backward = self.meeting, self.meeting.backward
-        if backward.shared and not self._weights_moved and not self._spans_steps:
+        has_used_terms = any(self.role(carrier) is Role.TERMS for carrier in self.reuse.operands)
+        if backward.shared and not (self._weights_moved or self._spans_steps or has_used_terms):
             kept = Meaning(Kind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
             yield (kept,)
             weights = (key for key in meeting.behind if is_weight(meeting.trace, key))
@@ -141,7 +142,9 @@ class _OldGraph:
         is_a_memo = carrier.is_looked_up and not (carrier.recurrent or _is_in_a_list(carrier))
         is_remade = carrier.remade and not is_a_memo
         is_handed_on = is_remade and (meeting.same_call or self._has_stepped_since(carrier))
-        if horizon and horizon.reuses_old_answers:
+        # As a constant, a term that is only added would train nothing. Examples may also come again by chance.
+        may_be_an_answer = not (_is_a_sum(carrier) or carrier.recurrent)
+        if horizon and horizon.reuses_old_answers and may_be_an_answer:
             return Role.ANSWER
         if carrier.retains_gradient and carrier.used:
             return Role.LEAF
@@ -166,7 +169,7 @@ class _OldGraph:
             return Role.SNAPSHOT if carrier.holders else Role.MADE_ONCE  # only autocast holds its copy
         if carrier.used and trained_by(meeting.trace, meeting.index).isdisjoint(carrier.leaves_of_its_terms):
             return Role.IDLE
-        if meeting.asks_again and not carrier.remade:
+        if meeting.asks_again and may_be_an_answer and not carrier.remade:
             return Role.ANSWER
         if carrier.was_run and not is_remade and self._is_made_once(carrier):
             return Role.TARGET if self._trains_nothing(carrier) and not carrier.pooled else Role.MADE_ONCE

@@ -90,7 +90,8 @@ def forwards(
             old = [node for statement in (*targets, *readers) for node in reads.get(statement, ())]
             constants = [node for statement in targets for node in others.get(statement, ()) if node not in old]
             forward = Forward(routine, targets, constants, user, readers, backward, old)
-            if forward.is_local or _is_portable(forward):
+            returns = any(isinstance(statement, ast.Return) for statement in targets)
+            if not returns and (forward.is_local or _is_portable(forward)):
                 yield forward
 
 
@@ -167,6 +168,5 @@ def _is_portable(forward: Forward) -> bool:
     """It is another method's, and needs nothing but the object."""
     own = forward.names | {"self"}
     needed = {name for statement in forward.statements for name in free_names(statement)} - own
-    is_plain = not any(isinstance(statement, ast.Return) for statement in forward.statements)
     is_same_class = forward.routine.owner is not None and forward.routine.owner == forward.user.owner
-    return is_same_class and is_plain and all(means_the_same(name, forward.routine, forward.user) for name in needed)
+    return is_same_class and all(means_the_same(name, forward.routine, forward.user) for name in needed)

@@ -9,6 +9,7 @@ from codemods.analysis.project import Project
 from codemods.analysis.routines import Routine, routines_in
 from codemods.analysis.slots import Code, Slot, address, plain_text
 from codemods.analysis.spelling import spelled
+from codemods.analysis.torch_facts import is_in_place
 from codemods.nodes import is_store, last_name, paths_in
 from verifier.record import Carrier
 
@@ -32,8 +33,9 @@ def calls_that(
     """Those that "reset" or "detach" the slot. With `only`, they have to leave all other attributes alone."""
     yield from _of_a_library(action, user, slot)
     for function, index in functions_that(action, project, user, slot):
-        touched = {node.attr for node in function.nodes if isinstance(node, ast.Attribute)}
-        if undoes_more(project, user, function, slot) or (only is not None and not touched <= only | CLEARS):
+        parts = function, *project.helpers(function, function.node)
+        changes_others = only is not None and not all(changed_by(part) <= only for part in parts)
+        if changes_others or undoes_more(project, user, function, slot) or any(_calls_out(project, p) for p in parts):
             continue
         needed, route = function.required_parameters, slot.route[: index + 1]
         if function.owner and not needed:
@@ -98,14 +100,23 @@ def _routines_near(project: Project, user: Routine, slot: Slot) -> list[Routine]
     return list(dict.fromkeys([*(routine for source in sources for routine in routines_in(source)), *imported]))
 
 
+def changed_by(routine: Routine) -> set[str]:
+    """The attributes that it sets or clears."""
+    nodes = [node for node in routine.nodes if isinstance(node, ast.Attribute)]
+    return {node.attr for node in nodes if is_store(node)} | {last_name(n.value) for n in nodes if n.attr in CLEARS}
+
+
+def _calls_out(project: Project, routine: Routine) -> bool:
+    """For an effect that a run may not compare, such as saving a checkpoint."""
+    calls = (s.value for s in routine.statements if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call))
+    others = (call for call in calls if last_name(call) not in CLEARS and not is_in_place(last_name(call)))
+    return not all(project.possible_callees(routine, call) for call in others)
+
+
 def undoes_more(project: Project, user: Routine, function: Routine, slot: Slot) -> bool:
     """Whether it also sets something that the program changes apart from the state, such as a schedule."""
-
-    def stored(routine: Routine) -> set[str]:
-        return {node.attr for node in routine.nodes if isinstance(node, ast.Attribute) and is_store(node)}
-
-    others = (stored(r) for r in _routines_near(project, user, slot) if r.name not in ("__init__", "forward"))
-    return any(found & stored(function) and slot.name not in found for found in others)
+    others = (changed_by(r) for r in _routines_near(project, user, slot) if r.name not in ("__init__", "forward"))
+    return any(found & changed_by(function) and slot.name not in found for found in others)
 
 
 def restarting_statements(project: Project, routine: Routine, slot: Slot) -> list[ast.stmt]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codemods.analysis.project import Project, remembered
-from codemods.analysis.resets import CLEARS
+from codemods.analysis.resets import changed_by
 from codemods.analysis.routines import Class, Routine
 from codemods.analysis.scripts import trains_when_imported
 from codemods.analysis.stores import stores_in
@@ -119,9 +119,6 @@ def _writes(node: ast.AST) -> bool:
 def resetting_functions(project: Project) -> Iterator[tuple[Routine, set[str]]]:
     """The functions of one argument that set or clear attributes and do not train, each with those attributes."""
     for routine in (r for r in project.routines() if definition_of(r) == r and len(r.required_parameters) == 1):
-        attributes = [node for node in routine.nodes if isinstance(node, ast.Attribute)]
-        names = {node.attr for node in attributes if not isinstance(node.ctx, ast.Load)}
-        names |= {last_name(node.value) for node in attributes if node.attr in CLEARS}
-        trains = any(node.attr == "backward" for node in attributes)
-        if names and not trains and not trains_when_imported(project, routine.source):
+        trains = any(getattr(node, "attr", "") == "backward" for node in routine.nodes)
+        if (names := changed_by(routine)) and not trains and not trains_when_imported(project, routine.source):
             yield routine, names

@@ -41,7 +41,7 @@ class Structure(Watcher):
         passes = {origin_of(node).last_pass for node in old}
         backward.event.update(
             reached=reached,
-            has_hooks=any(node.metadata.get(HOOKED) or "BackwardHook" in node.name() for node in inner),
+            has_hooks=any(node.metadata.get(HOOKED) or "BackwardHook" in graph.name_of(node) for node in inner),
             afresh=sorted(afresh),
             stale=sorted(stale),
             stale_from=origin_of(stale_nodes[0]).stack if stale_nodes else (),

@@ -94,6 +94,43 @@ def test_a_program_with_odd_state_is_repaired(bench):
     assert (status, [finding["edit"] for finding in report["findings"]]) == (0, [["    return gate + 1"]]), report
 
 
+UNSEEN_SLICE = """\
+import torch
+from torch import nn
+
+
+class Positions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rates = nn.Parameter(torch.rand(4), requires_grad=False)
+        self.table = None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(8.0)[:, None] * self.rates
+        with torch._C.DisableTorchFunction():
+            angles = self.table[: len(x)]
+        return x * angles.cos()
+
+
+model = nn.Sequential(nn.Linear(4, 4), Positions()).requires_grad_(True)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(6):
+    optimizer.zero_grad()
+    model(torch.randn(3, 4)).square().mean().backward()
+    optimizer.step()
+"""
+
+
+def test_a_cache_is_repaired_where_no_function_mode_sees_its_slice_as_on_torch_2_1(bench):
+    bench.holding(train=UNSEEN_SLICE)
+
+    status, report = bench.apply()
+
+    detached = "            self.table = (torch.arange(8.0)[:, None] * self.rates).detach()"
+    assert (status, [finding["edit"] for finding in report["findings"]]) == (0, [[detached]]), report
+
+
 def test_a_failure_of_the_probe_is_not_blamed_on_the_program(bench):
     breaks_the_probe = "import sys, torch\nsys.modules['_fixgraph_probe.updates'].measure = None\n"
     bench.holding(train=breaks_the_probe + MENDED)

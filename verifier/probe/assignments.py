@@ -1,4 +1,7 @@
-"""Old releases of torch show `x[i] = y` to no function mode, so the write would have no line."""
+"""Old releases of torch show `x[i] = y` to no function mode, so the write would have no line.
+
+They hide `x[i]` too. But a `__getitem__` in Python makes a tensor a sequence, and then `torch.tensor([a, b])` fails.
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """Turns the end of the repair loop into results: what may be called verified, and what was not shown."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -71,8 +72,13 @@ def is_implicated(repair: Repair, place: Place) -> bool:
             if set(own) & set(made):
                 return True
         elif any(site.routine == other.routine and site.routine.name for other in made for site in own):
-            return True
+            if _function_at(patch, place) == _function_at(repair.patch, place):  # an edit in it serves every caller
+                return True
     return False
+
+
+def _function_at(patch: Patch, place: Place) -> list[str]:
+    return [ast.dump(site.routine.node) for site in patch.project.sites([Place(*patch.span(place))])]
 
 
 def implicated(report: Report, finding: Finding) -> str:

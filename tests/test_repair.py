@@ -172,3 +172,49 @@ def test_a_reason_names_the_line_as_the_user_has_it(bench):
     line = int(report["findings"][-1]["detail"].removeprefix("train.py:").split()[0])
     assert [finding["status"] for finding in report["findings"]] == ["held-back", "declined"]
     assert "optimizer_for(" in text.splitlines()[line - 1]
+
+
+TWO_PASSES = """\
+import torch
+from torch import nn
+
+
+class Trainer:
+    def __init__(self):
+        self.net, self.out = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), {}
+        self.optimizer = torch.optim.SGD(self.net.parameters(), lr=0.1)
+
+    def forward(self, x):
+        self.out["logits"] = self.net(x)
+
+    def backward(self):
+        self.out["logits"].square().mean().backward()
+
+    @torch.no_grad()
+    def first_step(self):
+        for weight in self.net.parameters():
+            weight.add_(0.05 * weight.grad)
+        self.optimizer.zero_grad()
+
+    def step(self, x):
+        self.forward(x)
+        self.backward()
+        self.first_step()
+        self.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+trainer = Trainer()
+for x in torch.randn(6, 3, 4):
+    trainer.step(x)
+"""
+
+
+def test_a_function_that_got_the_edit_is_not_said_to_fail_for_other_callers(bench):
+    bench.holding(train=TWO_PASSES)
+
+    status, report = bench.apply()
+
+    assert (status, [finding["status"] for finding in report["findings"]]) == (0, ["verified", "cleared"])
+    assert not any("other callers" in note for note in report["notes"])

@@ -1,6 +1,5 @@
 """Turns the end of the repair loop into results: what may be called verified, and what was not shown."""
 
-import ast
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -72,18 +71,16 @@ def is_implicated(repair: Repair, place: Place) -> bool:
             if set(own) & set(made):
                 return True
         elif any(site.routine == other.routine and site.routine.name for other in made for site in own):
-            if _function_at(patch, place) == _function_at(repair.patch, place):  # an edit in it serves every caller
-                return True
+            return True
     return False
-
-
-def _function_at(patch: Patch, place: Place) -> list[str]:
-    return [ast.dump(site.routine.node) for site in patch.project.sites([Place(*patch.span(place))])]
 
 
 def implicated(report: Report, finding: Finding) -> str:
     place = report.position(finding.at.place)
-    return f"{place} has a part in a fault above, and is unchanged: other callers may still meet {finding.rule} there"
+    return (
+        f"{place} has a part in a fault above, and `check` still finds {finding.rule} there: "
+        "callers that did not run are untested"
+    )
 
 
 def cleared(finding: Finding, where: str = "") -> Result:

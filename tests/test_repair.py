@@ -211,10 +211,10 @@ for x in torch.randn(6, 3, 4):
 """
 
 
-def test_a_function_that_got_the_edit_is_not_said_to_fail_for_other_callers(bench):
+def test_a_line_of_a_mended_fault_that_check_still_flags_is_a_note_and_not_cleared(bench):
     bench.holding(train=TWO_PASSES)
 
     status, report = bench.apply()
 
-    assert (status, [finding["status"] for finding in report["findings"]]) == (0, ["verified", "cleared"])
-    assert not any("other callers" in note for note in report["notes"])
+    assert (status, [finding["status"] for finding in report["findings"]]) == (0, ["verified"])
+    assert any("`check` still finds" in note for note in report["notes"])

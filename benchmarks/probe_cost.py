@@ -19,10 +19,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from codemods.source import Source
-from fixgraph.hunks import edits_between
-from verifier.launch import Runner
+from codemods.source.file import Source
+from fixgraph.patch.changed_statements import edits_between
 from verifier.plan import Job, Plan
+from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import FaultKind
 

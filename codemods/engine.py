@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from codemods import silencing
-from codemods.analysis.project import Project
-from codemods.analysis.suspects import flows_from
+from codemods import suppression
 from codemods.findings import Confidence, Finding
 from codemods.rules import all_rules, scanners
+from codemods.scan.suspects import flows_from
+from codemods.source.project import Project
 from verifier.record import Observation
 
 NEEDS_A_RUN = "only a run shows which edit is right"
@@ -21,7 +21,7 @@ def scan(project: Project, paths: Iterable[Path] | None = None, include_possible
     flows = (flow for source in sources for flow in flows_from(project, source, include_possible))
     suspicions = dict(suspicion for flow in flows for rule in scanners() for suspicion in rule.scan(project, flow))
     wanted = (f for f in one_for_each_fault(suspicions) if include_possible or f.confidence is Confidence.LIKELY)
-    kept = (f for f in wanted if not (silencing.on_its_line(project, f) or silencing.wholesale(project, f)))
+    kept = (f for f in wanted if not (suppression.on_its_line(project, f) or suppression.wholesale(project, f)))
     found = (finding.with_fixes(suspicions[finding]) for finding in kept)
     return [f if f.fixes else replace(f, declined=f.declined or NEEDS_A_RUN, suggested=None) for f in found]
 
@@ -39,18 +39,18 @@ def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> 
     """The findings that have fixes, best first, and then one that says why none may hold. `chosen` names a choice."""
     project.coverage, found = seen.coverage, []
     for finding in _findings(project, seen):
-        if reason := silencing.on_its_line(project, finding):
+        if reason := suppression.on_its_line(project, finding):
             return [_silenced(finding, reason)]
         for choice in (choice for choice in finding.choices if choice.name == chosen):
             reason = f"fixgraph found no way to {chosen} the value of {project.where(finding.at.place)}"
             found = [replace(finding, fixes=choice.fixes, declined="" if choice.fixes else reason, choices=())]
-            return [_silenced(finding, why)] if (why := silencing.wholesale(project, finding)) else found
+            return [_silenced(finding, why)] if (why := suppression.wholesale(project, finding)) else found
         found.append(finding)
     questions = [finding for finding in found if finding.choices and not finding.fixes]
     best, *others = [finding for finding in found if finding.fixes] + questions[:1] or found[:1]
-    if reason := silencing.wholesale(project, best):
+    if reason := suppression.wholesale(project, best):
         return [_silenced(best, reason)]
-    return [best, *(finding for finding in others if not silencing.wholesale(project, finding))]
+    return [best, *(finding for finding in others if not suppression.wholesale(project, finding))]
 
 
 def _findings(project: Project, seen: Observation) -> Iterator[Finding]:

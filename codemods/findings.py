@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from codemods.source import Source
+from codemods.source.file import Source
 from verifier.record import Label, Place
 
 if TYPE_CHECKING:  # LibCST is slow to import, and only needed once a file is rewritten
-    from codemods.editor import Editor
+    from codemods.rewriting.editor import Editor
 
 
 @dataclass(frozen=True)

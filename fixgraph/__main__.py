@@ -18,7 +18,7 @@ def main() -> None:
         import_own_packages()
         if sys.argv[1:2] == ["check"]:
             importlib.import_module("fixgraph.quick").check_if_plain(sys.argv[2:])
-        importlib.import_module("fixgraph.cli").run(sys.argv[1:])
+        importlib.import_module("fixgraph.cli.app").run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

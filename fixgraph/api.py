@@ -11,7 +11,7 @@ from fixgraph.errors import FixgraphError
 from fixgraph.public import Report
 
 if TYPE_CHECKING:
-    from fixgraph.options import Options
+    from fixgraph.project.options import Options
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Sequence[StrPath]
@@ -33,8 +33,8 @@ def check(
 ) -> Report:
     """Finds faults from the source alone. Runs nothing, and needs no torch. `traceback` is an error's text."""
     options = _options("check", paths, select=select, ignore=ignore, exclude=exclude, cache=cache)
-    from fixgraph import checking
-    from fixgraph.formats.data import published
+    from fixgraph.commands import check as checking
+    from fixgraph.report.json_format import published
 
     return published(checking.check(options, include_possible, traceback))
 
@@ -62,8 +62,8 @@ def apply(
 ) -> Report:
     """Runs the program, fixes its graph faults, verifies the fixes, and writes them unless this is a dry run."""
     options = _options("apply", **locals())
-    from fixgraph import commands
-    from fixgraph.formats.data import published
+    from fixgraph.commands import apply as commands
+    from fixgraph.report.json_format import published
 
     return NESTED if _is_in_a_run() else published(commands.apply(options, _quietly, _quietly))
 
@@ -84,8 +84,8 @@ def verify(
 ) -> Report:
     """Judges a patch. `path` is the code after it, and `against` a git revision or a folder before it."""
     options = _options("verify", **locals())
-    from fixgraph import review
-    from fixgraph.formats.data import published
+    from fixgraph.commands import verify as review
+    from fixgraph.report.json_format import published
 
     return NESTED if _is_in_a_run() else published(review.verify(options, os.fspath(against), _quietly, _quietly))
 
@@ -104,8 +104,8 @@ def import_own_packages() -> None:
 
 def _options(name: str, paths: Paths = (), path: StrPath | None = None, **flags: object) -> "Options":
     import_own_packages()
-    from fixgraph.options import as_flags
-    from fixgraph.settings import configured
+    from fixgraph.project.options import as_flags
+    from fixgraph.project.settings import configured
 
     paths = paths if path is None else path
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from fixgraph import checking, terminal
-from fixgraph.report import Report
-from fixgraph.settings import configured
-from fixgraph.terminal import Format
+from fixgraph.cli import terminal
+from fixgraph.cli.terminal import Format
+from fixgraph.commands import check
+from fixgraph.project.settings import configured
+from fixgraph.report.model import Report
 
 SWITCHES = ("--all", "--force-exclude", "--no-cache")
 
@@ -23,6 +24,6 @@ def check_if_plain(arguments: list[str]) -> None:
 
     def work() -> Report:
         options = configured(list(map(Path, paths)) or [Path()], force_exclude=force_exclude, cache=not no_cache)
-        return checking.check(options, include_possible, with_edits=output_format is Format.SARIF)
+        return check.check(options, include_possible, with_edits=output_format is Format.SARIF)
 
     terminal.finish(work, output_format)

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from verifier.launch import Runner
 from verifier.plan import Allowed, Job
+from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox
 
 overlay, allowed = json.loads(sys.argv[1])

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from verifier.launch import Runner
 from verifier.plan import Allowed, Job, Plan
+from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox
 
 

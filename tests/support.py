@@ -6,10 +6,10 @@ import sys
 import textwrap
 from pathlib import Path
 
-from codemods.analysis.project import Project
-from codemods.source import Source
-from fixgraph.loading import load
-from fixgraph.options import Options
+from codemods.source.file import Source
+from codemods.source.project import Project
+from fixgraph.project.files import load
+from fixgraph.project.options import Options
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"

@@ -9,8 +9,7 @@ import pytest
 from support import FIXGRAPH, FIXTURES, GATE_LAYER, report_of, write
 
 import fixgraph
-from fixgraph import scanning
-from fixgraph.scanning import cache, workers
+from fixgraph.scan import cache, scanner
 
 USER = """
     from torch import nn
@@ -49,8 +48,8 @@ def project(tmp_path, stored):
 @pytest.fixture
 def scanned(monkeypatch):
     """The names of the files that were scanned, and not taken from the cache."""
-    names, real = [], scanning.entry_for
-    monkeypatch.setattr(scanning, "entry_for", lambda *given: names.append(given[-1].stem) or real(*given))
+    names, real = [], scanner.entry_for
+    monkeypatch.setattr(scanner, "entry_for", lambda *given: names.append(given[-1].stem) or real(*given))
     return names
 
 
@@ -160,11 +159,11 @@ def test_workers_with_little_room_give_the_same_report(dying, monkeypatch):
     expected = fixgraph.check(folder, include_possible=True, cache=False)
     monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
-    monkeypatch.setattr(workers, "LEAST_SHARE", 1)
-    monkeypatch.setattr(workers, "NEIGHBOURS", 2)
+    monkeypatch.setattr(scanner, "LEAST_SHARE", 1)
+    monkeypatch.setattr(scanner, "NEIGHBOURS", 2)
     if dying:
-        monkeypatch.setattr(workers, "_send", lambda *_: os._exit(9))
-    monkeypatch.setattr(workers, "ROOM", 3)
+        monkeypatch.setattr(scanner, "_send", lambda *_: os._exit(9))
+    monkeypatch.setattr(scanner, "ROOM", 3)
 
     assert fixgraph.check(folder, include_possible=True, cache=False) == expected
     assert len(forks) == 2 and len(expected.findings) > 10

@@ -5,12 +5,12 @@ The patches to one program share its references, which is why they are one test.
 
 import pytest
 
-from codemods.source import Source
-from fixgraph.hunks import edits_between
-from verifier.baseline import examine
-from verifier.launch import Runner
+from codemods.source.file import Source
+from fixgraph.patch.changed_statements import edits_between
+from verifier.compare.reference_runs import References
+from verifier.diagnose.baseline import examine
 from verifier.plan import Plan
-from verifier.references import References
+from verifier.run.runner import Runner
 from verifier.verdict import judge, try_patch
 
 STEPS = 8

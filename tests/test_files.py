@@ -9,8 +9,8 @@ import pytest
 from sandboxed import both_ways, flags
 from support import BROKEN, GATE_LAYER, MENDED, write
 
-from codemods.outline import MOST_LEVELS
-from codemods.source import MOST_BYTES
+from codemods.source.file import MOST_BYTES
+from codemods.source.outline import MOST_LEVELS
 
 
 @pytest.mark.parametrize("in_git", [True, False])

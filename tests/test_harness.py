@@ -3,9 +3,9 @@
 import pytest
 from support import FIXTURES, GATE_LAYER, MENDED, SHORT, contents, copy_program, fixgraph, git_apply, write
 
-from codemods.analysis.project import Project
-from codemods.source import Source
-from fixgraph.harness.importing import import_of
+from codemods.source.file import Source
+from codemods.source.project import Project
+from fixgraph.harness.targets import import_of
 
 GRAPH, SECOND_CALL = "non-leaf inputs that carry a graph", "a second call without a reset"
 # Every other fixture's fault shows with no condition.

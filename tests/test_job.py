@@ -7,9 +7,9 @@ import pytest
 from support import BROKEN, project_in, write
 
 from fixgraph.errors import FixgraphError
-from fixgraph.job import job_for, make_job
-from fixgraph.options import Options
-from fixgraph.settings import configured
+from fixgraph.jobs.job import job_for, make_job
+from fixgraph.project.options import Options
+from fixgraph.project.settings import configured
 
 ENGINE = "class Trainer:\n    def fit(self, loss):\n        loss.backward()\n"
 

@@ -14,8 +14,8 @@ from sandboxed import both_users, both_ways, in_a_sandbox, job_in, lay_out, outp
 from support import committed
 
 from verifier.errors import CannotRun
-from verifier.launch import Runner
 from verifier.plan import Allowed, Plan
+from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox
 
 LARGE = "x" * (3 << 20)

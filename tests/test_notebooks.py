@@ -9,8 +9,8 @@ from sandboxed import both_ways, flags
 from saving import notebook
 from support import BROKEN, FIXTURES, GATE_LAYER, MENDED, contents, git_apply, write
 
-from codemods.notebooks.magics import magics_in
-from codemods.source import Source
+from codemods.source.file import Source
+from codemods.source.magics import magics_in
 
 SETUP, LOOP = BROKEN.replace("for step", "@for step").split("@")
 MENDED_LOOP = MENDED.removeprefix(SETUP)
@@ -136,7 +136,7 @@ def test_the_training_in_a_later_cell_is_reached(bench):
 
 
 def test_a_later_cell_that_is_out_of_reach_is_named(bench, monkeypatch):
-    monkeypatch.setattr("verifier.baseline.LOOK_AHEAD_SECONDS", 1)
+    monkeypatch.setattr("verifier.diagnose.baseline.LOOK_AHEAD_SECONDS", 1)
     holding(bench, notebook(SETUP, MENDED_LOOP, "print('done')", MENDED_LOOP))
 
     status, report = bench.apply()

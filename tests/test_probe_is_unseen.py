@@ -142,7 +142,7 @@ def test_a_failure_of_the_probe_is_not_blamed_on_the_program(bench):
 
 
 def test_an_error_of_fixgraphs_own_is_no_traceback(bench, monkeypatch):
-    monkeypatch.setattr("fixgraph.commands.make_job", None)
+    monkeypatch.setattr("fixgraph.commands.apply.make_job", None)
     bench.holding(train=MENDED)
 
     done = bench.fixgraph("apply", ".")

@@ -5,11 +5,11 @@ import sys
 import pytest
 from support import BROKEN, MENDED, SHORT, contents, git_apply, write
 
-from codemods import edits
 from codemods.findings import Fix
 from codemods.operators import out_of_place
+from codemods.rewriting import edits
 from fixgraph.repair import candidates
-from verifier.launch import Runner
+from verifier.run.runner import Runner
 
 LOOP = """
     for x in torch.randn(8, 6, 4):

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from support import contents, git_apply, project_in, project_of
 
-from codemods.editor import Editor, rewrite
 from codemods.engine import scan
-from codemods.source import Source
-from fixgraph.diffs import unified_diff
+from codemods.rewriting.editor import Editor, rewrite
+from codemods.source.file import Source
 from fixgraph.errors import FixgraphError
-from fixgraph.writing import replace_files
+from fixgraph.patch.diffs import unified_diff
+from fixgraph.project.writing import replace_files
 
 HEAD = "import torch\n\ndef f(x):\n    größe = 'é'\n    h = torch.exp(x)\n"
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from support import project_of
 
-from codemods.analysis import torch_facts as facts
 from codemods.engine import scan
+from codemods.source import torch_facts as facts
 
 IMPORTS = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 NETWORK = """

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import BROKEN, GATE_LAYER, MENDED, write
 
-from fixgraph.settings import configured
+from fixgraph.project.settings import configured
 
 TWO_PASSES = """
     def train(model, optimizer, x):

@@ -6,8 +6,8 @@ import sys
 import pytest
 from sandboxed import both_ways, job_in, lay_out, output_of, printed
 
-from verifier.launch import Runner
 from verifier.plan import Plan
+from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox
 
 DESCRIBES_ITSELF = """\

@@ -12,7 +12,7 @@ from sandboxed import in_namespace, lay_out, needs_namespaces
 from support import FIXGRAPH, GATE_LAYER, contents, project_in
 
 from fixgraph.errors import FixgraphError
-from fixgraph.writing import replace_files
+from fixgraph.project.writing import replace_files
 
 
 @pytest.fixture

@@ -14,12 +14,13 @@ import jsonschema
 import pytest
 from support import FIXTURES, ROOT, write
 
-from fixgraph import cli, commands
-from fixgraph.job import job_for
-from fixgraph.options import Options
+from fixgraph.cli import app
+from fixgraph.commands import apply as commands
+from fixgraph.jobs.job import job_for
+from fixgraph.project.options import Options
 from verifier.sandbox import preload
+from verifier.sandbox.job_text import JobText
 from verifier.sandbox.sandbox import Sandbox
-from verifier.sandbox.sources import Sources
 
 REPORTS = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
 
@@ -55,7 +56,7 @@ class Workbench:
             self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
         sandbox = self.sandboxes[key]
         # One program that needs fresh starts must not leave them to all the tests after it.
-        sandbox.job, sandbox._warm = job, sandbox._warm or preload.suits(job, Sources(job).python)
+        sandbox.job, sandbox._warm = job, sandbox._warm or preload.suits(job, JobText(job).python)
         sandbox.denials = {}
         return contextlib.nullcontext(sandbox)
 
@@ -92,7 +93,7 @@ class Workbench:
 
     def _run(self, arguments, **streams):
         with self.in_use(), mock.patch.multiple("sys", **streams), pytest.raises(SystemExit) as end:
-            cli.run(list(map(str, arguments)))
+            app.run(list(map(str, arguments)))
         return end.value.code
 
     def report_of(self, command, *arguments):

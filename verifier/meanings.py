@@ -6,7 +6,7 @@ from enum import IntEnum, StrEnum
 from verifier.record.places import Place, Stack
 
 
-class Kind(StrEnum):
+class MeaningKind(StrEnum):
     CONSTANT = "constant"  # used as a number
     RECOMPUTED = "recomputed"  # made again from the same inputs, with the weights as they are now
     RESTARTED = "restarted"  # replaced by what the first step had there
@@ -49,7 +49,7 @@ class Support(IntEnum):
 class Meaning:
     """Its stacks lack the outer frames, which they share with the faulty backward."""
 
-    kind: Kind
+    kind: MeaningKind
     form: Form = Form.PLAIN
     support: Support = Support.SHOWN
     name: str = ""  # of the tensor, for the report
@@ -67,22 +67,22 @@ class Meaning:
 
     @property
     def changes_values(self) -> bool:
-        return self.kind in (Kind.RECOMPUTED, Kind.RESTARTED)
+        return self.kind in (MeaningKind.RECOMPUTED, MeaningKind.RESTARTED)
 
     @property
     def in_words(self) -> str:
         name = self.name or "the old value"
         return {
-            Kind.CONSTANT: f"{name} held constant",
-            Kind.RECOMPUTED: f"{name} computed again",
-            Kind.RESTARTED: f"{name} restarted",
-            Kind.KEPT: "the shared graph kept",
-            Kind.DIFFERENTIABLE: "`create_graph=True`",
-            Kind.DELAYED: "the backward made before the update",
-            Kind.CONFINED: f"the first loss kept out of {name}",
-            Kind.DROPPED: "the first backward dropped",
-            Kind.NEW_LEAF: f"{name} as a new leaf",
-            Kind.COPIED: "saved tensors copied",
-            Kind.UNTRACKED: "the write under `no_grad`",
-            Kind.REBOUND: "the write out of place",
+            MeaningKind.CONSTANT: f"{name} held constant",
+            MeaningKind.RECOMPUTED: f"{name} computed again",
+            MeaningKind.RESTARTED: f"{name} restarted",
+            MeaningKind.KEPT: "the shared graph kept",
+            MeaningKind.DIFFERENTIABLE: "`create_graph=True`",
+            MeaningKind.DELAYED: "the backward made before the update",
+            MeaningKind.CONFINED: f"the first loss kept out of {name}",
+            MeaningKind.DROPPED: "the first backward dropped",
+            MeaningKind.NEW_LEAF: f"{name} as a new leaf",
+            MeaningKind.COPIED: "saved tensors copied",
+            MeaningKind.UNTRACKED: "the write under `no_grad`",
+            MeaningKind.REBOUND: "the write out of place",
         }[self.kind]

@@ -44,7 +44,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Harness:
+class HarnessProgram:
     """A program that fixgraph wrote. It exists only in the runs."""
 
     path: Path
@@ -66,7 +66,7 @@ class OutOfPlace:
 
 
 @dataclass(frozen=True)
-class Edit:
+class EditedLines:
     """What one edit does, in the patched files' lines. It decides what the probe watches."""
 
     statements: tuple[Span, ...]
@@ -98,7 +98,7 @@ class Seeding:
 class Plan:
     steps: float  # infinite: until the program fails, ends or runs out of time
     files: Mapping[Path, bytes | None] = field(default_factory=dict)  # in place of the user's; None hides one
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[EditedLines, ...] = ()
     watched: tuple[Span, ...] = ()  # further lines, of which the trace should say whether they ran
     mode: Mode = Mode()
     unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept

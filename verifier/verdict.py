@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 
-from verifier.baseline import Baseline, modes_as_written
 from verifier.checks import enough, needed, reach, replay, reproduced, runs, same_arguments, same_effect, steady
-from verifier.evidence import Answer, Evidence, Outcome, Trial
-from verifier.launch import Runner
-from verifier.matching import Match, match
+from verifier.compare.evidence import Answer, Evidence, Outcome, Trial
+from verifier.compare.matching import Match, match
+from verifier.compare.reference_runs import References
+from verifier.diagnose.baseline import Baseline, modes_as_written
 from verifier.plan import Plan
-from verifier.references import References
-from verifier.words import counted
+from verifier.plural import counted
+from verifier.run.runner import Runner
 
 # The first failure is the reason that the user is given, so causes come before their symptoms.
 CHECKS = (reproduced, same_effect, runs, replay, enough, reach, steady, needed)

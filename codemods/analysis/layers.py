@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from codemods.analysis.project import Project, remembered
-from codemods.analysis.routines import Class, Routine, attribute_of_self
-from codemods.nodes import is_constant, keyword, last_name
-from codemods.outline import blocks_of
+from codemods.source.nodes import is_constant, keyword, last_name
+from codemods.source.outline import blocks_of
+from codemods.source.procedures import Class, Procedure, attribute_of_self
+from codemods.source.project import Project, remembered
 
 MOVES = ("to", "cuda", "cpu", "train", "eval", "float", "double", "half")
 WRAPPERS = ("DataParallel", "DistributedDataParallel", "compile", "spectral_norm", "weight_norm")
@@ -19,7 +19,7 @@ MOST_DETOURS = 8  # through variables and functions
 @dataclass(frozen=True)
 class TorchLayer:
     name: str  # as in torch_facts
-    routine: Routine
+    procedure: Procedure
     built: ast.Call
     in_place: bool = False
     is_optional: bool = False  # other arguments to the constructor give another layer
@@ -70,8 +70,8 @@ def attribute_layer(project: Project, cls: Class, name: str) -> Layer | None:
     return _Builder(project).attribute(cls, name)
 
 
-def layer_of(project: Project, routine: Routine, node: ast.expr) -> Layer | None:
-    return _Builder(project).layer(routine, node)
+def layer_of(project: Project, procedure: Procedure, node: ast.expr) -> Layer | None:
+    return _Builder(project).layer(procedure, node)
 
 
 def parameter_declaration(project: Project, cls: Class, name: str) -> ast.Call | None:
@@ -80,20 +80,20 @@ def parameter_declaration(project: Project, cls: Class, name: str) -> ast.Call |
     return next((value for value in values if isinstance(value, ast.Call) and last_name(value) == "Parameter"), None)
 
 
-def _default(routine: Routine, name: str) -> ast.expr | None:
-    if isinstance(routine.node, ast.Module):
+def _default(procedure: Procedure, name: str) -> ast.expr | None:
+    if isinstance(procedure.node, ast.Module):
         return None
-    arguments = routine.node.args
+    arguments = procedure.node.args
     pairs = [*zip(arguments.args[::-1], arguments.defaults[::-1], strict=False)]
     pairs += [(name, value) for name, value in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if value]
     return next((value for argument, value in pairs if argument.arg == name), None)
 
 
-def _usual(routine: Routine, node: ast.expr | None) -> ast.expr | None:
-    return (_default(routine, node.id) or node) if isinstance(node, ast.Name) else node
+def _usual(procedure: Procedure, node: ast.expr | None) -> ast.expr | None:
+    return (_default(procedure, node.id) or node) if isinstance(node, ast.Name) else node
 
 
-def _as_ordered(layer: Layer, builder: Routine, call: ast.Call) -> Layer:
+def _as_ordered(layer: Layer, builder: Procedure, call: ast.Call) -> Layer:
     """Without its optional parts, if the builder has a switch that is off or the call sets an option."""
     defaults = {name: default for name in builder.parameters if (default := _default(builder, name))}
     options = {name for name, default in defaults.items() if type(getattr(default, "value", None)) not in (int, float)}
@@ -118,9 +118,9 @@ def _first_branches(block: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
 
 
 @remembered
-def _assignments(project: Project, routine: Routine) -> dict[str, list[ast.expr]]:
+def _assignments(project: Project, procedure: Procedure) -> dict[str, list[ast.expr]]:
     found: dict[str, list[ast.expr]] = {}
-    for statement in routine.statements:
+    for statement in procedure.statements:
         match statement:
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
                 found.setdefault(name, []).append(value)
@@ -142,80 +142,80 @@ class _Builder:
             return Group((*layers[0].members, *(layer or UNKNOWN for layer in layers[1:])))
         return UNKNOWN if len(layers) > 1 and layers[0] == UNKNOWN else _one_of(layers)
 
-    def _detour(self, routine: Routine, node: ast.expr) -> Layer | None:
+    def _detour(self, procedure: Procedure, node: ast.expr) -> Layer | None:
         if node in self.open or len(self.open) > MOST_DETOURS:
             return None
         self.open.append(node)
-        layer = self.layer(routine, node)
+        layer = self.layer(procedure, node)
         self.open.pop()
         return layer
 
-    def layer(self, routine: Routine, node: ast.expr) -> Layer | None:
+    def layer(self, procedure: Procedure, node: ast.expr) -> Layer | None:
         match node:
             case ast.Call():
-                return self._called(routine, node)
+                return self._called(procedure, node)
             case ast.Name(id=name):
-                return self._variable(routine, name)
-            case ast.Attribute() if (owner := routine.owner) and (name := attribute_of_self(node)):
+                return self._variable(procedure, name)
+            case ast.Attribute() if (owner := procedure.owner) and (name := attribute_of_self(node)):
                 return self.attribute(owner, name)
             case ast.IfExp(body=body, orelse=orelse):
-                choices = [self.layer(routine, body), self.layer(routine, orelse)]
+                choices = [self.layer(procedure, body), self.layer(procedure, orelse)]
                 return _one_of([choice or UNKNOWN for choice in choices]) if any(choices) else None
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
-                members = self._members(routine, parts)
+                members = self._members(procedure, parts)
                 return Group(members) if not parts or set(members) != {UNKNOWN} else None
             case ast.ListComp(elt=part) | ast.GeneratorExp(elt=part):
-                return (member := self.layer(routine, part)) and Group((member,))
+                return (member := self.layer(procedure, part)) and Group((member,))
         return None
 
-    def _members(self, routine: Routine, parts: list[ast.expr]) -> tuple[Layer, ...]:
+    def _members(self, procedure: Procedure, parts: list[ast.expr]) -> tuple[Layer, ...]:
         members: list[Layer] = []
         for part in parts:
-            layer = self.layer(routine, part.value if isinstance(part, ast.Starred) else part) or UNKNOWN
+            layer = self.layer(procedure, part.value if isinstance(part, ast.Starred) else part) or UNKNOWN
             members += layer.members if isinstance(part, ast.Starred) and isinstance(layer, Group) else [layer]
         return tuple(members)
 
-    def _variable(self, routine: Routine, name: str) -> Layer | None:
-        values, outline = _assignments(self.project, routine).get(name, []), routine.source.outline
-        if name in routine.parameters:
-            default = _default(routine, name)
-            layer = self._detour(routine, default) if default else None
+    def _variable(self, procedure: Procedure, name: str) -> Layer | None:
+        values, outline = _assignments(self.project, procedure).get(name, []), procedure.source.outline
+        if name in procedure.parameters:
+            default = _default(procedure, name)
+            layer = self._detour(procedure, default) if default else None
             return layer and _optional(layer)
-        if not values and not isinstance(routine.node, ast.Module):
-            holder = outline.holders[routine.node]
-            outer = routine.source.tree if isinstance(holder, ast.ClassDef) else holder
-            return self._variable(Routine(routine.source, outer), name)
-        layers = [self._detour(routine, value) for value in values[:2]]
+        if not values and not isinstance(procedure.node, ast.Module):
+            holder = outline.holders[procedure.node]
+            outer = procedure.source.tree if isinstance(holder, ast.ClassDef) else holder
+            return self._variable(Procedure(procedure.source, outer), name)
+        layers = [self._detour(procedure, value) for value in values[:2]]
         if layers and isinstance(layers[0], Group):
-            return Group((*layers[0].members, *self._appended(routine, name))) if len(values) == 1 else None
+            return Group((*layers[0].members, *self._appended(procedure, name))) if len(values) == 1 else None
         return _one_of(layers)
 
-    def _appended(self, routine: Routine, name: str) -> Iterator[Layer]:
-        for statement, is_conditional in _first_branches(routine.node.body):
+    def _appended(self, procedure: Procedure, name: str) -> Iterator[Layer]:
+        for statement, is_conditional in _first_branches(procedure.node.body):
             match statement:
                 case ast.Expr(ast.Call(ast.Attribute(ast.Name(id=held), method), [*_, part])) if held == name:
-                    added = self._detour(routine, part) if method in ("append", "extend") else None
+                    added = self._detour(procedure, part) if method in ("append", "extend") else None
                     is_many = method == "extend"
                 case ast.AugAssign(target=ast.Name(id=held), value=part) if held == name:
-                    added, is_many = self._detour(routine, part), True
+                    added, is_many = self._detour(procedure, part), True
                 case _:
                     continue
 
             members = added.members if is_many and isinstance(added, Group) else [added or UNKNOWN]
             yield from map(_optional, members) if is_conditional else members
 
-    def _called(self, routine: Routine, call: ast.Call) -> Layer | None:
-        source, function = routine.source, call.func
+    def _called(self, procedure: Procedure, call: ast.Call) -> Layer | None:
+        source, function = procedure.source, call.func
         if isinstance(function, ast.Attribute) and function.attr in MOVES:
-            return self.layer(routine, function.value)
-        if isinstance(function, ast.Name) and (default := _default(routine, function.id)):
-            layer = self._called(routine, ast.copy_location(ast.Call(default, call.args, call.keywords), call))
+            return self.layer(procedure, function.value)
+        if isinstance(function, ast.Name) and (default := _default(procedure, function.id)):
+            layer = self._called(procedure, ast.copy_location(ast.Call(default, call.args, call.keywords), call))
             return layer and _optional(replace(layer, built=call) if isinstance(layer, TorchLayer) else layer)
         imported = source.imported_name(function)
         if imported.startswith("torch."):
-            return self._of_torch(routine, call, imported)
-        found = self.project.callee(routine, call) or self.project.resolve(source, function)
-        if isinstance(found, Routine):
+            return self._of_torch(procedure, call, imported)
+        found = self.project.callee(procedure, call) or self.project.resolve(source, function)
+        if isinstance(found, Procedure):
             results = [s.value for s in found.statements if isinstance(s, ast.Return) and s.value]
             layers = [self._detour(found, result) for result in results[:MOST_DETOURS]]
             layer = _one_of([layer or UNKNOWN for layer in layers]) if any(layers) else None
@@ -233,19 +233,19 @@ class _Builder:
                     return _as_ordered(Chain(members), start, order)
         return None
 
-    def _of_torch(self, routine: Routine, call: ast.Call, imported: str) -> Layer | None:
+    def _of_torch(self, procedure: Procedure, call: ast.Call, imported: str) -> Layer | None:
         kind = imported.rpartition(".")[2]
         if kind in WRAPPERS:
-            return (self.layer(routine, call.args[0]) if call.args else None) or UNKNOWN
+            return (self.layer(procedure, call.args[0]) if call.args else None) or UNKNOWN
         if not imported.startswith("torch.nn.") or not kind[0].isupper() or kind.startswith(("Parameter", "Buffer")):
             return None
         if kind == "Sequential":
-            return Chain(self._members(routine, call.args))
+            return Chain(self._members(procedure, call.args))
         if kind in ("ModuleList", "ModuleDict"):
-            given = self.layer(routine, call.args[0]) if call.args else Group(())
+            given = self.layer(procedure, call.args[0]) if call.args else Group(())
             return given if isinstance(given, Group) else Group((UNKNOWN,))
         name = re.sub(r"[123]d$", "", kind.lower())
         flag, rate = keyword(call, "inplace", FLAG_POSITIONS.get(name)), keyword(call, "p", 0)
-        if name == "dropout" and getattr(_usual(routine, rate), "value", None) == 0:  # it returns its very input
-            return TorchLayer("identity", routine, call, is_optional=isinstance(rate, ast.Name))
-        return TorchLayer(name, routine, call, is_constant(_usual(routine, flag), True), isinstance(flag, ast.Name))
+        if name == "dropout" and getattr(_usual(procedure, rate), "value", None) == 0:  # it returns its very input
+            return TorchLayer("identity", procedure, call, is_optional=isinstance(rate, ast.Name))
+        return TorchLayer(name, procedure, call, is_constant(_usual(procedure, flag), True), isinstance(flag, ast.Name))

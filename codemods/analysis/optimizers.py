@@ -4,12 +4,12 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from codemods.analysis.project import Project, remembered
-from codemods.analysis.routines import Routine, Site, routines_in
-from codemods.analysis.scripts import imported_files
-from codemods.nodes import keyed, keyword, last_name
-from codemods.outline import header
-from codemods.source import Source
+from codemods.analysis.training_scripts import imported_files
+from codemods.source.file import Source
+from codemods.source.nodes import keyed, keyword, last_name
+from codemods.source.outline import header
+from codemods.source.procedures import Procedure, Site, procedures_in
+from codemods.source.project import Project, remembered
 from verifier.record import Stack
 
 AS_A_NETWORK = re.compile(rb"\.(?:parameters|train|zero_grad)\(")
@@ -42,18 +42,18 @@ def is_trained(source: Source, network: str) -> bool:
     return network.rpartition(".")[2] in source.memo[is_trained]
 
 
-def _assigned_to(routine: Routine, name: str) -> list[ast.expr]:
-    return [s.value for s in routine.statements if isinstance(s, ast.Assign) and keyed(s.targets[0]) == name]
+def _assigned_to(procedure: Procedure, name: str) -> list[ast.expr]:
+    return [s.value for s in procedure.statements if isinstance(s, ast.Assign) and keyed(s.targets[0]) == name]
 
 
 @remembered
-def networks_of(project: Project, routine: Routine, optimizer: str) -> list[str]:
+def networks_of(project: Project, procedure: Procedure, optimizer: str) -> list[str]:
     """The last names of those whose parameters the optimizer of this name was given."""
     name = optimizer.rpartition(".")[2]
-    if optimizer.startswith("self.") and routine.owner:
-        values = [value for _, value in project.assigned(routine.owner, name)]
+    if optimizer.startswith("self.") and procedure.owner:
+        values = [value for _, value in project.assigned(procedure.owner, name)]
     else:
-        scopes = (routine, Routine(routine.source, routine.source.tree), *routines_in(routine.source))
+        scopes = (procedure, Procedure(procedure.source, procedure.source.tree), *procedures_in(procedure.source))
         given = (_assigned_to(scope, optimizer) for scope in scopes if name and scope.mentions(name))
         values = next(filter(None, given), [])
     # An optimizer that is built in several ways may hold other networks in each.
@@ -64,7 +64,7 @@ def networks_of(project: Project, routine: Routine, optimizer: str) -> list[str]
 def _names_other_networks(site: Site, names: Collection[str]) -> bool:
     """Whether the statement spells out whose parameters it takes, and they are none of `names`."""
     networks = [network for node in header(site.statement) if isinstance(node, ast.Call) for network in _networks(node)]
-    anything = {*names, *site.routine.parameters, "self"}
+    anything = {*names, *site.procedure.parameters, "self"}
     for assignment in (node for node in site.source.parents if isinstance(node, ast.Assign)):
         call = assignment.value
         parts = [*call.args, *(word.value for word in call.keywords)] if isinstance(call, ast.Call) else []
@@ -98,9 +98,9 @@ def later_optimizer(project: Project, made: Sequence[Stack], names: Collection[s
     # Other branches of one choice of optimizer take the same weights as the branch that ran.
     taken = {(s.scope_of(call), _weights_argument(call)) for s, call in calls if s.statement_of(call) in ran}
     for source, call in calls:
-        site = Site(Routine(source, source.scope_of(call)), source.statement_of(call))
+        site = Site(Procedure(source, source.scope_of(call)), source.statement_of(call))
         in_branch = isinstance(source.parents[site.statement], ast.If | ast.match_case)
-        is_taken = (site.routine.node, _weights_argument(call)) in taken
+        is_taken = (site.procedure.node, _weights_argument(call)) in taken
         alternative = in_branch and is_taken and not source.loops_around(call)
         if site.statement not in ran and not alternative and not _names_other_networks(site, names):
             return site
@@ -111,7 +111,7 @@ def _repeats(project: Project, site: Site, ran: Collection[ast.stmt]) -> Iterato
     """The site itself if it is in a loop, and the calls of its function that have not run yet."""
     if site.source.loops_around(site.statement):
         yield site
-    callee = site.routine.owner if site.routine.name == "__init__" else site.routine
+    callee = site.procedure.owner if site.procedure.name == "__init__" else site.procedure
     named = project.calls_named(getattr(callee.node, "name", "")) if callee else ()
     meant = ((r, call) for r, call in named if project.resolve(r.source, call.func) in (None, callee))
     calls = (Site(caller, caller.source.statement_of(call)) for caller, call in meant)

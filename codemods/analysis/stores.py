@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from codemods.analysis import torch_facts as facts
-from codemods.analysis.definitions import reaching
-from codemods.analysis.project import Project, remembered
-from codemods.analysis.routines import Routine, Site, attribute_of_self
-from codemods.nodes import keyword, last_name, root_name
+from codemods.analysis.def_use import reaching
+from codemods.source import torch_facts as facts
+from codemods.source.nodes import keyword, last_name, root_name
+from codemods.source.procedures import Procedure, Site, attribute_of_self
+from codemods.source.project import Project, remembered
 
 HELPER_DEPTH = 3
 NEAR = 20  # statements
@@ -36,32 +36,32 @@ Stored = tuple[ast.expr, ast.expr, bool]  # the fields of a store, from `slot` o
 
 
 @remembered
-def stores_in(project: Project, routine: Routine, helpers: int = HELPER_DEPTH) -> list[Store]:
-    shared = {name for node in routine.nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+def stores_in(project: Project, procedure: Procedure, helpers: int = HELPER_DEPTH) -> list[Store]:
+    shared = {name for node in procedure.nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     return [
-        Store(routine, routine.source.statement_of(node), *stored)
-        for node in routine.nodes
+        Store(procedure, procedure.source.statement_of(node), *stored)
+        for node in procedure.nodes
         if isinstance(node, ast.stmt | ast.Call)
-        for stored in _stored(project, routine, node, shared, helpers)
+        for stored in _stored(project, procedure, node, shared, helpers)
     ]
 
 
-def _stored(project: Project, routine: Routine, node: ast.AST, shared: set[str], helpers: int) -> Iterator[Stored]:
+def _stored(project: Project, procedure: Procedure, node: ast.AST, shared: set[str], helpers: int) -> Iterator[Stored]:
     match node:
         case ast.Assign(targets=targets, value=value):
             for target in targets:
                 yield from _assigned(target, value, shared)
         case ast.AnnAssign(target=target, value=ast.expr() as value):
             yield from _assigned(target, value, shared)
-        case ast.Return(value=ast.expr() as value) if routine.decorators & MEMOIZERS:
-            yield ast.Constant(routine.name), value, False
+        case ast.Return(value=ast.expr() as value) if procedure.decorators & MEMOIZERS:
+            yield ast.Constant(procedure.name), value, False
         case ast.Call(func=ast.Name(id="setattr"), args=[_, slot, value]):
             yield slot, value, False
         case ast.Call(func=ast.Attribute(attr="register_buffer")):
             name, tensor = keyword(node, "name", 0), keyword(node, "tensor", 1)
             if name and tensor:
                 yield name, tensor, False
-        case ast.Call() if helpers and (helped := list(_through_helper(project, routine, node, helpers))):
+        case ast.Call() if helpers and (helped := list(_through_helper(project, procedure, node, helpers))):
             yield from helped
         case ast.Call(func=ast.Attribute(value=slot, attr=method), args=[*_, value]) if method in STORING_METHODS:
             yield slot, value, False
@@ -81,8 +81,8 @@ def _assigned(target: ast.expr, value: ast.expr, shared: set[str], unpacks: bool
             yield target, value, unpacks
 
 
-def _through_helper(project: Project, routine: Routine, call: ast.Call, helpers: int) -> Iterator[Stored]:
-    for helper in project.possible_callees(routine, call) if call.args or call.keywords else ():
+def _through_helper(project: Project, procedure: Procedure, call: ast.Call, helpers: int) -> Iterator[Stored]:
+    for helper in project.possible_callees(procedure, call) if call.args or call.keywords else ():
         arguments = helper.bind(call)
         for store in stores_in(project, helper, helpers - 1):
             slot = arguments.get(store.slot.id, store.slot) if isinstance(store.slot, ast.Name) else store.slot
@@ -101,23 +101,23 @@ def _handed_on(value: ast.expr) -> str:
 
 def is_read_back(project: Project, store: Store) -> bool:
     """Whether the storing function first tests the slot, or a length that is stored with it, as a cache does."""
-    block, position = store.routine.source.position_in_block(store.statement)
+    block, position = store.procedure.source.position_in_block(store.statement)
     beside = (s.targets[0] for s in block[max(0, position - NEAR) : position + NEAR] if isinstance(s, ast.Assign))
-    tested, line = _first_tests(project, store.routine), store.statement.lineno
+    tested, line = _first_tests(project, store.procedure), store.statement.lineno
     return any(name and tested.get(name, line) < line for name in (store.name, *map(attribute_of_self, beside)))
 
 
 @remembered
-def _first_tests(project: Project, routine: Routine) -> dict[object, int]:
+def _first_tests(project: Project, procedure: Procedure) -> dict[object, int]:
     """The line on which an `if` first asks about each name."""
-    tests = (statement.test for statement in reversed(routine.statements) if isinstance(statement, ast.If))
+    tests = (statement.test for statement in reversed(procedure.statements) if isinstance(statement, ast.If))
     nodes = ((node, test.lineno) for test in tests for node in ast.walk(test))
     return {node.value if isinstance(node, ast.Constant) else last_name(node): line for node, line in nodes}
 
 
 def conditions_of(store: Site) -> set[str]:
     """The names that the `if`s around the store test, and `not name` for each that they need to be false."""
-    source = store.routine.source
+    source = store.procedure.source
     found: set[str] = set()
     tests: list[tuple[ast.stmt, ast.expr, bool]] = [
         (outer, outer.test, inner in outer.body)

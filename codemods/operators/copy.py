@@ -4,14 +4,14 @@ import ast
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from codemods import edits
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
-from codemods.analysis.torch_facts import KNOWN
 from codemods.findings import Fix
-from codemods.nodes import is_store, last_name
 from codemods.operators.out_of_place import CLONE
-from codemods.source import Source
+from codemods.rewriting import edits
+from codemods.source.file import Source
+from codemods.source.nodes import is_store, last_name
+from codemods.source.procedures import Site
+from codemods.source.project import Project
+from codemods.source.torch_facts import KNOWN
 from verifier.record import HarmfulWrite, Place, Save
 
 HOOK = "register_forward_hook"
@@ -55,8 +55,8 @@ def _operations(site: Site, place: Place) -> list[ast.expr | ast.stmt]:
 def _copies(project: Project, save: Save, writers: Sequence[Site]) -> Iterator[Copy]:
     """In the function from which both the save and the write are reached, before a helper that others share."""
     frames = [(place, site) for place in save.stack for site in project.sites([place])]
-    common = [frame for frame in frames if frame[1].routine in {writer.routine for writer in writers}][:1]
-    is_near = all(site.routine == writer.routine for _, site in common for writer in writers[:1])
+    common = [frame for frame in frames if frame[1].procedure in {writer.procedure for writer in writers}][:1]
+    is_near = all(site.procedure == writer.procedure for _, site in common for writer in writers[:1])
     for place, site in dict.fromkeys([*common, *frames[:1]] if is_near else [*frames[:1], *common]):
         yield from islice(dict.fromkeys(_copies_at(project, save, place, site)), MOST_TRIES)
 

@@ -4,61 +4,65 @@ import ast
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from codemods import edits
-from codemods.analysis import torch_facts as facts
-from codemods.analysis.accesses import Held, accesses, handed_to_calls, held_at, stores_of
-from codemods.analysis.arguments import may_be_a_number
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
-from codemods.analysis.slots import mapped
-from codemods.analysis.spelling import is_tensor_test
+from codemods.analysis.naming import is_tensor_test
 from codemods.findings import Decline, Edit, Edits, Fix
-from codemods.nodes import is_store
-from verifier.record import Carrier, Route, Stack, Step
+from codemods.locate.slots import mapped
+from codemods.locate.tensor_uses import Held, accesses, handed_to_calls, held_at, stores_of
+from codemods.rewriting import edits
+from codemods.source import torch_facts as facts
+from codemods.source.nodes import is_store
+from codemods.source.procedures import Site
+from codemods.source.project import Project
+from codemods.vetoes.plain_numbers import may_be_a_number
+from verifier.record import OldTensor, Route, RouteStep, Stack
 
 DETACH, NEW_LEAF = "{}.detach()", "{}.detach().requires_grad_()"
-TENSOR: Route = (Step("variable", None, "tensor"),)
+TENSOR: Route = (RouteStep("variable", None, "tensor"),)
 
 
-def at_the_stores(project: Project, carriers: Sequence[Carrier]) -> Iterator[Fix]:
+def at_the_stores(project: Project, old_tensors: Sequence[OldTensor]) -> Iterator[Fix]:
     """Within a library before its caller, and otherwise before the helper that other callers share."""
-    sites = stores_of(project, carriers[0])
+    sites = stores_of(project, old_tensors[0])
 
     def rank(site: Site) -> tuple[bool, bool]:
-        is_handed_in = any(may_be_a_number(site.source, node) for node in held_at(project, site, carriers))
+        is_handed_in = any(may_be_a_number(site.source, node) for node in held_at(project, site, old_tensors))
         return site.source.library != sites[0].source.library, is_handed_in
 
-    yield from (Fix(_in_the_store(project, site, carriers, DETACH)) for site in sorted(sites, key=rank))
+    yield from (Fix(_in_the_store(project, site, old_tensors, DETACH)) for site in sorted(sites, key=rank))
 
 
-def as_arguments(project: Project, carrier: Carrier) -> Iterator[Fix]:
-    return (Fix(detached(site, held)) for site, held in handed_to_calls(project, carrier).items())
+def as_arguments(project: Project, old_tensor: OldTensor) -> Iterator[Fix]:
+    return (Fix(detached(site, held)) for site, held in handed_to_calls(project, old_tensor).items())
 
 
-def where_made(project: Project, carriers: Sequence[Carrier], template: str = DETACH) -> Iterator[Fix]:
+def where_made(project: Project, old_tensors: Sequence[OldTensor], template: str = DETACH) -> Iterator[Fix]:
     """For all its users, in the outermost of the statements that compute the tensor and give it a name."""
-    sites: dict[Site, list[Carrier]] = {}
-    for carrier in carriers:
-        naming = [site for site in project.sites(carrier.made)[::-1] if site in accesses(project, (carrier,), "stored")]
-        computing = [site for site in naming if _computed_at(project, site, carrier)]
-        if not (found := computing or naming or stores_of(project, carrier)):
+    sites: dict[Site, list[OldTensor]] = {}
+    for old_tensor in old_tensors:
+        naming = [
+            site for site in project.sites(old_tensor.made)[::-1] if site in accesses(project, (old_tensor,), "stored")
+        ]
+        computing = [site for site in naming if _computed_at(project, site, old_tensor)]
+        if not (found := computing or naming or stores_of(project, old_tensor)):
             return
-        sites.setdefault(found[0], []).append(carrier)
+        sites.setdefault(found[0], []).append(old_tensor)
     yield Fix(tuple(edit for site, its in sites.items() for edit in _in_the_store(project, site, its, template)))
 
 
-def where_used(project: Project, carriers: Sequence[Carrier], by_the_first: bool = False) -> Iterator[Fix]:
+def where_used(project: Project, old_tensors: Sequence[OldTensor], by_the_first: bool = False) -> Iterator[Fix]:
     """For one of two losses: as far out as a line reads the tensor itself, short of the lines that both go through."""
     found = list[Edit]()
-    for carrier in carriers:
-        uses, others = (carrier.first_used, carrier.used) if by_the_first else (carrier.used, carrier.first_used)
+    for old_tensor in old_tensors:
+        uses, others = (
+            (old_tensor.first_used, old_tensor.used) if by_the_first else (old_tensor.used, old_tensor.first_used)
+        )
         shared = {site for stack in others if stack not in uses for site in project.sites(stack)}
         frames = [[site for site in project.sites(stack)[::-1] if site not in shared] for stack in uses]
-        found += _at_the_reads(project, carrier, frames, is_guarded=False)
+        found += _at_the_reads(project, old_tensor, frames, is_guarded=False)
     yield Fix(tuple(found))
 
 
-def where_taken_up(project: Project, uses: dict[Carrier, Sequence[Stack]]) -> Iterator[Fix]:
+def where_taken_up(project: Project, uses: dict[OldTensor, Sequence[Stack]]) -> Iterator[Fix]:
     """In the innermost line of each use. The first batch may find no tensor there."""
     for is_guarded in (False, True):
         parts = [_at_the_reads(project, c, list(map(project.sites, stacks)), is_guarded) for c, stacks in uses.items()]
@@ -70,7 +74,7 @@ def detached(site: Site, held: Held, is_guarded: bool | None = None, template: s
     """By default, a log or a meter that may be given plain numbers too gets a test of the type."""
     source, found = site.source, list[Edit]()
     for node, insides in _rebuildable(site, held).items():
-        text = (code := mapped(site.routine, "{}", insides, template)).text
+        text = (code := mapped(site.procedure, "{}", insides, template)).text
         if text == DETACH and (may_be_a_number(source, node) if is_guarded is None else is_guarded):
             is_an_operand = isinstance(source.parents[node], ast.BinOp | ast.Attribute | ast.Subscript | ast.UnaryOp)
             text = ("(%s)" if is_an_operand else "%s") % f"{DETACH} if {is_tensor_test(source)} else {{}}"
@@ -88,52 +92,52 @@ def _rebuildable(site: Site, held: Held) -> Held:
     found = {}
     for node, insides in held.items():
         with contextlib.suppress(Decline):
-            mapped(site.routine, "{}", insides, DETACH)
+            mapped(site.procedure, "{}", insides, DETACH)
             found[node] = insides
     return found
 
 
-def _computed_at(project: Project, site: Site, carrier: Carrier) -> Held:
+def _computed_at(project: Project, site: Site, old_tensor: OldTensor) -> Held:
     """The part of the statement that computes the tensor, or a container with it."""
     value = getattr(site.statement, "value", None)
-    for place in [place for place in carrier.made if project.sites([place]) == [site]][:1]:
+    for place in [place for place in old_tensor.made if project.sites([place]) == [site]][:1]:
         nodes = site.source.expression_at(place) if place.column is not None else []
         is_a_write = not nodes or is_store(nodes[0])
         node = value if is_a_write else nodes[0]
         if isinstance(site.statement, ast.Expr) and node is value:  # a call that stores what it is given
             node = next(reversed(getattr(value, "args", ())), None) if is_a_write else None
-        returned = [a.inside for a in carrier.accesses if a.role == "returned" and a.stack[1:2] == (place,)]
+        returned = [a.inside for a in old_tensor.accesses if a.role == "returned" and a.stack[1:2] == (place,)]
         if node is value and isinstance(site.statement, ast.Assign) and not returned:
             if isinstance(site.statement.targets[0], ast.Tuple):
                 return {}
-            returned = held_at(project, site, [carrier], "stored").get(site.statement.targets[0], [])
+            returned = held_at(project, site, [old_tensor], "stored").get(site.statement.targets[0], [])
         return _rebuildable(site, {node: returned or [TENSOR]} if node else {})
     return {}
 
 
-def _in_the_store(project: Project, site: Site, carriers: Sequence[Carrier], template: str) -> Edits:
+def _in_the_store(project: Project, site: Site, old_tensors: Sequence[OldTensor], template: str) -> Edits:
     """In the statement if it has an expression for the tensor, and else on a line below it."""
     held, below = Held(), Held()
-    for carrier in carriers:
-        stored = held_at(project, site, [carrier], "stored")
-        reads = held_at(project, site, [carrier]).items()
+    for old_tensor in old_tensors:
+        stored = held_at(project, site, [old_tensor], "stored")
+        reads = held_at(project, site, [old_tensor]).items()
         given = {node: ways for node, ways in reads if not any(node in ast.walk(other) for other in stored)}
-        found = _computed_at(project, site, carrier) or given
+        found = _computed_at(project, site, old_tensor) or given
         if any(len(inside) > 1 and not inside[0].uniform for insides in found.values() for inside in insides):
             found = {node: insides for node, insides in found.items() if not isinstance(node, ast.Call)}
         into, new = (held, found) if found else (below, {node: stored[node] for node in filter(is_store, stored)})
         into |= {node: into.get(node, []) + insides for node, insides in new.items()}
     lines = ((site.source.text(node), insides) for node, insides in _rebuildable(site, below).items())
-    code = "\n".join(f"{text} = {mapped(site.routine, text, insides, template).text}" for text, insides in lines)
+    code = "\n".join(f"{text} = {mapped(site.procedure, text, insides, template).text}" for text, insides in lines)
     in_the_statement = detached(site, held, template=template)
     return (*in_the_statement, edits.insert(site.source, site.statement, code, True)) if code else in_the_statement
 
 
-def _at_the_reads(project: Project, carrier: Carrier, uses: list[list[Site]], is_guarded: bool) -> list[Edit]:
+def _at_the_reads(project: Project, old_tensor: OldTensor, uses: list[list[Site]], is_guarded: bool) -> list[Edit]:
     """In the first site of each use that reads the tensor: by itself if one does, or else in a container."""
     chosen, found = dict[Site, Held](), list[Edit]()
     for sites in uses:
-        reads = [(site, held) for site in sites if (held := _rebuildable(site, held_at(project, site, [carrier])))]
+        reads = [(site, held) for site in sites if (held := _rebuildable(site, held_at(project, site, [old_tensor])))]
         if not reads:
             return []
         chosen.update([min(reads, key=lambda read: any(way[1:] for ways in read[1].values() for way in ways))])

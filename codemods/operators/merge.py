@@ -3,13 +3,13 @@
 import ast
 from collections.abc import Iterator
 
-from codemods import edits
-from codemods.analysis.definitions import bound, names
-from codemods.analysis.passes import backward_calls, touches_gradients
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
-from codemods.analysis.spelling import unused_name
+from codemods.analysis.backward_calls import backward_calls, touches_gradients
+from codemods.analysis.def_use import bound, names
+from codemods.analysis.naming import unused_name
 from codemods.findings import Fix
+from codemods.rewriting import edits
+from codemods.source.procedures import Site
+from codemods.source.project import Project
 
 TERMS = ast.Name | ast.Attribute | ast.Subscript | ast.BinOp | ast.Call
 
@@ -38,7 +38,7 @@ def in_one_call(project: Project, first: Site) -> Iterator[Fix]:
     for statement in block[block.index(first.statement) + 1 :]:
         if (found := _loss_of(statement)) and found[0] == start[0]:
             losses[statement] = found[1]
-        elif not _lets_them_wait(statement, list(losses)) or touches_gradients(project, first.routine, statement):
+        elif not _lets_them_wait(statement, list(losses)) or touches_gradients(project, first.procedure, statement):
             break
     *earlier, last = losses
     if earlier:
@@ -59,14 +59,14 @@ def after_the_loop(project: Project, site: Site) -> Iterator[Fix]:
     source, loop, found = site.source, site.source.parents[site.statement], _loss_of(site.statement)
     if found is None or not isinstance(loop, ast.For) or len(backward_calls(loop)) > 1:
         return
-    is_mixed = any(touches_gradients(project, site.routine, s) for s in loop.body if s is not site.statement)
+    is_mixed = any(touches_gradients(project, site.procedure, s) for s in loop.body if s is not site.statement)
     if is_mixed or any(isinstance(node, ast.Continue) for node in ast.walk(loop)):
         return
     call, loss = found
     if loop.body == [site.statement] and ast.unparse(loop.target) == ast.unparse(loss):
         yield Fix((edits.rewrite(source, loop, call.replace("{}", f"sum({source.text(loop.iter)})")),))
         return
-    total = unused_name(site.routine, "total_loss")
+    total = unused_name(site.procedure, "total_loss")
     added = edits.rewrite(source, site.statement, f"{total} = {total} + {source.text(loss)}")
     backward = edits.insert(source, loop, call.replace("{}", total), after=True)
     yield Fix((edits.insert(source, loop, f"{total} = 0"), added, backward))

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from codemods import edits
-from codemods.analysis import torch_facts as facts
-from codemods.analysis.aliases import OtherReaders
-from codemods.analysis.flow import flow_of
-from codemods.analysis.flow.records import Write
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Routine, Site
-from codemods.analysis.writes import is_a_buffer, written_by
 from codemods.findings import Decline, Edit, Fix, Rebinding
-from codemods.nodes import is_a_variable, keyword, last_line, last_name
-from codemods.operators.flags import flag_of, set_flag
-from codemods.outline import Function
-from codemods.source import Source
+from codemods.flow import flow_of
+from codemods.flow.records import Write
+from codemods.locate.in_place_writes import is_a_buffer, written_by
+from codemods.operators.keyword_flags import flag_of, set_flag
+from codemods.rewriting import edits
+from codemods.source import torch_facts as facts
+from codemods.source.file import Source
+from codemods.source.nodes import is_a_variable, keyword, last_line, last_name
+from codemods.source.outline import Function
+from codemods.source.procedures import Procedure, Site
+from codemods.source.project import Project
+from codemods.vetoes.aliases import OtherReaders
 from verifier.record import HarmfulWrite
 
 CLONE = "{}.clone()"
@@ -38,16 +38,16 @@ def at_the_write(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
     yield from _rebound(project, sites, tensor, seen.to_weights)
 
 
-def from_the_source(project: Project, routine: Routine, statement: ast.AugAssign) -> Iterator[Fix]:
-    writes = flow_of(project, routine).writes.get(statement, [])
+def from_the_source(project: Project, procedure: Procedure, statement: ast.AugAssign) -> Iterator[Fix]:
+    writes = flow_of(project, procedure).writes.get(statement, [])
     safe = bool(writes) and all(_is_safe(write, statement) for write in writes)
-    for fix in list(_rebound(project, [Site(routine, statement)], statement.target, to_a_leaf=False))[:1]:
+    for fix in list(_rebound(project, [Site(procedure, statement)], statement.target, to_a_leaf=False))[:1]:
         yield replace(fix, safe=safe)
 
 
 def _is_safe(write: Write, statement: ast.AugAssign) -> bool:
     """Only a plain number is sure to keep the dtype, and only a tensor made a line above has no other readers."""
-    block, position = write.spot.routine.source.position_in_block(statement)
+    block, position = write.spot.procedure.source.position_in_block(statement)
     match block[max(0, position - 1) : position], statement.target:
         case [ast.Assign(targets=[ast.Name(id=made)], value=ast.Call() as call)], ast.Name(id=name) if made == name:
             is_new = last_name(call) in facts.SAVE_OUTPUT and write.target.is_own and write.aliases == ()
@@ -67,7 +67,7 @@ def _rebound(project: Project, sites: Sequence[Site], tensor: ast.expr, to_a_lea
         merged = _return_below(source, statement)
         rebinding = Rebinding(statement.lineno, ast.unparse(tensor), returns=merged is not None)
         yield Fix((edits.out_of_place(source, statement, merged),), rebinding=rebinding, veto=veto)
-    if is_a_variable(whole) and not is_a_buffer(project, sites[0].routine, whole):
+    if is_a_variable(whole) and not is_a_buffer(project, sites[0].procedure, whole):
         copy = edits.insert(source, statement, f"{text} = {text}.clone()")
         yield Fix((copy,), rebinding=Rebinding(statement.lineno, text), veto=veto)
 
@@ -90,7 +90,7 @@ def _by_call(project: Project, seen: HarmfulWrite, call: ast.Call, tensor: ast.e
     sites = project.sites(seen.written)
     source, statement, changes, vetoes = sites[0].source, sites[0].statement, _flag_dropped(project, seen), list[str]()
     if changes:
-        vetoes += OtherReaders(project, is_watched=False).of_a_layer(sites[0].routine, call.func)
+        vetoes += OtherReaders(project, is_watched=False).of_a_layer(sites[0].procedure, call.func)
     elif facts.is_in_place(last_name(call)):
         while facts.is_in_place(getattr(method := source.parents[call], "attr", "")):
             call = cast(ast.Call, source.parents[method])

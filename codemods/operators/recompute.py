@@ -7,20 +7,20 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from codemods import edits
-from codemods.analysis.definitions import blocks_around, statements_in
-from codemods.analysis.forwards import Forward, forwards
-from codemods.analysis.overrides import changed_between, set_elsewhere
-from codemods.analysis.passes import backward_call
-from codemods.analysis.project import Project
+from codemods.analysis.backward_calls import backward_call
+from codemods.analysis.def_use import blocks_around, statements_in
 from codemods.findings import Choice, Edit, Fix
-from codemods.nodes import is_store, last_name, paths_in
-from codemods.outline import Function, Loop
-from codemods.source import Source
-from verifier.record import Carrier, SecondBackward, Value
+from codemods.locate.forward_slices import Forward, forwards
+from codemods.rewriting import edits
+from codemods.source.file import Source
+from codemods.source.nodes import is_store, last_name, paths_in
+from codemods.source.outline import Function, Loop
+from codemods.source.project import Project
+from codemods.vetoes.overrides import changed_between, set_elsewhere
+from verifier.record import OldTensor, OldValue, SecondBackward
 
 if TYPE_CHECKING:
-    from codemods.editor import Editor
+    from codemods.rewriting.editor import Editor
 
 NOTE = "the new forward pass draws new dropout masks and updates BatchNorm statistics again, if the model has them"
 # These do not change what a forward computes, and the second pass must not inherit `no_sync`.
@@ -30,18 +30,20 @@ IN_EACH_STEP = Choice("compute it in each step: it follows the weights behind it
 
 
 def before_its_use(
-    project: Project, seen: SecondBackward, carriers: Sequence[Carrier], values: Sequence[Value]
+    project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor], values: Sequence[OldValue]
 ) -> Iterator[Fix]:
     """Under new names first, so that the logs go on reading the first pass."""
     updates, veto = [site for stack in seen.updates_before for site in project.sites(stack)], ""
     earlier = {*updates, *project.sites(seen.previous)} - set(project.sites(seen.failed[:1]))
-    for forward in forwards(project, seen, carriers, values):
+    for forward in forwards(project, seen, old_tensors, values):
         anchor, first = _anchor(forward), forward.statements[0].lineno
         last = forward.readers[-1].lineno if forward.is_local else forward.statements[-1].lineno
-        between = (s for s in forward.routine.statements if first < s.lineno < last and s not in forward.targets)
-        veto = veto or changed_between(project, forward.routine, between, forward.names)
+        between = (s for s in forward.procedure.statements if first < s.lineno < last and s not in forward.targets)
+        veto = veto or changed_between(project, forward.procedure, between, forward.names)
         if forward.is_local and first > anchor.lineno:  # in the loop's previous turn
-            ways = [_Rerun(forward, site.statement, after=True) for site in updates if site.routine == forward.routine]
+            ways = [
+                _Rerun(forward, site.statement, after=True) for site in updates if site.procedure == forward.procedure
+            ]
             yield from (way.fix(veto) for way in ways[-1:])
         elif not any(site.statement in forward.readers for site in earlier):
             rerun = _Rerun(forward, anchor)
@@ -49,12 +51,12 @@ def before_its_use(
             yield from (way.fix(veto) for way in (*renamed, rerun))
 
 
-def in_each_turn(project: Project, seen: SecondBackward, carriers: Sequence[Carrier]) -> Iterator[Fix]:
+def in_each_turn(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> Iterator[Fix]:
     """Of the loop, or in each call of the closure, before which the value is made."""
     failing, veto = [site.statement for site in project.sites(seen.failed)], ""
-    for forward in forwards(project, seen, carriers, [value for value in seen.values if value.trained]):
+    for forward in forwards(project, seen, old_tensors, [value for value in seen.values if value.trained]):
         source, first = forward.source, forward.readers[0]
-        veto = veto or set_elsewhere(project, forward.routine, forward.names)
+        veto = veto or set_elsewhere(project, forward.procedure, forward.names)
         around = [outer for outer in source.ancestors(first) if isinstance(outer, Loop | Function)]
         apart = [outer for outer in around if outer not in source.ancestors(forward.statements[0])]
         for turn in [o for o in apart if any(o in source.ancestors(statement) for statement in failing)][:1]:
@@ -93,7 +95,7 @@ class _Rerun:
 
     def _blocks(self, statement: ast.stmt) -> list[ast.stmt]:
         found = blocks_around(self.forward.source, statement, but_not=self.anchor)
-        return [block for block in found if block.lineno > getattr(self.forward.routine.node, "lineno", 0)]
+        return [block for block in found if block.lineno > getattr(self.forward.procedure.node, "lineno", 0)]
 
     def _root(self, statement: ast.stmt) -> ast.stmt:
         return next(iter(self._blocks(statement)), statement)
@@ -101,12 +103,12 @@ class _Rerun:
     def moving(self) -> "_Rerun":
         """What nothing else reads on the way to the anchor moves there, and keeps its names."""
         forward, source, moved = self.forward, self.forward.source, list[ast.stmt]()
-        end = self.anchor.lineno if source.scope_of(self.anchor) is forward.routine.node else len(source.lines) + 1
+        end = self.anchor.lineno if source.scope_of(self.anchor) is forward.procedure.node else len(source.lines) + 1
         inside = statements_in(source.statement_of(source.parents[self.anchor])) if end > self.anchor.lineno else ()
         for root in reversed(dict.fromkeys(map(self._root, forward.statements))) if forward.is_local else ():
             parts, gone = statements_in(root), {part for other in moved for part in statements_in(other)}
             own = {target for part in parts for target in forward.targets.get(part, ())}
-            between = (s for s in forward.routine.statements if root.lineno < s.lineno < end and s not in gone)
+            between = (s for s in forward.procedure.statements if root.lineno < s.lineno < end and s not in gone)
             is_read = any(ast.unparse(n) in own for s in between if s not in (*parts, *inside) for n in paths_in(s))
             if not is_read and all(part in forward.statements or hasattr(part, "body") for part in parts):
                 moved.insert(0, root)

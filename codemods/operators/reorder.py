@@ -3,14 +3,14 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from codemods import edits
-from codemods.analysis.definitions import blocks_around
-from codemods.analysis.passes import backward_calls, touches_gradients
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
-from codemods.analysis.turns import outermost_first
+from codemods.analysis.backward_calls import backward_calls, touches_gradients
+from codemods.analysis.def_use import blocks_around
 from codemods.findings import Fix
-from codemods.nodes import last_name
+from codemods.locate.batch_boundaries import outermost_first
+from codemods.rewriting import edits
+from codemods.source.nodes import last_name
+from codemods.source.procedures import Site
+from codemods.source.project import Project
 from verifier.record import SecondBackward, Stack
 
 
@@ -20,7 +20,7 @@ def _parted(project: Project, stack: Stack, seen: SecondBackward) -> tuple[Site,
     for ours, theirs in [(ours, theirs) for ours, theirs in pairs if ours != theirs][:1]:
         source, both = ours.source, (ours.statement, theirs.statement)
         first, second = (next(iter(blocks_around(source, a, but_not=b)), a) for a, b in (both, both[::-1]))
-        if ours.routine == theirs.routine and second in source.block_of(first):
+        if ours.procedure == theirs.procedure and second in source.block_of(first):
             return ours, first, second
     return None
 
@@ -40,7 +40,7 @@ def update_later(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         if first.lineno < backward.lineno and sum(len(backward_calls(statement)) for statement in block) <= 1:
             # Clipping and masking come before the update too.
             rest = (statement for statement in block[block.index(backward) + 1 :] if not _zeroes(statement))
-            last = [backward, *(s for s in rest if touches_gradients(project, site.routine, s))][-1]
+            last = [backward, *(s for s in rest if touches_gradients(project, site.procedure, s))][-1]
             yield Fix(tuple(edits.move(site.source, update, last, after=True) for update in updates))
 
 
@@ -59,7 +59,9 @@ def backward_first(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         changes = [edits.move(source, statement, block[start]) for statement in moved]
         if block[start] is not earlier:
             yield Fix(tuple(changes))
-        steps = (step for stack in seen.updates_before for step in project.sites(stack) if step.routine == site.routine)
+        steps = (
+            step for stack in seen.updates_before for step in project.sites(stack) if step.procedure == site.procedure
+        )
         if code := "\n".join(dict.fromkeys(filter(None, map(_zero_grad_for, steps)))):
             yield Fix((*changes, edits.insert(source, block[start], code)))
 

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from codemods import edits
-from codemods.analysis.definitions import bound, statements_in
-from codemods.analysis.project import Project
-from codemods.analysis.resets import calls_that, functions_that, restarting_statements, undoes_more
-from codemods.analysis.routines import Routine
-from codemods.analysis.slots import Code, Slot, address, inserted, reassigned, slots_of
-from codemods.analysis.spelling import free_names, kept_as, means_the_same, mentions, substituted
-from codemods.analysis.turns import Turn, turns_of
+from codemods.analysis.def_use import bound, statements_in
+from codemods.analysis.naming import free_names, kept_as, means_the_same, mentions, substituted
 from codemods.findings import Decline, Edit, Fix
-from codemods.nodes import is_constant, is_store, last_name
-from codemods.outline import header
-from verifier.record import Carrier, Role, SecondBackward
+from codemods.locate.batch_boundaries import Turn, turns_of
+from codemods.locate.reset_methods import calls_that, functions_that, restarting_statements, undoes_more
+from codemods.locate.slots import Code, Slot, address, inserted, reassigned, slots_of
+from codemods.rewriting import edits
+from codemods.source.nodes import is_constant, is_store, last_name
+from codemods.source.outline import header
+from codemods.source.procedures import Procedure
+from codemods.source.project import Project
+from verifier.record import OldTensor, Role, SecondBackward
 
 MOST_WAYS = 3
 
@@ -30,10 +30,10 @@ class Way:
     dropped: tuple[ast.Call, ast.expr] | None = None  # an argument to leave out
 
 
-def of_state(project: Project, seen: SecondBackward, carriers: Sequence[Carrier]) -> tuple[list[Fix], str]:
+def of_state(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> tuple[list[Fix], str]:
     """With the fresh start that the code offers, if any. A running statistic beside the state is no part of it."""
-    state, found = [c for c in carriers if c.role is Role.STATE or not c.pooled], list[tuple[Turn, list[Way]]]()
-    for turn in turns_of(project, seen, carriers):
+    state, found = [c for c in old_tensors if c.role is Role.STATE or not c.pooled], list[tuple[Turn, list[Way]]]()
+    for turn in turns_of(project, seen, old_tensors):
         with contextlib.suppress(Decline):
             found += [(turn, ways) for ways in _restarts(project, turn, slots_of(project, turn, state), alone=False)]
     offered = [(turn, ways) for turn, ways in found if all(way.offered for way in ways)]
@@ -47,17 +47,17 @@ def of_terms(project: Project, turn: Turn, slots: Sequence[Slot]) -> Iterator[Fi
         yield from _placed(turn, ways, turn.is_intermittent or is_filled_earlier)
 
 
-def of_a_cache(project: Project, turn: Turn, carrier: Carrier) -> Iterator[Fix]:
-    for ways in _restarts(project, turn, slots_of(project, turn, [carrier]), alone=True):
+def of_a_cache(project: Project, turn: Turn, old_tensor: OldTensor) -> Iterator[Fix]:
+    for ways in _restarts(project, turn, slots_of(project, turn, [old_tensor]), alone=True):
         yield next(_placed(turn, ways, only_after=False))
 
 
 def for_the_second_pass(project: Project, turn: Turn, slots: Sequence[Slot]) -> Iterator[Fix]:
     paths = {slot.path for slot in slots}
-    starts = (start for slot in slots[:1] for start in restarting_statements(project, turn.routine, slot))
+    starts = (start for slot in slots[:1] for start in restarting_statements(project, turn.procedure, slot))
     for start in [start for start in starts if start.lineno < turn.use.lineno][-1:]:
         codes = [way.code for way in _once_more(project, turn, start, paths, paths)]
-        yield inserted(turn.routine, codes, turn.start, after=False)
+        yield inserted(turn.procedure, codes, turn.start, after=False)
 
 
 def _restarts(project: Project, turn: Turn, slots: Sequence[Slot], alone: bool) -> list[list[Way]]:
@@ -68,24 +68,24 @@ def _restarts(project: Project, turn: Turn, slots: Sequence[Slot], alone: bool) 
 
 
 def _ways(project: Project, turn: Turn, slot: Slot, slots: Sequence[Slot], alone: bool) -> Iterator[Way]:
-    routine, levels = turn.routine, slot.levels[-1:] if alone else slot.levels
-    resets = [function for function, _ in functions_that("reset", project, routine, slot)]
-    statements = restarting_statements(project, routine, slot) if turn.loops else []
+    procedure, levels = turn.procedure, slot.levels[-1:] if alone else slot.levels
+    resets = [function for function, _ in functions_that("reset", project, procedure, slot)]
+    statements = restarting_statements(project, procedure, slot) if turn.loops else []
     first = next((s for s in reversed(statements) if s.lineno < turn.loops[0].lineno), None)
     objects = slot.paths([level for level in levels if slot.route[level].form == "object"])
     for call in (node for node in header(turn.use) if isinstance(node, ast.Call)):
         for given in (given for given in call.keywords if ast.unparse(given.value) in objects):
             yield Way(Code(ast.unparse(given)), True, first, (call, given.value))
-    resets_more = levels != slot.levels or any(undoes_more(project, routine, function, slot) for function in resets)
+    resets_more = levels != slot.levels or any(undoes_more(project, procedure, function, slot) for function in resets)
     if first and not (isinstance(first, ast.Expr) and resets_more):
         together = {path for other in slots for path in other.paths(levels)}
         yield from _once_more(project, turn, first, slot.paths(levels), together)
-    calls = calls_that("reset", project, routine, slot, {other.name for other in slots} if alone else None)
+    calls = calls_that("reset", project, procedure, slot, {other.name for other in slots} if alone else None)
     yield from (Way(code, True) for code in calls)
     for level in (level for level in levels if level and slot.route[level].how == "attribute"):
-        yield from _as_first_assigned(project, routine, slot, level, resets)
+        yield from _as_first_assigned(project, procedure, slot, level, resets)
     if alone and slot.route[-1].form == "list":
-        entries = address(routine, slot.route)
+        entries = address(procedure, slot.route)
         yield Way(replace(entries, text=f"{entries.text}.clear()"), False)
 
 
@@ -99,23 +99,25 @@ def _once_more(project: Project, turn: Turn, statement: ast.stmt, own: set[str],
         yield Way(Code(source.text(statement)), True, statement)
     for target, value in (pair for pair in pairs if ast.unparse(pair[0]) in own):
         is_optional = isinstance(target, ast.Name) and is_constant(value, None)
-        offered = is_optional or _makes_state(project, turn.routine, value or whole)
+        offered = is_optional or _makes_state(project, turn.procedure, value or whole)
         if all(ast.unparse(other) in together for other, _ in pairs):
             yield Way(Code(source.text(statement)), offered, statement)
         elif value:
             yield Way(Code(f"{source.text(target)} = {source.text(value)}"), offered)
 
 
-def _makes_state(project: Project, routine: Routine, value: ast.expr | None) -> bool:
+def _makes_state(project: Project, procedure: Procedure, value: ast.expr | None) -> bool:
     """A function or class that exists for that, unlike a tensor's method or a layer."""
-    if not isinstance(value, ast.Call) or (imported := routine.source.imported_name(value.func)).startswith("torch"):
+    if not isinstance(value, ast.Call) or (imported := procedure.source.imported_name(value.func)).startswith("torch"):
         return False
-    is_own = project.possible_callees(routine, value) or project.resolve(routine.source, value.func)
+    is_own = project.possible_callees(procedure, value) or project.resolve(procedure.source, value.func)
     is_a_class = imported and last_name(value)[:1].isupper()
     return bool(is_own or is_a_class) or last_name(value).startswith(("init_", "reset_"))
 
 
-def _as_first_assigned(project: Project, user: Routine, slot: Slot, level: int, resets: list[Routine]) -> Iterator[Way]:
+def _as_first_assigned(
+    project: Project, user: Procedure, slot: Slot, level: int, resets: list[Procedure]
+) -> Iterator[Way]:
     """By the constructor, or by a reset method that takes arguments which the loop does not have."""
     cls, key = project.class_named(slot.route[level - 1].classes), str(slot.route[level].key)
     for method, value in project.attributes(cls).get(key, ()) if cls else ():
@@ -133,7 +135,7 @@ def _as_first_assigned(project: Project, user: Routine, slot: Slot, level: int, 
             yield Way(reassigned(user, slot, _zeros(user, method, value)), offered)
 
 
-def _zeros(user: Routine, method: Routine, start: ast.expr) -> str:
+def _zeros(user: Procedure, method: Procedure, start: ast.expr) -> str:
     """State that starts as one number fits a batch of any size, and zeros like the last batch's would not."""
     sizes = start.args if isinstance(start, ast.Call) and last_name(start) == "zeros" else []
     if sizes and not any(map(free_names, sizes)):
@@ -157,11 +159,11 @@ def _placed(turn: Turn, ways: Sequence[Way], only_after: bool) -> Iterator[Fix]:
                 stays = after or not in_the_turn.issuperset(reads) or len(source.block_of(way.statement)) == 1
                 found.append((edits.repeat if stays else edits.move)(source, way.statement, anchor, after))
         codes = [way.code for way in ways if not (way.statement or way.dropped)]
-        yield Fix((*found, *inserted(turn.routine, codes, anchor, after).edits))
+        yield Fix((*found, *inserted(turn.procedure, codes, anchor, after).edits))
 
 
 def _reads(turn: Turn, statement: ast.stmt) -> list[ast.Name]:
     """Of the variables that the statement binds."""
     wanted = {name.id for inner in statements_in(statement) for name in bound(inner)}
-    names = (node for name in wanted for node in mentions(turn.routine, name))
+    names = (node for name in wanted for node in mentions(turn.procedure, name))
     return [name for name in names if not is_store(name) and name.lineno > statement.lineno]

@@ -5,33 +5,33 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from codemods import edits
-from codemods.analysis.accesses import accumulation, stores_of
-from codemods.analysis.definitions import bound
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Class, Site, attribute_of_self, routines_in
-from codemods.analysis.spelling import free_names, is_tensor_test, kept_as, locals_of, substituted, unused_name
+from codemods.analysis.def_use import bound
+from codemods.analysis.naming import free_names, is_tensor_test, kept_as, locals_of, substituted, unused_name
 from codemods.findings import Decline, Edit, Fix
-from codemods.nodes import is_store, last_name
-from codemods.outline import Function
-from verifier.record import Carrier, SecondBackward
+from codemods.locate.tensor_uses import accumulation, stores_of
+from codemods.rewriting import edits
+from codemods.source.nodes import is_store, last_name
+from codemods.source.outline import Function
+from codemods.source.procedures import Class, Site, attribute_of_self, procedures_in
+from codemods.source.project import Project
+from verifier.record import OldTensor, SecondBackward
 
 
-def from_the_constructor(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
-    if any(site.routine.name == "__init__" for site in project.sites(carrier.made)):
-        yield from (fix for site in stores_of(project, carrier)[:1] for fix in _as_property(project, seen, site))
+def from_the_constructor(project: Project, seen: SecondBackward, old_tensor: OldTensor) -> Iterator[Fix]:
+    if any(site.procedure.name == "__init__" for site in project.sites(old_tensor.made)):
+        yield from (fix for site in stores_of(project, old_tensor)[:1] for fix in _as_property(project, seen, site))
 
 
 def _as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator[Fix]:
     """The site stores the value, or adds a term to it."""
-    owner, source, statement, method = site.routine.owner, site.source, site.statement, site.routine.node
+    owner, source, statement, method = site.procedure.owner, site.source, site.statement, site.procedure.node
     [target, *_] = getattr(statement, "targets", None) or [getattr(statement, "target", statement)]
     name, value = attribute_of_self(target), getattr(statement, "value", None)
     if not (owner and name and value and isinstance(method, Function) and statement in method.body):
         raise Decline(f"{site.where} stores the value in a way that a property cannot replace")
-    routines = (routine for other in project.sources.mentioning(name) for routine in routines_in(other))
-    stores = ((r, n) for r in routines for n in r.nodes if getattr(n, "attr", "") == name and is_store(n))
-    others = [Site(routine, routine.source.statement_of(node)) for routine, node in stores if node is not target]
+    procedures = (procedure for other in project.sources.mentioning(name) for procedure in procedures_in(other))
+    stores = ((r, n) for r in procedures for n in r.nodes if getattr(n, "attr", "") == name and is_store(n))
+    others = [Site(procedure, procedure.source.statement_of(node)) for procedure, node in stores if node is not target]
     if accumulation(site) and len(others) == 1 and isinstance(start := others[0].statement, ast.Assign):
         yield from _sum_of_terms(project, site, name, others[0], start.value)
         return
@@ -41,7 +41,7 @@ def _as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator
     steps = [s for s in method.body[: method.body.index(statement)] if s in made and type(s) is ast.Assign and bound(s)]
     own = {found.id for step in steps for found in bound(step)}
     needed = {found for step in (*steps, statement) for found in free_names(step)}
-    kept, keeping = _kept_in_attributes(project, site, owner, sorted(needed & locals_of(site.routine) - own))
+    kept, keeping = _kept_in_attributes(project, site, owner, sorted(needed & locals_of(site.procedure) - own))
     lines = [f"{source.text(step.targets[0])} = {substituted(source, step.value, kept)}" for step in steps]
     rest = {getattr(node, "id", "") for s in method.body if s not in (*steps, statement) for node in ast.walk(s)}
     removed = (edits.remove(source, step) for step in steps if own.isdisjoint(rest))
@@ -62,10 +62,12 @@ def _kept_in_attributes(
     """The attribute for each of the constructor's variables, and the lines that store those that have none yet."""
     kept, lines = {}, []
     for name in names:
-        copy = kept_as(project, site.routine, name)
+        copy = kept_as(project, site.procedure, name)
         if not copy and (name in project.attributes(owner) or project.method(owner, name)):
             raise Decline(f"{site.where} needs `{name}`, which the object does not keep")
-        values = (n.value for n in site.routine.nodes if isinstance(n, ast.Assign) and name in (b.id for b in bound(n)))
+        values = (
+            n.value for n in site.procedure.nodes if isinstance(n, ast.Assign) and name in (b.id for b in bound(n))
+        )
         makers = [site.source.imported_name(node) for value in values for node in ast.walk(value)]
         # A tensor has to follow its network to the GPU.
         is_a_tensor = any(maker.startswith("torch.") and not maker.startswith("torch.nn.") for maker in makers)
@@ -77,13 +79,13 @@ def _kept_in_attributes(
 
 def _sum_of_terms(project: Project, site: Site, name: str, first: Site, start: ast.expr) -> Iterator[Fix]:
     """A method adds a term for each call. It now notes its arguments, and the property adds up the terms."""
-    source, routine, method = site.source, site.routine, site.routine.node
+    source, procedure, method = site.source, site.procedure, site.procedure.node
     assert isinstance(method, Function)
-    body, inputs, record = method.body[bool(ast.get_docstring(method)) :], routine.parameters, f"self.{name}_terms"
-    if body[-1] is not site.statement or not inputs or routine.name == "__init__":
+    body, inputs, record = method.body[bool(ast.get_docstring(method)) :], procedure.parameters, f"self.{name}_terms"
+    if body[-1] is not site.statement or not inputs or procedure.name == "__init__":
         raise Decline(f"{site.where} adds to `{name}`, and its function does more than that")
-    total, loop = unused_name(routine, "total"), f"for {', '.join(inputs)} in {record}"
-    kept = {free: f"self.{kept}" for free in free_names(start) if (kept := kept_as(project, first.routine, free))}
+    total, loop = unused_name(procedure, "total"), f"for {', '.join(inputs)} in {record}"
+    kept = {free: f"self.{kept}" for free in free_names(start) if (kept := kept_as(project, first.procedure, free))}
     steps = textwrap.dedent("\n".join(source.lines[body[0].lineno - 1 : site.statement.end_lineno])).rstrip()
     steps = textwrap.indent(re.sub(rf"\bself\.{name}\b", total, steps), "    ")
     lines = [f"{total} = {substituted(first.source, start, kept)}", f"{loop}:", steps, f"return {total}"]

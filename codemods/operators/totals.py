@@ -3,35 +3,35 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from codemods import edits
-from codemods.analysis import torch_facts as facts
-from codemods.analysis.accesses import accumulation, updates_of
-from codemods.analysis.arguments import may_be_a_number
-from codemods.analysis.definitions import later_reads
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
+from codemods.analysis.def_use import later_reads
 from codemods.findings import Edits, Fix
-from codemods.nodes import last_name
+from codemods.locate.tensor_uses import accumulation, updates_of
 from codemods.operators.detach import DETACH, TENSOR, detached, on_its_own_line, where_taken_up
-from verifier.record import Carrier
+from codemods.rewriting import edits
+from codemods.source import torch_facts as facts
+from codemods.source.nodes import last_name
+from codemods.source.procedures import Site
+from codemods.source.project import Project
+from codemods.vetoes.plain_numbers import may_be_a_number
+from verifier.record import OldTensor
 
 
-def only_the_past(project: Project, carrier: Carrier) -> Iterator[Fix]:
+def only_the_past(project: Project, old_tensor: OldTensor) -> Iterator[Fix]:
     """A total that the loop fetches from a library before the backward, another loop may put into its loss."""
-    callers = (access.stack[-1] for access in carrier.accesses if access.role == "read" and access.stack[1:])
-    is_fetched = carrier.is_of_this_batch and any(caller.line != carrier.made[-1].line for caller in callers)
-    if is_fetched and any(site.source.library for site in updates_of(project, carrier)[:1]):
-        yield from where_taken_up(project, {carrier: [carrier.made]})
+    callers = (access.stack[-1] for access in old_tensor.accesses if access.role == "read" and access.stack[1:])
+    is_fetched = old_tensor.is_of_this_batch and any(caller.line != old_tensor.made[-1].line for caller in callers)
+    if is_fetched and any(site.source.library for site in updates_of(project, old_tensor)[:1]):
+        yield from where_taken_up(project, {old_tensor: [old_tensor.made]})
 
 
-def what_is_added(project: Project, carrier: Carrier) -> Iterator[Fix]:
-    sites = updates_of(project, carrier)
+def what_is_added(project: Project, old_tensor: OldTensor) -> Iterator[Fix]:
+    sites = updates_of(project, old_tensor)
     if not (sites and (found := accumulation(sites[0]))):
         return
     site, source, (target, added) = sites[0], sites[0].source, found
     parts = [part for term in added for part in _with_graphs(project, site, term)]
     names = [part.id for part in parts if isinstance(part, ast.Name) and may_be_a_number(source, part)]
-    if names and len(names) == len(parts) and set(names) <= set(site.routine.parameters):
+    if names and len(names) == len(parts) and set(names) <= set(site.procedure.parameters):
         ways = [_in_the_call(sites, set(names)), _in_the_function(site, names, added)]
         is_a_library = source.library not in (None, *(caller.source.library for caller in sites[1:2]))
         yield from map(Fix, reversed(ways) if is_a_library else ways)
@@ -58,7 +58,7 @@ def _with_graphs(project: Project, site: Site, node: ast.expr) -> list[ast.expr]
 def _in_the_call(sites: Sequence[Site], parameters: set[str]) -> Edits:
     match sites[1:2]:
         case [Site(statement=ast.Expr(value=ast.Call() as call)) as caller]:
-            tensors = [given for name, given in sites[0].routine.bind(call).items() if name in parameters]
+            tensors = [given for name, given in sites[0].procedure.bind(call).items() if name in parameters]
             if not any(may_be_a_number(caller.source, tensor) for tensor in tensors):
                 return tuple(edits.replace(caller.source, tensor, DETACH) for tensor in tensors)
     return ()

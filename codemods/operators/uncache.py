@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from codemods import edits
-from codemods.analysis.accesses import held_at, stores_of
-from codemods.analysis.constants import setting_that_trains
-from codemods.analysis.definitions import dependencies, reaching, statements_in
-from codemods.analysis.overrides import set_elsewhere
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
-from codemods.analysis.spelling import kept_as
+from codemods.analysis.constant_parameters import setting_that_trains
+from codemods.analysis.def_use import dependencies, reaching, statements_in
+from codemods.analysis.naming import kept_as
 from codemods.analysis.stores import MEMOIZERS
-from codemods.analysis.turns import turns_of
 from codemods.findings import Edits, Fix
-from codemods.nodes import is_store, last_name
+from codemods.locate.batch_boundaries import turns_of
+from codemods.locate.tensor_uses import held_at, stores_of
 from codemods.operators import restart
-from codemods.outline import Function
-from verifier.record import Carrier, SecondBackward
+from codemods.rewriting import edits
+from codemods.source.nodes import is_store, last_name
+from codemods.source.outline import Function
+from codemods.source.procedures import Site
+from codemods.source.project import Project
+from codemods.vetoes.overrides import set_elsewhere
+from verifier.record import OldTensor, SecondBackward
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Guard:
 
     @property
     def fills_from_arguments(self) -> bool:
-        function = self.site.routine.node
+        function = self.site.procedure.node
         return function in dependencies(self.site.source, self.site.statement, within=function)
 
     def is_about_the_cache(self, condition: ast.expr) -> bool:
@@ -57,22 +57,24 @@ def _word(node: ast.AST) -> object:
     return node.value if isinstance(node, ast.Constant) else last_name(node)
 
 
-def without_the_cache(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
-    stores, guards = stores_of(project, carrier), guards_of(project, carrier)
-    yield from _without_memoizers([*stores, *project.sites(carrier.made)])
-    slots = {ast.unparse(node) for site in stores[:1] for node in held_at(project, site, [carrier], "stored")}
-    veto = set_elsewhere(project, stores[0].routine, slots) if stores and guards else ""
+def without_the_cache(project: Project, seen: SecondBackward, old_tensor: OldTensor) -> Iterator[Fix]:
+    stores, guards = stores_of(project, old_tensor), guards_of(project, old_tensor)
+    yield from _without_memoizers([*stores, *project.sites(old_tensor.made)])
+    slots = {ast.unparse(node) for site in stores[:1] for node in held_at(project, site, [old_tensor], "stored")}
+    veto = set_elsewhere(project, stores[0].procedure, slots) if stores and guards else ""
     for guard in guards:
-        yield from (Fix(way, veto=veto) for way in (_only_where_constant(project, guard, carrier), _unguarded(guard)))
+        yield from (
+            Fix(way, veto=veto) for way in (_only_where_constant(project, guard, old_tensor), _unguarded(guard))
+        )
     yield from _without_lookups(stores)
-    for turn in turns_of(project, seen, [carrier])[:1] if guards else ():
-        yield from restart.of_a_cache(project, turn, carrier)
+    for turn in turns_of(project, seen, [old_tensor])[:1] if guards else ():
+        yield from restart.of_a_cache(project, turn, old_tensor)
     yield from _with_narrower_contexts(project, seen)
 
 
-def guards_of(project: Project, carrier: Carrier) -> list[Guard]:
+def guards_of(project: Project, old_tensor: OldTensor) -> list[Guard]:
     found = []
-    for site in dict.fromkeys([*stores_of(project, carrier), *project.sites(carrier.made)]):
+    for site in dict.fromkeys([*stores_of(project, old_tensor), *project.sites(old_tensor.made)]):
         source, outer = site.source, site.source.ancestors(site.statement)
         for inner in (site.statement, *takewhile(lambda node: not isinstance(node, Function), outer)):
             block, position = source.position_in_block(inner) if isinstance(inner, ast.stmt) else ([], 0)
@@ -84,11 +86,11 @@ def guards_of(project: Project, carrier: Carrier) -> list[Guard]:
     return found
 
 
-def _only_where_constant(project: Project, guard: Guard, carrier: Carrier) -> Edits:
+def _only_where_constant(project: Project, guard: Guard, old_tensor: OldTensor) -> Edits:
     """If a setting of the class decides whether the weight is trained, the cache stays for those who leave it off."""
-    source, test, owner = guard.site.source, guard.test.test, guard.site.routine.owner
-    name = carrier.trained[0].rpartition(".")[2]
-    if not owner or carrier.trained[1:] or not (setting := setting_that_trains(project, name, guard.site)):
+    source, test, owner = guard.site.source, guard.test.test, guard.site.procedure.owner
+    name = old_tensor.trained[0].rpartition(".")[2]
+    if not owner or old_tensor.trained[1:] or not (setting := setting_that_trains(project, name, guard.site)):
         return ()
     method, declaration = project.assigned(owner, name)[0]
     kept, changes = kept_as(project, method, setting), []
@@ -122,7 +124,7 @@ def _without_lookups(stores: Sequence[Site]) -> Iterator[Fix]:
 
 
 def _without_memoizers(sites: Sequence[Site]) -> Iterator[Fix]:
-    for source, function in ((s.source, s.routine.node) for s in sites if isinstance(s.routine.node, Function)):
+    for source, function in ((s.source, s.procedure.node) for s in sites if isinstance(s.procedure.node, Function)):
         for decorator in (node for node in function.decorator_list if last_name(node) in MEMOIZERS):
             plain = edits.replace(source, decorator, "property")
             change = plain if "property" in last_name(decorator) else edits.drop_decorator(source, function, decorator)

@@ -6,9 +6,9 @@ import pkgutil
 from collections.abc import Iterator
 from typing import Any, Protocol, cast, runtime_checkable
 
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.project import Project
 from codemods.findings import Finding, Suspicion
+from codemods.flow.records import Flow
+from codemods.source.project import Project
 from verifier.record import Observation
 
 

@@ -3,17 +3,17 @@
 import ast
 from collections.abc import Iterator
 
-from codemods import edits
-from codemods.analysis.accesses import accumulation, stores_of
-from codemods.analysis.constants import is_declared_constant, is_made_only_of, unfreezes_selectively
-from codemods.analysis.flow.graphs import PART, Argument, Weights, close_behind
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.project import Project
-from codemods.analysis.slots import name_of
+from codemods.analysis.constant_parameters import is_declared_constant, is_made_only_of, unfreezes_selectively
 from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
-from codemods.analysis.untrained import as_untrained
 from codemods.findings import Confidence, Decline, Finding, Fix, Suspicion, in_turn, observed
+from codemods.flow.graphs import PART, Argument, Weights, close_behind
+from codemods.flow.records import Flow
+from codemods.locate.slots import name_of
+from codemods.locate.tensor_uses import accumulation, stores_of
 from codemods.operators import detach, truncate
+from codemods.rewriting import edits
+from codemods.source.project import Project
+from codemods.vetoes.trained_later import as_untrained
 from verifier.record import Label, Role, SecondBackward
 
 CODE, NAME, FAULT, REMEDY = "FG101", "cache-keeps-graph", SecondBackward, "detach what is stored"
@@ -21,25 +21,25 @@ MESSAGE = "{} keeps the graph of the step that stored it"
 
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
-    untrained = [carrier for carrier in seen.of(Role.UNTRAINED, Role.RECORD) if not carrier.trained]
-    for carrier in untrained:
-        stores = stores_of(project, carrier) or list(filter(accumulation, project.sites(carrier.made[:1])))
-        if stores or (seen.package and carrier.made):
+    untrained = [old_tensor for old_tensor in seen.of(Role.UNTRAINED, Role.RECORD) if not old_tensor.trained]
+    for old_tensor in untrained:
+        stores = stores_of(project, old_tensor) or list(filter(accumulation, project.sites(old_tensor.made[:1])))
+        if stores or (seen.package and old_tensor.made):
             # One statement may store several tensors, such as a pair of tables.
-            cached = [c for c in untrained if c is carrier or set(stores[:1]) & set(stores_of(project, c))]
+            cached = [c for c in untrained if c is old_tensor or set(stores[:1]) & set(stores_of(project, c))]
             where_stored = in_turn(detach.at_the_stores(project, cached), detach.where_made(project, cached))
             detaches = in_turn(where_stored, truncate.between_batches(project, seen, cached))
             fixes = as_untrained(project, seen, cached, detaches, "Compute the value again in each step")
-            at = stores[0].label("kept here") if stores else Label(carrier.made[0], "computed here")
-            return observed(CODE, MESSAGE.format(name_of([carrier])), at, seen.story(carrier), fixes)
+            at = stores[0].label("kept here") if stores else Label(old_tensor.made[0], "computed here")
+            return observed(CODE, MESSAGE.format(name_of([old_tensor])), at, seen.story(old_tensor), fixes)
     return None
 
 
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    routine, owner = flow.routine, flow.routine.owner
-    if owner is None or routine.name == "__init__" or not flow.keeps_weights or not project.is_network(owner):
+    procedure, owner = flow.procedure, flow.procedure.owner
+    if owner is None or procedure.name == "__init__" or not flow.keeps_weights or not project.is_network(owner):
         return
-    for store in stores_in(project, routine):
+    for store in stores_in(project, procedure):
         value = flow.values.get(store.value)
         # The parameter itself has no graph.
         if not (store.is_on_self and value and value.graph and not value.graph.origin and is_read_back(project, store)):
@@ -51,7 +51,7 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
             continue
         constant = not has_layers and all(is_declared_constant(project, owner, name, store) for name in parameters)
         # A cache of learned values is right if something empties it after each step, or if it serves inference.
-        emptied = len({method for method, _ in project.attributes(owner).get(store.name, ())} - {routine}) > 1
+        emptied = len({method for method, _ in project.attributes(owner).get(store.name, ())} - {procedure}) > 1
         of_inputs = has_layers and any(isinstance(node.origin, Argument) for node in nodes)
         for_training = not of_inputs and not emptied and "training" not in conditions_of(store)
         confidence = Confidence.LIKELY if constant or for_training else Confidence.POSSIBLE

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from enum import Enum
 
-from codemods.analysis.accesses import held_at
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.project import Project
-from codemods.analysis.reuses import Kind, first_use, made, passes_of, reuses_of
-from codemods.analysis.untrained import as_untrained
 from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
+from codemods.flow.records import Flow
+from codemods.locate.tensor_uses import held_at
 from codemods.operators import detach
 from codemods.operators.recompute import IN_EACH_STEP
-from verifier.record import Carrier, Label, Role, SecondBackward, Stack, label
+from codemods.scan.second_backward import Kind, first_use, made, passes_of, reuses_of
+from codemods.source.project import Project
+from codemods.vetoes.trained_later import as_untrained
+from verifier.record import Label, OldTensor, Role, SecondBackward, Stack, label
 
 CODE, NAME, FAULT, REMEDY = "FG202", "input-carries-graph", SecondBackward, "detach the input for this loss alone"
 MESSAGE = "an input carries a graph that an earlier backward has freed"
@@ -36,61 +36,65 @@ class Case(Enum):
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     if seen.of(Role.TERMS, Role.FIRST_LOSS, Role.MEAN):
         return None
-    if carriers := seen.of(Role.IDLE) or seen.of(Role.LEAF) or seen.of(Role.ANSWER, Role.SNAPSHOT):
-        return _finding(project, seen, carriers[0], carriers[0].used, _for_all_losses(project, carriers))
-    if any(carrier.trained for carrier in seen.of(Role.STATE, Role.RECORD, Role.STATISTIC, Role.REPLAYED)):
+    if old_tensors := seen.of(Role.IDLE) or seen.of(Role.LEAF) or seen.of(Role.ANSWER, Role.SNAPSHOT):
+        return _finding(project, seen, old_tensors[0], old_tensors[0].used, _for_all_losses(project, old_tensors))
+    if any(old_tensor.trained for old_tensor in seen.of(Role.STATE, Role.RECORD, Role.STATISTIC, Role.REPLAYED)):
         return None
-    cases = {carrier: case for carrier in seen.forks if carrier.used and (case := _case(seen, carrier))}
-    for carrier in sorted(cases, key=lambda carrier: bool(carrier.trained)):
-        uses = carrier.first_used if cases[carrier] is Case.ONLY_THE_SECOND else carrier.used
+    cases = {old_tensor: case for old_tensor in seen.forks if old_tensor.used and (case := _case(seen, old_tensor))}
+    for old_tensor in sorted(cases, key=lambda old_tensor: bool(old_tensor.trained)):
+        uses = old_tensor.first_used if cases[old_tensor] is Case.ONLY_THE_SECOND else old_tensor.used
         if any(map(project.sites, uses)):
-            alike = [other for other in cases if cases[other] is cases[carrier]]
-            return _finding(project, seen, carrier, uses, _for_one_loss(project, seen, alike, cases[carrier]))
+            alike = [other for other in cases if cases[other] is cases[old_tensor]]
+            return _finding(project, seen, old_tensor, uses, _for_one_loss(project, seen, alike, cases[old_tensor]))
     return None
 
 
 def _finding(
-    project: Project, seen: SecondBackward, carrier: Carrier, uses: tuple[Stack, ...], fixes: Fixes
+    project: Project, seen: SecondBackward, old_tensor: OldTensor, uses: tuple[Stack, ...], fixes: Fixes
 ) -> Finding:
     sites = [site for stack in uses for site in project.sites(stack)]
-    reading = [site for site in sites if held_at(project, site, [carrier])][-1:] or sites
+    reading = [site for site in sites if held_at(project, site, [old_tensor])][-1:] or sites
     at = reading[0].label("used here") if reading else Label(project.own_place(seen.failed), "used here")
-    return observed(CODE, MESSAGE, at, (*label(carrier.made, "computed here"), *carrier.freed, *seen.needed), fixes)
+    return observed(
+        CODE, MESSAGE, at, (*label(old_tensor.made, "computed here"), *old_tensor.freed, *seen.needed), fixes
+    )
 
 
-def _for_all_losses(project: Project, carriers: list[Carrier]) -> Iterator[Fix]:
-    behind = listed([name for carrier in carriers for name in carrier.trained] or ["its network"])
-    if carriers[0].role is Role.LEAF:
-        yield from amended(detach.where_made(project, carriers, detach.NEW_LEAF), NEW_LEAF.format(behind))
+def _for_all_losses(project: Project, old_tensors: list[OldTensor]) -> Iterator[Fix]:
+    behind = listed([name for old_tensor in old_tensors for name in old_tensor.trained] or ["its network"])
+    if old_tensors[0].role is Role.LEAF:
+        yield from amended(detach.where_made(project, old_tensors, detach.NEW_LEAF), NEW_LEAF.format(behind))
         return
-    at_uses = detach.where_used(project, carriers)
-    if carriers[0].role is Role.IDLE:
+    at_uses = detach.where_used(project, old_tensors)
+    if old_tensors[0].role is Role.IDLE:
         raise Decline(IDLE.format(behind), MEANT_ANOTHER, ONLY_A_NUMBER.made_by(at_uses))
-    fixes = amended(in_turn(detach.where_made(project, carriers), at_uses), CONSTANT.format(behind))
-    if any(carrier.is_in_doubt for carrier in carriers):
+    fixes = amended(in_turn(detach.where_made(project, old_tensors), at_uses), CONSTANT.format(behind))
+    if any(old_tensor.is_in_doubt for old_tensor in old_tensors):
         reason = f"the loss goes through an earlier result of {behind}, and through the present weights"
         raise Decline(reason, DETACH.made_by(fixes), IN_EACH_STEP)
     yield from fixes
 
 
-def _case(seen: SecondBackward, carrier: Carrier) -> Case | None:
+def _case(seen: SecondBackward, old_tensor: OldTensor) -> Case | None:
     """None if both losses train something behind the value."""
-    if not carrier.learns_from_second:
-        return Case.ONLY_THE_FIRST if carrier.trained else Case.UNTRAINED
-    learns_from_first = seen.first_is_unused or any(weight.learns_from_first for weight in carrier.weights)
+    if not old_tensor.learns_from_second:
+        return Case.ONLY_THE_FIRST if old_tensor.trained else Case.UNTRAINED
+    learns_from_first = seen.first_is_unused or any(weight.learns_from_first for weight in old_tensor.weights)
     return Case.ONLY_THE_SECOND if seen.takes_turns or not learns_from_first else None
 
 
-def _for_one_loss(project: Project, seen: SecondBackward, carriers: list[Carrier], case: Case) -> Fixes:
-    at_uses = list(detach.where_used(project, carriers, by_the_first=case is Case.ONLY_THE_SECOND))
-    at_source = () if case is Case.ONLY_THE_SECOND else detach.where_made(project, carriers)
+def _for_one_loss(project: Project, seen: SecondBackward, old_tensors: list[OldTensor], case: Case) -> Fixes:
+    at_uses = list(detach.where_used(project, old_tensors, by_the_first=case is Case.ONLY_THE_SECOND))
+    at_source = () if case is Case.ONLY_THE_SECOND else detach.where_made(project, old_tensors)
     # One edit at the source reads better than several at the uses, and serves every loss that comes to use it.
-    is_reused = carriers[0].same_call or any(fix.edits[len(carriers) :] for fix in at_uses)
+    is_reused = old_tensors[0].same_call or any(fix.edits[len(old_tensors) :] for fix in at_uses)
     is_source_better = is_reused and (case is Case.UNTRAINED or seen.of(Role.TARGET))
     fixes = in_turn(at_source, at_uses) if is_source_better else in_turn(at_uses, at_source)
     if case is Case.UNTRAINED:
-        return as_untrained(project, seen, carriers, fixes, ADVICE)
-    return amended(fixes, case.value.format(listed([name for carrier in carriers for name in carrier.trained])))
+        return as_untrained(project, seen, old_tensors, fixes, ADVICE)
+    return amended(
+        fixes, case.value.format(listed([name for old_tensor in old_tensors for name in old_tensor.trained]))
+    )
 
 
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:

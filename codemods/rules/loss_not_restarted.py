@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.project import Project
-from codemods.analysis.reach import loss_reached_from, name_in, uses_of
-from codemods.analysis.resets import restarting_statements
-from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
-from codemods.analysis.slots import Slot, name_of, slots_of
-from codemods.analysis.turns import Turn, turns_of
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, observed
-from codemods.nodes import is_store, last_name, paths_in
+from codemods.flow.records import Flow
+from codemods.locate.batch_boundaries import Turn, turns_of
+from codemods.locate.reset_methods import restarting_statements
+from codemods.locate.slots import Slot, name_of, slots_of
 from codemods.operators import restart
-from verifier.record import Carrier, Label, Role, SecondBackward
+from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.source.nodes import is_store, last_name, paths_in
+from codemods.source.project import Project
+from codemods.vetoes.loss_reach import loss_reached_from, name_in, uses_of
+from verifier.record import Label, OldTensor, Role, SecondBackward
 
 CODE, NAME, FAULT, REMEDY = "FG203", "loss-not-restarted", SecondBackward, "start the sum or list again"
 MESSAGE = "{} still holds loss terms that an earlier backward has used"
@@ -27,16 +27,16 @@ KEEP_REPORT = Choice("call backward on this step's loss, and add it to the total
 
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
-    if not (carriers := seen.of(Role.TERMS, Role.FIRST_LOSS)):
+    if not (old_tensors := seen.of(Role.TERMS, Role.FIRST_LOSS)):
         return None
-    at, message = Label(project.own_place(carriers[0].made), "added here"), MESSAGE.format(name_of(carriers))
-    return observed(CODE, message, at, seen.story(carriers[0]), _fixes(project, seen, carriers))
+    at, message = Label(project.own_place(old_tensors[0].made), "added here"), MESSAGE.format(name_of(old_tensors))
+    return observed(CODE, message, at, seen.story(old_tensors[0]), _fixes(project, seen, old_tensors))
 
 
-def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> Iterator[Fix]:
-    for turn in turns_of(project, seen, carriers):
-        slots = [part for slot in slots_of(project, turn, carriers) for part in slot.lists or [slot]]
-        if carriers[0].role is Role.FIRST_LOSS:
+def _fixes(project: Project, seen: SecondBackward, old_tensors: list[OldTensor]) -> Iterator[Fix]:
+    for turn in turns_of(project, seen, old_tensors):
+        slots = [part for slot in slots_of(project, turn, old_tensors) for part in slot.lists or [slot]]
+        if old_tensors[0].role is Role.FIRST_LOSS:
             yield from restart.for_the_second_pass(project, turn, slots)
             continue
         for reported in filter(None, (_reported(turn, slot) for slot in slots)):
@@ -53,16 +53,16 @@ def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> I
 def _beside(project: Project, turn: Turn, slots: list[Slot]) -> list[Slot]:
     """The lists that the run saw growing with them, and that feed a loss, as rewards do. Not those made anew."""
     routes = ((*slot.route[:-1], replace(slot.route[-1], key=key)) for slot in slots for key in slot.route[-1].beside)
-    feeding = (route for route in routes if loss_reached_from(project, name_in(turn.routine, route), as_graph=False))
+    feeding = (route for route in routes if loss_reached_from(project, name_in(turn.procedure, route), as_graph=False))
     found = {slot.path: slot for slot in (Slot(route, (route[-1:],)) for route in feeding)}
-    starts = ((path, start) for path in found for start in restarting_statements(project, turn.routine, found[path]))
+    starts = ((path, start) for path in found for start in restarting_statements(project, turn.procedure, found[path]))
     known = {slot.path for slot in slots} | {path for path, start in starts if project.runs(turn.source, start) > 1}
     return [slot for path, slot in found.items() if path not in known]
 
 
 def _is_only_averaged(project: Project, turn: Turn, slot: Slot) -> bool:
-    uses = uses_of(project, *name_in(turn.routine, slot.route))
-    outers = ([*routine.source.ancestors(use)][:2] for routine, use in uses)
+    uses = uses_of(project, *name_in(turn.procedure, slot.route))
+    outers = ([*procedure.source.ancestors(use)][:2] for procedure, use in uses)
     users = {last_name(outer[isinstance(outer[0], ast.Subscript)]) for outer in outers} - {"append"}
     return bool(users & AVERAGES) and users <= AVERAGES | {"sum"}
 
@@ -70,7 +70,9 @@ def _is_only_averaged(project: Project, turn: Turn, slot: Slot) -> bool:
 def _reported(turn: Turn, slot: Slot) -> str:
     """A sum that gets one term for each update is there for the report, and so is one that is averaged."""
     for loop in () if turn.is_intermittent else turn.loops[:1]:
-        later = (s for s in turn.routine.statements if s.lineno > loop.lineno and loop not in turn.source.ancestors(s))
+        later = (
+            s for s in turn.procedure.statements if s.lineno > loop.lineno and loop not in turn.source.ancestors(s)
+        )
         uses = (node for statement in later for node in paths_in(statement) if ast.unparse(node) == slot.path)
         for use in takewhile(lambda node: not is_store(node), uses):
             is_averaged = any(isinstance(node, ast.Div) for node in ast.walk(turn.source.statement_of(use)))

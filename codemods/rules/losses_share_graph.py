@@ -3,16 +3,16 @@
 import ast
 from collections.abc import Iterator
 
-from codemods import edits
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.passes import backward_calls
-from codemods.analysis.project import Project
-from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
-from codemods.analysis.routines import Site
+from codemods.analysis.backward_calls import backward_calls
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed
+from codemods.flow.records import Flow
 from codemods.operators import merge
-from codemods.operators.flags import set_flag
-from verifier.record import Carrier, Role, SecondBackward, label
+from codemods.operators.keyword_flags import set_flag
+from codemods.rewriting import edits
+from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.source.procedures import Site
+from codemods.source.project import Project
+from verifier.record import OldTensor, Role, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG205", "losses-share-graph", SecondBackward, "add up the losses"
 MESSAGE = "this backward frees a graph that another one still has to go through"
@@ -26,28 +26,28 @@ OF_EARLIER_STEPS = Role.STATE, Role.RECORD, Role.MEAN, Role.STATISTIC, Role.LEAF
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     is_one_update = seen.is_one_sequence or (seen.sound and not seen.of(*OF_EARLIER_STEPS))
-    for carrier in seen.forks if is_one_update and not seen.of(Role.TERMS, Role.FIRST_LOSS) else ():
-        for first in project.sites(carrier.freed_at if carrier.spent and carrier.learns_from_second else ()):
+    for old_tensor in seen.forks if is_one_update and not seen.of(Role.TERMS, Role.FIRST_LOSS) else ():
+        for first in project.sites(old_tensor.freed_at if old_tensor.spent and old_tensor.learns_from_second else ()):
             if backward_calls(first.statement):
-                labels = (*label(carrier.made, "both losses use this"), *seen.needed)
-                fixes = _fixes(project, seen, carrier, first)
+                labels = (*label(old_tensor.made, "both losses use this"), *seen.needed)
+                fixes = _fixes(project, seen, old_tensor, first)
                 return observed(CODE, MESSAGE, first.label("its graph is freed here"), labels, fixes)
     return None
 
 
-def _fixes(project: Project, seen: SecondBackward, carrier: Carrier, first: Site) -> Iterator[Fix]:
-    kept = Fix(tuple(set_flag(project, carrier.freed_at, "retain_graph", True)))
+def _fixes(project: Project, seen: SecondBackward, old_tensor: OldTensor, first: Site) -> Iterator[Fix]:
+    kept = Fix(tuple(set_flag(project, old_tensor.freed_at, "retain_graph", True)))
     dropped = Fix((edits.remove(first.source, first.statement),))
     if seen.first_is_unused and isinstance(first.statement, ast.Expr):
         yield from (*amended([dropped], UNUSED), kept)
-    elif not carrier.same_step and not carrier.fed_weights:
-        reason = f"the first loss has an update of its own, and uses a value from {listed(carrier.trained)}"
+    elif not old_tensor.same_step and not old_tensor.fed_weights:
+        reason = f"the first loss has an update of its own, and uses a value from {listed(old_tensor.trained)}"
         raise Decline(f"{reason} as a target or a weight", ALONE, BOTH.made_by([kept]))
     elif seen.counts_twice:
         reason = "the first loss is a term of the second too, so its gradient would count twice"
         raise Decline(reason, ONCE.made_by([dropped]), TWICE.made_by([kept]))
     else:
-        yield from (merge.after_the_loop if carrier.same_call else merge.in_one_call)(project, first)
+        yield from (merge.after_the_loop if old_tensor.same_call else merge.in_one_call)(project, first)
         yield kept
 
 

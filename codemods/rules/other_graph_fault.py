@@ -1,7 +1,7 @@
 """A run showed a graph fault that no other rule recognises. It is told by file and line, and left alone."""
 
-from codemods.analysis.project import Project
 from codemods.findings import Confidence, Finding, listed
+from codemods.source.project import Project
 from verifier.record import GrowingGraph, HarmfulWrite, Label, Observation, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG901", "other-graph-fault", Observation, ""
@@ -15,9 +15,9 @@ def diagnose(project: Project, seen: Observation) -> Finding:
         labels = label(seen.failed, "kept alive from here")
         reason = "computes a value that something holds with its graph. Detach it where it is stored, and only there"
     elif isinstance(seen, SecondBackward) and seen.forks:
-        carrier = seen.forks[0]
-        labels = (*label(carrier.made, "computed here"), *carrier.freed, *labels)
-        behind = f", and the program trains {listed(carrier.trained)} through it" if carrier.trained else ""
+        old_tensor = seen.forks[0]
+        labels = (*label(old_tensor.made, "computed here"), *old_tensor.freed, *labels)
+        behind = f", and the program trains {listed(old_tensor.trained)} through it" if old_tensor.trained else ""
         reason = f"computes a value that outlives the backward that it was made for{behind}. "
         reason += "Whether to compute it again, reset it or detach it depends on what it is for"
     elif isinstance(seen, SecondBackward) and seen.outdated_from:

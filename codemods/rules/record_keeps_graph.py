@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from codemods.analysis.accesses import handed_to_calls, stored_as, stores_of, updates_of
-from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.lifetimes import confidence_of_kept, is_bounded
-from codemods.analysis.project import Project
-from codemods.analysis.reach import needed_by_a_later_loss
-from codemods.analysis.reuses import statement_label
-from codemods.analysis.suspects import confidence_in
-from codemods.analysis.untrained import may_be_trained
 from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
+from codemods.flow.records import Flow, Harm
+from codemods.locate.tensor_uses import handed_to_calls, stored_as, stores_of, updates_of
 from codemods.operators import detach, totals, truncate
-from verifier.record import Carrier, Label, OldGraph, Role, SecondBackward, label
+from codemods.scan.lifetimes import confidence_of_kept, is_bounded
+from codemods.scan.second_backward import statement_label
+from codemods.scan.suspects import confidence_in
+from codemods.source.project import Project
+from codemods.vetoes.loss_reach import needed_by_a_later_loss
+from codemods.vetoes.trained_later import may_be_trained
+from verifier.record import Label, OldGraph, OldTensor, Role, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG104", "record-keeps-graph", OldGraph, "detach what is stored"
 LEAKS = "{} keeps the graph of every step alive"
@@ -29,52 +29,60 @@ def diagnose(project: Project, seen: OldGraph) -> Finding | None:
     if not isinstance(seen, SecondBackward):
         return _leak(project, seen)
     records = [] if seen.of(Role.STATE, Role.TERMS) else seen.of(Role.RECORD, Role.MEAN, Role.STATISTIC)
-    for carrier in seen.of(Role.REPLAYED) or records:
-        message, fixes = REUSED.format(stored_as(project, carrier)), _for_a_later_loss(project, seen, carrier)
-        return observed(CODE, message, _kept_at(project, carrier), seen.story(carrier), fixes)
+    for old_tensor in seen.of(Role.REPLAYED) or records:
+        message, fixes = REUSED.format(stored_as(project, old_tensor)), _for_a_later_loss(project, seen, old_tensor)
+        return observed(CODE, message, _kept_at(project, old_tensor), seen.story(old_tensor), fixes)
     return None
 
 
-def _for_a_later_loss(project: Project, seen: SecondBackward, carrier: Carrier) -> Iterator[Fix]:
-    wholly, the_past = _at_the_store(project, carrier), truncate.between_batches(project, seen, [carrier])
-    if carrier.role is Role.REPLAYED:
-        reason = f"the loss replays stored results, and {listed(carrier.trained)} would learn only from this batch's"
+def _for_a_later_loss(project: Project, seen: SecondBackward, old_tensor: OldTensor) -> Iterator[Fix]:
+    wholly, the_past = _at_the_store(project, old_tensor), truncate.between_batches(project, seen, [old_tensor])
+    if old_tensor.role is Role.REPLAYED:
+        reason = f"the loss replays stored results, and {listed(old_tensor.trained)} would learn only from this batch's"
         raise Decline(reason, STORE_INPUTS, AS_DATA.made_by(the_past))
-    if carrier.is_in_doubt:
+    if old_tensor.is_in_doubt:
         reason = "the loss uses the statistic that its own batch has just updated"
         raise Decline(reason, WHOLLY.made_by(wholly), THE_PAST.made_by(the_past))
-    is_data = carrier.feeds_weights and not carrier.trained
-    veto = may_be_trained(project, seen, [carrier], "Store the inputs, and compute it in each step") if is_data else ""
-    is_a_mean = carrier.role is Role.MEAN
+    is_data = old_tensor.feeds_weights and not old_tensor.trained
+    veto = (
+        may_be_trained(project, seen, [old_tensor], "Store the inputs, and compute it in each step") if is_data else ""
+    )
+    is_a_mean = old_tensor.role is Role.MEAN
     yield from amended(the_past, ONLY_THE_PAST) if is_a_mean else amended(in_turn(wholly, the_past), veto=veto)
 
 
 def _leak(project: Project, seen: OldGraph) -> Finding | None:
     """A total comes first, as a mean that is derived from it is mended with it."""
     finders = updates_of, stores_of, handed_to_calls
-    for carrier in (carrier for find in finders for carrier in seen.carriers if find(project, carrier)):
-        at = _kept_at(project, carrier)
-        labels = label(carrier.made, "computed here") if carrier.made and carrier.made[0].line != at.place.line else ()
-        ways = totals.only_the_past(project, carrier), _at_the_store(project, carrier)
-        fixes = in_turn(*ways, detach.as_arguments(project, carrier))
-        veto = needed_by_a_later_loss(project, carrier)
-        return observed(CODE, LEAKS.format(stored_as(project, carrier)), at, labels, amended(fixes, veto=veto))
+    for old_tensor in (old_tensor for find in finders for old_tensor in seen.old_tensors if find(project, old_tensor)):
+        at = _kept_at(project, old_tensor)
+        labels = (
+            label(old_tensor.made, "computed here")
+            if old_tensor.made and old_tensor.made[0].line != at.place.line
+            else ()
+        )
+        ways = totals.only_the_past(project, old_tensor), _at_the_store(project, old_tensor)
+        fixes = in_turn(*ways, detach.as_arguments(project, old_tensor))
+        veto = needed_by_a_later_loss(project, old_tensor)
+        return observed(CODE, LEAKS.format(stored_as(project, old_tensor)), at, labels, amended(fixes, veto=veto))
     return None
 
 
-def _at_the_store(project: Project, carrier: Carrier) -> Fixes:
-    return in_turn(totals.what_is_added(project, carrier), detach.at_the_stores(project, [carrier]))
+def _at_the_store(project: Project, old_tensor: OldTensor) -> Fixes:
+    return in_turn(totals.what_is_added(project, old_tensor), detach.at_the_stores(project, [old_tensor]))
 
 
-def _kept_at(project: Project, carrier: Carrier) -> Label:
-    sites = updates_of(project, carrier) or stores_of(project, carrier) or list(handed_to_calls(project, carrier))
-    return sites[0].label("kept here") if sites else Label(project.own_place(carrier.made), "kept here")
+def _kept_at(project: Project, old_tensor: OldTensor) -> Label:
+    sites = (
+        updates_of(project, old_tensor) or stores_of(project, old_tensor) or list(handed_to_calls(project, old_tensor))
+    )
+    return sites[0].label("kept here") if sites else Label(project.own_place(old_tensor.made), "kept here")
 
 
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for hazard in flow.hazards:
         if hazard.harm is Harm.LEAK:
-            is_harmless = is_bounded(hazard) or flow.routine.source.is_test_or_setup
+            is_harmless = is_bounded(hazard) or flow.procedure.source.is_test_or_setup
             confidence = None if is_harmless else confidence_in(project, flow, hazard)
         else:
             is_a_record = hazard.harm in (Harm.STATISTIC, Harm.RECORD)

@@ -4,15 +4,15 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.project import Project
-from codemods.analysis.routines import Site
-from codemods.analysis.suspects import confidence_in
-from codemods.analysis.torch_facts import OPERATORS
-from codemods.analysis.writes import changes_the_weights, is_a_buffer, is_handed_back, written_by
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, observed
-from codemods.nodes import last_name
+from codemods.flow.records import Flow, Harm
+from codemods.locate.in_place_writes import changes_the_weights, is_a_buffer, is_handed_back, written_by
 from codemods.operators import copy, out_of_place
+from codemods.scan.suspects import confidence_in
+from codemods.source.nodes import last_name
+from codemods.source.procedures import Site
+from codemods.source.project import Project
+from codemods.source.torch_facts import OPERATORS
 from verifier.record import HarmfulWrite, Label, where
 
 CODE, NAME, FAULT, REMEDY = "FG301", "saved-tensor-overwritten", HarmfulWrite, "copy the tensor or go out of place"
@@ -53,9 +53,9 @@ def _should_stay(project: Project, site: Site, seen: HarmfulWrite) -> bool:
         return True
     if isinstance(tensor, ast.Subscript) and isinstance(site.statement, ast.Assign):
         savers = [project.sites(save.stack) for save in seen.saves]
-        is_near = all(saver.routine == site.routine for sites in savers for saver in sites[:1])
+        is_near = all(saver.procedure == site.procedure for sites in savers for saver in sites[:1])
         return any(site in sites for sites in savers) or (is_near and bool(site.source.loops_around(tensor)))
-    return call is not None and isinstance(tensor, ast.Attribute) and is_a_buffer(project, site.routine, tensor)
+    return call is not None and isinstance(tensor, ast.Attribute) and is_a_buffer(project, site.procedure, tensor)
 
 
 def _writer(site: Site | None, operation: str) -> str:
@@ -69,9 +69,9 @@ def _writer(site: Site | None, operation: str) -> str:
 def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for hazard in flow.hazards:
         if hazard.harm in HARMS and (confidence := confidence_in(project, flow, hazard)):
-            (harm, cause), (routine, node) = HARMS[hazard.harm], hazard.spot
+            (harm, cause), (procedure, node) = HARMS[hazard.harm], hazard.spot
             labels = (Label(hazard.cause.place, cause),) if hazard.cause else ()
             is_a_layer = isinstance(node, ast.Call) and last_name(node)[:1].isupper()
             at = Label(hazard.spot.place, "built here" if is_a_layer else "overwritten here")
-            fixes = out_of_place.from_the_source(project, routine, node) if isinstance(node, ast.AugAssign) else ()
+            fixes = out_of_place.from_the_source(project, procedure, node) if isinstance(node, ast.AugAssign) else ()
             yield Suspicion(Finding(CODE, f"{hazard.name} {harm}", confidence, at, labels), fixes)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.project import Project
-from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, listed, observed
+from codemods.flow.records import Flow
 from codemods.operators import recompute
-from verifier.record import Carrier, Label, Role, SecondBackward, label
+from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.source.project import Project
+from verifier.record import Label, OldTensor, Role, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG201", "stale-forward", SecondBackward, "run the forward again"
 MESSAGE = "the second backward reuses a forward pass from before the weights moved"
@@ -17,21 +17,21 @@ LEAVE_OUT = Choice("leave it out, if it is left over from the first pass")
 
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
-    carriers = [] if seen.of(Role.FIRST_LOSS, Role.IDLE) else seen.of(Role.FORWARD)
-    if not (carriers and seen.forks and all(c.same_step for c in carriers) and project.sites(seen.failed)):
+    old_tensors = [] if seen.of(Role.FIRST_LOSS, Role.IDLE) else seen.of(Role.FORWARD)
+    if not (old_tensors and seen.forks and all(c.same_step for c in old_tensors) and project.sites(seen.failed)):
         return None
     # The call that the training loop made says more than the innermost line of the network.
     old = seen.forks[0]
     computed = [place for place, freeing in zip(old.made[::-1], old.freed_at[::-1], strict=False) if place != freeing]
     labels = (*label(tuple(computed) or old.made, "computed here"), *old.freed)
     at = Label(project.own_place(seen.failed), seen.needed[0].text)
-    return observed(CODE, MESSAGE, at, labels, _fixes(project, seen, carriers))
+    return observed(CODE, MESSAGE, at, labels, _fixes(project, seen, old_tensors))
 
 
-def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> Iterator[Fix]:
-    again = recompute.before_its_use(project, seen, carriers, [value for value in seen.values if value.trained])
-    for carrier in (carrier for carrier in carriers if carrier.is_in_doubt):
-        reason = f"the second loss mixes an old and a new forward pass of {listed(carrier.trained)}"
+def _fixes(project: Project, seen: SecondBackward, old_tensors: list[OldTensor]) -> Iterator[Fix]:
+    again = recompute.before_its_use(project, seen, old_tensors, [value for value in seen.values if value.trained])
+    for old_tensor in (old_tensor for old_tensor in old_tensors if old_tensor.is_in_doubt):
+        reason = f"the second loss mixes an old and a new forward pass of {listed(old_tensor.trained)}"
         raise Decline(reason, DETACH, RECOMPUTE.made_by(again), LEAVE_OUT)
     yield from again
 

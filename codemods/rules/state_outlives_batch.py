@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.analysis import sequences
-from codemods.analysis.accesses import stored_as
-from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.lifetimes import confidence_of_kept
-from codemods.analysis.project import Project
-from codemods.analysis.resets import is_a_neuron
-from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
-from codemods.analysis.slots import name_of
-from codemods.analysis.turns import turns_of
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed, possible
+from codemods.flow.records import Flow, Harm
+from codemods.locate import batch_order
+from codemods.locate.batch_boundaries import turns_of
+from codemods.locate.reset_methods import is_a_neuron
+from codemods.locate.slots import name_of
+from codemods.locate.tensor_uses import stored_as
 from codemods.operators import restart, truncate
-from verifier.record import Carrier, Label, Role, SecondBackward, label
+from codemods.scan.lifetimes import confidence_of_kept
+from codemods.scan.second_backward import Kind, made, passes_of, reuses_of, statement_label
+from codemods.source.project import Project
+from verifier.record import Label, OldTensor, Role, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG102", "state-outlives-batch", SecondBackward, "reset or detach the state"
 MESSAGE = "{} brings the graph of the last batch into the next"
@@ -24,19 +24,21 @@ DONE = {RESET: "reset", DETACH: "detached"}
 
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
-    carriers = seen.of(Role.STATE) + seen.of(Role.RECORD, Role.MEAN, Role.STATISTIC)
+    old_tensors = seen.of(Role.STATE) + seen.of(Role.RECORD, Role.MEAN, Role.STATISTIC)
     is_of_this_kind = seen.of(Role.STATE) and not (seen.of(Role.TERMS, Role.REPLAYED) or seen.is_one_sequence)
-    if not is_of_this_kind or not turns_of(project, seen, carriers):
+    if not is_of_this_kind or not turns_of(project, seen, old_tensors):
         return None
-    learned = list(dict.fromkeys(w.name for carrier in carriers for w in carrier.weights if w.only_at_the_start))
-    resets, offer = restart.of_state(project, seen, carriers)
-    detaches = possible(amended(truncate.between_batches(project, seen, carriers), meaning="constant"))
-    at = Label(project.own_place(carriers[0].made), "computed here")
-    inner = label(carriers[0].made, "kept by this layer") if at.place not in carriers[0].made[:1] else ()
-    message = MESSAGE.format(name_of(carriers) if carriers[0].holders else stored_as(project, carriers[0]))
-    choice, why = next(_evidence(project, seen, carriers, learned, offer))
-    fixes = _fixes(choice, why, resets if choice is RESET else detaches, carriers[0].is_overwritten)
-    finding = observed(CODE, message, at, (*inner, *seen.story(carriers[0])), fixes)
+    learned = list(
+        dict.fromkeys(w.name for old_tensor in old_tensors for w in old_tensor.weights if w.only_at_the_start)
+    )
+    resets, offer = restart.of_state(project, seen, old_tensors)
+    detaches = possible(amended(truncate.between_batches(project, seen, old_tensors), meaning="constant"))
+    at = Label(project.own_place(old_tensors[0].made), "computed here")
+    inner = label(old_tensors[0].made, "kept by this layer") if at.place not in old_tensors[0].made[:1] else ()
+    message = MESSAGE.format(name_of(old_tensors) if old_tensors[0].holders else stored_as(project, old_tensors[0]))
+    choice, why = next(_evidence(project, seen, old_tensors, learned, offer))
+    fixes = _fixes(choice, why, resets if choice is RESET else detaches, old_tensors[0].is_overwritten)
+    finding = observed(CODE, message, at, (*inner, *seen.story(old_tensors[0])), fixes)
     lost = f"; {listed(learned)} stops learning after the first batch" if learned else ""
     return replace(finding, choices=(_by_flag(RESET, resets, ""), _by_flag(DETACH, detaches, lost)))
 
@@ -56,17 +58,17 @@ def _by_flag(choice: Choice, fixes: list[Fix], lost: str) -> Choice:
 
 
 def _evidence(
-    project: Project, seen: SecondBackward, carriers: list[Carrier], learned: list[str], offer: str
+    project: Project, seen: SecondBackward, old_tensors: list[OldTensor], learned: list[str], offer: str
 ) -> Iterator[tuple[Choice | None, str]]:
     """The strongest first. Where it speaks for neither, only the author can choose."""
     batches, state = seen.batches, seen.of(Role.STATE)
-    for site in truncate.futile_detaches(project, carriers):
+    for site in truncate.futile_detaches(project, old_tensors):
         yield DETACH, f"{site.where} means to detach it, and drops the result"
-    if possible(truncate.beside_other_detaches(project, carriers)):
+    if possible(truncate.beside_other_detaches(project, old_tensors)):
         yield DETACH, "the program detaches the rest of that layer's state"
-    for site in project.sites(carriers[0].used[0][:1]) if carriers[0].is_overwritten else ():
+    for site in project.sites(old_tensors[0].used[0][:1]) if old_tensors[0].is_overwritten else ():
         yield DETACH, f"{site.where} resets its values, and keeps its graph"
-    yield from ((DETACH, why) for why in sequences.restarts_of_the_program(project, seen, carriers))
+    yield from ((DETACH, why) for why in batch_order.restarts_of_the_program(project, seen, old_tensors))
     if learned and batches.continue_each_other:
         yield None, f"it starts from the trained {listed(learned)}, but each batch continues the last"
     if learned:
@@ -74,11 +76,11 @@ def _evidence(
         yield RESET if offer else None, f"it starts from the trained {listed(learned)}, and {way_back}"
     if batches.continue_each_other:
         yield DETACH, "each batch is the next stretch of the same sequences"
-    if all(batches.have_no_rows_in(carrier) and not is_a_neuron(carrier) for carrier in state):
+    if all(batches.have_no_rows_in(old_tensor) and not is_a_neuron(old_tensor) for old_tensor in state):
         yield DETACH, "it has no row for each example, as a statistic has none"
     if batches.shuffled:
         yield RESET, "the batches are shuffled"
-    yield from ((RESET, why) for why in sequences.random_picks(project, seen, carriers))
+    yield from ((RESET, why) for why in batch_order.random_picks(project, seen, old_tensors))
     if batches.are_drawn_apart:
         yield RESET, "each batch is drawn on its own"
     if batches.hold_other_rows:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from codemods.analysis.flow.records import Flow
-from codemods.analysis.project import Project
-from codemods.analysis.reuses import Kind, made, passes_of, reuses_of
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
+from codemods.flow.records import Flow
 from codemods.operators import recompute, reorder
+from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.source.project import Project
 from verifier.record import Label, Role, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG204", "update-before-backward", SecondBackward, "move the forward past the update"
@@ -18,7 +18,7 @@ ADD = Choice("add the losses, and make one update: both train it from the same w
 
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
-    is_one_forward = seen.of(Role.FORWARD) and seen.of(Role.FORWARD, Role.SHARED, Role.UNTRAINED) == [*seen.carriers]
+    is_one_forward = seen.of(Role.FORWARD) and seen.of(Role.FORWARD, Role.SHARED, Role.UNTRAINED) == [*seen.old_tensors]
     if not (is_one_forward and seen.outdated_from and seen.updates_before) or any(c.same_step for c in seen.forks):
         return None
     at = Label(project.own_place(seen.updates_before[0]), "updated here")

@@ -2,48 +2,50 @@
 
 from collections.abc import Iterator
 
-from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.lifetimes import confidence_of_derived
-from codemods.analysis.project import Project
-from codemods.analysis.reuses import Kind, made, passes_of, reuses_of, statement_label
-from codemods.analysis.slots import name_of
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
+from codemods.flow.records import Flow, Harm
+from codemods.locate.slots import name_of
 from codemods.operators import detach, recompute, to_property, uncache
-from verifier.record import Carrier, Label, Role, SecondBackward
+from codemods.scan.lifetimes import confidence_of_derived
+from codemods.scan.second_backward import Kind, made, passes_of, reuses_of, statement_label
+from codemods.source.project import Project
+from verifier.record import Label, OldTensor, Role, SecondBackward
 
 CODE, NAME, FAULT, REMEDY = "FG103", "value-made-once", SecondBackward, "compute the value in each step"
 DETACH = Choice("detach it: it stays as it was first computed, like a fixed target or a data-dependent initialisation")
 
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
-    if not (carriers := seen.of(Role.MADE_ONCE)) or not (carrier := carriers[0]).made:
+    if not (old_tensors := seen.of(Role.MADE_ONCE)) or not (old_tensor := old_tensors[0]).made:
         return None
-    at = Label(project.own_place(carrier.made), "computed here")
-    message = f"{name_of(carriers)} is computed once from the trained {listed(carrier.trained)}, and used in every step"
-    return observed(CODE, message, at, seen.story(carrier), _fixes(project, seen, carriers))
-
-
-def _fixes(project: Project, seen: SecondBackward, carriers: list[Carrier]) -> Iterator[Fix]:
-    recomputed = in_turn(
-        uncache.without_the_cache(project, seen, carriers[0]),
-        to_property.from_the_constructor(project, seen, carriers[0]),
-        recompute.in_each_turn(project, seen, carriers),
+    at = Label(project.own_place(old_tensor.made), "computed here")
+    message = (
+        f"{name_of(old_tensors)} is computed once from the trained {listed(old_tensor.trained)}, and used in every step"
     )
-    if doubt := _doubt(project, carriers[0]):
-        detached = DETACH.made_by(detach.where_made(project, carriers[:1]))
+    return observed(CODE, message, at, seen.story(old_tensor), _fixes(project, seen, old_tensors))
+
+
+def _fixes(project: Project, seen: SecondBackward, old_tensors: list[OldTensor]) -> Iterator[Fix]:
+    recomputed = in_turn(
+        uncache.without_the_cache(project, seen, old_tensors[0]),
+        to_property.from_the_constructor(project, seen, old_tensors[0]),
+        recompute.in_each_turn(project, seen, old_tensors),
+    )
+    if doubt := _doubt(project, old_tensors[0]):
+        detached = DETACH.made_by(detach.where_made(project, old_tensors[:1]))
         raise Decline(doubt, detached, recompute.IN_EACH_STEP.made_by(recomputed))
     yield from recomputed
 
 
-def _doubt(project: Project, carrier: Carrier) -> str:
+def _doubt(project: Project, old_tensor: OldTensor) -> str:
     """Why it may be meant to stay as it was first computed."""
-    if carrier.pooled and any(guard.fills_from_arguments for guard in uncache.guards_of(project, carrier)[:1]):
+    if old_tensor.pooled and any(guard.fills_from_arguments for guard in uncache.guards_of(project, old_tensor)[:1]):
         return "it is a statistic of the first batch"
-    if not carrier.is_in_doubt:
+    if not old_tensor.is_in_doubt:
         return ""
-    if not carrier.learns_from_second:
+    if not old_tensor.learns_from_second:
         return "no update uses the gradient that goes through it"
-    if carrier.is_target:
+    if old_tensor.is_target:
         return "the loss holds the same weights against it, as against a target"
     return "the loss also computes it anew, so this may be meant as its first value"
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 
-from codemods import edits
-from codemods.analysis.flow.records import Flow, Harm
-from codemods.analysis.project import Project
-from codemods.analysis.reuses import statement_label
-from codemods.analysis.routines import Site
-from codemods.analysis.spelling import spelled
-from codemods.analysis.suspects import confidence_in
-from codemods.analysis.writes import changes_the_weights, continues_the_update
+from codemods.analysis.naming import spelled
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, observed
+from codemods.flow.records import Flow, Harm
+from codemods.locate.in_place_writes import changes_the_weights, continues_the_update
+from codemods.rewriting import edits
+from codemods.scan.second_backward import statement_label
+from codemods.scan.suspects import confidence_in
+from codemods.source.procedures import Site
+from codemods.source.project import Project
 from verifier.record import HarmfulWrite
 
 CODE, NAME, FAULT, REMEDY = "FG302", "weights-written-with-graph", HarmfulWrite, "switch autograd off"

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from fixgraph.bot import first_layout
 from fixgraph.bot.marker import LINE, Marker
 
 MOST_CHARACTERS = 65_536  # that GitHub takes
 START = "<!-- fixgraph rewrites its own text from here on, and keeps yours. -->"
-STARTS = (START, first_layout.START)
+FIRST_START = "<!-- fixgraph rewrites this text down to its last hidden line. Write above or below it. -->"
+STARTS = (START, FIRST_START)
 DIGESTS = re.compile(r"<!-- fixgraph wrote ([0-9a-f ]*) -->")
 HIDDEN = re.compile("|".join([*map(re.escape, STARTS), DIGESTS.pattern, LINE.pattern]), re.MULTILINE)
 FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
@@ -55,7 +55,7 @@ def withdrawn(body: str, marker: Marker | None, reason: str) -> str:
 def _own(parts: Sequence[str], records: Sequence[str]) -> set[int]:
     """Matched in order and once each, so that a paragraph which somebody has copied is theirs."""
     if not records:
-        return set(first_layout.own_paragraphs([part.strip() for part in parts]))
+        return set(own_paragraphs([part.strip() for part in parts]))
     digests, own = list(map(_digest, parts)), set[int]()
     for record in records:
         left = ["" if index in own else digest for index, digest in enumerate(digests)]
@@ -96,3 +96,41 @@ def _digest(paragraph: str) -> str:
 
 def _joined(paragraphs: Sequence[str]) -> str:
     return "".join(text if text.endswith("\n\n") else text + "\n" for text in paragraphs).rstrip("\n")
+
+
+# Forges hold descriptions that have no digests. In those, the bot's paragraphs are known by their form.
+FOOT = (
+    "Close this pull request to decline these fixes; fixgraph does not propose them again. "
+    "Push a commit to its branch, and fixgraph leaves both alone."
+)
+HEADING = r"## \d+\. FG\d+ \S+ at `.*`"
+BEFORE_A_LIST = (
+    r"\*\*Why this edit\.\*\* .*|## What was not shown|There is no room for their checks\."
+    r"|Somebody has closed the pull request that had these fixes\."
+    r"|fixgraph found these too, but declined to edit them\."
+)
+FORMS = (
+    HEADING,
+    BEFORE_A_LIST,
+    r"fixgraph ran .* It then ran the edited code, and compared the runs\.",
+    r"\*\*These edits are not enough by themselves\.\*\* .* prints their edits too\.",
+    r"\| (Run \| |Check \| Outcome \| Evidence) \|(\n\|.*\|)+",
+    r"`{3,}(text\n *--> |diff\n@@ .*, line \d+\n|sh\ngit switch --detach )(?s:.*)```",
+    r"\*\*Verified\*\* .*|The evidence is from a harness: .*",
+    r"## (Further fixes|Left out|Not fixed|Reproduce it)",
+)
+
+
+def own_paragraphs(paragraphs: Sequence[str]) -> Iterator[int]:
+    """Only after the line that warned people against writing there."""
+    if FIRST_START not in paragraphs:
+        return
+    for index in range(paragraphs.index(FIRST_START) + 1, len(paragraphs)):
+        before, text, after = [*paragraphs[index - 1 : index + 2], ""][:3]
+        is_message = re.fullmatch(HEADING, before) and "\n" not in text and re.match("`{3,}text\n", after)
+        is_list = re.fullmatch(BEFORE_A_LIST, before) and re.fullmatch(r"( *- .*\n)+", text + "\n")
+        is_foot = text == FOOT or (text, after) == ("---", FOOT)
+        if is_message or is_list or is_foot or re.fullmatch("|".join(FORMS), text):
+            yield index
+        if text == FOOT:
+            return

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fixgraph.bot.client import PAUSES
+from fixgraph.bot.forges.client import PAUSES
 from fixgraph.bot.git import Answer, Git
 from fixgraph.errors import FixgraphError
 

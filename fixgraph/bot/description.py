@@ -9,15 +9,15 @@ from pathlib import PurePosixPath
 from codemods.rules import all_rules
 from fixgraph import __version__
 from fixgraph.bot.added_text import AddedText, added_to
-from fixgraph.bot.forge import Pull
+from fixgraph.bot.forges.forge import Pull
 from fixgraph.bot.markdown import block, bullets, code, prose, shell, table
 from fixgraph.bot.marker import Key, Marker
 from fixgraph.bot.proposal import Proposal
-from fixgraph.explain import why
-from fixgraph.files import shown
-from fixgraph.formats import text, words
-from fixgraph.report import Result
-from verifier.words import counted
+from fixgraph.project.files import shown
+from fixgraph.report import sentences, text_format
+from fixgraph.report.model import Result
+from fixgraph.report.rule_text import why
+from verifier.plural import counted
 
 MOST_BYTES = 62_000  # GitHub takes 65,536 characters, and closing adds a few
 OWN_TITLE = re.compile(r"Fix ([a-z]+(-[a-z]+)+|\d+ autograd faults) in (\w+\.(py|ipynb)|\d+ files?)")
@@ -44,7 +44,7 @@ def _summary(proposal: Proposal) -> str:
 
 def commit_message(proposal: Proposal) -> str:
     """It has no figure from the runs, so that the same fix is the same commit."""
-    faults = dict.fromkeys(words.title(result.finding) for result in proposal.fixes)
+    faults = dict.fromkeys(sentences.title(result.finding) for result in proposal.fixes)
     return f"{title(proposal)}\n\nfixgraph ran the program before and after its edits for:\n\n{bullets(faults)}"
 
 
@@ -82,7 +82,7 @@ def _parts(proposal: Proposal, base: str, declined: Mapping[Key, Pull], stories:
         )
     yield table(("Run", ""), *_facts(proposal))
     yield from stories
-    briefly = [f"{_place(proposal, result)}. {prose(words.outcome(result))}" for result in fixes[len(stories) :]]
+    briefly = [f"{_place(proposal, result)}. {prose(sentences.outcome(result))}" for result in fixes[len(stories) :]]
     yield from section("Further fixes", briefly, "There is no room for their checks.")
     omitted = [f"#{declined[proposal.key(result)].number}: {_place(proposal, result)}" for result in proposal.omitted]
     yield from section("Left out", omitted, "Somebody has closed the pull request that had these fixes.")
@@ -112,20 +112,20 @@ def _facts(proposal: Proposal) -> Iterator[tuple[str, str]]:
 
 def _place(proposal: Proposal, result: Result) -> str:
     position = str(proposal.report.position(result.finding.at.place))
-    return f"{words.title(result.finding)} at {code(position)}: {prose(words.message(result.finding))}"
+    return f"{sentences.title(result.finding)} at {code(position)}: {prose(sentences.message(result.finding))}"
 
 
 def _unfixed(proposal: Proposal, result: Result) -> str:
-    choices = [f"\n  - Choice: {prose(words.choice_in_words(choice))}" for choice in result.choices]
-    return f"{_place(proposal, result)}. {_sentence(words.outcome(result))}{''.join(choices)}"
+    choices = [f"\n  - Choice: {prose(sentences.choice_in_words(choice))}" for choice in result.choices]
+    return f"{_place(proposal, result)}. {_sentence(sentences.outcome(result))}{''.join(choices)}"
 
 
 def _fix_in_full(proposal: Proposal, number: int, result: Result) -> str:
     report, finding = proposal.report, result.finding
     parts = [
-        f"## {number}. {words.title(finding)} at {code(str(report.position(finding.at.place)))}",
-        _sentence(words.message(finding)),
-        block("\n".join(line.plain for line in text.story(report, finding))),
+        f"## {number}. {sentences.title(finding)} at {code(str(report.position(finding.at.place)))}",
+        _sentence(sentences.message(finding)),
+        block("\n".join(line.plain for line in text_format.story(report, finding))),
     ]
     for hunk in result.rewrite.hunks if result.rewrite else ():
         heading = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fixgraph.bot.secret import Token
+from fixgraph.bot.forges.token import Token
 from fixgraph.errors import FixgraphError
 
 # A hook would be handed the token. The rest keeps git from leaving work behind, or from waiting for ever.

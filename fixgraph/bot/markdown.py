@@ -6,7 +6,7 @@ Forges look for mentions after they have undone escapes, so only code is safe.
 import re
 from collections.abc import Iterable, Sequence
 
-from fixgraph.formats.inert import printable
+from fixgraph.report.escaping import printable
 
 LONGEST_SENTENCE, LONGEST_LINE, MOST_LINES = 1000, 200, 60
 WORD = re.compile(r"(?:`[^`]+`|\S)+")

@@ -7,7 +7,7 @@ import zlib
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from fixgraph.bot.forge import Pull
+from fixgraph.bot.forges.forge import Pull
 from fixgraph.errors import FixgraphError
 
 VERSION = 1

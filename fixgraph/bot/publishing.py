@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from fixgraph.bot import description
 from fixgraph.bot.added_text import MOST_CHARACTERS, withdrawn
 from fixgraph.bot.branches import Branches, Overtaken, make_commit, merged_tree
-from fixgraph.bot.forge import Forge, Pull
-from fixgraph.bot.gone import doubt
+from fixgraph.bot.forges.forge import Forge, Pull
 from fixgraph.bot.marker import marker_of
-from fixgraph.bot.proposal import Proposal
+from fixgraph.bot.proposal import Proposal, doubt
+from fixgraph.bot.pull_lookup import Standing
 from fixgraph.bot.request import Request
-from fixgraph.bot.standing import Standing
 from fixgraph.errors import FixgraphError
 from fixgraph.public import Action, PullRequest
 

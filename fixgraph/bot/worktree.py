@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fixgraph.bot.git import Git
 from fixgraph.errors import FixgraphError
-from verifier.environments import is_environment
+from verifier.sandbox.folders import is_environment
 from verifier.sandbox.keeper import Keeper
 
 PREFIX = "fixgraph-pr-"

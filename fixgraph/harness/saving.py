@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fixgraph.errors import FixgraphError
-from fixgraph.files import shown
-from fixgraph.harness.questions import Question
-from fixgraph.harness.rigs import PROGRAM, seen_from
+from fixgraph.harness.module_harness import PROGRAM, seen_from
+from fixgraph.harness.targets import Question
 from fixgraph.harness.training import Shown
-from fixgraph.patch import Patch
-from verifier.baseline import STEPS_PAST_FAULT
-from verifier.launch import Runner
-from verifier.probe.scout import script
-from verifier.probe.scout.recipe import Recipe
+from fixgraph.patch.stack import Patch
+from fixgraph.project.files import shown
+from verifier.diagnose.baseline import STEPS_PAST_FAULT
+from verifier.probe.recipes import script
+from verifier.probe.recipes.recipe import Recipe
+from verifier.run.runner import Runner
 from verifier.trace import FaultKind
 
 NO_GRAPH_IS_KEPT = "    assert [name for name, buffer in model.named_buffers() if buffer.grad_fn is not None] == []\n"

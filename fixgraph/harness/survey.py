@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from codemods.analysis.subjects import function_at
-from fixgraph.harness.questions import Question
-from fixgraph.harness.rigs import PROGRAM, Rig
+from codemods.harness_targets.selection import function_at
+from fixgraph.harness.control_runs import Witnesses
+from fixgraph.harness.module_harness import PROGRAM, Rig
+from fixgraph.harness.targets import Question
 from fixgraph.harness.training import Training
-from fixgraph.harness.witnesses import Witnesses
-from fixgraph.options import Options
-from fixgraph.patch import Patch
-from verifier.launch import Runner
-from verifier.probe.scout.protocol import Answer, Way
+from fixgraph.patch.stack import Patch
+from fixgraph.project.options import Options
+from verifier.probe.recipes.protocol import SearchResult, WorkingRecipe
 from verifier.record import Place
-from verifier.scouting import Scout
+from verifier.run.recipe_finder import RecipeFinder
+from verifier.run.runner import Runner
 
 SCOUTS_SHARE = 0.5  # of the time-out
 
-Answers = list[tuple[Question, Answer | None]]  # None where the time ran out
+Answers = list[tuple[Question, SearchResult | None]]  # None where the time ran out
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ def survey(
 
 def scouted(runner: Runner, patch: Patch, asked: Sequence[Question], deadline: float) -> Answers:
     """Two folders may each have a `model.py`, so each search path gets a process of its own."""
-    scout = Scout(runner, runner.sandbox.job.project / PROGRAM, patch.files, tuple(patch.project.sources))
-    answers: dict[int, Answer] = {}
+    scout = RecipeFinder(runner, runner.sandbox.job.project / PROGRAM, patch.files, tuple(patch.project.sources))
+    answers: dict[int, SearchResult] = {}
     runner.progress("working out how to build and call the modules")
     for search_path in dict.fromkeys(question.search_path for question in asked):
         subjects = {i: q.subject for i, q in enumerate(asked) if q.search_path == search_path and not q.settled}
@@ -68,6 +68,6 @@ def rigs_of(answers: Answers, patch: Patch) -> list[Rig]:
     return [_rig(question, way, patch) for question, answer in answers if answer for way in answer.ways]
 
 
-def _rig(question: Question, way: Way, patch: Patch) -> Rig:
+def _rig(question: Question, way: WorkingRecipe, patch: Patch) -> Rig:
     functions = (function_at(patch.project, Path(path), line) for path, line in way.lines)
     return Rig(question, way, frozenset(filter(None, functions)))

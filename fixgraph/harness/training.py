@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from codemods.analysis.subjects import function_at
 from codemods.findings import Finding
-from fixgraph import results
-from fixgraph.author import Answer
+from codemods.harness_targets.selection import function_at
 from fixgraph.errors import FixgraphError
-from fixgraph.harness.rigs import PROGRAM, Rig, is_late
-from fixgraph.harness.witnesses import Witnesses
-from fixgraph.options import Options
-from fixgraph.patch import Patch
-from fixgraph.repair import Repair
-from fixgraph.report import Result
+from fixgraph.harness.control_runs import Witnesses
+from fixgraph.harness.module_harness import PROGRAM, Rig, is_late
+from fixgraph.jobs.user import Answer
+from fixgraph.patch.stack import Patch
+from fixgraph.project.options import Options
+from fixgraph.repair import results
+from fixgraph.repair.loop import Repair
+from fixgraph.report.model import Result
 from verifier.errors import CannotRun
-from verifier.faults import first_fault
-from verifier.launch import Runner
 from verifier.plan import Plan
-from verifier.probe.scout.recipe import Conditions
+from verifier.probe.recipes.recipe import Conditions
 from verifier.record import Label, Place
+from verifier.run.runner import Runner
 from verifier.trace import Fault, FaultKind, Run
+from verifier.trace.first_fault import first_fault
 
 UP_TO_THE_CALLER = (
     "the module offers no reset, and only its callers know where a batch ends. Name a training script after `--`"

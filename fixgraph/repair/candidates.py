@@ -4,18 +4,18 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from codemods.analysis.subjects import function_at
 from codemods.engine import diagnose, with_its_place
 from codemods.findings import Choice, Decline, Finding, Fix
-from fixgraph.observe import that_ran
-from fixgraph.patch import Patch
+from codemods.harness_targets.selection import function_at
+from fixgraph.patch.rewrites import rewritten
+from fixgraph.patch.stack import Patch
+from fixgraph.repair.diagnosis import that_ran
 from fixgraph.repair.trials import Held, Rejected, Trials
-from fixgraph.rewrites import rewritten
-from verifier.baseline import Baseline
+from verifier.diagnose.baseline import Baseline
+from verifier.diagnose.observation import faulty_places, independent_faults
 from verifier.errors import CannotRun
-from verifier.observation import faulty_places, independent_faults
+from verifier.plural import counted
 from verifier.record import Observation
-from verifier.words import counted
 
 MOST_CANDIDATES, MOST_RUNS = 8, 60  # for one fault
 

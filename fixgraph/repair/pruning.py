@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from codemods.analysis.subjects import function_at
-from fixgraph.patch import Change, Patch
-from fixgraph.repair.mended import Mended
+from codemods.harness_targets.selection import function_at
+from fixgraph.patch.stack import Change, Patch
+from fixgraph.repair.trials import Mended
 
 ADDITIONS = re.compile(r"\.(?:clone|detach)\(\)|(?:, )?retain_graph=True")
 

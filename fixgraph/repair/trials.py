@@ -5,26 +5,62 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from codemods.findings import Decline, Finding, Fix
-from codemods.retention import without_retention
-from fixgraph.files import shown
-from fixgraph.observe import that_ran
-from fixgraph.past_the_window import judged_to_the_readers
-from fixgraph.patch import Patch
-from fixgraph.repair.mended import Mended
-from fixgraph.report import Result
-from verifier import retention
-from verifier.baseline import Baseline, locate
+from codemods.operators.keyword_flags import without_retention
+from fixgraph.patch.stack import Patch
+from fixgraph.project.files import shown
+from fixgraph.repair.caveats import about_the_comparison
+from fixgraph.repair.diagnosis import that_ran
+from fixgraph.repair.longer_runs import judged_to_the_readers
+from fixgraph.report.model import Result, Status, Traces
 from verifier.checks import enough, needed, runs, steady
-from verifier.evidence import Trial
-from verifier.faults import first_fault
+from verifier.compare.evidence import Trial
+from verifier.compare.reference_runs import References
+from verifier.diagnose.baseline import Baseline, locate
 from verifier.plan import Plan
+from verifier.plural import counted
 from verifier.record import Stack, position
-from verifier.references import References
-from verifier.trace import FaultKind, Run
+from verifier.trace import FaultKind, Run, retain_graph
+from verifier.trace.first_fault import first_fault
 from verifier.verdict import Check, Verdict, judge, try_patch
 
 # While another fault stops the program, these checks cannot hold yet.
 OPEN_UNTIL_THE_END = (runs.NAME, enough.NAME, needed.NAME)
+
+
+@dataclass(frozen=True)
+class Mended:
+    finding: Finding  # in the original's lines
+    before: Patch
+    after: Patch
+    notes: tuple[str, ...]
+    baseline: Baseline
+    was_hidden: bool  # by a `retain_graph=True` with which the program ran
+
+    def verified(self, run: Run, verdict: Verdict, edits: int) -> Result:
+        """`run` had so many edits, this one among them."""
+        detail = f"on {', '.join(run.devices)}: {self._at_first}; {counted(run.lead.steps, 'step')} now"
+        if edits > 1:
+            detail += f" with all {edits} edits"
+        detail += f", {verdict.compared}"
+        baseline = self.baseline
+        traces = Traces(baseline.process, baseline.located, run.like(baseline.process))
+        notes = (*self.notes, *about_the_comparison(verdict.match))
+        rewrite = self.after.since(self.before)
+        return Result(self.finding, Status.VERIFIED, detail, rewrite, verdict.checks, notes, traces=traces)
+
+    def held_back(self) -> Result:
+        detail = "another fault still stops the program"
+        return Result(self.finding, Status.HELD_BACK, detail, self.after.since(self.before))
+
+    @property
+    def _at_first(self) -> str:
+        fault = self.baseline.fault
+        assert fault is not None
+        if fault.kind is FaultKind.GROWTH:
+            return "the graph grew with each step before"
+        if self.baseline.hidden or not self.baseline.process.failure:
+            return f"had wrong gradients in step {fault.step} before"
+        return f"failed in step {fault.step} {'without `retain_graph=True`' if self.was_hidden else 'before'}"
 
 
 class Rejected(Decline):
@@ -69,7 +105,7 @@ class Trials:
         baselines = [*(mended.baseline for mended in self.earlier), *[baseline] * len(candidates)]
         next_fault = first_fault(trial.run)[1]
         trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
-        needless = retention.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
+        needless = retain_graph.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
         if removal := removal_of(patches[-1], trial.run, needless):
             _require(judge(self.references, trial, _each(baselines)), trial, baselines, rejection, (needed.NAME,))
             patches[-1], notes[-1] = patches[-1].with_fix(removal, joined=True), (*notes[-1], *removal.notes)

@@ -8,7 +8,8 @@ import pytest
 from github_server import REPO, TOKEN, running_github
 from team import TRAIN, Clone, layers
 
-from fixgraph.bot import branches, client, publishing, worktree
+from fixgraph.bot import branches, publishing, worktree
+from fixgraph.bot.forges import client
 from verifier.sandbox.folders import remove
 
 

@@ -5,9 +5,9 @@ import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
-from fixgraph.bot.forge import Pull
+from fixgraph.bot.forges.forge import Pull
 from fixgraph.bot.marker import Key, Marker, Seen
-from fixgraph.bot.standing import look_up
+from fixgraph.bot.pull_lookup import look_up
 
 TRAIN = """\
 import torch

@@ -4,7 +4,7 @@ import pytest
 from github_server import REPO
 
 from fixgraph import FixgraphError
-from fixgraph.bot.address import base_of_the_job, locate
+from fixgraph.bot.forges.address import base_of_the_job, locate
 from fixgraph.bot.git import Git
 from fixgraph.bot.request import ForgeKind, Request
 

@@ -5,8 +5,8 @@ from github_server import REPO, TOKEN
 from team import declines_on, marker_for
 
 from fixgraph.bot.branches import EMAIL
-from fixgraph.bot.github import GitHub
-from fixgraph.bot.secret import Token
+from fixgraph.bot.forges.github import GitHub
+from fixgraph.bot.forges.token import Token
 
 BRANCH = "fixgraph/main"
 

@@ -10,8 +10,8 @@ from team import TRAIN, layers, pull_with
 from fixgraph import FixgraphError
 from fixgraph.bot import markdown
 from fixgraph.bot.added_text import AddedText, added_to
+from fixgraph.bot.base_run import Trial
 from fixgraph.bot.marker import Key, Marker, Seen, marker_of
-from fixgraph.bot.trial import Trial
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [

@@ -4,8 +4,8 @@ import pytest
 from github_server import REPO
 from team import BROKEN_SQUASH, SOUND_GATE, TRAIN, layers
 
-from fixgraph.bot import command
 from fixgraph.bot.added_text import AddedText, added_to
+from fixgraph.commands import pr
 
 BRANCH = "fixgraph/main"
 LATE = TRAIN.replace("gate(weight) +", "(gate(weight) if step == 7 else weight) +")
@@ -213,14 +213,14 @@ def test_a_slow_run_does_not_close_what_a_later_one_opened(bot, github, person, 
     late_commit, late_base = github.git("rev-parse", BRANCH), github.git("rev-parse", "main")
     github.git("branch", "-D", BRANCH)
     person.push(layers=layers(SOUND_GATE))
-    look_up = command.look_up
+    look_up = pr.look_up
 
     def after_the_later_run(*arguments):
         github.git("update-ref", "refs/heads/main", late_base)
         github.git("update-ref", f"refs/heads/{BRANCH}", late_commit)
         return look_up(*arguments)
 
-    monkeypatch.setattr(command, "look_up", after_the_later_run)
+    monkeypatch.setattr(pr, "look_up", after_the_later_run)
     assert bot() == (0, "left-alone", 1)
 
 

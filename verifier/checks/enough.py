@@ -2,14 +2,14 @@
 
 import math
 
-from verifier.baseline import STEPS_PAST_FAULT
-from verifier.evidence import Answer, Evidence, Outcome
-from verifier.output_comparison import ON_LINES
+from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.diagnose.baseline import STEPS_PAST_FAULT
 from verifier.plan import Plan
+from verifier.plural import counted
 from verifier.record.places import where
-from verifier.sketches import is_finite
 from verifier.trace import FaultKind, Run, Trace
-from verifier.words import counted
+from verifier.trace.output_comparison import ON_LINES
+from verifier.trace.sketches import is_finite
 
 NAME = "enough"
 

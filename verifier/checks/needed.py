@@ -1,8 +1,8 @@
 """A `retain_graph=True` that the patch adds keeps something that an update uses."""
 
-from verifier.evidence import Answer, Evidence, Outcome
+from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.record.places import where
-from verifier.retention import added, is_needed
+from verifier.trace.retain_graph import added, is_needed
 
 NAME = "needed"
 

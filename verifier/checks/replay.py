@@ -1,8 +1,8 @@
 """The patched program equals the original that was run with a meaning for each fault."""
 
-from verifier.baseline import difference_of_gradients
-from verifier.evidence import Answer, Evidence, Outcome
-from verifier.words import counted
+from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.diagnose.baseline import difference_of_gradients
+from verifier.plural import counted
 
 NAME = "replay"
 

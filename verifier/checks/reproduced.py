@@ -1,8 +1,8 @@
 """The program without the edit shows the fault, and shows it again when it is run again."""
 
-from verifier.evidence import Answer, Evidence, Outcome
+from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.plural import counted
 from verifier.trace import FaultKind
-from verifier.words import counted
 
 NAME = "reproduced"
 

@@ -1,10 +1,10 @@
 """The patched program gets through the window, with torch's own checks on, and the edited lines ran."""
 
-from verifier.evidence import Answer, Evidence, Outcome
-from verifier.faults import first_inert, first_stale
+from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.plural import counted, passes
 from verifier.record.places import where
 from verifier.trace import Run
-from verifier.words import counted, passes
+from verifier.trace.first_fault import first_inert, first_stale
 
 NAME = "runs"
 NEVER_RAN = "never ran; more --steps may reach it"

@@ -5,11 +5,11 @@ A harness has no caller that would miss a write, so the write itself is compared
 
 import math
 
-from verifier.comparison import ROUNDING_UNITS
-from verifier.evidence import Answer, Evidence, Outcome
-from verifier.sketches import gap
+from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.plural import counted
 from verifier.trace import Left
-from verifier.words import counted
+from verifier.trace.comparison import ROUNDING_UNITS
+from verifier.trace.sketches import gap
 
 NAME = "same arguments"
 

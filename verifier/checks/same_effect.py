@@ -3,7 +3,7 @@
 Equal numbers cannot show this: a lost write may add zeros at first, or feed only a log.
 """
 
-from verifier.evidence import Answer, Evidence, Outcome
+from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.record.places import where
 
 NAME = "same effect"

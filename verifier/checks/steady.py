@@ -1,10 +1,10 @@
 """The live graph does not grow."""
 
-from verifier.evidence import Answer, Evidence, Outcome
-from verifier.faults import FEWEST_LEAKED_STEPS, growth
+from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.plural import counted
 from verifier.record.places import where
 from verifier.trace import FaultKind
-from verifier.words import counted
+from verifier.trace.first_fault import FEWEST_LEAKED_STEPS, growth
 
 NAME = "steady"
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from . import graph
-from .carriers import Sightings, accesses_of, by_origin
 from .leaves import Leaves
 from .log import Log
+from .old_tensors import Sightings, accesses_of, by_origin
 from .operations import Backward, Watcher
 from .origins import KEY, origin_of
 from .places import Stack
@@ -29,10 +29,10 @@ class Leaks(Watcher):
             in_use, sightings = set(backward.nodes), Sightings()
             sightings.look(lambda node: self._is_kept(node) and node not in in_use)
             groups = by_origin(sightings.holders).items()
-            carriers = [
+            old_tensors = [
                 sightings.describe(made, held, self.leaves) | _past(made, held, in_use) for made, held in groups
             ]
-            self.log.write("kept", carriers=carriers)
+            self.log.write("kept", old_tensors=old_tensors)
 
 
 def _past(made: Stack, held: list[graph.Node], in_use: set[graph.Node]) -> dict[str, Any]:

@@ -9,7 +9,10 @@ from typing import Any
 from . import graph
 from .accesses import PASSES_WATCHED
 from .batches import Batches
-from .carriers import (
+from .holders import node_of
+from .leaves import Leaves
+from .log import Log
+from .old_tensors import (
     Sightings,
     accesses_of,
     by_origin,
@@ -21,9 +24,6 @@ from .carriers import (
     only_added,
     terms_with,
 )
-from .holders import node_of
-from .leaves import Leaves
-from .log import Log
 from .operations import Backward, Operation, Watcher
 from .origins import KEY, Origins, origin_of
 from .places import Stack, stack
@@ -98,13 +98,13 @@ class Reuse(Watcher):
         earlier = {node for node in after_the_old if origins[node].time <= since}
         waiting = {node for node in outdated if origins[node].time <= moved_at} - after_the_old
         built_since = sorted((node for node, origin in origins.items() if origin.time > since), key=_time)
-        forks = self._carriers(nodes, old.__contains__, old)
-        state = [c["shape"] for c in self._carriers(nodes, earlier.__contains__, old) or forks if c["remade"]]
+        forks = self._old_tensors(nodes, old.__contains__, old)
+        state = [c["shape"] for c in self._old_tensors(nodes, earlier.__contains__, old) or forks if c["remade"]]
         self.log.write(
             "reuse",
             start=origins[built_since[0]].stack if built_since else (),
-            operands=self._carriers(nodes, (earlier | waiting).__contains__, old, even_harmless=True),
-            carriers=forks,
+            operands=self._old_tensors(nodes, (earlier | waiting).__contains__, old, even_harmless=True),
+            old_tensors=forks,
             freed_nodes=len(freed),
             values=list(self._values(nodes, origins.keys() & graph.walk(earlier | waiting), set(outdated))),
             fresh_leaves=self.leaves.keys(child for node in new for child in graph.inputs_of(node)),
@@ -131,7 +131,7 @@ class Reuse(Watcher):
         weights = map(self.leaves.of, graph.leaves_in(graph.inputs_behind_views(node)))
         return not graph.is_view(node) and any(origin_of(node).time <= leaf.changed_at for leaf in weights)
 
-    def _carriers(
+    def _old_tensors(
         self,
         nodes: list[graph.Node],
         is_old: Callable[[graph.Node], bool],
@@ -147,9 +147,9 @@ class Reuse(Watcher):
         # A part that saved nothing may be used again, and is at fault only if nothing else is.
         saving = {made: held for made, held in groups.items() if any(map(graph.saves_tensors, graph.walk(held)))}
         groups = groups if even_harmless else saving or groups
-        return [self._carrier(made, held, joins, nodes, old) for made, held in groups.items()]
+        return [self._old_tensor(made, held, joins, nodes, old) for made, held in groups.items()]
 
-    def _carrier(
+    def _old_tensor(
         self,
         made: Stack,
         held: list[graph.Node],

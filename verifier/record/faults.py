@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from verifier.record.places import Label, Place, Stack, label
-from verifier.record.tensors import Batches, Carrier, Role, Value
+from verifier.record.tensors import Batches, OldTensor, OldValue, Role
 
 
 @dataclass(frozen=True)
-class Coverage:
+class LineCoverage:
     """What the program's lines did in the steps around the fault."""
 
     counts: Mapping[Place, int] = field(default_factory=dict)  # how often each statement ran
@@ -23,7 +23,7 @@ class Observation:
     step: int
     failed: Stack  # the backward, or the operation that raised
     in_backward: bool
-    coverage: Coverage
+    coverage: LineCoverage
 
     @property
     def needed(self) -> tuple[Label, ...]:
@@ -76,16 +76,18 @@ class InertDerivative(Observation):
 
 @dataclass(frozen=True)
 class OldGraph(Observation):
-    carriers: tuple[Carrier, ...]
+    old_tensors: tuple[OldTensor, ...]
 
-    def of(self, *roles: Role) -> list[Carrier]:
-        return [carrier for carrier in self.carriers if carrier.role in roles]
+    def of(self, *roles: Role) -> list[OldTensor]:
+        return [old_tensor for old_tensor in self.old_tensors if old_tensor.role in roles]
 
     @property
     def package(self) -> str:
-        for carrier in self.carriers:
-            layers = (step for holder in carrier.holders for step in holder.route if step.form == "network")
-            if (package := _called(carrier.made)) in {name.split(".")[0] for step in layers for name in step.classes}:
+        for old_tensor in self.old_tensors:
+            layers = (step for holder in old_tensor.holders for step in holder.route if step.form == "network")
+            if (package := _called(old_tensor.made)) in {
+                name.split(".")[0] for step in layers for name in step.classes
+            }:
                 return package
         return ""
 
@@ -97,10 +99,10 @@ class GrowingGraph(OldGraph):
 
 @dataclass(frozen=True)
 class SecondBackward(OldGraph):
-    """A backward through a graph that is spent or out of date. Its `carriers` are the old operands of that graph."""
+    """A backward through a graph that is spent or out of date. Its `old_tensors` are the old operands of that graph."""
 
-    forks: tuple[Carrier, ...]  # where that graph parts from the earlier one
-    values: tuple[Value, ...]  # all that is behind the carriers, with them
+    forks: tuple[OldTensor, ...]  # where that graph parts from the earlier one
+    values: tuple[OldValue, ...]  # all that is behind the old tensors, with them
     outdated_from: Stack
     previous: Stack  # the backward before this one
     optimizers: tuple[Stack, ...]  # where each was given parameters
@@ -114,8 +116,12 @@ class SecondBackward(OldGraph):
     first_is_unused: bool  # all gradients of the earlier backward are thrown away
     takes_turns: bool  # the first loss leaked into a network whose own loss uses the first one's, updated
 
-    def story(self, carrier: Carrier) -> tuple[Label, ...]:
-        return (*carrier.freed, *label(carrier.used[0] if carrier.used else (), "used again here"), *self.needed)
+    def story(self, old_tensor: OldTensor) -> tuple[Label, ...]:
+        return (
+            *old_tensor.freed,
+            *label(old_tensor.used[0] if old_tensor.used else (), "used again here"),
+            *self.needed,
+        )
 
 
 def _called(stack: Stack) -> str:

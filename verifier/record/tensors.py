@@ -8,7 +8,7 @@ from verifier.record.places import Label, Place, Stack, label
 
 
 @dataclass(frozen=True)
-class Step:
+class RouteStep:
     """One step of the way from a variable to a tensor, and the value that it leads to."""
 
     how: str  # "variable", "attribute", "item", "layer" in one of torch's containers, or "captured" by a function
@@ -20,7 +20,7 @@ class Step:
     beside: tuple[str, ...] = ()  # for a list: the others of its length that the same object or function has
 
 
-Route = tuple[Step, ...]
+Route = tuple[RouteStep, ...]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Weight:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Value:
+class OldValue:
     """The old tensors that one place has computed."""
 
     made: Stack
@@ -99,7 +99,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Carrier(Value):
+class OldTensor(OldValue):
     """A value that brings an old graph in, or keeps one alive. That of a leak lacks the fields from `used` on."""
 
     holders: tuple[Holder, ...]
@@ -187,7 +187,7 @@ class Batches:
         """With no batch dimension, fresh draws are as well the next moments of one stream."""
         return self.drawn_apart and len(self.shape) > 1
 
-    def have_no_rows_in(self, state: Carrier) -> bool:
+    def have_no_rows_in(self, state: OldTensor) -> bool:
         """As in a table of prototypes, which lasts whatever the order of the data."""
         is_a_layers_input = len(state.shape) == 1 and state.feeds_weights
         return len(self.shape) > 1 and set(state.shape[:-1][:2]).isdisjoint(self.shape[:2]) and not is_a_layers_input
@@ -195,10 +195,10 @@ class Batches:
 
 @dataclass(frozen=True)
 class Reuse:
-    carriers: tuple[Carrier, ...]  # where the two graphs fork
-    operands: tuple[Carrier, ...]  # the values as they stood at the earlier backward, and those whose weights changed
+    old_tensors: tuple[OldTensor, ...]  # where the two graphs fork
+    operands: tuple[OldTensor, ...]  # the values as they stood at the earlier backward, and those whose weights changed
     start: Stack  # where the first node since the earlier backward was built
     freed_nodes: int
-    values: tuple[Value, ...]  # the earliest first
+    values: tuple[OldValue, ...]  # the earliest first
     fresh_leaves: list[str]
     batches: Batches

@@ -5,7 +5,7 @@ import re
 
 from verifier.errors import CannotRun
 from verifier.plan import Job
-from verifier.sandbox.sources import read
+from verifier.sandbox.job_text import read
 
 IGNORES_PATH = re.compile(rb"^[^#\n]*\bpython[\d.]*(?: -[A-Za-z]+)*? (-[bBdOPqsuv]*[EIS]\w*)", re.MULTILINE)
 REPLACES_PATH = re.compile(rb"^[^#\n]*\bPYTHONPATH=(?!.*\$\{?PYTHONPATH)", re.MULTILINE)

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from verifier.environments import is_environment
-
 MOST_IN_FOLDER, MOST_IN_ALL = 2_000, 20_000  # entries
 SMALL_FILE, SMALL_FILES_IN_ALL = 1 << 20, 64 << 20  # bytes
 
@@ -57,3 +55,7 @@ def put(place: Path, real: Path, data: bytes | None) -> None:
             shutil.copymode(real, place)
             # Python trusts cached bytecode whose source has the same size and, to the second, the same time.
             os.utime(place, (time.time(), max(time.time(), real.stat().st_mtime + 1)))
+
+
+def is_environment(folder: Path) -> bool:
+    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")

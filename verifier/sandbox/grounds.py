@@ -9,9 +9,9 @@ from pathlib import Path
 from verifier.errors import CannotRun
 from verifier.plan import Job
 from verifier.sandbox.folders import remove
+from verifier.sandbox.job_text import JobText
 from verifier.sandbox.keeper import Keeper
 from verifier.sandbox.overlay import Cover, Overlay
-from verifier.sandbox.sources import Sources
 
 PROBE = Path(__file__).parent.with_name("probe")
 NETWORK_CARDS = "/dev/infiniband"
@@ -35,7 +35,7 @@ class Grounds:
         return sorted({self.local, self.common, self.temp.parent})
 
 
-def set_up(job: Job, keeper: Keeper, sources: Sources) -> Grounds:
+def set_up(job: Job, keeper: Keeper, sources: JobText) -> Grounds:
     local = common = _folder(keeper, None, "cannot make a scratch folder")
     probe = PROBE
     if job.shared:

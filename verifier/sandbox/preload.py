@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from verifier.plan import Job
-from verifier.sandbox.sources import read
+from verifier.sandbox.job_text import read
 
 IMPORTS_TORCH = re.compile(rb"^(import|from) torch\b", re.MULTILINE)
 # CUDA_VISIBLE_DEVICES and its like are read when CUDA starts, which the server never lets it do.

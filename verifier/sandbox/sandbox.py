@@ -15,9 +15,9 @@ from verifier.sandbox.compiled import Compiled
 from verifier.sandbox.denials import Denial
 from verifier.sandbox.folders import remove
 from verifier.sandbox.grounds import set_up
+from verifier.sandbox.job_text import JobText
 from verifier.sandbox.keeper import Keeper
 from verifier.sandbox.processes import kill_strays
-from verifier.sandbox.sources import Sources
 from verifier.sandbox.stage import Stage, disk_full
 
 
@@ -34,7 +34,7 @@ class Sandbox:
         permissions.require_for_the_command(self.job)
         with contextlib.ExitStack() as stack:
             self._keeper = stack.enter_context(contextlib.closing(Keeper()))
-            sources = Sources(self.job)
+            sources = JobText(self.job)
             self._warm = preload.suits(self.job, sources.python)
             try:
                 self._grounds = set_up(self.job, self._keeper, sources)

@@ -1,0 +1,100 @@
+"""Finds the entry files that train: their top level reaches a backward or a trainer."""
+
+import ast
+
+from codemods.analysis.backward_calls import backward_call
+from codemods.source.file import Source
+from codemods.source.nodes import is_constant, keyword, last_name, walk_scope
+from codemods.source.outline import Function
+from codemods.source.procedures import Class
+from codemods.source.project import Project, remembered
+
+TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", "pytorch_lightning", "skorch",
+    "stable_baselines3", "transformers", "trl"}  # fmt: skip
+
+
+def training_scripts(project: Project) -> list[Source]:
+    found = [source for source in project.sources.values() if _trains(project, source)]
+    # A file that another one imports only counts if it sets its own start apart.
+    return [s for s in found if _has_main_guard(s) or not any(s in imported_files(project, o) for o in found)]
+
+
+@remembered
+def trains_when_imported(project: Project, source: Source) -> bool:
+    return any(
+        _trains(project, file) and not _has_main_guard(file) for file in (source, *imported_files(project, source))
+    )
+
+
+def _has_main_guard(source: Source) -> bool:
+    return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
+
+
+@remembered
+def imported_files(project: Project, source: Source) -> list[Source]:
+    """The project's files that the source imports, directly or not."""
+    found = [source]
+    for known in found:
+        parts = {part for dotted in known.imports.values() for part in dotted.split(".")}
+        parts |= {p for n in known.parents if isinstance(n, ast.Import) for a in n.names for p in a.name.split(".")}
+        others = (other for part in sorted(parts) for other in project.sources.modules_named(part))
+        found += [other for other in others if other not in found]
+    return found[1:]
+
+
+@remembered
+def _trains(project: Project, source: Source) -> bool:
+    return source.path.name != "__init__.py" and _reaches_training(project, source, source.tree)
+
+
+@remembered
+def training_statements(project: Project, source: Source) -> list[ast.stmt]:
+    """Of the top level."""
+    alone = {statement: ast.Module([statement], []) for statement in source.tree.body}
+    return [statement for statement, module in alone.items() if _reaches_training(project, source, module)]
+
+
+def _reaches_training(project: Project, source: Source, code: ast.Module) -> bool:
+    pending: list[tuple[Source, ast.AST]] = [(source, code)]
+    seen: set[str] = set()
+    for holder, scope in pending:
+        for node in walk_scope(scope):
+            if isinstance(node, ast.Call) and _starts_training(holder, node):
+                return True
+            if not isinstance(node, ast.Name | ast.Attribute):
+                continue
+            name = (holder.imported_name(node) or last_name(node)).split(".")[-1]
+            if name not in seen and _is_used(holder, node):
+                seen.add(name)
+                visible = [source, *imported_files(project, source)]
+                for found in (found for found in project.named(name) if found.source in visible):
+                    special = found.node.body if isinstance(found, Class) else ()
+                    implicit = [m for m in special if isinstance(m, Function) and m.name.startswith("__")]
+                    pending += [(found.source, called) for called in (found.node, *implicit)]
+    return False
+
+
+def _is_used(source: Source, node: ast.Name | ast.Attribute) -> bool:
+    """Called, or handed to a call such as `spawn(main)`; not just listed or renamed."""
+    return any(isinstance(outer, ast.Call) for outer in source.ancestors(node))
+
+
+def _starts_training(source: Source, call: ast.Call) -> bool:
+    if backward_call(call) or source.imported_name(call.func) == "torch.autograd.grad":
+        return True
+    uses_trainer = any(dotted.split(".")[0] in TRAINER_LIBRARIES for dotted in source.imports.values())
+    return uses_trainer and isinstance(call.func, ast.Attribute) and call.func.attr in ("fit", "learn", "train")
+
+
+def required_arguments(source: Source) -> list[str]:
+    """The command-line arguments that the script declares with argparse and gives no default."""
+    required = []
+    for call in source.parents:
+        match call:
+            case ast.Call(func=ast.Attribute(attr="add_argument"), args=[ast.Constant(value=str(name)), *_]):
+                optional_count = getattr(keyword(call, "nargs"), "value", None) in ("?", "*")
+                if not name.startswith("-") and not optional_count:
+                    required.append(name.upper())
+                elif is_constant(keyword(call, "required"), True):
+                    required.append(f"{name} {name.strip('-').upper()}")
+    return required

@@ -1,0 +1,1 @@
+"""Finds in the source the statements that a run has recorded."""

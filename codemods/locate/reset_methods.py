@@ -1,0 +1,136 @@
+"""Finds what resets or detaches a slot: a spiking library's calls, the project's functions, or a loop's own lines."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codemods.analysis.backward_calls import calls_backward
+from codemods.analysis.naming import spelled
+from codemods.locate.slots import Code, Slot, address, plain_text
+from codemods.source.nodes import is_store, last_name, paths_in
+from codemods.source.procedures import Procedure, procedures_in
+from codemods.source.project import Project
+from codemods.source.torch_facts import is_in_place
+from verifier.record import OldTensor
+
+CLEARS = {"clear", "detach_", "fill_", "zero_"}
+# By package and action: the function that takes a network, and the method of one neuron, for those that it misses.
+LIBRARIES = {
+    "sinabs": {"reset": ("reset_states", "reset_states"), "detach": ("zero_grad", "zero_grad")},
+    "snntorch": {"reset": ("reset_hidden", "reset_mem"), "detach": ("detach_hidden", "")},
+    "spikingjelly": {"reset": ("reset_net", "reset"), "detach": ("detach_net", "detach")},
+}
+
+
+def is_a_neuron(old_tensor: OldTensor) -> bool:
+    classes = (name for holder in old_tensor.holders for step in holder.route for name in step.classes)
+    return any(name.split(".")[0] in LIBRARIES for name in classes)
+
+
+def calls_that(
+    action: str, project: Project, user: Procedure, slot: Slot, only: set[str] | None = None
+) -> Iterator[Code]:
+    """Those that "reset" or "detach" the slot. With `only`, they have to leave all other attributes alone."""
+    yield from _of_a_library(action, user, slot)
+    for function, index in functions_that(action, project, user, slot):
+        parts = function, *project.helpers(function, function.node)
+        changes_others = only is not None and not all(changed_by(part) <= only for part in parts)
+        if changes_others or undoes_more(project, user, function, slot) or any(_calls_out(project, p) for p in parts):
+            continue
+        needed, route = function.required_parameters, slot.route[: index + 1]
+        if function.owner and not needed:
+            owner = address(user, route, marker=function.name)
+            yield replace(owner, text=f"{owner.text}.{function.name}()")
+        elif not function.owner and len(needed) == (len(slot.route) > 1) and plain_text(route):
+            modules = (dotted.rpartition(".")[0] for step in slot.route for dotted in step.classes)
+            stem = function.source.path.stem
+            name, imports = spelled(user.source, next((m for m in modules if m.endswith(stem)), stem), function.name)
+            yield Code(f"{name}({plain_text(route) if needed else ''})", imports=imports)
+
+
+def _of_a_library(action: str, user: Procedure, slot: Slot) -> Iterator[Code]:
+    classes = (name.split(".") for index in slot.networks[-1:] for name in slot.route[index].classes)
+    for package, *inner, neuron in [parts for parts in classes if parts[0] in LIBRARIES][:1]:
+        function, method = LIBRARIES[package][action]
+        if package == "snntorch":  # `utils.reset` misses nested neurons
+            name, imports = spelled(user.source, package, neuron, whole_module=True)
+            yield Code(f"{name}.{function}()", imports=imports)
+        elif network := plain_text(slot.route[: slot.networks[0] + 1]):
+            module = f"{package}.{inner[0]}.functional" if package == "spikingjelly" else package
+            name, imports = spelled(user.source, module, function, whole_module=True)
+            yield Code(f"{name}({network})", imports=imports)
+        if method:
+            layer = address(user, slot.route[: slot.networks[-1] + 1], marker=slot.name)
+            yield replace(layer, text=f"{layer.text}.{method}()")
+
+
+def functions_that(action: str, project: Project, user: Procedure, slot: Slot) -> Iterator[tuple[Procedure, int]]:
+    """Each with the step of the slot's route whose value it takes. The widest comes first."""
+    wanted = {slot.name, *(str(step.key) for step in slot.route[1:] if step.form == "object")}
+    found = [
+        (r, min(slot.networks, default=0)) for r in _procedures_near(project, user, slot) if r.name and not r.owner
+    ]
+    for index, step in enumerate(slot.route[:-1]):
+        cls = project.class_named(step.classes)
+        found += [(method, index) for method in (project.methods(cls) if cls else ()) if method.name[:2] != "__"]
+    for procedure, index in found:
+        results = {ast.unparse(statement) for statement in procedure.statements if isinstance(statement, ast.Return)}
+        if results <= {"return", "return self"} and not calls_backward(procedure.text):
+            parts = (procedure, *project.helpers(procedure, procedure.node))
+            if {_action(statement, wanted) for part in parts for statement in part.statements} - {""} == {action}:
+                yield procedure, index
+
+
+def _action(statement: ast.stmt, names: set[str]) -> str:
+    """Whether it would "reset", "detach" or "update" one of them."""
+    nodes = list(ast.walk(statement)) if isinstance(statement, ast.Assign | ast.Delete | ast.Expr) else []
+    words = set(map(last_name, nodes))
+    if names.isdisjoint(words if words & CLEARS else map(last_name, filter(is_store, nodes))):
+        return ""
+    if words & {"detach", "detach_"} and "zero_" not in words:
+        return "detach"
+    value = set(map(last_name, ast.walk(statement.value))) if isinstance(statement, ast.Assign) else set()
+    return "update" if value & names and not value & {"new_zeros", "zeros_like"} else "reset"
+
+
+def _procedures_near(project: Project, user: Procedure, slot: Slot) -> list[Procedure]:
+    """Those in the user's file, and in the files of the classes that hold the slot."""
+    classes = filter(None, (project.class_named(step.classes) for step in slot.route))
+    sources = dict.fromkeys([user.source, *(base.source for cls in classes for base in project.lineage(cls))])
+    names = (ast.Name(name) for name in user.source.imports)
+    imported = [found for name in names if isinstance(found := project.resolve(user.source, name), Procedure)]
+    return list(dict.fromkeys([*(procedure for source in sources for procedure in procedures_in(source)), *imported]))
+
+
+def changed_by(procedure: Procedure) -> set[str]:
+    """The attributes that it sets or clears."""
+    nodes = [node for node in procedure.nodes if isinstance(node, ast.Attribute)]
+    return {node.attr for node in nodes if is_store(node)} | {last_name(n.value) for n in nodes if n.attr in CLEARS}
+
+
+def _calls_out(project: Project, procedure: Procedure) -> bool:
+    """For an effect that a run may not compare, such as saving a checkpoint."""
+    calls = (s.value for s in procedure.statements if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call))
+    others = (call for call in calls if last_name(call) not in CLEARS and not is_in_place(last_name(call)))
+    return not all(project.possible_callees(procedure, call) for call in others)
+
+
+def undoes_more(project: Project, user: Procedure, function: Procedure, slot: Slot) -> bool:
+    """Whether it also sets something that the program changes apart from the state, such as a schedule."""
+    others = (changed_by(r) for r in _procedures_near(project, user, slot) if r.name not in ("__init__", "forward"))
+    return any(found & changed_by(function) and slot.name not in found for found in others)
+
+
+def restarting_statements(project: Project, procedure: Procedure, slot: Slot) -> list[ast.stmt]:
+    """Those of the function that give the slot a value which owes nothing to the old one."""
+    texts = slot.paths(slot.levels)
+    resets = {function.name for function, _ in functions_that("reset", project, procedure, slot)}
+
+    def restarts(statement: ast.stmt) -> bool:
+        parts = paths_in(statement)
+        owners = {getattr(part, "value", None) for part in filter(is_store, parts)}
+        own = {is_store(part) for part in parts if part not in owners and ast.unparse(part) in texts}
+        is_a_call = isinstance(statement, ast.Expr) and last_name(statement.value) in resets
+        return is_a_call or (isinstance(statement, ast.Assign | ast.AnnAssign) and own == {True})
+
+    return list(filter(restarts, procedure.statements))

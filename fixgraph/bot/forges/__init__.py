@@ -1,0 +1,1 @@
+"""Talks to the server that hosts the repository: GitHub or Gitea."""

@@ -1,0 +1,300 @@
+"""The command line. Each command imports what only it needs, so that `check` starts quickly."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from codemods.source.project import Project
+from fixgraph import __version__
+from fixgraph.bot.request import Request
+from fixgraph.cli import flags, terminal
+from fixgraph.cli.terminal import Format
+from fixgraph.commands import check as checking
+from fixgraph.errors import FixgraphError
+from fixgraph.project.settings import configured, rule_named
+from fixgraph.report import rule_text as rule_texts
+from fixgraph.report import text_format
+from fixgraph.report.model import Report
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  fixgraph {line}" for line in lines)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fixgraph {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_examples("apply train.ipynb", "apply --dry-run src/", "check .", "explain FG301"))
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Repair PyTorch autograd faults, and run the patched code to confirm the fix.
+
+    Settings are read from [tool.fixgraph] in pyproject.toml, and flags win. The exit code is 0 if nothing is left
+    to fix, 1 if a fault remains, and 2 if fixgraph could not do its job.
+    """
+
+
+@app.command(epilog=_examples("check src/", "check . --traceback error.txt", "check . --format sarif > fixgraph.sarif"))
+def check(
+    context: typer.Context,
+    paths: flags.PathsOrHere = None,
+    include_possible: flags.All = False,
+    traceback: flags.Traceback = None,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    exclude: flags.Exclude = None,
+    force_exclude: flags.ForceExclude = False,
+    no_cache: flags.NoCache = False,
+    output_format: flags.Format = Format.TEXT,
+) -> None:
+    """Report faults from the source alone. Runs nothing, and needs no torch."""
+
+    def work() -> Report:
+        given = [*(paths or ()), *map(Path, context.obj["command"])] or [Path()]
+        options = configured(
+            given, select=select, ignore=ignore, exclude=exclude, force_exclude=force_exclude, cache=not no_cache
+        )
+        error = None if traceback is None else _pasted(traceback)
+        return checking.check(options, include_possible, error, with_edits=output_format is Format.SARIF)
+
+    terminal.finish(work, output_format)
+
+
+def _pasted(file: str) -> str:
+    if file == "-" and sys.stdin.isatty():
+        print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
+    try:
+        return (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode("utf-8-sig", "replace")
+    except OSError as error:
+        raise FixgraphError(f"--traceback {file}: cannot be read: {error.strerror}") from error
+
+
+@app.command(
+    epilog=_examples(
+        "apply train.ipynb",
+        "apply src/ -- python train.py --config small.yaml",
+        "apply src/ --interactive",
+        "apply src/ --dry-run > fix.diff",
+        "apply src/ --dry-run --html review.html",
+    )
+)
+def apply(
+    context: typer.Context,
+    paths: flags.Paths,
+    dry_run: flags.DryRun = False,
+    interactive: flags.Interactive = False,
+    html: flags.Html = None,
+    no_verify: flags.NoVerify = False,
+    state: flags.State = None,
+    harness: flags.Harness = False,
+    save_harness: flags.SaveHarness = None,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    exclude: flags.Exclude = None,
+    force_exclude: flags.ForceExclude = False,
+    no_cache: flags.NoCache = False,
+    python: flags.Python = None,
+    steps: flags.Steps = None,
+    until_failure: flags.UntilFailure = False,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    no_overlay: flags.NoOverlay = False,
+    allow_network: flags.AllowNetwork = None,
+    allow_write: flags.AllowWrite = None,
+    allow_uncontained: flags.AllowUncontained = None,
+    trace_dir: flags.TraceDir = None,
+    output_format: flags.Format = Format.TEXT,
+) -> None:
+    """Run the program, fix its faults, verify and write.
+
+    The training script or notebook under PATH is found by itself. With none, each module is trained in a harness.
+    To say what to run, end the line with -- COMMAND.
+    """
+    from fixgraph.cli.prompts import author
+    from fixgraph.commands import apply as commands
+
+    def work() -> Report:
+        if html:
+            terminal.require_room_for_page(html)
+        with terminal.progress_shown() as (announce, progress):
+            options = configured(
+                paths,
+                **context.obj,
+                dry_run=dry_run,
+                author=author(lambda: progress(""), interactive),
+                before_writing=before_writing,
+                no_verify=no_verify,
+                state=state,
+                harness=harness,
+                save_harness=save_harness and save_harness.resolve(),
+                select=select,
+                ignore=ignore,
+                exclude=exclude,
+                force_exclude=force_exclude,
+                cache=not no_cache,
+                python=python,
+                steps=steps,
+                until_failure=until_failure,
+                timeout=timeout,
+                device=device,
+                overlay=not no_overlay,
+                allow_network=allow_network,
+                allow_write=allow_write,
+                allow_uncontained=allow_uncontained,
+                trace_dir=trace_dir,
+            )
+            report = commands.apply(options, announce, progress)
+        if html:
+            terminal.save_page(report, html)
+        return report
+
+    with terminal.changes_told() as before_writing:
+        terminal.finish(work, output_format, dry_run)
+
+
+@app.command(epilog=_examples("verify . --against HEAD", "verify new/ --against old/ -- python train.py"))
+def verify(
+    context: typer.Context,
+    path: flags.Patched,
+    against: flags.Against,
+    python: flags.Python = None,
+    steps: flags.Steps = None,
+    until_failure: flags.UntilFailure = False,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    no_overlay: flags.NoOverlay = False,
+    allow_network: flags.AllowNetwork = None,
+    allow_write: flags.AllowWrite = None,
+    allow_uncontained: flags.AllowUncontained = None,
+    trace_dir: flags.TraceDir = None,
+    output_format: flags.Format = Format.TEXT,
+) -> None:
+    """Judge anybody's patch with the checks that `apply` uses. Writes nothing."""
+    from fixgraph.commands import verify as review
+
+    def work() -> Report:
+        options = configured(
+            [path],
+            **context.obj,
+            python=python,
+            steps=steps,
+            until_failure=until_failure,
+            timeout=timeout,
+            device=device,
+            overlay=not no_overlay,
+            allow_network=allow_network,
+            allow_write=allow_write,
+            allow_uncontained=allow_uncontained,
+            trace_dir=trace_dir,
+        )
+        with terminal.progress_shown() as (announce, progress):
+            return review.verify(options, against, announce, progress)
+
+    terminal.finish(work, output_format)
+
+
+@app.command(epilog=_examples("pr --dry-run", "pr src/ --label bug -- python train.py --config small.yaml"))
+def pr(
+    context: typer.Context,
+    path: flags.InCheckout = Path(),
+    forge: flags.Forge = None,
+    api_url: flags.ApiUrl = None,
+    repo: flags.Repo = None,
+    base: flags.Base = None,
+    branch: flags.Branch = None,
+    label: flags.Label = None,
+    draft: flags.Draft = False,
+    dry_run: flags.Preview = False,
+    state: flags.State = None,
+    harness: flags.Harness = False,
+    select: flags.Select = None,
+    ignore: flags.Ignore = None,
+    exclude: flags.Exclude = None,
+    python: flags.Python = None,
+    steps: flags.Steps = None,
+    until_failure: flags.UntilFailure = False,
+    timeout: flags.Timeout = None,
+    device: flags.Device = None,
+    no_overlay: flags.NoOverlay = False,
+    allow_network: flags.AllowNetwork = None,
+    allow_write: flags.AllowWrite = None,
+    allow_uncontained: flags.AllowUncontained = None,
+    output_format: flags.Format = Format.TEXT,
+) -> None:
+    """Open a pull request with the verified fixes.
+
+    It runs `apply` on the base branch in a temporary worktree, and leaves your checkout as it is. A later run updates
+    or closes the pull request. The token is read from FIXGRAPH_TOKEN, else GITHUB_TOKEN.
+    """
+    from fixgraph.bot.forges.token import kept_out_of_output, take_token
+    from fixgraph.commands.pr import pull_request
+
+    request = Request(forge, api_url, repo, base, branch, label or (), draft, dry_run)
+    of_apply = {
+        **context.obj,
+        "state": state,
+        "harness": harness,
+        "select": select,
+        "ignore": ignore,
+        "exclude": exclude,
+        "python": python,
+        "steps": steps,
+        "until_failure": until_failure,
+        "timeout": timeout,
+        "device": device,
+        "overlay": not no_overlay,
+        "allow_network": allow_network,
+        "allow_write": allow_write,
+        "allow_uncontained": allow_uncontained,
+    }
+
+    def work() -> Report:
+        if token := take_token():
+            until_shown.enter_context(kept_out_of_output(token))
+        with terminal.progress_shown() as (announce, progress):
+            return until_shown.enter_context(pull_request(path, request, of_apply, token, announce, progress))
+
+    with contextlib.ExitStack() as until_shown:
+        terminal.finish(work, output_format, previews=dry_run)
+
+
+@app.command(epilog=_examples("explain", "explain FG301", "explain stale-forward"))
+def explain(rule: flags.Rule = None) -> None:
+    """List the rules, or show one with its examples."""
+    screen = terminal.console(stderr=False)
+    if rule is None:
+        for name, fault in rule_texts.listing():
+            screen.print(text_format.line(fault, name))
+        return
+    try:
+        page = rule_texts.page(rule_named(rule))
+    except FixgraphError as error:
+        terminal.end(Report(Project([]), errors=[str(error)]), Format.TEXT)
+    if screen.is_terminal:
+        from rich.markdown import Markdown  # slow to import
+
+        screen.print(Markdown(page, code_theme="ansi_dark"), soft_wrap=False)
+    else:
+        print(page, end="")
+
+
+def run(arguments: list[str]) -> None:
+    split = arguments.index("--") if "--" in arguments else len(arguments)  # Typer would take the rest for paths
+    typed, command = arguments[:split], arguments[split + 1 :]
+    app(args=list(typed), obj={"typed": typed, "command": command}, prog_name="fixgraph")

@@ -1,0 +1,1 @@
+"""Decides what is run, and starts it in the sandbox."""

@@ -1,0 +1,1 @@
+"""Edits held in memory, and their diffs."""

@@ -1,0 +1,95 @@
+"""What one fix does to the files, in the forms that reports need."""
+
+import contextlib
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codemods.findings import Decline, Fix
+from codemods.source.file import Source, SourceError
+from codemods.source.project import Project
+from fixgraph.patch.diffs import LineMap, unified_diff
+
+
+def rewritten(fix: Fix) -> dict[Path, bytes]:
+    from codemods.rewriting.editor import rewrite  # LibCST is slow to import, and `check` has no use for it
+
+    return rewrite(fix)
+
+
+@dataclass(frozen=True)
+class Row:
+    sign: str  # "-", "+" or " "
+    line: int  # after the edit, or before it if the line is gone
+    text: str
+
+
+@dataclass(frozen=True)
+class Hunk:
+    path: Path
+    cell: int | None
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    before: Project
+    after: Project
+
+    @classmethod
+    def by(cls, fix: Fix) -> "Rewrite | None":
+        """None if the edit cannot be made."""
+        before = Project(edit.source for edit in fix.edits)
+        with contextlib.suppress(Decline, SourceError):
+            return cls(before, before.with_files(rewritten(fix)))
+        return None
+
+    @property
+    def as_a_diff(self) -> str:
+        """Its paths start from the current folder, or from the one in which a package is installed."""
+        files = {new.path: new.stored for _, new in self.changed}
+        folders = (
+            Path.cwd(),
+            *(folder for path in files for folder in path.parents if folder.name.endswith("-packages")),
+        )
+        fitting = (folder for folder in folders[::-1] if all(path.is_relative_to(folder) for path in files))
+        return unified_diff(self.before, files, next(fitting, Path("/"))).decode(errors="surrogateescape")
+
+    @property
+    def changed(self) -> Iterator[tuple[Source, Source]]:
+        old, new = self.before.sources, self.after.sources
+        return ((old[path], new[path]) for path in new if old.stored[path] != new.stored[path])
+
+    @property
+    def new_lines(self) -> tuple[str, ...]:
+        lines = (new.typed[n - 1] for old, new in self.changed for n in LineMap(old.typed, new.typed).changed)
+        return tuple(line for line in lines if line.strip())
+
+    @property
+    def repeats_a_line(self) -> bool:
+        """As a move does. Then the new lines alone do not show what was done."""
+        known = {line.strip() for old, _ in self.changed for line in old.typed}
+        return any(line.strip() in known for line in self.new_lines)
+
+    @property
+    def hunks(self) -> Iterator[Hunk]:
+        for old, new in self.changed:
+            edited = _parts(new)
+            for cell, lines in _parts(old).items():
+                yield from (Hunk(old.path, cell, rows) for rows in _hunks(lines, edited[cell]))
+
+
+def _parts(source: Source) -> dict[int | None, list[str]]:
+    if source.notebook:
+        return {number: [line.rstrip("\r\n") for line in cell.typed] for number, cell in source.notebook.cells.items()}
+    return {None: source.lines if source.lines[-1] else source.lines[:-1]}
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[tuple[Row, ...]]:
+    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():
+        rows: list[Row] = []
+        for tag, old_start, old_end, start, end in group:
+            rows += [Row("-", index + 1, old[index]) for index in range(old_start, old_end) if tag != "equal"]
+            rows += [Row(" " if tag == "equal" else "+", index + 1, new[index]) for index in range(start, end)]
+        yield tuple(rows)

@@ -1,0 +1,1 @@
+"""The user's project on disk: its settings, reading its files, and writing them."""

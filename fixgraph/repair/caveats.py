@@ -1,0 +1,91 @@
+"""What the runs did not show. A report that says "verified" says this too."""
+
+from collections.abc import Iterator
+
+from codemods.findings import Finding
+from codemods.source.project import Project
+from fixgraph.jobs.notebook_job import cells_still_to_train
+from fixgraph.project.files import shown
+from verifier.compare.matching import Match
+from verifier.diagnose.baseline import Baseline
+from verifier.meanings import Form, MeaningKind, Support
+from verifier.plural import counted
+from verifier.record import where
+from verifier.sandbox import permissions
+from verifier.sandbox.sandbox import Sandbox
+from verifier.trace import Run, retain_graph
+
+
+def about_runs(run: Run, project: Project, sandbox: Sandbox, until_failure: bool) -> Iterator[str]:
+    trace = run.lead
+    if run.timed_out:
+        yield f"the time ran out after {counted(trace.steps, 'step')}; a longer --timeout runs more"
+    elif trace.stopped and until_failure:
+        yield f"steps after step {trace.steps} were not compared"
+    elif trace.stopped:
+        yield f"steps after step {trace.steps} were not run; --until-failure goes on until a fault shows"
+    if cells := cells_still_to_train(sandbox.job, project, run):
+        yield f"the run stopped before the training in {', '.join(f'cell {cell}' for cell in cells)}"
+    yield from about_the_setting(run, project)
+
+
+def about_files_not_given(finding: Finding, project: Project) -> Iterator[str]:
+    places = (label.place for label in (finding.at, *finding.labels))
+    for path in dict.fromkeys(place.path for place in places if not place.package and place.path.suffix == ".py"):
+        if not path.exists():
+            yield f"{shown(path)} is written by the run, so fixgraph cannot edit it"
+        elif path not in project.sources:
+            yield f"the fault passes through {shown(path)}, which fixgraph edits only if it is given as a PATH too"
+
+
+def about_the_setting(run: Run, project: Project) -> Iterator[str]:
+    if not any(name.startswith("cuda") for name in run.devices):
+        if run.lead.gpu_present:
+            yield "there is a GPU, but the program did not train on it"
+        elif any(b"cuda" in code for code in project.sources.code.values()):
+            yield "the code is written for a GPU too, but ran on none: its GPU branches and kernels were not run"
+    if run.compiled:
+        yield "with torch.compile, it was shown only that the program runs; the numbers come from eager runs"
+
+
+def about_the_sandbox(sandbox: Sandbox) -> Iterator[str]:
+    yield from permissions.about([*sandbox.denials])
+    if sandbox.uncontained:
+        yield sandbox.uncontained
+    if sandbox.job.shared:
+        yield "on other machines only Python processes and their children were kept from changing files"
+
+
+def about_the_comparison(match: Match) -> Iterator[str]:
+    """The differences that the meaning implies, and that therefore do not reject a patch."""
+    plan, run = match.reference.plan, match.reference.run
+    if "statistics" in run.implied:
+        yield "the new forward pass may update BatchNorm's and like layers' statistics again, so they were not compared"
+    if any(meaning.form is Form.FORWARD and "for its readers too" in meaning.variants for meaning in plan.meanings):
+        yield "the logs now show what the new forward pass computes, from the updated weights"
+    if any(meaning.is_made_once for meaning in plan.meanings):
+        yield "whatever reads the value now sees it as it was last computed, and no longer its first value"
+    if plan.seeding:
+        yield "random numbers are drawn in another order, so each draw was given a seed of its own for the comparison"
+
+
+def about_a_patch(baseline: Baseline, match: Match) -> Iterator[str]:
+    """What `apply` says in its rules' own notes."""
+    trace, reuse = baseline.located, baseline.located.reuse
+    yield from about_the_comparison(match)
+    for meaning in match.reference.meanings:
+        if meaning.support is not Support.SHOWN:
+            yield f"the patch trains like the original with {meaning.in_words}. No run shows that this is meant"
+    if reuse and any(
+        old_tensor.remade and old_tensor.recurrent and not old_tensor.pooled for old_tensor in reuse.operands
+    ):
+        batches = reuse.batches
+        are_unrelated = batches.shuffled or batches.drawn_apart or batches.hold_other_rows
+        is_detached = any(meaning.kind is MeaningKind.CONSTANT for meaning in match.reference.meanings)
+        if not batches.continue_each_other and (is_detached or not are_unrelated):
+            shown = "they seem to be independent" if are_unrelated else "the run does not show which they are"
+            yield f"state is rightly reset if the batches are independent, and detached if not; {shown}"
+    for key in match.reference.plan.frozen[:1]:
+        yield f"`{trace.name(key)}` was declared constant and unfrozen wholesale, so it got no gradient in the runs"
+    for stack in retain_graph.needless(match.run):
+        yield f"`retain_graph=True` at {where(stack)} is not needed in the steps that ran"

@@ -1,0 +1,81 @@
+"""The sentences that all formats share."""
+
+from typing import TYPE_CHECKING
+
+from codemods.findings import Choice, Confidence, Finding
+from codemods.rules import all_rules
+from fixgraph.project.files import shown
+from fixgraph.report.model import Report, Result, Status
+from verifier.plural import counted
+
+if TYPE_CHECKING:
+    from verifier.trace import Run
+    from verifier.verdict import Verdict
+
+SUGGESTED = "suggested edit, unverified and not written"
+# What comes before a result's detail.
+HEADINGS = {
+    Status.FOUND: "no fix from the source alone: ",
+    Status.VERIFIED: "verified ",
+    Status.UNVERIFIED: "unverified: ",
+    Status.DECLINED: "not fixed: ",
+    Status.HELD_BACK: "not written: ",
+    Status.CLEARED: "cleared: ",
+}
+
+
+def title(finding: Finding) -> str:
+    return f"{finding.rule} {all_rules()[finding.rule].NAME}"
+
+
+def message(finding: Finding) -> str:
+    return finding.message + f" ({finding.confidence})" * (finding.confidence is not Confidence.OBSERVED)
+
+
+def outcome(result: Result) -> str:
+    return HEADINGS[result.status] + result.detail if result.detail else ""
+
+
+def choice_in_words(choice: Choice) -> str:
+    how = f"`--state {choice.name}`: " if choice.fixes else f"{choice.name} it: "
+    return how * bool(choice.name) + choice.effect
+
+
+def in_a_few_lines(report: Report, result: Result) -> str:
+    """For an annotation, which sits on the line. One in a notebook sits on its JSON, so it names the cell."""
+    at = report.position(result.finding.at.place)
+    places = [f"{report.position(label.place)}: {label.text}" for label in result.finding.labels]
+    choices = [f"choice: {choice_in_words(choice)}" for choice in result.choices]
+    edit = [f"fix: {line.strip()}" for line in result.edit]
+    first = f"cell {at.cell}, line {at.line}: " * bool(at.cell) + message(result.finding)
+    return "\n".join(filter(None, [first, *places, *edit, outcome(result), *choices, *result.notes]))
+
+
+def _verdict(verdict: "Verdict", run: "Run") -> str:
+    from verifier.checks import reproduced  # slow to import
+
+    if verdict.failed:
+        return (
+            f"The patch is rejected: {verdict.failed[0].evidence.splitlines()[0].removesuffix('. Its output ends:')}."
+        )
+    where = f"on {', '.join(run.devices)}, in {counted(run.lead.steps, 'step')}"
+    if verdict.held(reproduced.NAME):
+        return f"The patch is verified on {', '.join(run.devices)}: {verdict.compared}."
+    return f"The patch changes nothing that was measured {where}. The original showed no fault."
+
+
+def summary(report: Report) -> str:
+    """Empty if errors are all that there is to tell."""
+    fixed = sum(result.is_fixed for result in report.results)
+    remaining = sum(result.remains for result in report.results)
+    parts = [_verdict(report.verdict, report.run)] if report.verdict and report.run else []
+    if fixed and not report.pull_request:
+        where = ", ".join(map(shown, sorted(report.files)))
+        parts.append(f"{counted(fixed, 'fix', 'fixes')} {'written to' if report.written else 'proposed for'} {where}.")
+    if remaining:
+        checked_only = all(result.status is Status.FOUND for result in report.results)
+        ending = ". `fixgraph apply` runs the program to confirm and fix them." if checked_only else " left."
+        parts.append(counted(remaining, "finding") + ending)
+    if not (parts or fixed) and not report.errors:
+        parts.append("Nothing to fix.")
+    return " ".join(parts + ([report.pull_request.detail] if report.pull_request else []))

@@ -1,0 +1,1 @@
+"""Scans the user's files for faults without running them."""

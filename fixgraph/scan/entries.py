@@ -1,0 +1,64 @@
+"""What scanning one file gave, in a form that can be stored and sent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codemods.engine import scan
+from codemods.findings import Confidence, Finding, Fix
+from codemods.source.file import Source, SourceError
+from codemods.source.file_set import Questions, Sources
+from codemods.source.project import Project
+from codemods.suppression import unknown_rules
+from fixgraph.errors import FixgraphError
+from fixgraph.project.settings import rule_named
+from verifier.record import Label, Place, position
+
+
+class Entry(NamedTuple):
+    parses: bool
+    errors: list[str]  # these and the notes go on from the file's name
+    notes: list[str]
+    findings: list[Any]
+    read: list[str]  # the files and the words that it depends on
+    words: list[str]
+
+    def unpacked(self) -> Iterator[Finding]:
+        """Their fixes have no edits."""
+        for rule, message, confidence, places, safeties, declined in self.findings:
+            at, *labels = (Label(Place(Path(path), *span), text) for text, path, *span in places)
+            fixes = tuple(Fix((), safe) for safe in safeties)
+            yield Finding(rule, message, Confidence(confidence), at, tuple(labels), fixes, declined)
+
+
+def _packed(finding: Finding) -> list[Any]:
+    places = [[at.text, str(at.place.path), *at.place.extent] for at in (finding.at, *finding.labels)]
+    safeties = [fix.safe for fix in finding.fixes]
+    return [finding.rule, finding.message, finding.confidence.value, places, safeties, finding.declined]
+
+
+def left_alone(error: SourceError, what: str = "It") -> str:
+    return f"{error.position}: {error}. {what} was left alone."
+
+
+def entry_for(sources: Sources, include_possible: bool, path: Path) -> Entry:
+    """It starts from a new project, so that it asks for all that it depends on."""
+    asked = sources.asked = Questions()
+    is_new = not sources.is_parsed(path)
+    if not (source := sources.get(path)):
+        return Entry(False, [left_alone(sources.errors[path])], [], [], [], [])
+    findings = list(map(_packed, scan(Project(sources), [path], include_possible)))
+    errors = [left_alone(error, "The cell") for error in source.broken_cells.values()]
+    read, words = sorted(map(str, asked.read - {path})), sorted(word.decode() for word in asked.words)
+    if is_new:  # most files are needed by no other
+        sources.release(path)
+    return Entry(True, errors, list(_futile_comments(source)), findings, read, words)
+
+
+def _futile_comments(source: Source) -> Iterator[str]:
+    for line, name in unknown_rules(source):
+        try:
+            advice = f"write `{rule_named(name).CODE}`" if name else "name the rule, as in `ignore[FG301]`"
+        except FixgraphError as error:
+            advice = str(error)
+        yield f":{position(line, source.cell_at(line))}: the comment silences nothing: {advice}"

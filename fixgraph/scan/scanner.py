@@ -1,0 +1,121 @@
+"""Scans the user's files: each by itself, on all cores, and only if the cache does not have it."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from codemods.engine import one_for_each_fault, scan
+from codemods.findings import Finding
+from codemods.source.file_set import Sources
+from codemods.source.project import Project
+from fixgraph.project.files import project_of, read_all, shown
+from fixgraph.project.options import Options
+from fixgraph.report.model import Report
+from fixgraph.scan.cache import Cache
+from fixgraph.scan.entries import Entry, entry_for, left_alone
+
+
+def scanned(options: Options, include_possible: bool = False, with_edits: bool = False) -> tuple[Report, list[Finding]]:
+    """The report has the files that parse, and an error for each of the others."""
+    sources, unread = read_all(options)
+    cache = Cache(options, include_possible, sources) if options.cache else None
+    entries = cache.fresh_entries() if cache else dict[Path, Entry]()
+    if stale := [path for path in sources if path not in entries]:
+        entries |= on_all_cores(partial(entry_for, sources, include_possible), sources, stale)
+        if cache:
+            cache.save(entries)
+    project = project_of(sources, (path for path, entry in entries.items() if not entry.parses), options)
+    report = Report(project)
+    errors = {path: [left_alone(error)] for path, error in unread.items()}
+    errors |= {path: entry.errors for path, entry in entries.items() if entry.errors}
+    report.unread = {path: [shown(path) + error for error in errors[path]] for path in sorted(errors)}
+    report.errors = [error for its in report.unread.values() for error in its]
+    report.notes = [shown(path) + note for path in sources for note in entries[path].notes]
+    findings = (f for path in sources for f in _findings(project, path, entries[path], include_possible, with_edits))
+    return report, one_for_each_fault(findings)
+
+
+def _findings(project: Project, path: Path, entry: Entry, include_possible: bool, with_edits: bool) -> list[Finding]:
+    findings = [finding for finding in entry.unpacked() if finding.rule not in project.rules_off]
+    if with_edits and any(finding.fixes for finding in findings):  # an entry only says that there are some
+        return scan(Project(project.sources, project.rules_off), [path], include_possible)
+    return findings
+
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+# With these, all processes together stay under 1 GB.
+MOST_WORKERS = 4
+ROOM = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
+LEAST_SHARE = 1 << 20  # bytes of code that are worth a fork
+NEIGHBOURS = 64  # files that go to one worker together, since they need the same others
+
+Work = Callable[[Path], Entry]
+
+
+def on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, Entry]:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    count = min(cores, MOST_WORKERS, sum(len(sources.code[path]) for path in paths) // LEAST_SHARE)
+    sources.room = ROOM // max(1, count)
+    with _without_the_collector():
+        if count < 2 or not hasattr(os, "fork"):
+            return {path: work(path) for path in paths}
+        sources.index.prepare()
+        shares = [[p for index, p in enumerate(paths) if index // NEIGHBOURS % count == n] for n in range(count)]
+        entries = _in_forks(work, shares)
+        # What a worker did not get to is done here, where an error shows.
+        return entries | {path: work(path) for path in paths if path not in entries}
+
+
+@contextmanager
+def _without_the_collector() -> Iterator[None]:
+    """It would go through the trees again and again, and they have no cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # makes what is left old, without a collection for each generation
+            gc.freeze()
+            gc.unfreeze()
+        if was_on:
+            gc.enable()
+
+
+def _in_forks(work: Work, shares: list[list[Path]]) -> dict[Path, Entry]:
+    import multiprocessing  # slow to import
+
+    if multiprocessing.current_process().daemon:  # it may have no children
+        return {}
+    forks, pipes, entries = multiprocessing.get_context("fork"), [], dict[Path, Entry]()
+    with suppress(OSError), ExitStack() as stack:
+        for share in shares[1:]:
+            ours, theirs = forks.Pipe(duplex=False)
+            pipes.append(stack.enter_context(ours))
+            worker = forks.Process(target=_send, args=(work, share, theirs, pipes))
+            with theirs:
+                worker.start()
+            stack.callback(worker.join)
+            stack.callback(worker.kill)
+        entries |= {path: work(path) for path in shares[0]}
+        for pipe in pipes:
+            with suppress(EOFError):
+                entries |= pipe.recv()
+    return entries
+
+
+def _send(work: Work, share: list[Path], pipe: "Connection", parents_ends: list["Connection"]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    try:
+        for end in parents_ends:  # or, should the parent be killed, the sending would wait for ever
+            end.close()
+        pipe.send({path: work(path) for path in share})
+    finally:
+        os._exit(0)  # the exit handlers and the buffers are the parent's

@@ -1,0 +1,58 @@
+"""What a check is given, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from verifier.compare.matching import Match
+from verifier.diagnose.baseline import Baseline
+from verifier.plan import EditedLines, Plan
+from verifier.trace import Run, Trace
+from verifier.trace.comparison import Comparison
+
+
+class Outcome(StrEnum):
+    HELD = "held"
+    FAILED = "failed"
+    NOT_APPLICABLE = "does not apply"
+
+
+Answer = tuple[Outcome, str]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The runs of a patched program."""
+
+    plan: Plan
+    run: Run
+    checkpointed: Run | None = None  # with the wrappers that the run went without
+    compiled: Run | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """About one process."""
+
+    baseline: Baseline  # what the program did just before the edits that are judged
+    trial: Trial
+    match: Match
+    judged: range  # which of the trial's edits
+    original: Trace
+
+    @property
+    def edits(self) -> Mapping[int, EditedLines]:
+        return {index: self.trial.plan.edits[index] for index in self.judged}
+
+    @cached_property
+    def patched(self) -> Trace:
+        return self.trial.run.like(self.original)
+
+    @cached_property
+    def reference(self) -> Trace:
+        return self.match.reference.run.like(self.original)
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.match.of(self.original)

@@ -1,0 +1,139 @@
+"""Runs the unedited program with each reading of its faults, as far as a patch needs them."""
+
+import itertools
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, replace
+from functools import partial
+
+from verifier.diagnose.baseline import Baseline, locate
+from verifier.diagnose.possible_meanings import Reading, readings
+from verifier.meanings import Meaning, MeaningKind, Support
+from verifier.plan import Plan
+from verifier.record.places import where
+from verifier.run.runner import Runner
+from verifier.trace import FaultKind, Run
+from verifier.trace.first_fault import first_fault
+
+MOST_READINGS = 8  # of one fault
+MOST_VARIANTS = 8  # of one reading
+MOST_FAULTS = 32
+COPIES = {FaultKind.OVERWRITTEN, FaultKind.VIEW}
+
+Admit = Callable[[list[Reading]], list[Reading]]
+
+
+@dataclass(frozen=True)
+class Reference:
+    plan: Plan
+    run: Run
+
+    @property
+    def meanings(self) -> tuple[Meaning, ...]:
+        return self.plan.meanings
+
+    @property
+    def in_words(self) -> str:
+        parts = list(dict.fromkeys(meaning.in_words for meaning in self.meanings))
+        return "the original" + f" with {' and '.join(parts)}" * bool(parts)
+
+    @property
+    def early_end(self) -> str:
+        """Why it did not get through the window."""
+        fault = first_fault(self.run)[1]
+        if fault and fault.kind is not FaultKind.GROWTH:
+            return f'meets another fault in step {fault.step}, at {where(fault.stack)}: "{fault.message}"'
+        return self.run.crash
+
+
+class References:
+    """For one program. Each run is made when it is first asked for, and only once."""
+
+    def __init__(self, runner: Runner, baseline: Baseline) -> None:
+        self.runner, self.baseline = runner, baseline
+        self.runs: dict[object, Run] = {}
+        self.located: dict[object, Baseline] = {}
+
+    def run(self, plan: Plan, doing: str) -> Run:
+        if _key(plan) not in self.runs:
+            self.runs[_key(plan)] = self.runner.run(plan, doing)
+        return self.runs[_key(plan)]
+
+    def like(self, patched: Plan, support: Support, named: Set[str]) -> Iterator[Reference]:
+        """Best first. Those that end early come last, and only if none gets through."""
+        first = self.baseline
+        plan = Plan(
+            patched.steps,
+            first.plan.files,
+            mode=patched.mode,
+            unrecorded=patched.unrecorded,
+            patience=patched.patience,
+            frozen=patched.frozen,
+        )
+        # Within its window, the first fault is the same however long the run goes on.
+        is_known = first.plan.mode == plan.mode and (
+            (first.fault and first.fault.kind is not FaultKind.GROWTH) or first.plan.window == plan.window
+        )
+        start = first if is_known and (first.process.failure or not plan.frozen) else self._locate(plan)
+        short, has_whole = [], False
+        for reference in self._past(start, plan, partial(_admitted, support, named), ()):
+            if reference.early_end:
+                short.append(reference)
+            else:
+                has_whole = True
+                yield reference
+        yield from () if has_whole else short
+
+    def _locate(self, plan: Plan) -> Baseline:
+        if _key(plan) not in self.located:
+            self.located[_key(plan)] = locate(self.runner, plan, self.run(plan, "running the reference"))
+        return self.located[_key(plan)]
+
+    def _past(self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Reading, ...]) -> Iterator[Reference]:
+        """`baseline` is what the program does under the plan's meanings, which are those `given` so far."""
+        if baseline.fault is None or baseline.fault.kind is FaultKind.GROWTH:
+            yield Reference(plan, baseline.original)
+            return
+        possible = admit(readings(baseline))
+        if any(reading in given for reading in possible):
+            return  # it is the same fault again, so that reading could not be enacted
+        has_any = False
+        for reading in possible[: MOST_READINGS * (len(given) < MOST_FAULTS)]:
+            for variant in self._variants(baseline, replace(plan, meanings=plan.meanings + reading), len(reading)):
+                for reference in self._past(self._locate(variant), variant, admit, (*given, reading)):
+                    has_any = True
+                    yield reference
+        if not has_any:
+            yield Reference(plan, baseline.original)
+
+    def _variants(self, baseline: Baseline, plan: Plan, added: int) -> Iterator[Plan]:
+        """The plain reading, and then each set of the details that its runs have shown to matter."""
+        forced = baseline.plan
+        is_alike = (forced.window, forced.frozen, forced.mode) == (plan.window, plan.frozen, plan.mode)
+        only_copies = plan.meanings[-added:] == (Meaning(MeaningKind.COPIED),) and forced.excused <= COPIES
+        if is_alike and only_copies and not baseline.forced.lead.failure:
+            self.runs.setdefault(_key(plan), baseline.forced)  # locating the write took just that
+        own, tried = range(len(plan.meanings) - added, len(plan.meanings)), list[set[tuple[int, str]]]()
+        known: set[tuple[int, str]] = set()
+        while len(tried) < MOST_VARIANTS:
+            sets = (set(chosen) for n in range(len(known) + 1) for chosen in itertools.combinations(sorted(known), n))
+            if (chosen := next((found for found in sets if found not in tried), None)) is None:
+                return
+            tried.append(chosen)
+            meanings = (
+                replace(meaning, variants=tuple(sorted(name for i, name in chosen if i == index)))
+                if index in own
+                else meaning
+                for index, meaning in enumerate(plan.meanings)
+            )
+            yield (variant := replace(plan, meanings=tuple(meanings)))
+            known |= {found for found in self.runs[_key(variant)].variants if found[0] in own}
+
+
+def _admitted(support: Support, named: Set[str], found: list[Reading]) -> list[Reading]:
+    """Those with a meaning that the edits name come first."""
+    allowed = (reading for reading in found if max(meaning.support for meaning in reading) <= support)
+    return sorted(allowed, key=lambda reading: named.isdisjoint(meaning.kind for meaning in reading))
+
+
+def _key(plan: Plan) -> object:
+    return plan.window, plan.mode, plan.meanings, plan.frozen, plan.seeding, plan.other_clock

@@ -1,0 +1,1 @@
+"""Runs the user's command under the probe, and reads the trace."""

@@ -1,0 +1,218 @@
+"""Holds a run against a reference, update by update, to the end of the shorter one.
+
+A patch may merge, split, swap or drop backward passes, so time is told by each weight's updates.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from verifier.trace import Backward, Run, Sketch, Trace, Update
+from verifier.trace.sketches import gap, is_finite, size, total
+
+ROUNDING_UNITS = 4
+# What one run has done so many updates before the last one that both have made, the other must have done too.
+SLACK, SLACK_IF_REORDERED = 1, 3
+
+
+@dataclass(frozen=True)
+class Side:
+    """One process of one of the two runs."""
+
+    run: Run
+    process: Trace  # or the same process in another run
+
+    @cached_property
+    def trace(self) -> Trace:
+        return self.run.like(self.process)
+
+    @cached_property
+    def has_ended(self) -> bool:
+        return self.run.has_ended(self.trace)
+
+
+@dataclass(frozen=True)
+class Difference:
+    text: str
+    after: float  # so many passes of the reference
+    after_drift: bool = False
+
+
+@dataclass
+class Comparison:
+    difference: Difference | None = None
+    drift: float = math.inf  # after so many passes, the weights differ by rounding
+    unit: float = 0.0  # of the narrowest dtype in the graphs
+    gaps: dict[int, float] = field(default_factory=dict)  # the largest of each update
+    equal: set[int] = field(default_factory=set)  # the other run's steps whose updates were equal and finite
+    is_reordered: bool = False
+    # For each run: what it did before so many passes, the other has had the time to do too.
+    due: tuple[float, float] = (0, 0)
+    end: float = math.inf  # what the reference shows after so many passes is not to be compared
+
+    def tolerance(self, after: float) -> float:
+        """Once rounding has made the weights differ, training magnifies the difference."""
+        return ROUNDING_UNITS * (math.sqrt(self.unit) if after > self.drift else self.unit)
+
+
+def compare(reference: Side, other: Side, noise: Mapping[int, float] | None = None) -> Comparison:
+    comparer = _Comparer(reference, other, noise or {})
+    comparer.result.difference = min(
+        filter(
+            None, [next(found, None) for found in (comparer.updates(), comparer.unmatched(), comparer.losses())][::-1]
+        ),
+        key=lambda difference: difference.after,
+        default=None,
+    )
+    return comparer.result
+
+
+Updates = dict[int, dict[str, Update]]  # by the number of passes before them
+
+
+def _step(trace: Trace, after: int) -> int:
+    return trace.backwards[min(after, len(trace.backwards)) - 1].step if trace.backwards else 1
+
+
+def _last_gradients(trace: Trace) -> Updates:
+    """For a program that updates nothing: each gradient as it is before it is cleared."""
+    found: Updates = {}
+    for after, backward in enumerate(trace.finished, 1):
+        following = trace.backwards[after].pending if after < len(trace.backwards) else {}
+        if last := {key: Update(g, None) for key, g in backward.gradients.items() if following.get(key) != g}:
+            found[after] = last
+    return found
+
+
+class _Comparer:
+    def __init__(self, reference: Side, other: Side, noise: Mapping[int, float]) -> None:
+        self.sides, self.noise = (reference, other), noise
+        self.reference, self.other = reference.trace, other.trace
+        self.result = Comparison(unit=max((b.rounding for side in self.sides for b in side.trace.backwards), default=0))
+        self.has_updates = any(self._counted(side.trace.updates) for side in self.sides)
+        wanted, got = self.timelines = [
+            self._counted(side.trace.updates) if self.has_updates else _last_gradients(side.trace)
+            for side in self.sides
+        ]
+        self.series = _by_weight(wanted), _by_weight(got)
+        self.pairs: defaultdict[int, dict[str, tuple[Update, int, Update]]] = defaultdict(dict)
+        for key, ours in self.series[0].items():
+            for (after, want), (position, have) in zip(ours, self.series[1].get(key, ()), strict=False):
+                self.pairs[after][key] = want, position, have
+        ranks = [{after: rank for rank, after in enumerate(timeline)} for timeline in self.timelines]
+        matched = ((after, position) for after, pairs in self.pairs.items() for _, position, _ in pairs.values())
+        self.result.is_reordered = any(ranks[0][after] != ranks[1][position] for after, position in matched)
+        theirs = sorted({position for pairs in self.pairs.values() for _, position, _ in pairs.values()})
+        self.result.due = self._due(sorted(self.pairs), other), self._due(theirs, reference)
+
+    def _counted(self, updates: Updates) -> Updates:
+        def counts(key: str) -> bool:
+            return any(key in side.trace.leaves and side.trace.leaves[key].counts for side in self.sides)
+
+        kept = (
+            (after, {key: u for key, u in found.items() if counts(key)}) for after, found in sorted(updates.items())
+        )
+        return {after: found for after, found in kept if found}
+
+    def _due(self, matched: list[int], other: Side) -> float:
+        slack = SLACK_IF_REORDERED if self.result.is_reordered else SLACK
+        return math.inf if other.has_ended else matched[-1 - slack] if len(matched) > slack else 0
+
+    def _differs(self, what: str, apart: float, after: int) -> Difference:
+        amount = f" by {apart:.0e} of its size" if math.isfinite(apart) else ""
+        return Difference(
+            f"{what} differs{amount} in step {_step(self.reference, after)}", after, after > self.result.drift
+        )
+
+    def updates(self) -> Iterator[Difference]:
+        result, name = self.result, self.reference.name
+        for after, pairs in sorted(self.pairs.items()):
+            tolerance = max(result.tolerance(after), ROUNDING_UNITS * self.noise.get(after, 0))
+            learning = {k: (w.gradient, g.gradient) for k, (w, _, g) in pairs.items() if self._learns(k)}
+            # Some gradients are zero but for rounding, such as a bias before a norm: judge each against the whole.
+            whole = math.hypot(*(size(want) for want, _ in learning.values()))
+            gaps = {key: gap(want, got, whole) for key, (want, got) in learning.items()}
+            result.gaps[after] = max(gaps.values(), default=0)
+            for key in (key for key, apart in gaps.items() if apart > tolerance):
+                if size(learning[key][0]) and learning[key][1] is not None and not any(learning[key][1] or ()):
+                    yield Difference(f"`{name(key)}` gets no gradient in step {_step(self.reference, after)}", after)
+                yield self._differs(f"the gradient of `{name(key)}`", gaps[key], after)
+            if result.gaps[after]:
+                result.drift = min(result.drift, after)
+            # Adam turns a rounding error in a tiny gradient into a whole step, so weights need equal gradients.
+            for key, (want, position, got) in pairs.items() if after < result.drift else ():
+                apart, leaf = gap(want.value, got.value), self.reference.leaves.get(key)
+                if not self._is_cut_short(after, position):
+                    if apart > ROUNDING_UNITS * (leaf.rounding if leaf else result.unit):
+                        yield self._differs(f"the updated `{name(key)}`", apart, after)
+                    result.drift = min(result.drift, after if apart else math.inf)
+            numbers = [sketch for want, _, _ in pairs.values() for sketch in (want.gradient, want.value)]
+            if any(numbers) and all(map(is_finite, numbers)):
+                position = max(position for _, position, _ in pairs.values())
+                # The probe counts no steps where only a loose tensor is updated beside a network, or nothing is.
+                result.equal.add(_step(self.other, position) if self.other.steps else position)
+
+    def _learns(self, key: str) -> bool:
+        return not self.has_updates or self.reference.learns(key) or self.other.learns(key)
+
+    def _is_cut_short(self, after: int, position: int) -> bool:
+        """A failure may come between two writes that the other run has as one update."""
+        lasts = zip((self.reference, self.other), (after, position), strict=True)
+        return any(trace.failure and count >= len(trace.finished) for trace, count in lasts)
+
+    def unmatched(self) -> Iterator[Difference]:
+        wanted, got = self.series
+        # The probe follows a teacher's weights only while they are in a graph. The losses show them in any case.
+        lost = [(ours[len(got.get(key, ())) :], key) for key, ours in wanted.items() if key in got or self._learns(key)]
+        for after, key in sorted((rest[0][0], key) for rest, key in lost if rest and rest[0][0] < self.result.due[0]):
+            reached = any(key in backward.reached for backward in self.other.finished[max(0, after - 1) :])
+            lack = "is not updated" if reached or after > len(self.other.finished) else "gets no gradient"
+            yield Difference(f"`{self.reference.name(key)}` {lack} in step {_step(self.reference, after)}", after)
+        added = [(theirs[len(wanted.get(key, ())) :], key) for key, theirs in got.items()]
+        for rest, key in ((rest, key) for rest, key in added if rest and rest[0][0] < self.result.due[1]):
+            if len(rest) == 1 and self._ends_on_a_gradient(key):
+                self.result.end = len(self.reference.finished)
+            elif self.has_updates:
+                step = _step(self.other, rest[0][0])
+                yield Difference(
+                    f"`{self.other.name(key)}` is updated once more than before by step {step}", rest[0][0]
+                )
+
+    def _ends_on_a_gradient(self, key: str) -> bool:
+        """Where the step comes before the backward, the original never uses its last gradient."""
+        steps, passes = self.reference.optimizer_steps, self.reference.finished
+        is_early = bool(steps and passes) and steps[0].after == 0 and steps[-1].after < len(passes)
+        return is_early and self.sides[0].has_ended and key in passes[-1].reached
+
+    def losses(self) -> Iterator[Difference]:
+        """Summed from one update to the next. Where the passes are others, the gradients have to do."""
+        spans = (
+            _between_updates(side.trace, list(timeline))
+            for side, timeline in zip(self.sides, self.timelines, strict=True)
+        )
+        largest = 0.0  # a later loss may be near zero, and is judged against this
+        for (after, wanted), (_, got) in zip(*spans, strict=False) if not self.result.is_reordered else ():
+            ours, theirs = _loss(wanted), _loss(got)
+            largest = max(largest, size(ours))
+            tolerance = max(self.result.tolerance(after), ROUNDING_UNITS * max(self.noise.values(), default=0))
+            if len(wanted) == len(got) and (apart := gap(ours, theirs, largest)) > tolerance:
+                yield self._differs("the loss", apart, after)
+
+
+def _by_weight(timeline: Updates) -> dict[str, list[tuple[int, Update]]]:
+    series: dict[str, list[tuple[int, Update]]] = {}
+    for after, updates in timeline.items():
+        for key, update in updates.items():
+            series.setdefault(key, []).append((after, update))
+    return series
+
+
+def _between_updates(trace: Trace, times: list[int]) -> Iterator[tuple[int, list[Backward]]]:
+    for start, stop in zip([0, *times], times, strict=False):
+        yield stop, [backward for backward in trace.backwards[start:stop] if backward.losses and not backward.returns]
+
+
+def _loss(backwards: list[Backward]) -> Sketch:
+    return total([loss for backward in backwards for loss in backward.losses])

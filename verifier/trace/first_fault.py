@@ -1,0 +1,50 @@
+"""Finds a run's first fault: torch's own error, or one that raises nothing."""
+
+from verifier.record.places import where
+from verifier.trace import Fault, FaultKind, Run, Trace
+from verifier.trace.gradients import trained_by
+
+# A loop's variables hold the graphs of a few steps. A leak holds more and more of them.
+FEWEST_LEAKED_STEPS = 4
+
+
+def stale_weights(trace: Trace, index: int) -> list[str]:
+    """The trained leaves that this pass uses at an old value, if a gradient that matters goes through that."""
+    backward = trace.backwards[index]
+    stale = [key for key in backward.stale if key in trace.leaves and trace.leaves[key].counts]
+    return stale if stale and trained_by(trace, index).intersection(backward.behind_stale) else []
+
+
+def first_stale(trace: Trace) -> Fault | None:
+    for index, backward in enumerate(trace.finished):
+        for key in stale_weights(trace, index):
+            message = f"backward differentiates `{trace.name(key)}` at a value that it no longer has"
+            return Fault(FaultKind.STALE, message, backward.stack, backward.step, index)
+    return None
+
+
+def first_inert(trace: Trace) -> Fault | None:
+    for index, backward in enumerate(trace.finished):
+        for source in backward.inert if not backward.returns else ():
+            message = f"a term of the loss at {where(backward.stack)} has no graph, so it trains nothing"
+            return Fault(FaultKind.INERT, message, trace.backwards[source].stack, backward.step, index)
+    return None
+
+
+def growth(trace: Trace) -> Fault | None:
+    passes = [backward for backward in trace.finished if backward.generations]
+    counts = list({backward.step: backward.generations for backward in passes}.values())
+    early, late = max(counts[: len(counts) // 2], default=0), max(counts[len(counts) // 2 :], default=0)
+    if late < max(FEWEST_LEAKED_STEPS, early + 2, len(counts) // 2):
+        return None
+    kept_from = next((backward.kept_from for backward in reversed(passes) if backward.kept_from), passes[-1].stack)
+    message = f"the graph grows with each step: nodes of {late} steps are alive at once"
+    return Fault(FaultKind.GROWTH, message, kept_from, passes[-1].step, len(trace.finished))
+
+
+def first_fault(run: Run) -> tuple[Trace, Fault | None]:
+    """With the process that has it."""
+    if run.lead.failure:
+        return run.lead, run.lead.failure
+    found = ((trace, find(trace)) for find in (first_stale, first_inert, growth) for trace in run.traces)
+    return next(((trace, fault) for trace, fault in found if fault), (run.lead, None))

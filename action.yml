@@ -58,4 +58,4 @@ runs:
         INPUT_DRAFT: ${{ inputs.draft }}
         INPUT_ALLOW_NETWORK: ${{ inputs.allow-network }}
         INPUT_ARGS: ${{ inputs.args }}
-      run: exec "$RUNNER_TEMP/fixgraph/bin/python" -I -m fixgraph.bot.action
+      run: exec "$RUNNER_TEMP/fixgraph/bin/python" -I -m fixgraph.github_action

@@ -3,8 +3,8 @@
 from fixgraph.api import apply, check, verify
 from fixgraph.errors import FixgraphError
 from fixgraph.public import Check, Choice, Coverage, Finding, Harness, Place, PullRequest, Report, Run, Unbuilt, Verdict
+from fixgraph.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "Check",
     "Choice",

@@ -1,7 +1,6 @@
 """The entry point."""
 
 import gc
-import importlib
 import io
 import signal
 import sys
@@ -16,9 +15,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import_own_packages()
-        if sys.argv[1:2] == ["check"]:
-            importlib.import_module("fixgraph.quick").check_if_plain(sys.argv[2:])
-        importlib.import_module("fixgraph.cli.app").run(sys.argv[1:])
+        from fixgraph.cli import app  # only now, as it imports them
+
+        app.run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

@@ -33,10 +33,10 @@ def check(
 ) -> Report:
     """Finds faults from the source alone. Runs nothing, and needs no torch. `traceback` is an error's text."""
     options = _options("check", paths, select=select, ignore=ignore, exclude=exclude, cache=cache)
-    from fixgraph.commands import check as checking
+    from fixgraph.commands.check import check
     from fixgraph.report.json_format import published
 
-    return published(checking.check(options, include_possible, traceback))
+    return published(check(options, include_possible, traceback))
 
 
 def apply(
@@ -62,10 +62,11 @@ def apply(
 ) -> Report:
     """Runs the program, fixes its graph faults, verifies the fixes, and writes them unless this is a dry run."""
     options = _options("apply", **locals())
-    from fixgraph.commands import apply as commands
+    from fixgraph.commands.apply import apply
+    from fixgraph.jobs.user import User
     from fixgraph.report.json_format import published
 
-    return NESTED if _is_in_a_run() else published(commands.apply(options, _quietly, _quietly))
+    return NESTED if _is_in_a_run() else published(apply(options, User()))
 
 
 def verify(
@@ -84,10 +85,11 @@ def verify(
 ) -> Report:
     """Judges a patch. `path` is the code after it, and `against` a git revision or a folder before it."""
     options = _options("verify", **locals())
-    from fixgraph.commands import verify as review
+    from fixgraph.commands.verify import verify
+    from fixgraph.jobs.user import User
     from fixgraph.report.json_format import published
 
-    return NESTED if _is_in_a_run() else published(review.verify(options, os.fspath(against), _quietly, _quietly))
+    return NESTED if _is_in_a_run() else published(verify(options, os.fspath(against), User()))
 
 
 def import_own_packages() -> None:
@@ -118,7 +120,3 @@ def _options(name: str, paths: Paths = (), path: StrPath | None = None, **flags:
 
 def _is_in_a_run() -> bool:
     return "FIXGRAPH_TRACE" in os.environ
-
-
-def _quietly(_: str) -> None:
-    pass

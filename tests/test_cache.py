@@ -162,8 +162,8 @@ def test_workers_with_little_room_give_the_same_report(dying, monkeypatch):
     monkeypatch.setattr(scanner, "LEAST_SHARE", 1)
     monkeypatch.setattr(scanner, "NEIGHBOURS", 2)
     if dying:
-        monkeypatch.setattr(scanner, "_send", lambda *_: os._exit(9))
+        monkeypatch.setattr(scanner, "_start_worker", lambda *_: os._exit(9))
     monkeypatch.setattr(scanner, "ROOM", 3)
 
     assert fixgraph.check(folder, include_possible=True, cache=False) == expected
-    assert len(forks) == 2 and len(expected.findings) > 10
+    assert len(forks) == 3 and len(expected.findings) > 10

@@ -15,7 +15,7 @@ import pytest
 from support import FIXTURES, ROOT, write
 
 from fixgraph.cli import app
-from fixgraph.commands import apply as commands
+from fixgraph.jobs import start
 from fixgraph.jobs.job import job_for
 from fixgraph.project.options import Options
 from verifier.sandbox import preload
@@ -66,7 +66,7 @@ class Workbench:
 
     @contextlib.contextmanager
     def in_use(self):
-        with contextlib.chdir(self.folder), mock.patch.object(commands, "Sandbox", self._lend):
+        with contextlib.chdir(self.folder), mock.patch.object(start, "Sandbox", self._lend):
             yield
 
     def fixgraph(self, *arguments):

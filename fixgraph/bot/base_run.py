@@ -4,7 +4,7 @@ import ast
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,11 @@ from typing import Any
 from codemods.findings import Finding
 from codemods.source import notebooks
 from codemods.source.outline import Function
-from fixgraph.bot.marker import Key
+from fixgraph.bot.marker import FindingKey
 from fixgraph.bot.worktree import Worktree
-from fixgraph.commands import apply as commands
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.module_harness import PROGRAM
-from fixgraph.project.options import Options, Tell, as_flags, project_root
+from fixgraph.project.options import Options, as_flags, project_root
 from fixgraph.project.settings import configured
 from fixgraph.report.model import Report
 
@@ -25,14 +24,13 @@ OF_THIS_MACHINE = ("command", "typed", "python", "overlay", "allow_write", "allo
 
 
 @dataclass(frozen=True)
-class Trial:
+class BaseRun:
     worktree: Worktree
     options: Options
     apply: str  # the shell line that does the same from the top of a checkout, up to `--`
     rest: str
     cd: str  # what takes a shell from there to where the command starts
-    announce: Tell
-    progress: Tell
+    run_apply: Callable[[Options], Report]
 
     @property
     def to_repeat(self) -> str:
@@ -40,7 +38,7 @@ class Trial:
 
     def run(self) -> Report:
         """On the worktree as it is now. It writes nothing."""
-        report = commands.apply(self.options, self.announce, self.progress)
+        report = self.run_apply(self.options)
         # The notes go into the description, for people on other machines.
         typed = shlex.join(["fixgraph", *self.options.typed])
         report.notes = [note.replace(f": {typed} ", f": {self.apply} ") for note in report.notes]
@@ -55,7 +53,7 @@ class Trial:
                 )
         return report
 
-    def key(self, report: Report, finding: Finding) -> Key:
+    def key(self, report: Report, finding: Finding) -> FindingKey:
         """A fault inside an installed package goes by the line that leads there."""
         places = [label.place for label in (finding.at, *finding.labels)]
         for place in places:
@@ -63,8 +61,8 @@ class Trial:
                 statement = source.statement_at(place)
                 around = [*source.ancestors(statement)] if statement else []
                 names = [node.name for node in reversed(around) if isinstance(node, Function | ast.ClassDef)]
-                return Key(finding.rule, self.worktree.name(place.path), ".".join(names))
-        return Key(finding.rule, places[0].path.name, "")
+                return FindingKey(finding.rule, self.worktree.name(place.path), ".".join(names))
+        return FindingKey(finding.rule, places[0].path.name, "")
 
     def command(self, report: Report) -> str:
         """As it is on any machine. Empty if only harnesses ran."""
@@ -81,9 +79,9 @@ class Trial:
 
 
 @contextlib.contextmanager
-def trial_in(
-    worktree: Worktree, path: Path, flags: Mapping[str, Any], announce: Tell, progress: Tell
-) -> Iterator[Trial]:
+def base_run_in(
+    worktree: Worktree, path: Path, flags: Mapping[str, Any], run_apply: Callable[[Options], Report]
+) -> Iterator[BaseRun]:
     """Stays in the worktree, so that a report's paths are those that the user knows."""
     folder = Path.cwd() if Path.cwd().is_relative_to(worktree.checkout) else worktree.checkout
     here, target = worktree.counterpart(folder), worktree.counterpart(path)
@@ -101,14 +99,8 @@ def trial_in(
         words = ["fixgraph", "apply", "--dry-run", str(relative)]
         words += as_flags({name: value for name, value in flags.items() if name not in OF_THIS_MACHINE})
         command = f" -- {shlex.join(flags['command'])}" * bool(flags["command"])
-        yield Trial(
-            worktree,
-            options,
-            _cd(here, worktree) + shlex.join(words),
-            command,
-            _cd(start, worktree),
-            announce,
-            progress,
+        yield BaseRun(
+            worktree, options, _cd(here, worktree) + shlex.join(words), command, _cd(start, worktree), run_apply
         )
 
 

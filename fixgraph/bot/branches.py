@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fixgraph.bot.forges.client import PAUSES
-from fixgraph.bot.git import Answer, Git
+from fixgraph.bot.git import Git, GitResult
 from fixgraph.errors import FixgraphError
 
 NAME, EMAIL = "fixgraph", "bot@fixgraph.invalid"
@@ -51,7 +51,7 @@ class Branches:
         advice = f"Let the token create and force-push `{branch}`, or choose another name with --branch."
         return "[up to date]" not in self._checked(f"push `{branch}` to", answer, advice)
 
-    def _remote(self, *arguments: str) -> Answer:
+    def _remote(self, *arguments: str) -> GitResult:
         for pause in PAUSES:
             answer = self.git.attempt(*arguments)
             if not (answer.failed and PASSING.search(answer.errors)):
@@ -60,7 +60,7 @@ class Branches:
             time.sleep(pause)
         return self.git.attempt(*arguments)
 
-    def _checked(self, doing: str, answer: Answer, advice: str = "") -> str:
+    def _checked(self, doing: str, answer: GitResult, advice: str = "") -> str:
         if not answer.failed:
             return answer.output
         rejected = re.findall(r"\[(?:remote )?rejected\].*", answer.output)

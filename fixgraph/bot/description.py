@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from codemods.rules import all_rules
-from fixgraph import __version__
 from fixgraph.bot.added_text import AddedText, added_to
 from fixgraph.bot.forges.forge import Pull
 from fixgraph.bot.markdown import block, bullets, code, prose, shell, table
-from fixgraph.bot.marker import Key, Marker
+from fixgraph.bot.marker import FindingKey, Marker
 from fixgraph.bot.proposal import Proposal
 from fixgraph.project.files import shown
 from fixgraph.report import sentences, text_format
 from fixgraph.report.model import Result
 from fixgraph.report.rule_text import why
+from fixgraph.version import __version__
 from verifier.plural import counted
 
 MOST_BYTES = 62_000  # GitHub takes 65,536 characters, and closing adds a few
@@ -48,24 +48,28 @@ def commit_message(proposal: Proposal) -> str:
     return f"{title(proposal)}\n\nfixgraph ran the program before and after its edits for:\n\n{bullets(faults)}"
 
 
-def body(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, old: str) -> str:
+def body(proposal: Proposal, base: str, declined: Mapping[FindingKey, Pull], marker: Marker, old: str) -> str:
     """Too long a one tells fewer fixes in full, and shortens its lists. What people added is never cut."""
-    with contextlib.chdir(proposal.trial.worktree.top):  # a reviewer reads paths from there
+    with contextlib.chdir(proposal.base_run.worktree.top):  # a reviewer reads paths from there
         return _fitted(proposal, base, declined, marker, added_to(old))
 
 
-def _fitted(proposal: Proposal, base: str, declined: Mapping[Key, Pull], marker: Marker, added: AddedText) -> str:
+def _fitted(
+    proposal: Proposal, base: str, declined: Mapping[FindingKey, Pull], marker: Marker, added: AddedText
+) -> str:
     stories = [_fix_in_full(proposal, number, result) for number, result in enumerate(proposal.fixes, 1)]
     in_full, listed = len(stories), len(proposal.report.results) + len(proposal.report.notes) + 20
     while True:
         parts = _parts(proposal, base, declined, stories[:in_full], listed)
-        whole = added.around("\n\n".join(map(proposal.trial.portable, parts)), marker)
+        whole = added.around("\n\n".join(map(proposal.base_run.portable, parts)), marker)
         if len(whole.encode()) <= MOST_BYTES or not (in_full or listed):
             return whole
         in_full, listed = max(in_full * 3 // 4, int(listed > 0)), listed * 3 // 4
 
 
-def _parts(proposal: Proposal, base: str, declined: Mapping[Key, Pull], stories: list[str], most: int) -> Iterator[str]:
+def _parts(
+    proposal: Proposal, base: str, declined: Mapping[FindingKey, Pull], stories: list[str], most: int
+) -> Iterator[str]:
     def section(heading: str, items: list[str], lead: str = "") -> list[str]:
         more = [f"{len(items) - most} more, which the command below prints"] * (len(items) > most)
         return [*filter(None, [f"## {heading}", lead, bullets(items[:most] + more)])] if items else []
@@ -91,7 +95,7 @@ def _parts(proposal: Proposal, base: str, declined: Mapping[Key, Pull], stories:
     remarks = [_sentence(remark) for remark in (*report.errors, *report.notes)]
     yield from section("What was not shown", [*remarks, UNTESTED])
     yield "## Reproduce it"
-    yield shell([f"git switch --detach {proposal.base}", proposal.trial.to_repeat[:4000]])
+    yield shell([f"git switch --detach {proposal.base}", proposal.base_run.to_repeat[:4000]])
     yield f"---\n\n{FOOT}"
 
 
@@ -102,7 +106,7 @@ def _sentence(remark: str) -> str:
 def _facts(proposal: Proposal) -> Iterator[tuple[str, str]]:
     report = proposal.report
     assert report.run
-    command = proposal.trial.command(report)
+    command = proposal.base_run.command(report)
     yield "Command", code(command) if command else "none: each module was trained in a harness"
     yield "Device", ", ".join(map(code, report.run.devices)) + f", {report.run.ranks} ranks" * (report.run.ranks > 1)
     yield "torch", code(report.run.lead.torch_version)
@@ -127,7 +131,7 @@ def _fix_in_full(proposal: Proposal, number: int, result: Result) -> str:
         _sentence(sentences.message(finding)),
         block("\n".join(line.plain for line in text_format.story(report, finding))),
     ]
-    for hunk in result.rewrite.hunks if result.rewrite else ():
+    for hunk in result.rewrite.hunks() if result.rewrite else ():
         heading = (
             f"@@ {shlex.quote(shown(hunk.path))}{f', cell {hunk.cell}' * bool(hunk.cell)}, line {hunk.rows[0].line}"
         )
@@ -135,6 +139,6 @@ def _fix_in_full(proposal: Proposal, number: int, result: Result) -> str:
     parts += [f"**Why this edit.** {why(all_rules()[finding.rule])}", bullets(map(_sentence, result.notes))]
     parts.append(f"**Verified** {prose(result.detail)}.")
     if result.harness:
-        parts.append(f"The evidence is from a harness: {prose(result.harness.in_words)}")
+        parts.append(f"The evidence is from a harness: {prose(sentences.harness_in_words(result.harness))}")
     rows = ((check.name, check.outcome.value, prose(check.evidence)) for check in result.checks)
     return "\n\n".join(filter(None, [*parts, table(("Check", "Outcome", "Evidence"), *rows)]))

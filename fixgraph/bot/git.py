@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fixgraph.bot.forges.token import Token
+from fixgraph.bot.api_token import Token
 from fixgraph.errors import FixgraphError
 
 # A hook would be handed the token. The rest keeps git from leaving work behind, or from waiting for ever.
@@ -24,7 +24,7 @@ NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_TRACE", "GIT
 
 
 @dataclass(frozen=True)
-class Answer:
+class GitResult:
     failed: bool
     output: str
     errors: str
@@ -49,7 +49,7 @@ class Git:
         )
         return replace(self, settings=(*self.settings, *login))
 
-    def attempt(self, *arguments: str, stdin: str = "", variables: Mapping[str, str] | None = None) -> Answer:
+    def attempt(self, *arguments: str, stdin: str = "", variables: Mapping[str, str] | None = None) -> GitResult:
         command = ["git", "--literal-pathspecs", "--no-optional-locks", *arguments]
         environment = {**self._environment(), **(variables or {})}
         try:
@@ -58,7 +58,7 @@ class Git:
             )
         except FileNotFoundError as error:
             raise FixgraphError("`fixgraph pr` needs git on PATH") from error
-        return Answer(done.returncode != 0, os.fsdecode(done.stdout), os.fsdecode(done.stderr).strip())
+        return GitResult(done.returncode != 0, os.fsdecode(done.stdout), os.fsdecode(done.stderr).strip())
 
     def __call__(self, *arguments: str, stdin: str = "", variables: Mapping[str, str] | None = None) -> str:
         answer = self.attempt(*arguments, stdin=stdin, variables=variables)

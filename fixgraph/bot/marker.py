@@ -7,6 +7,8 @@ import zlib
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from fixgraph.bot.forges.forge import Pull
 from fixgraph.errors import FixgraphError
 
@@ -14,7 +16,7 @@ VERSION = 1
 LINE = re.compile(r"^<!-- fixgraph:(\d+) (\S*) -->", re.MULTILINE)  # somebody may type on after it
 
 
-class Key(NamedTuple):
+class FindingKey(NamedTuple):
     """What a finding is known by. Its line may move."""
 
     rule: str
@@ -23,10 +25,10 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seen:
+class FixedFault:
     """A fault that the pull request fixes, and what a run needed to show it."""
 
-    key: Key
+    key: FindingKey
     step: int  # 0 if it raised no error
     on_gpu: bool
     harness: str
@@ -35,13 +37,13 @@ class Seen:
 @dataclass(frozen=True)
 class Marker:
     commit: str  # that the description is about
-    fixes: tuple[Seen, ...]
+    fixes: tuple[FixedFault, ...]
     unfixed: str  # a digest of the findings that are listed apart
     job: str  # a digest of what was run
     withdrawn: bool = False  # the bot closed it, so it declines nothing
 
     @property
-    def keys(self) -> set[Key]:
+    def keys(self) -> set[FindingKey]:
         return {seen.key for seen in self.fixes}
 
     def tells_the_same_as(self, other: "Marker") -> bool:
@@ -63,9 +65,8 @@ def marker_of(pull: Pull) -> Marker | None:
     if version != str(VERSION):
         raise FixgraphError(f"{pull.url} was written by a later release of fixgraph. Upgrade this one.")
     try:
-        fields = json.loads(zlib.decompress(base64.b64decode(packed)))
-        return Marker(**fields | {"fixes": tuple(Seen(**s | {"key": Key(*s["key"])}) for s in fields["fixes"])})
-    except (ValueError, TypeError, KeyError, zlib.error) as error:
+        return msgspec.convert(json.loads(zlib.decompress(base64.b64decode(packed))), Marker)
+    except (ValueError, zlib.error, msgspec.ValidationError) as error:
         raise FixgraphError(
             f"the description of {pull.url} has a damaged `<!-- fixgraph:` line. Restore it, or delete it."
         ) from error

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codemods.source.file import SourceError
-from fixgraph.bot.base_run import Trial
-from fixgraph.bot.marker import Key, Marker, Seen
+from fixgraph.bot.base_run import BaseRun
+from fixgraph.bot.marker import FindingKey, FixedFault, Marker
 from fixgraph.patch.diffs import LineMap
 from fixgraph.report.model import Report, Result, Status
 
@@ -16,7 +16,7 @@ ENTANGLED = "its edit could not be shown to hold apart from one that was decline
 
 @dataclass(frozen=True)
 class Proposal:
-    trial: Trial
+    base_run: BaseRun
     report: Report
     base: str  # the commit
     tree: str = ""
@@ -29,39 +29,39 @@ class Proposal:
 
     @property
     def job(self) -> str:
-        return _digest((self.trial.command(self.report), self.trial.options.harness))
+        return _digest((self.base_run.command(self.report), self.base_run.options.harness))
 
-    def key(self, result: Result) -> Key:
-        return self.trial.key(self.report, result.finding)
+    def key(self, result: Result) -> FindingKey:
+        return self.base_run.key(self.report, result.finding)
 
     def marker(self, commit: str) -> Marker:
         apart = sorted(map(self.key, (*self.omitted, *self.unfixed)))
         return Marker(commit, tuple(map(self._seen, self.fixes)), _digest([*map(list, apart)]), self.job)
 
-    def _seen(self, result: Result) -> Seen:
+    def _seen(self, result: Result) -> FixedFault:
         assert result.traces
         before = result.traces.before
         on_gpu = any(backward.device != "cpu" for backward in before.backwards)
         step = before.failure.step if before.failure else 0
-        return Seen(self.key(result), step, on_gpu, result.harness.name if result.harness else "")
+        return FixedFault(self.key(result), step, on_gpu, result.harness.name if result.harness else "")
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
 
 
-def propose(trial: Trial, report: Report, base: str, declined: Collection[Key]) -> Proposal:
+def propose(base_run: BaseRun, report: Report, base: str, declined: Collection[FindingKey]) -> Proposal:
     verified = [result for result in report.results if result.status is Status.VERIFIED]
-    omitted = tuple(result for result in verified if trial.key(report, result.finding) in declined)
-    fixes = tuple(result for result in verified if trial.key(report, result.finding) not in declined)
-    nothing = Proposal(trial, report, base, omitted=omitted)
+    omitted = tuple(result for result in verified if base_run.key(report, result.finding) in declined)
+    fixes = tuple(result for result in verified if base_run.key(report, result.finding) not in declined)
+    nothing = Proposal(base_run, report, base, omitted=omitted)
     if not fixes:
         return nothing
     if not omitted:
-        return replace(nothing, tree=trial.worktree.tree_with(report.files), fixes=fixes)
+        return replace(nothing, tree=base_run.worktree.tree_with(report.files), fixes=fixes)
     if files := _files_with_only(fixes, report):
-        tree = trial.worktree.tree_with(files)
-        if _leads_to_the_same_program(trial, files, report):
+        tree = base_run.worktree.tree_with(files)
+        if _leads_to_the_same_program(base_run, files, report):
             return replace(nothing, tree=tree, fixes=fixes)
     for index in (index for index, result in enumerate(report.results) if any(result is fix for fix in fixes)):
         report.results[index] = replace(report.results[index], status=Status.HELD_BACK, detail=ENTANGLED, checks=())
@@ -90,16 +90,16 @@ def _lines(data: bytes) -> list[str]:
     return [line.decode("latin-1") for line in data.splitlines(keepends=True)]
 
 
-def _leads_to_the_same_program(trial: Trial, files: dict[Path, bytes], report: Report) -> bool:
+def _leads_to_the_same_program(base_run: BaseRun, files: dict[Path, bytes], report: Report) -> bool:
     """A declined fault may stop the program, so the rest cannot be verified by themselves.
 
     Instead the program is repaired again from them. That must add the declined edits, and nothing else.
     """
-    again = trial.run()
+    again = base_run.run()
     return files | again.files == report.files and len(again.errors) <= len(report.errors)
 
 
-def doubt(marker: Marker | None, proposal: Proposal, still_applies: bool) -> str:
+def reason_to_keep(marker: Marker | None, proposal: Proposal, still_applies: bool) -> str:
     """Why the open pull request must keep a fix that the proposal lacks. Empty if it need not."""
     kept = set(map(proposal.key, proposal.fixes))
     lost = [seen for seen in marker.fixes if seen.key not in kept] if marker else []
@@ -115,7 +115,7 @@ def doubt(marker: Marker | None, proposal: Proposal, still_applies: bool) -> str
     return next((reason for seen in lost for reason in _not_met(seen, proposal)), "")
 
 
-def _not_met(seen: Seen, proposal: Proposal) -> Iterator[str]:
+def _not_met(seen: FixedFault, proposal: Proposal) -> Iterator[str]:
     run, coverage = proposal.report.run, proposal.report.coverage
     assert run
     if seen.key in map(proposal.key, proposal.unfixed):

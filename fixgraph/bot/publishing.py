@@ -11,8 +11,8 @@ from fixgraph.bot.added_text import MOST_CHARACTERS, withdrawn
 from fixgraph.bot.branches import Branches, Overtaken, make_commit, merged_tree
 from fixgraph.bot.forges.forge import Forge, Pull
 from fixgraph.bot.marker import marker_of
-from fixgraph.bot.proposal import Proposal, doubt
-from fixgraph.bot.pull_lookup import Standing
+from fixgraph.bot.proposal import Proposal, reason_to_keep
+from fixgraph.bot.pull_lookup import ForgeState
 from fixgraph.bot.request import Request
 from fixgraph.errors import FixgraphError
 from fixgraph.public import Action, PullRequest
@@ -21,7 +21,7 @@ RIVAL_PAUSES = (1, 2, 4, 8)  # in seconds, for a run that has just pushed the sa
 
 
 @dataclass(frozen=True)
-class Step:
+class NextAction:
     action: Action
     reason: str = ""
     commit: str = ""  # that the branch is to have
@@ -29,38 +29,38 @@ class Step:
     body: str = ""
 
 
-def next_step(standing: Standing, proposal: Proposal, base: str) -> Step:
-    pull, marker, git = standing.pull, standing.marker, proposal.trial.worktree.git
+def next_action(state: ForgeState, proposal: Proposal, base: str) -> NextAction:
+    pull, marker, git = state.pull, state.marker, proposal.base_run.worktree.git
     if not (pull or proposal.fixes):
-        closed = dict.fromkeys(standing.declined[proposal.key(result)].url for result in proposal.omitted)
-        return Step("none", f"its fixes were declined in {', '.join(closed)}" * bool(closed))
-    if standing.is_foreign and not pull:
+        closed = dict.fromkeys(state.declined[proposal.key(result)].url for result in proposal.omitted)
+        return NextAction("none", f"its fixes were declined in {', '.join(closed)}" * bool(closed))
+    if state.is_foreign and not pull:
         raise FixgraphError(
-            f"the branch `{standing.branch}` has somebody else's commit, and was left alone. "
+            f"the branch `{state.branch}` has somebody else's commit, and was left alone. "
             "Delete it, or choose another name with --branch."
         )
     merged = ""
     if pull:
-        if standing.is_foreign or pull.base != base:
-            why = "its branch has somebody else's commit" if standing.is_foreign else f"it now targets `{pull.base}`"
+        if state.is_foreign or pull.base != base:
+            why = "its branch has somebody else's commit" if state.is_foreign else f"it now targets `{pull.base}`"
             is_new = marker and not marker.keys.issuperset(map(proposal.key, proposal.fixes))
-            return Step("left-alone", why + ". New fixes wait until it is merged or closed" * bool(is_new))
-        merged = merged_tree(git, standing.tip, standing.built_on, proposal.base) if standing.tip else ""
+            return NextAction("left-alone", why + ". New fixes wait until it is merged or closed" * bool(is_new))
+        merged = merged_tree(git, state.tip, state.built_on, proposal.base) if state.tip else ""
         still_applies = merged not in ("", git("rev-parse", f"{proposal.base}^{{tree}}"))
-        if reason := doubt(marker, proposal, still_applies):
-            return Step("left-alone", reason)
+        if reason := reason_to_keep(marker, proposal, still_applies):
+            return NextAction("left-alone", reason)
         if not proposal.fixes:
             reason = f"a run of {proposal.base[:12]} shows nothing for it to fix"
-            return Step("closed", reason, title=pull.title, body=withdrawn(pull.body, marker, reason))
+            return NextAction("closed", reason, title=pull.title, body=withdrawn(pull.body, marker, reason))
     message = description.commit_message(proposal)
-    commit = standing.tip if merged == proposal.tree else make_commit(git, proposal.tree, proposal.base, message)
+    commit = state.tip if merged == proposal.tree else make_commit(git, proposal.tree, proposal.base, message)
     new = proposal.marker(commit)
-    is_current = commit == standing.tip and marker and marker.tells_the_same_as(new)
-    body = description.body(proposal, base, standing.declined, new, pull.body if pull else "")
+    is_current = commit == state.tip and marker and marker.tells_the_same_as(new)
+    body = description.body(proposal, base, state.declined, new, pull.body if pull else "")
     action: Action = "unchanged" if is_current else "updated" if pull else "opened"
     if action == "updated" and len(body) > MOST_CHARACTERS:
-        return Step("left-alone", "what people wrote in its description leaves no room for the fixes. Shorten it")
-    return Step(action, "", commit, description.title(proposal, pull.title if pull else ""), body)
+        return NextAction("left-alone", "what people wrote in its description leaves no room for the fixes. Shorten it")
+    return NextAction(action, "", commit, description.title(proposal, pull.title if pull else ""), body)
 
 
 @dataclass(frozen=True)
@@ -71,21 +71,21 @@ class Publisher:
     base: str
     tips_before: Mapping[str, str]  # the runs
 
-    def newer_work(self, standing: Standing, proposal: Proposal) -> Step | None:
+    def newer_work(self, state: ForgeState, proposal: Proposal) -> NextAction | None:
         """A slow run must not undo what a quicker one has done for a later commit."""
-        if not (standing.pull and standing.tip) or standing.tip == self.tips_before.get(standing.branch):
+        if not (state.pull and state.tip) or state.tip == self.tips_before.get(state.branch):
             return None
-        if standing.built_on in ("", proposal.base) or self.branches.tips().get(self.base) == proposal.base:
+        if state.built_on in ("", proposal.base) or self.branches.tips().get(self.base) == proposal.base:
             return None
-        return Step("left-alone", f"`{self.base}` has moved, and another run has updated it meanwhile")
+        return NextAction("left-alone", f"`{self.base}` has moved, and another run has updated it meanwhile")
 
-    def carry_out(self, step: Step, standing: Standing) -> Pull | None:
-        pull, branch, body = standing.pull, standing.branch, self.forge.token.hidden_in(step.body)
+    def carry_out(self, step: NextAction, state: ForgeState) -> Pull | None:
+        pull, branch, body = state.pull, state.branch, self.forge.token.hidden_in(step.body)
         if step.action == "opened":
-            return self._open(step, standing, body)
+            return self._open(step, state, body)
         if pull and step.action == "updated":
-            if step.commit != standing.tip:
-                self.branches.push(branch, step.commit, standing.tip)
+            if step.commit != state.tip:
+                self.branches.push(branch, step.commit, state.tip)
             self._require_unedited(pull)
             self.forge.describe(pull, step.title, body)
         elif pull and step.action == "closed":
@@ -103,10 +103,10 @@ class Publisher:
         if (now.title, now.body) != (pull.title, pull.body):
             raise Overtaken
 
-    def _open(self, step: Step, standing: Standing, body: str) -> Pull:
+    def _open(self, step: NextAction, state: ForgeState, body: str) -> Pull:
         """Gitea lets two calls at the same instant both open one. So the run that pushed goes first."""
-        branch = standing.branch
-        if step.commit == standing.tip or not self.branches.push(branch, step.commit, standing.tip):
+        branch = state.branch
+        if step.commit == state.tip or not self.branches.push(branch, step.commit, state.tip):
             is_from_a_dead_run = step.commit == self.tips_before.get(branch)
             for pause in [random.uniform(0, 3)] if is_from_a_dead_run else RIVAL_PAUSES:
                 time.sleep(pause)
@@ -125,7 +125,7 @@ class Publisher:
         ]
 
 
-def outcome(step: Step, standing: Standing, base: str, pull: Pull | None, dry_run: bool) -> PullRequest:
+def outcome(step: NextAction, state: ForgeState, base: str, pull: Pull | None, dry_run: bool) -> PullRequest:
     url, because = pull.url if pull else "a pull request", f": {step.reason}" * bool(step.reason)
     done, would = {
         "opened": (f"Opened {url}", f"Would open {url}"),
@@ -138,4 +138,4 @@ def outcome(step: Step, standing: Standing, base: str, pull: Pull | None, dry_ru
     detail = f"{would if dry_run else done}{because}"
     detail += "." * ("://" not in detail.split()[-1])  # a terminal would take it for a part of the address
     place = (pull.number, pull.url) if pull else (None, None)
-    return PullRequest(step.action, detail, standing.branch, base, step.title, step.body, *place)
+    return PullRequest(step.action, detail, state.branch, base, step.title, step.body, *place)

@@ -8,17 +8,17 @@ from itertools import count
 
 from fixgraph.bot.branches import EMAIL, Branches, own_base
 from fixgraph.bot.forges.forge import EARLIER_USERS, Forge, Pull
-from fixgraph.bot.marker import LINE, Key, Marker, marker_of
+from fixgraph.bot.marker import LINE, FindingKey, Marker, marker_of
 
 
 @dataclass(frozen=True)
-class Standing:
+class ForgeState:
     branch: str
     tip: str = ""  # empty if there is no such branch
     built_on: str = ""  # the base of the bot's commit, if that is all that the branch has
     pull: Pull | None = None  # the open one
     marker: Marker | None = None
-    declined: Mapping[Key, Pull] = field(default_factory=dict)
+    declined: Mapping[FindingKey, Pull] = field(default_factory=dict)
 
     @property
     def is_foreign(self) -> bool:
@@ -61,7 +61,7 @@ def _of_other_jobs(forge: Forge, closed: Iterable[Pull]) -> Iterator[Pull]:
             yield pull
 
 
-def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
+def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> ForgeState:
     """A name is passed over only if it has had a pull request, so the first without one ends the history."""
     listing, history = forge.pulls(), {}
     for name in _names(stem):
@@ -86,7 +86,7 @@ def look_up(forge: Forge, branches: Branches, stem: str, base: str) -> Standing:
         if name in tips and not pull and any(map(_closed_by_a_person, own[name][-1:])):
             continue
         tip = branches.fetch(name) if name in tips else ""
-        standing = Standing(name, tip, tip and own_base(branches.git, tip), pull, marker, declined)
-        if not standing.is_foreign:
+        state = ForgeState(name, tip, tip and own_base(branches.git, tip), pull, marker, declined)
+        if not state.is_foreign:
             break
-    return standing
+    return state

@@ -2,22 +2,22 @@
 
 import contextlib
 import sys
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from codemods.source.project import Project
-from fixgraph import __version__
 from fixgraph.bot.request import Request
 from fixgraph.cli import flags, terminal
-from fixgraph.cli.terminal import Format
-from fixgraph.commands import check as checking
+from fixgraph.cli.console_user import ConsoleUser, console
+from fixgraph.cli.terminal import Display, Format
 from fixgraph.errors import FixgraphError
-from fixgraph.project.settings import configured, rule_named
-from fixgraph.report import rule_text as rule_texts
-from fixgraph.report import text_format
+from fixgraph.project.options import Options
+from fixgraph.project.settings import configured
 from fixgraph.report.model import Report
+from fixgraph.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,6 +31,13 @@ def _examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  fixgraph {line}" for line in lines)
 
 
+def _options_among(parameters: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """A command's parameters are named as the fields of `Options` are, and `no_cache` turns `cache` off."""
+    known = {field.name for field in fields(Options)} - {"paths", *left_out}
+    switched_off = {name: not parameters[f"no_{name}"] for name in known if f"no_{name}" in parameters}
+    return {name: value for name, value in parameters.items() if name in known} | switched_off
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"fixgraph {__version__}")
@@ -38,7 +45,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback(epilog=_examples("apply train.ipynb", "apply --dry-run src/", "check .", "explain FG301"))
-def _options(
+def _main(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -64,16 +71,15 @@ def check(
     output_format: flags.Format = Format.TEXT,
 ) -> None:
     """Report faults from the source alone. Runs nothing, and needs no torch."""
+    given = _options_among(locals())
+    from fixgraph.commands.check import check
 
     def work() -> Report:
-        given = [*(paths or ()), *map(Path, context.obj["command"])] or [Path()]
-        options = configured(
-            given, select=select, ignore=ignore, exclude=exclude, force_exclude=force_exclude, cache=not no_cache
-        )
+        options = configured([*(paths or ()), *map(Path, context.obj["command"])] or [Path()], **given)
         error = None if traceback is None else _pasted(traceback)
-        return checking.check(options, include_possible, error, with_edits=output_format is Format.SARIF)
+        return check(options, include_possible, error, with_edits=output_format is Format.SARIF)
 
-    terminal.finish(work, output_format)
+    terminal.finish(work, Display(output_format))
 
 
 def _pasted(file: str) -> str:
@@ -120,52 +126,35 @@ def apply(
     allow_uncontained: flags.AllowUncontained = None,
     trace_dir: flags.TraceDir = None,
     output_format: flags.Format = Format.TEXT,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Run the program, fix its faults, verify and write.
 
     The training script or notebook under PATH is found by itself. With none, each module is trained in a harness.
     To say what to run, end the line with -- COMMAND.
     """
-    from fixgraph.cli.prompts import author
-    from fixgraph.commands import apply as commands
+
+    given = _options_among(locals()) | context.obj | {"save_harness": save_harness and save_harness.resolve()}
+    from fixgraph.cli.prompts import PromptedUser
+    from fixgraph.commands.apply import apply
+    from fixgraph.jobs.start import can_ask
+
+    user = PromptedUser(interactive, verbose) if can_ask() else ConsoleUser()
 
     def work() -> Report:
         if html:
             terminal.require_room_for_page(html)
-        with terminal.progress_shown() as (announce, progress):
-            options = configured(
-                paths,
-                **context.obj,
-                dry_run=dry_run,
-                author=author(lambda: progress(""), interactive),
-                before_writing=before_writing,
-                no_verify=no_verify,
-                state=state,
-                harness=harness,
-                save_harness=save_harness and save_harness.resolve(),
-                select=select,
-                ignore=ignore,
-                exclude=exclude,
-                force_exclude=force_exclude,
-                cache=not no_cache,
-                python=python,
-                steps=steps,
-                until_failure=until_failure,
-                timeout=timeout,
-                device=device,
-                overlay=not no_overlay,
-                allow_network=allow_network,
-                allow_write=allow_write,
-                allow_uncontained=allow_uncontained,
-                trace_dir=trace_dir,
-            )
-            report = commands.apply(options, announce, progress)
+        if interactive and not can_ask():
+            raise FixgraphError("--interactive needs a terminal. To review the fixes without one, use --dry-run")
+        options = configured(paths, **given)
+        with user.waiting():
+            report = apply(options, user)
         if html:
             terminal.save_page(report, html)
         return report
 
-    with terminal.changes_told() as before_writing:
-        terminal.finish(work, output_format, dry_run)
+    with user.told_of_interruptions():
+        terminal.finish(work, Display(output_format, verbose, pipes_the_diff=dry_run))
 
 
 @app.command(epilog=_examples("verify . --against HEAD", "verify new/ --against old/ -- python train.py"))
@@ -184,29 +173,18 @@ def verify(
     allow_uncontained: flags.AllowUncontained = None,
     trace_dir: flags.TraceDir = None,
     output_format: flags.Format = Format.TEXT,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Judge anybody's patch with the checks that `apply` uses. Writes nothing."""
-    from fixgraph.commands import verify as review
+    given = _options_among(locals()) | context.obj
+    from fixgraph.commands.verify import verify
 
     def work() -> Report:
-        options = configured(
-            [path],
-            **context.obj,
-            python=python,
-            steps=steps,
-            until_failure=until_failure,
-            timeout=timeout,
-            device=device,
-            overlay=not no_overlay,
-            allow_network=allow_network,
-            allow_write=allow_write,
-            allow_uncontained=allow_uncontained,
-            trace_dir=trace_dir,
-        )
-        with terminal.progress_shown() as (announce, progress):
-            return review.verify(options, against, announce, progress)
+        options, user = configured([path], **given), ConsoleUser()
+        with user.waiting():
+            return verify(options, against, user)
 
-    terminal.finish(work, output_format)
+    terminal.finish(work, Display(output_format, verbose))
 
 
 @app.command(epilog=_examples("pr --dry-run", "pr src/ --label bug -- python train.py --config small.yaml"))
@@ -236,62 +214,44 @@ def pr(
     allow_write: flags.AllowWrite = None,
     allow_uncontained: flags.AllowUncontained = None,
     output_format: flags.Format = Format.TEXT,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Open a pull request with the verified fixes.
 
     It runs `apply` on the base branch in a temporary worktree, and leaves your checkout as it is. A later run updates
     or closes the pull request. The token is read from FIXGRAPH_TOKEN, else GITHUB_TOKEN.
     """
-    from fixgraph.bot.forges.token import kept_out_of_output, take_token
+    of_apply = context.obj | _options_among(locals(), "dry_run")
+    from fixgraph.bot.api_token import kept_out_of_output, take_token
     from fixgraph.commands.pr import pull_request
 
     request = Request(forge, api_url, repo, base, branch, label or (), draft, dry_run)
-    of_apply = {
-        **context.obj,
-        "state": state,
-        "harness": harness,
-        "select": select,
-        "ignore": ignore,
-        "exclude": exclude,
-        "python": python,
-        "steps": steps,
-        "until_failure": until_failure,
-        "timeout": timeout,
-        "device": device,
-        "overlay": not no_overlay,
-        "allow_network": allow_network,
-        "allow_write": allow_write,
-        "allow_uncontained": allow_uncontained,
-    }
 
     def work() -> Report:
         if token := take_token():
             until_shown.enter_context(kept_out_of_output(token))
-        with terminal.progress_shown() as (announce, progress):
-            return until_shown.enter_context(pull_request(path, request, of_apply, token, announce, progress))
+        with (user := ConsoleUser()).waiting():
+            return until_shown.enter_context(pull_request(path, request, of_apply, token, user))
 
     with contextlib.ExitStack() as until_shown:
-        terminal.finish(work, output_format, previews=dry_run)
+        terminal.finish(work, Display(output_format, verbose, previews=dry_run))
 
 
 @app.command(epilog=_examples("explain", "explain FG301", "explain stale-forward"))
 def explain(rule: flags.Rule = None) -> None:
     """List the rules, or show one with its examples."""
-    screen = terminal.console(stderr=False)
-    if rule is None:
-        for name, fault in rule_texts.listing():
-            screen.print(text_format.line(fault, name))
-        return
+    from fixgraph.commands.explain import explain
+
     try:
-        page = rule_texts.page(rule_named(rule))
+        text = explain(rule)
     except FixgraphError as error:
-        terminal.end(Report(Project([]), errors=[str(error)]), Format.TEXT)
-    if screen.is_terminal:
+        terminal.end(Report(Project([]), errors=[str(error)]), Display())
+    if rule and (screen := console(stderr=False)).is_terminal:
         from rich.markdown import Markdown  # slow to import
 
-        screen.print(Markdown(page, code_theme="ansi_dark"), soft_wrap=False)
+        screen.print(Markdown(text, code_theme="ansi_dark"), soft_wrap=False)
     else:
-        print(page, end="")
+        print(text, end="")
 
 
 def run(arguments: list[str]) -> None:

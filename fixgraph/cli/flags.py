@@ -22,6 +22,7 @@ Patched = Annotated[Path, typer.Argument(metavar="PATH", help="The patched file 
 Rule = Annotated[str | None, typer.Argument(metavar="RULE", help="A rule's code or name.", autocompletion=_rules)]
 Against = Annotated[str, typer.Option(metavar="REF_OR_FOLDER", help="The git revision or folder before the patch.")]
 Format = Annotated[terminal.Format, typer.Option("--format", help="How to print the report.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print a line for every check.")]
 
 All = Annotated[bool, typer.Option("--all", help="Also show possible faults.")]
 Traceback = Annotated[

@@ -1,49 +1,39 @@
 """Puts each fix to the person at the terminal."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from codemods.findings import Choice
 from codemods.source.project import Project
-from fixgraph.cli.terminal import can_ask, console
-from fixgraph.errors import FixgraphError
-from fixgraph.jobs.user import Answer, Author
+from fixgraph.cli.console_user import ConsoleUser
+from fixgraph.jobs.user import Decision
 from fixgraph.repair.results import identity
 from fixgraph.report import text_format
 from fixgraph.report.model import Report, Result
 
 
-def author(pause: Callable[[], None], interactive: bool) -> Author:
-    """`pause` takes the spinner away."""
-    if can_ask():
-        return AtTheTerminal(pause, interactive)
-    if interactive:
-        raise FixgraphError("--interactive needs a terminal. To review the fixes without one, use --dry-run")
-    return Author()
-
-
-class AtTheTerminal(Author):
-    def __init__(self, pause: Callable[[], None], about_every_fix: bool) -> None:
-        self.pause, self.about_every_fix, self.console = pause, about_every_fix, console(stderr=True)
+class PromptedUser(ConsoleUser):
+    def __init__(self, about_every_fix: bool, verbose: bool) -> None:
+        super().__init__()
+        self.about_every_fix, self.verbose = about_every_fix, verbose
         self.refused: set[tuple[str, Path, int]] = set()  # a fault shows again in each harness that contains it
 
-    def answer(self, project: Project, result: Result) -> Answer:
+    def decide(self, project: Project, result: Result) -> Decision:
         finding = result.finding
         is_open = not result.rewrite and any(choice.name and choice.fixes for choice in finding.choices)
         if not (self.about_every_fix or is_open):  # what becomes of state is asked in any case
-            return super().answer(project, result)
+            return super().decide(project, result)
         if self.has_quit or identity(finding) in self.refused or not (result.rewrite or finding.choices):
             return False
-        self.pause()
+        self.progress("")
         self.console.print()
         for line in text_format.diagnostic(
-            Report(project), replace(result, finding=replace(finding, choices=())), True
+            Report(project), replace(result, finding=replace(finding, choices=())), self.verbose
         ):
             self.console.print(line)
-        answers: dict[str, Answer] = {"y": True, "yes": True} if result.rewrite else {}
-        numbered = self._offer(finding.choices, has_an_edit=bool(result.rewrite))
+        answers: dict[str, Decision] = {"y": True, "yes": True} if result.rewrite else {}
+        numbered = self._list_choices(finding.choices, has_an_edit=bool(result.rewrite))
         keys = ["[y]es"] * bool(result.rewrite) + [f"[{number}]" for number in numbered] + ["[n]o", "[q]uit"]
         question = f"{'Keep this fix' if result.rewrite else 'Make a choice'}? {', '.join(keys)}: "
         answer = self._ask(question, answers | numbered | {"n": False, "no": False})
@@ -51,8 +41,8 @@ class AtTheTerminal(Author):
             self.refused.add(identity(finding))
         return answer
 
-    def _offer(self, choices: tuple[Choice, ...], has_an_edit: bool) -> dict[str, Answer]:
-        numbered: dict[str, Answer] = {}
+    def _list_choices(self, choices: tuple[Choice, ...], has_an_edit: bool) -> dict[str, Decision]:
+        numbered: dict[str, Decision] = {}
         for choice in choices:
             effect = f"{choice.name} it: " * bool(choice.name) + choice.effect
             if choice.fixes:
@@ -62,7 +52,7 @@ class AtTheTerminal(Author):
                 self.console.print(text_format.line(effect, "  by hand: "))
         return numbered
 
-    def _ask(self, question: str, answers: dict[str, Answer]) -> Answer:
+    def _ask(self, question: str, answers: dict[str, Decision]) -> Decision:
         while True:
             self.console.print(text_format.line("", question), end="")
             typed = sys.stdin.readline()

@@ -2,25 +2,27 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fixgraph.bot.base_run import Trial, trial_in
+from fixgraph.bot.api_token import MISSING, Token
+from fixgraph.bot.base_run import BaseRun, base_run_in
 from fixgraph.bot.branches import Branches, Overtaken
 from fixgraph.bot.forges.address import base_of_the_job, locate, remote_name
 from fixgraph.bot.forges.forge import Forge
 from fixgraph.bot.forges.gitea import Gitea
 from fixgraph.bot.forges.github import GitHub
-from fixgraph.bot.forges.token import MISSING, Token
 from fixgraph.bot.git import Git
 from fixgraph.bot.proposal import Proposal, propose
-from fixgraph.bot.publishing import Publisher, next_step, outcome
-from fixgraph.bot.pull_lookup import Standing, look_up, stable_name
+from fixgraph.bot.publishing import Publisher, next_action, outcome
+from fixgraph.bot.pull_lookup import ForgeState, look_up, stable_name
 from fixgraph.bot.request import ForgeKind, Request
 from fixgraph.bot.worktree import checkout_around, temporary_worktree
+from fixgraph.commands.apply import apply
 from fixgraph.errors import FixgraphError
+from fixgraph.jobs.user import User
 from fixgraph.project.files import room_for_deep_code
-from fixgraph.project.options import Tell
 from fixgraph.report.model import Report
 
 FORGES: dict[ForgeKind, type[Forge]] = {ForgeKind.GITHUB: GitHub, ForgeKind.GITEA: Gitea}
@@ -29,7 +31,7 @@ MOST_LOOKS = 5
 
 @contextlib.contextmanager
 def pull_request(
-    path: Path, request: Request, flags: Mapping[str, Any], token: Token | None, announce: Tell, progress: Tell
+    path: Path, request: Request, flags: Mapping[str, Any], token: Token | None, user: User
 ) -> Iterator[Report]:
     """`flags` are those of `apply`. The report can be shown only inside, while the worktree is there."""
     if not (token or request.dry_run):
@@ -41,7 +43,7 @@ def pull_request(
     with contextlib.ExitStack() as stack:
         if token:
             address = locate(git, request)
-            forge = FORGES[address.kind](address.api, address.repo, token, announce)
+            forge = FORGES[address.kind](address.api, address.repo, token, user.announce)
             stack.callback(forge.client.close)
             git = git.signed_in(url := address.git_url(forge.repo), token)
             base = request.base or base_of_the_job(address.repo) or forge.default_branch
@@ -51,21 +53,21 @@ def pull_request(
         _require_branch_names(git, base, stem)
         worktree, publisher = stack.enter_context(temporary_worktree(git)), None
         if forge:
-            branches = Branches(worktree.git, url, forge.RIGHTS, announce)
+            branches = Branches(worktree.git, url, forge.RIGHTS, user.announce)
             publisher = Publisher(forge, branches, request, base, branches.tips())
             if base not in publisher.tips_before:
                 raise FixgraphError(f"{forge.repo} has no branch `{base}`. Push it, or name another with --base.")
         commit = publisher.branches.fetch(base) if publisher else _last_fetched(git, base)
-        announce(f"checking out `{base}` at {commit[:12]}")
+        user.announce(f"checking out `{base}` at {commit[:12]}")
         worktree.fill(commit)
         stack.enter_context(room_for_deep_code())
-        trial = stack.enter_context(trial_in(worktree, path, flags, announce, progress))
-        report = trial.run()
+        base_run = stack.enter_context(base_run_in(worktree, path, flags, partial(apply, user=user)))
+        report = base_run.run()
         try:
             if publisher:
-                _publish(publisher, trial, report, commit, stem)
+                _publish(publisher, base_run, report, commit, stem, user)
             else:
-                _preview(propose(trial, report, commit, ()), base, stem)
+                _preview(propose(base_run, report, commit, ()), base, stem)
         except FixgraphError as error:
             report.errors.append(str(error))
         yield report
@@ -92,26 +94,26 @@ def _last_fetched(git: Git, base: str) -> str:
 
 
 def _preview(proposal: Proposal, base: str, stem: str) -> None:
-    standing, report = Standing(stem), proposal.report
-    report.pull_request = outcome(next_step(standing, proposal, base), standing, base, None, dry_run=True)
+    state, report = ForgeState(stem), proposal.report
+    report.pull_request = outcome(next_action(state, proposal, base), state, base, None, dry_run=True)
     report.notes.append(f"with no token, `{base}` was taken as last fetched, and earlier pull requests were not read")
 
 
-def _publish(publisher: Publisher, trial: Trial, report: Report, commit: str, stem: str) -> None:
+def _publish(publisher: Publisher, base_run: BaseRun, report: Report, commit: str, stem: str, user: User) -> None:
     """The forge is read after the runs, which take long, and again whenever somebody has been quicker."""
     proposal, declined, base, dry_run = None, None, publisher.base, publisher.request.dry_run
     for _ in range(MOST_LOOKS):
-        trial.progress("reading the pull requests")
-        standing = look_up(publisher.forge, publisher.branches, stem, base)
-        if proposal is None or declined != set(standing.declined):
-            proposal = propose(trial, report, commit, declined := set(standing.declined))
+        user.progress("reading the pull requests")
+        state = look_up(publisher.forge, publisher.branches, stem, base)
+        if proposal is None or declined != set(state.declined):
+            proposal = propose(base_run, report, commit, declined := set(state.declined))
             if proposal.fixes and proposal.omitted:  # that took more runs
                 continue
-        step = publisher.newer_work(standing, proposal) or next_step(standing, proposal, base)
+        step = publisher.newer_work(state, proposal) or next_action(state, proposal, base)
         with contextlib.suppress(Overtaken):
-            pull = standing.pull if dry_run else publisher.carry_out(step, standing)
-            report.pull_request = outcome(step, standing, base, pull, dry_run)
+            pull = state.pull if dry_run else publisher.carry_out(step, state)
+            report.pull_request = outcome(step, state, base, pull, dry_run)
             if pull and step.commit and not dry_run:
                 publisher.add_labels(pull)
             return
-    raise FixgraphError(f"`{standing.branch}` keeps changing under this run. Run again later.")
+    raise FixgraphError(f"`{state.branch}` keeps changing under this run. Run again later.")

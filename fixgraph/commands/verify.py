@@ -8,20 +8,20 @@ from codemods.engine import scan
 from codemods.source import notebooks
 from codemods.source.file import Source, SourceError
 from codemods.source.project import Project
-from fixgraph.commands.apply import started
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.for_verify import in_harnesses
-from fixgraph.jobs.consent import with_consent
 from fixgraph.jobs.job import make_job
 from fixgraph.jobs.notebook_job import about_notebooks
+from fixgraph.jobs.start import started, with_consent
+from fixgraph.jobs.user import User
 from fixgraph.patch.changed_statements import edits_between
 from fixgraph.project.files import CODE, load, room_for_deep_code, shown
-from fixgraph.project.options import Options, Tell
+from fixgraph.project.options import Options
 from fixgraph.project.revisions import Before, before_the_patch
 from fixgraph.repair import results
 from fixgraph.repair.caveats import about_a_patch, about_runs
 from fixgraph.repair.diagnosis import finding_for
-from fixgraph.repair.longer_runs import hazards_ahead, judged_to_the_readers
+from fixgraph.repair.longer_runs import judge_until_read, suspected_lines_ahead
 from fixgraph.report.model import Report, Result, Status
 from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import examine, locate, search
@@ -34,11 +34,11 @@ from verifier.verdict import try_patch
 
 
 @room_for_deep_code()
-def verify(options: Options, against: str, announce: Tell, progress: Tell) -> Report:
-    return with_consent(partial(_verify, against=against, announce=announce, progress=progress), options, progress)
+def verify(options: Options, against: str, user: User) -> Report:
+    return with_consent(partial(_verify, against=against, user=user), options, user)
 
 
-def _verify(options: Options, against: str, announce: Tell, progress: Tell) -> Report:
+def _verify(options: Options, against: str, user: User) -> Report:
     [path] = options.paths
     project = load(options)  # a file that does not parse matters only if the patch has changed it
     before = before_the_patch(path.resolve(), against)
@@ -55,12 +55,11 @@ def _verify(options: Options, against: str, announce: Tell, progress: Tell) -> R
     before, edits = _as_the_runs_see_it(before, job, report)
     if not before:
         raise FixgraphError(f"{shown(path)} has the same code as {against}, as far as it is run, so there is no patch")
-    start = partial(started, report=report, announce=announce, progress=progress)
     try:
         if job is None:
-            in_harnesses(report, options, before, edits, start)
+            in_harnesses(report, options, before, edits, user)
             return report
-        with start(job) as runner:
+        with started(job, report, user) as runner:
             _judge(report, runner, options, before, edits)
     except CannotRun as error:
         report.errors.append(str(error))
@@ -101,10 +100,10 @@ def _as_the_runs_see_it(stored: Before, job: Job | None, report: Report) -> tupl
 def _judge(report: Report, runner: Runner, options: Options, before: Before, edits: tuple[EditedLines, ...]) -> None:
     original = _project_before(report.project, before)
     findings = scan(original, [path for path in before if path in original.sources], include_possible=False)
-    hazards = [[(place.path, place.line, place.end_line or place.line) for place in f.places] for f in findings]
-    plan = Plan(options.steps, before, watched=tuple(span for spans in hazards for span in spans))
+    suspects = [[(place.path, place.line, place.end_line or place.line) for place in f.places] for f in findings]
+    plan = Plan(options.steps, before, watched=tuple(span for spans in suspects for span in spans))
     plan, run = search(runner, plan) if options.until_failure else (plan, runner.run(plan, "running the original"))
-    if not options.until_failure and (ahead := hazards_ahead(original, run, hazards)):
+    if not options.until_failure and (ahead := suspected_lines_ahead(original, run, suspects)):
         plan, longer = search(runner, plan, ahead)
         run = longer if longer.lead.failure else run
     baseline = examine(runner, plan, run)
@@ -114,7 +113,7 @@ def _judge(report: Report, runner: Runner, options: Options, before: Before, edi
         plan = _as_far_as(runner, plan)
     trial = try_patch(runner, plan, "running the patched program")
     references, judged = References(runner, baseline), [(baseline, range(len(edits)))]
-    trial, [verdict] = judged_to_the_readers(report.project, references, trial, judged)
+    trial, [verdict] = judge_until_read(report.project, references, trial, judged)
     report.run, report.verdict = trial.run, verdict
     if verdict.failed:
         return

@@ -6,11 +6,13 @@ from codemods.engine import scan
 from codemods.findings import Confidence, Finding
 from codemods.harness_targets.selection import is_for_outside_use, procedure_at
 from fixgraph.errors import FixgraphError
-from fixgraph.harness.module_harness import Start, job_for_harnesses
-from fixgraph.harness.reporting import tell
-from fixgraph.harness.survey import Survey, survey
-from fixgraph.harness.targets import questions
+from fixgraph.harness.module_harness import job_for_harnesses
+from fixgraph.harness.reporting import add_to_report
+from fixgraph.harness.schedule import TrainedModules, train_modules
+from fixgraph.harness.targets import targets_in
 from fixgraph.jobs.job import own_scripts
+from fixgraph.jobs.start import started
+from fixgraph.jobs.user import User
 from fixgraph.patch.stack import Patch
 from fixgraph.project.files import shown
 from fixgraph.project.options import Options, project_root
@@ -23,24 +25,25 @@ from verifier.trace import Run
 
 
 def by_harnesses(
-    report: Report, patch: Patch, findings: list[Finding], script: Runner | None, options: Options, start: Start
+    report: Report, patch: Patch, findings: list[Finding], script: Runner | None, options: Options, user: User
 ) -> Patch:
     """`findings` are those that no command has reached. Returns the patch with the further edits that held."""
     root, everything = project_root(options.paths), options.harness or not script
     places = [finding.at.place for finding in findings]
     suspected = [*(Place(*patch.span(place)) for place in places), *(_doubtful_functions(patch) if everything else ())]
     found, by_the_script = None, report.run
-    if not options.author.has_quit and (asked := questions(patch.project, root, suspected, everything)):
+    if not user.has_quit and (targets := targets_in(patch.project, root, suspected, everything)):
         try:
-            with start(job_for_harnesses(options)) as runner:
-                found = survey(runner, script, patch, asked, [place for f in findings for place in f.places], options)
-                tell(report, found, options, has_script=script is not None)
+            with started(job_for_harnesses(options), report, user) as runner:
+                watched = [place for finding in findings for place in finding.places]
+                found = train_modules(runner, script, patch, targets, watched, options, user)
+                add_to_report(report, found, options, has_script=script is not None)
         except (FixgraphError, CannotRun) as error:  # what the script has shown still holds
             (report.errors if everything else report.notes).append(str(error))
-    final = found.training.patch if found else patch
+    final = found.trainer.patch if found else patch
     for finding in results.still_suspected(final, findings, report.results) if findings else ():
-        if found and finding.at.place in found.training.implicated:
-            report.notes.append(results.implicated(report, finding))
+        if found and finding.at.place in found.trainer.implicated:
+            report.notes.append(results.part_of_a_fault_note(report, finding))
         else:
             report.results.append(_outcome(finding, patch, found, by_the_script, has_run=bool(script or found)))
     _say_what_is_missing(report, options, has_script=script is not None)
@@ -56,17 +59,17 @@ def _doubtful_functions(patch: Patch) -> Iterator[Place]:
             yield place
 
 
-def _outcome(finding: Finding, scouted: Patch, found: Survey | None, run: Run | None, has_run: bool) -> Result:
+def _outcome(finding: Finding, before: Patch, found: TrainedModules | None, run: Run | None, has_run: bool) -> Result:
     place = finding.at.place
-    if found and found.training.reached.issuperset(finding.places):
+    if found and found.trainer.reached.issuperset(finding.places):
         return results.cleared(finding, " in a harness")
-    line = str(place.path), scouted.span(place)[1]
-    if found and any(line in answer.lines for _, answer in found.answers if answer):
+    line = str(place.path), before.span(place)[1]
+    if found and any(line in answer.lines for _, answer in found.searched if answer):
         return results.cleared(finding, " in a module that refuses to be trained,")
     why = "no run reached this line" if has_run else "nothing was run"
-    if (found and place in found.training.reached) or (run and run.ran_any(*scouted.span(place))):
+    if (found and place in found.trainer.reached) or (run and run.ran_any(*before.span(place))):
         why = "this line ran, but no run reached the other lines that the fault needs"
-    return results.unproven(Patch.empty(scouted.original), finding, why)
+    return results.unproven(Patch.empty(before.original), finding, why)
 
 
 def _say_what_is_missing(report: Report, options: Options, has_script: bool) -> None:

@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from codemods.harness_targets import selection
 from codemods.source.project import Project
 from fixgraph.errors import FixgraphError
-from fixgraph.harness.control_runs import IN_A_ROW, Compared, Files, compare, in_a_row
-from fixgraph.harness.module_harness import Rig, Start, is_late, job_for_harnesses
-from fixgraph.harness.survey import rigs_of, scouted
-from fixgraph.harness.targets import questions
+from fixgraph.harness.control_runs import IN_A_ROW, ComparedRuns, Files, compare, in_a_row
+from fixgraph.harness.module_harness import ModuleHarness, is_late, job_for_harnesses
+from fixgraph.harness.schedule import harnesses_of, search_recipes
+from fixgraph.harness.targets import targets_in
+from fixgraph.jobs.start import started
+from fixgraph.jobs.user import User
 from fixgraph.patch.stack import Patch
 from fixgraph.project.files import shown
 from fixgraph.project.options import Options, project_root
 from fixgraph.repair import results
 from fixgraph.repair.caveats import about_the_setting
 from fixgraph.report.model import Report
+from fixgraph.report.sentences import harness_in_words
 from verifier.checks import runs
 from verifier.plan import EditedLines
 from verifier.probe.recipes.recipe import Conditions
@@ -28,10 +31,10 @@ MOST_HARNESSES = 8
 
 
 @dataclass(frozen=True)
-class Judged:
-    rig: Rig
+class HarnessVerdict:
+    harness: ModuleHarness
     conditions: Conditions
-    compared: Compared
+    compared: ComparedRuns
     setting: str = ""
 
     @property
@@ -48,26 +51,27 @@ class Judged:
     def in_words(self) -> str:
         fault = self.compared.baseline.fault
         where = self.setting or (not fault and " and ".join(self.conditions))
-        return self.rig.trained(self.conditions if fault else (), fault).in_words + (f" ({where})" if where else "")
+        described = self.harness.described(self.conditions if fault else (), fault)
+        return harness_in_words(described) + (f" ({where})" if where else "")
 
 
-def in_harnesses(report: Report, options: Options, before: Files, edits: Sequence[EditedLines], start: Start) -> None:
+def in_harnesses(report: Report, options: Options, before: Files, edits: Sequence[EditedLines], user: User) -> None:
     how = options.line_for(["python", "train.py"])
     project, patch = report.project, Patch.empty(report.project)
-    asked = questions(project, project_root(options.paths), [*_places(project, edits)], everything=False)
-    if not asked:
+    targets = targets_in(project, project_root(options.paths), [*_places(project, edits)], everything=False)
+    if not targets:
         raise FixgraphError(f"found no training script, and no module that the patch changes. Say what to run: {how}")
-    asked = [replace(question, subject=replace(question.subject, is_fallback=False)) for question in asked]
-    with start(job_for_harnesses(options)) as runner:
-        answers = scouted(runner, patch, asked, time.monotonic() + options.timeout)
-        rigs = [rig for rig in rigs_of(answers, patch) if rig.reaches_a_finding][:MOST_HARNESSES]
+    targets = [replace(target, request=replace(target.request, is_fallback=False)) for target in targets]
+    with started(job_for_harnesses(options), report, user) as runner:
+        searched = search_recipes(runner, patch, targets, time.monotonic() + options.timeout)
+        harnesses = [harness for harness in harnesses_of(searched, patch) if harness.reaches_a_finding][:MOST_HARNESSES]
         judged = []
-        for found in (found for rig in rigs for found in _judged(rig, runner, options, before, edits)):
+        for found in (found for harness in harnesses for found in _judged(harness, runner, options, before, edits)):
             judged.append(found)
             if found.rejects:
                 break
     if not any(found.rejects for found in judged) and (missed := _not_run(edits, judged)):
-        why = "".join([f" `{q.subject.name}`: {a.detail}." for q, a in answers if a and a.starter][:1])
+        why = "".join([f" `{q.request.name}`: {a.detail}." for q, a in searched if a and a.starter][:1])
         raise FixgraphError(f"found no training script, and no harness runs {missed}.{why} Say what to run: {how}")
     report.command = runner.sandbox.job.command
     _conclude(report, judged, options)
@@ -85,20 +89,22 @@ def _places(project: Project, edits: Sequence[EditedLines]) -> Iterator[Place]:
         yield from (forward.source.place(forward.node.body[-1]) for forward in forwards if forward)
 
 
-def _judged(rig: Rig, base: Runner, options: Options, before: Files, edits: Sequence[EditedLines]) -> Iterator[Judged]:
+def _judged(
+    harness: ModuleHarness, base: Runner, options: Options, before: Files, edits: Sequence[EditedLines]
+) -> Iterator[HarnessVerdict]:
     has_late_fault = False
-    for conditions in rig.accepted:
-        runner = rig.runner(base, conditions, options.steps)
+    for conditions in harness.accepted:
+        runner = harness.runner(base, conditions, options.steps)
         if compared := compare(runner, options.steps, before, {}, edits):
             has_late_fault |= bool(compared.baseline.fault and is_late(compared.baseline.fault))
-            yield Judged(rig, conditions, compared)
+            yield HarnessVerdict(harness, conditions, compared)
             if compared.baseline.in_place and not conditions:  # no caller that trains has relied on that write
-                rig = replace(rig, watches_spare=False)
-    if has_late_fault and (compared := compare(in_a_row(rig, base), options.steps, before, {}, edits)):
-        yield Judged(rig, (), compared, IN_A_ROW)
+                harness = replace(harness, watches_spare=False)
+    if has_late_fault and (compared := compare(in_a_row(harness, base), options.steps, before, {}, edits)):
+        yield HarnessVerdict(harness, (), compared, IN_A_ROW)
 
 
-def _not_run(edits: Sequence[EditedLines], judged: list[Judged]) -> str:
+def _not_run(edits: Sequence[EditedLines], judged: list[HarnessVerdict]) -> str:
     counted = [found.compared.run for found in judged if not found.is_beside_the_patch]
     for edit in (edit for edit in edits if edit.statements and not edit.optional):
         if not any(run.ran_any(*span) for run in counted for span in edit.statements):
@@ -106,7 +112,7 @@ def _not_run(edits: Sequence[EditedLines], judged: list[Judged]) -> str:
     return "" if counted else "the patch"
 
 
-def _conclude(report: Report, judged: list[Judged], options: Options) -> None:
+def _conclude(report: Report, judged: list[HarnessVerdict], options: Options) -> None:
     """The verdict is that of a rejection, or else of the first harness in which the original had a fault."""
     counted = (found for found in judged if not found.is_beside_the_patch)
     deciding = max(counted, key=lambda found: (found.rejects, found.compared.baseline.fault is not None))

@@ -1,17 +1,15 @@
 """One way to train one module, and the programs that are written from it."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from codemods.harness_targets.selection import FunctionName
-from fixgraph.harness.targets import Question
+from fixgraph.harness.targets import Target
 from fixgraph.jobs.job import job_for
 from fixgraph.project.options import Options, project_root
-from fixgraph.report.model import Trained
+from fixgraph.public import Harness
 from verifier.diagnose.baseline import STEPS_PAST_FAULT
 from verifier.plan import HarnessProgram, Job
 from verifier.probe.recipes import script
@@ -21,9 +19,6 @@ from verifier.run.runner import Runner
 from verifier.trace import Fault, FaultKind
 
 PROGRAM = Path(".fixgraph", "harness.py")  # from the project's root. Only the runs see it
-
-
-Start = Callable[[Job], AbstractContextManager[Runner]]
 
 
 def job_for_harnesses(options: Options) -> Job:
@@ -41,51 +36,51 @@ def seen_from(folder: Path, search_path: tuple[Path, ...]) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Rig:
-    question: Question
-    way: WorkingRecipe
+class ModuleHarness:
+    target: Target
+    working: WorkingRecipe
     functions: frozenset[FunctionName]  # that it runs
     watches_spare: bool = True  # the arguments whose write an edit may drop
 
     @property
     def name(self) -> str:
-        return self.way.recipe.name
+        return self.working.recipe.name
 
     @cached_property
     def accepted(self) -> list[Conditions]:
-        return [rung.conditions for rung in self.way.screened if not rung.refusal]
+        return [tried.conditions for tried in self.working.screened if not tried.refusal]
 
     @cached_property
     def faulty(self) -> list[Conditions]:
-        return [rung.conditions for rung in self.way.screened if rung.has_fault]
+        return [tried.conditions for tried in self.working.screened if tried.has_fault]
 
     @property
-    def ladders(self) -> list[list[Conditions]]:
-        """Under autocast, only a crash is looked for."""
-        plain, cast = ([rung for rung in self.accepted if (AUTOCAST in rung) == wanted] for wanted in (False, True))
+    def condition_series(self) -> list[list[Conditions]]:
+        """Each goes from no condition to all of them. Under autocast, only a crash is looked for."""
+        plain, cast = ([tried for tried in self.accepted if (AUTOCAST in tried) == wanted] for wanted in (False, True))
         return [plain, cast] if set(cast) & set(self.faulty) else [plain]
 
     @property
     def reaches_a_finding(self) -> bool:
-        return not set(self.question.subject.suspected).isdisjoint(self.way.lines)
+        return not set(self.target.request.suspected).isdisjoint(self.working.lines)
 
     @property
-    def urgency(self) -> tuple[int, ...]:
+    def priority(self) -> tuple[int, ...]:
         """A part comes before what contains it, so that a fault is shown in the smallest harness."""
-        return not self.reaches_a_finding, not self.faulty, min(map(len, self.faulty), default=0), self.way.size
+        return not self.reaches_a_finding, not self.faulty, min(map(len, self.faulty), default=0), self.working.size
 
-    def trained(self, conditions: Conditions, fault: Fault | None) -> Trained:
-        recipe, late = self.way.recipe, [SECOND_CALL] if fault and is_late(fault) else []
+    def described(self, conditions: Conditions, fault: Fault | None) -> Harness:
+        recipe, late = self.working.recipe, [SECOND_CALL] if fault and is_late(fault) else []
         shapes = {given.name: given.shapes for given in recipe.inputs}
-        return Trained(self.name, recipe.build, recipe.call, shapes, (*conditions, *late))
+        return Harness(self.name, recipe.build, recipe.call, shapes, [*conditions, *late])
 
     def runner(self, base: Runner, conditions: Conditions, steps: int, calls: int = 0) -> Runner:
         """With `calls`, that many come before a single backward, and the attributes must keep their graphs."""
         loop = 1 if calls else steps + STEPS_PAST_FAULT
-        recipe, path = self.way.recipe, base.sandbox.job.project / PROGRAM
-        text = script.as_program(recipe, conditions, loop, seen_from(path.parent, self.question.search_path), calls)
+        recipe, path = self.working.recipe, base.sandbox.job.project / PROGRAM
+        text = script.as_program(recipe, conditions, loop, seen_from(path.parent, self.target.search_path), calls)
         # A caller that never sets the condition has a working write, and may rely on it.
         spare = tuple(given.name for given in recipe.inputs if given.spare and not conditions and not calls)
         arguments = tuple(given.name for given in recipe.inputs if self.watches_spare or not given.spare)
-        harness = HarnessProgram(path, text, script.last_line_of_call(text), arguments, spare, keeps_graphs=bool(calls))
-        return Runner(base.sandbox, lambda doing: base.progress(f"{self.name}, {doing}"), harness)
+        program = HarnessProgram(path, text, script.last_line_of_call(text), arguments, spare, keeps_graphs=bool(calls))
+        return Runner(base.sandbox, lambda doing: base.progress(f"{self.name}, {doing}"), program)

@@ -1,16 +1,17 @@
-"""Puts a survey into the report: the faults, the count of modules, and what was not shown."""
+"""Puts what the harnesses showed into the report: the faults, the count of modules, and what was not shown."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from fixgraph.errors import FixgraphError
 from fixgraph.harness import saving
-from fixgraph.harness.survey import Survey
+from fixgraph.harness.schedule import TrainedModules
 from fixgraph.project.files import shown
 from fixgraph.project.options import Device, Options
+from fixgraph.public import Unbuilt
 from fixgraph.repair.caveats import about_the_setting
 from fixgraph.repair.results import identity
-from fixgraph.report.model import Coverage, Report, Status, Unbuilt
+from fixgraph.report.model import ModuleCoverage, Report, Status
 from verifier.plural import counted
 from verifier.probe.recipes.protocol import SearchOutcome
 from verifier.probe.recipes.script import test_name
@@ -18,59 +19,61 @@ from verifier.probe.recipes.script import test_name
 MOST_NAMED = 5
 
 
-def tell(report: Report, survey: Survey, options: Options, has_script: bool) -> None:
-    training, sandbox = survey.training, survey.runner.sandbox
-    report.coverage = coverage = _coverage(survey)
-    _faults(report, survey)
-    report.errors += training.errors
-    if options.device is Device.CUDA and training.last is None:
+def add_to_report(report: Report, trained: TrainedModules, options: Options, has_script: bool) -> None:
+    trainer, sandbox = trained.trainer, trained.runner.sandbox
+    report.coverage = coverage = _coverage(trained)
+    _faults(report, trained)
+    report.errors += trainer.errors
+    if options.device is Device.CUDA and trainer.last is None:
         report.errors.append("--device cuda was asked for, but no harness got through on a GPU")
     if not has_script:
-        report.command, report.run = sandbox.job.command, training.last
-    notes = [*_counts(coverage, survey, options), *_refusals(survey)]
-    notes += about_the_setting(training.last, report.project) if training.last else ()
+        report.command, report.run = sandbox.job.command, trainer.last
+    notes = [*_counts(coverage, trained, options), *_refusals(trained)]
+    notes += about_the_setting(trainer.last, report.project) if trainer.last else ()
     report.notes += [note for note in notes if note not in report.notes]
     try:
-        report.notes += _starters(coverage, survey, options)
-        report.notes += _saved_tests(coverage, survey, options.save_harness) if options.save_harness else ()
+        report.notes += _starters(coverage, trained, options)
+        report.notes += _saved_tests(coverage, trained, options.save_harness) if options.save_harness else ()
     except FixgraphError as error:
         report.errors.append(str(error))
 
 
-def _faults(report: Report, survey: Survey) -> None:
+def _faults(report: Report, trained: TrainedModules) -> None:
     """A fault shows again in each module that contains it. A verified edit has the last word."""
-    training = survey.training
-    faulty = {identity(found.result.finding) for found in training.shown}
+    trainer = trained.trainer
+    faulty = {identity(found.result.finding) for found in trainer.faults}
     report.results = [r for r in report.results if r.status is not Status.CLEARED or identity(r.finding) not in faulty]
     seen = {identity(result.finding) for result in report.results}
-    for found in sorted(training.shown, key=lambda found: found.result.remains):
+    for found in sorted(trainer.faults, key=lambda found: found.result.remains):
         if found.result.remains and identity(found.result.finding) in seen:
             continue
         seen.add(identity(found.result.finding))
-        if keeper := training.is_tended(found):
-            report.notes.append(f"`{found.rig.name}` keeps state between calls, and `{keeper.name}` starts it afresh")
+        if owner := trainer.restarted_by(found):
+            report.notes.append(
+                f"`{found.harness.name}` keeps state between calls, and `{owner.name}` starts it afresh"
+            )
         else:
             report.results.append(found.result)
 
 
-def _coverage(survey: Survey) -> Coverage:
-    coverage, unusable = Coverage(), survey.training.unusable
-    ran = [rig for rig in survey.rigs if rig not in survey.untrained and rig not in unusable]
-    for question, answer in survey.answers:
-        name, rigs = question.subject.name, [rig for rig in survey.rigs if rig.question is question]
+def _coverage(trained: TrainedModules) -> ModuleCoverage:
+    coverage, unusable = ModuleCoverage(), trained.trainer.unusable
+    ran = [harness for harness in trained.harnesses if harness not in trained.untrained and harness not in unusable]
+    for target, answer in trained.searched:
+        name, harnesses = target.request.name, [harness for harness in trained.harnesses if harness.target is target]
         if answer and answer.outcome is SearchOutcome.CONTAINED:
-            rigs = [rig for rig in survey.rigs if rig.name == answer.detail]
-        if answer and (answer.outcome is SearchOutcome.NOT_NEEDED or (answer.ways and not rigs)):
+            harnesses = [harness for harness in trained.harnesses if harness.name == answer.detail]
+        if answer and (answer.outcome is SearchOutcome.NOT_NEEDED or (answer.ways and not harnesses)):
             continue
         if answer and answer.outcome is SearchOutcome.REFUSES:
             coverage.for_inference.append(name)
-        elif any(rig in ran for rig in rigs):
+        elif any(harness in ran for harness in harnesses):
             coverage.trained.append(name)
-        elif answer is None or any(rig in survey.untrained for rig in rigs):
+        elif answer is None or any(harness in trained.untrained for harness in harnesses):
             coverage.out_of_time.append(name)
         else:
-            reason = next((unusable[rig] for rig in rigs), answer.detail)
-            coverage.unbuilt.append(Unbuilt(name, question.definition.source.path, reason, answer.tries))
+            reason = next((unusable[harness] for harness in harnesses), answer.detail)
+            coverage.unbuilt.append(Unbuilt(name, shown(target.definition.source.path), reason, answer.tries))
     return coverage
 
 
@@ -79,8 +82,8 @@ def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + f" and {more} more" * (more > 0)
 
 
-def _counts(coverage: Coverage, survey: Survey, options: Options) -> Iterator[str]:
-    has_functions = not all(question.is_module for question, _ in survey.answers)
+def _counts(coverage: ModuleCoverage, trained: TrainedModules, options: Options) -> Iterator[str]:
+    has_functions = not all(target.is_module for target, _ in trained.searched)
     kinds = ("module or function", "modules and functions") if has_functions else ("module", "modules")
     steps, modules = counted(options.steps, "step"), counted(coverage.modules, *kinds)
     yield (
@@ -89,40 +92,41 @@ def _counts(coverage: Coverage, survey: Survey, options: Options) -> Iterator[st
     )
     for module in coverage.unbuilt[:MOST_NAMED]:
         tries = f" in {counted(module.tries, 'try', 'tries')}" * bool(module.tries)
-        yield f"`{module.name}` in {shown(module.path)} could not be built{tries}: {module.reason}"
+        yield f"`{module.name}` in {module.path} could not be built{tries}: {module.reason}"
     if len(coverage.unbuilt) > MOST_NAMED:
         yield "`--format json` lists the other modules that could not be built"
     if coverage.for_inference:
         yield f"left alone, as they run only for inference: {_listed(coverage.for_inference)}"
-    if coverage.out_of_time and options.author.has_quit:
+    if coverage.out_of_time and trained.trainer.user.has_quit:
         yield f"you quit before {_listed(coverage.out_of_time)}"
     elif coverage.out_of_time:
         yield f"the time ran out before {_listed(coverage.out_of_time)}; a longer --timeout trains more"
 
 
-def _refusals(survey: Survey) -> Iterator[str]:
+def _refusals(trained: TrainedModules) -> Iterator[str]:
     refusing: dict[str, list[str]] = {}
-    for rig in survey.rigs:
-        for rung in (rung for rung in rig.way.screened if rung.refusal and len(rung.conditions) == 1):
-            refusing.setdefault(rung.conditions[0], []).append(rig.name)
+    for harness in trained.harnesses:
+        for tried in (tried for tried in harness.working.screened if tried.refusal and len(tried.conditions) == 1):
+            refusing.setdefault(tried.conditions[0], []).append(harness.name)
     for condition, names in refusing.items():
         yield f"not tried with {condition}, which they refuse: {_listed([*dict.fromkeys(names)])}"
-    if resets := {rig.name: rig.way.recipe.reset for rig in survey.rigs if rig.way.recipe.reset}:
-        offered = [f"{reset}` for `{name}" for name, reset in resets.items()]
-        yield f"state was started afresh in each step, as the code offers: {_listed(offered)}"
+    recipes = (harness.working.recipe for harness in trained.harnesses)
+    if resets := {recipe.name: recipe.reset for recipe in recipes if recipe.reset}:
+        calls = [f"{reset}` for `{name}" for name, reset in resets.items()]
+        yield f"state was started afresh in each step, as the code offers: {_listed(calls)}"
 
 
-def _starters(coverage: Coverage, survey: Survey, options: Options) -> Iterator[str]:
+def _starters(coverage: ModuleCoverage, trained: TrainedModules, options: Options) -> Iterator[str]:
     """For the modules whose lack of a harness matters. Only one is printed."""
-    reached = {line for rig in survey.rigs for line in rig.way.lines}
+    reached = {line for harness in trained.harnesses for line in harness.working.lines}
     failed = [
-        (question, answer.starter)
-        for question, answer in survey.answers
-        if answer and answer.starter and not (coverage.trained and reached.issuperset(question.subject.suspected))
+        (target, answer.starter)
+        for target, answer in trained.searched
+        if answer and answer.starter and not (coverage.trained and reached.issuperset(target.request.suspected))
     ]
     folder = options.save_harness or Path.cwd()
-    for question, recipe in failed[: MOST_NAMED if options.save_harness else 1]:
-        text, stem = saving.starter(question, recipe, folder), saving.starter_name(recipe)
+    for target, recipe in failed[: MOST_NAMED if options.save_harness else 1]:
+        text, stem = saving.starter(target, recipe, folder), saving.starter_name(recipe)
         if options.save_harness:
             coverage.saved.append(path := saving.save(folder, stem, text))
         else:
@@ -133,11 +137,11 @@ def _starters(coverage: Coverage, survey: Survey, options: Options) -> Iterator[
         yield f"the try that got furthest was `{tried}`. {step} {shown(path)}, then run: {command}"
 
 
-def _saved_tests(coverage: Coverage, survey: Survey, folder: Path) -> Iterator[str]:
-    fixed = [found for found in survey.training.shown if found.result.status is Status.VERIFIED]
-    for found, text in saving.regression_tests(survey.runner, fixed, survey.training.patch, folder):
+def _saved_tests(coverage: ModuleCoverage, trained: TrainedModules, folder: Path) -> Iterator[str]:
+    fixed = [found for found in trained.trainer.faults if found.result.status is Status.VERIFIED]
+    for found, text in saving.regression_tests(trained.runner, fixed, trained.trainer.patch, folder):
         if text:
-            coverage.saved.append(path := saving.save(folder, test_name(found.rig.way.recipe), text))
+            coverage.saved.append(path := saving.save(folder, test_name(found.harness.working.recipe), text))
             yield f"saved {shown(path)}, which was seen to fail before the fix and to pass after"
         else:
-            yield f"no test was saved for `{found.rig.name}`: its fault raises no error that a plain test would see"
+            yield f"no test was saved for `{found.harness.name}`: its fault raises no error that a plain test would see"

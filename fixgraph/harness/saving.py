@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.module_harness import PROGRAM, seen_from
-from fixgraph.harness.targets import Question
-from fixgraph.harness.training import Shown
+from fixgraph.harness.targets import Target
+from fixgraph.harness.training import HarnessFault
 from fixgraph.patch.stack import Patch
 from fixgraph.project.files import shown
 from verifier.diagnose.baseline import STEPS_PAST_FAULT
@@ -19,31 +19,35 @@ from verifier.trace import FaultKind
 NO_GRAPH_IS_KEPT = "    assert [name for name, buffer in model.named_buffers() if buffer.grad_fn is not None] == []\n"
 
 
-def starter(question: Question, recipe: Recipe, folder: Path) -> str:
-    return script.as_starter(recipe, seen_from(folder, question.search_path))
+def starter(target: Target, recipe: Recipe, folder: Path) -> str:
+    return script.as_starter(recipe, seen_from(folder, target.search_path))
 
 
 def starter_name(recipe: Recipe) -> str:
     return f"harness_{script.snake_case(recipe.name)}"
 
 
-def _test(found: Shown, folder: Path) -> str:
-    search_path = seen_from(folder, found.rig.question.search_path)
-    text = script.as_test(found.rig.way.recipe, found.conditions, found.fault.step + STEPS_PAST_FAULT, search_path)
+def _test(found: HarnessFault, folder: Path) -> str:
+    search_path = seen_from(folder, found.harness.target.search_path)
+    text = script.as_test(
+        found.harness.working.recipe, found.conditions, found.fault.step + STEPS_PAST_FAULT, search_path
+    )
     return text + NO_GRAPH_IS_KEPT * (found.fault.kind is FaultKind.GROWTH)
 
 
-def _passes(runner: Runner, found: Shown, patch: Patch) -> bool:
+def _passes(runner: Runner, found: HarnessFault, patch: Patch) -> bool:
     job = runner.sandbox.job
     path = job.project / PROGRAM
-    text = script.self_starting(found.rig.way.recipe, _test(found, path.parent))
+    text = script.self_starting(found.harness.working.recipe, _test(found, path.parent))
     with runner.stage({**patch.files, path: text.encode()}) as stage:
         return runner.unprobed(stage, job.timeout) == ""
 
 
-def regression_tests(runner: Runner, fixed: list[Shown], patch: Patch, folder: Path) -> Iterator[tuple[Shown, str]]:
+def regression_tests(
+    runner: Runner, fixed: list[HarnessFault], patch: Patch, folder: Path
+) -> Iterator[tuple[HarnessFault, str]]:
     """Each with its text, which is empty unless it was seen to fail before the fix and to pass after."""
-    for found in {(found.rig, found.conditions): found for found in fixed}.values():
+    for found in {(found.harness, found.conditions): found for found in fixed}.values():
         tells = not _passes(runner, found, Patch.empty(patch.original)) and _passes(runner, found, patch)
         yield found, _test(found, folder) * tells
 

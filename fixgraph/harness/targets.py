@@ -1,4 +1,4 @@
-"""Decides what the scout is asked about, and gives it what the source tells."""
+"""Decides which modules and functions get a harness, and gives the recipe search what the source tells of them."""
 
 import ast
 import contextlib
@@ -25,18 +25,18 @@ MOST_FALLBACKS = 4  # for one finding
 
 
 @dataclass(frozen=True)
-class Question:
+class Target:
     definition: Definition
     search_path: tuple[Path, ...]
-    subject: SearchRequest
-    settled: SearchResult | None  # from the source, so that it is not run
+    request: SearchRequest
+    known_result: SearchResult | None  # from the source, so that it is not run
 
     @property
     def is_module(self) -> bool:
         return isinstance(self.definition, Class)
 
 
-def questions(project: Project, root: Path, suspected: Sequence[Place], everything: bool) -> list[Question]:
+def targets_in(project: Project, root: Path, suspected: Sequence[Place], everything: bool) -> list[Target]:
     """Those with findings come first."""
     held: dict[Definition, list[Place]] = {}
     fallbacks: dict[Definition, list[Place]] = {}
@@ -48,20 +48,20 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
                 held.setdefault(holder, []).append(place)
             for user in selection.users(project, holder)[:MOST_FALLBACKS]:
                 fallbacks.setdefault(user, []).append(place)
-    asked = list(dict.fromkeys([*held, *fallbacks, *(selection.modules(project) if everything else ())]))
-    if not asked:  # as after most scripts, which must not pay for a search of the whole project
+    targets = list(dict.fromkeys([*held, *fallbacks, *(selection.modules(project) if everything else ())]))
+    if not targets:  # as after most scripts, which must not pay for a search of the whole project
         return []
-    classes = [definition for definition in asked if isinstance(definition, Class)]
+    classes = [definition for definition in targets if isinstance(definition, Class)]
     pages = _pages(project, root, {cls.node.name.encode() for cls in classes})
     examples = usages(project, classes, pages) if classes else {}
     line = partial(_import_line, project, root)
     resets = [_reset(function, names, line) for function, names in selection.resetting_functions(project)]
 
-    def question(definition: Definition) -> Question:
+    def target(definition: Definition) -> Target:
         search_path, module = import_of(project, definition.source.path, root)
         name = selection.name_of(definition)
         writes = selection.writing_lines(project, definition) if everything and isinstance(definition, Class) else []
-        subject = SearchRequest(
+        request = SearchRequest(
             str(definition.source.path),
             module,
             name,
@@ -72,12 +72,12 @@ def questions(project: Project, root: Path, suspected: Sequence[Place], everythi
             resets,
             is_fallback=not everything and definition not in held,
         )
-        return Question(definition, search_path, subject, _settled(project, definition))
+        return Target(definition, search_path, request, _known_result(project, definition))
 
-    return list(map(question, asked))
+    return list(map(target, targets))
 
 
-def _settled(project: Project, definition: Definition) -> SearchResult | None:
+def _known_result(project: Project, definition: Definition) -> SearchResult | None:
     if trains_when_imported(project, definition.source):
         return SearchResult(SearchOutcome.FAILED, "its file starts training when it is imported")
     forward = project.method(definition, "forward") if isinstance(definition, Class) else None

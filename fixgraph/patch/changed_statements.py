@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codemods.source.file import Source
-from fixgraph.patch.stack import header_span
+from fixgraph.patch.rewrites import header_span
 from verifier.plan import EditedLines, OutOfPlace
 
 # Python reports no line for these.

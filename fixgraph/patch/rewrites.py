@@ -1,5 +1,6 @@
 """What one fix does to the files, in the forms that reports need."""
 
+import ast
 import contextlib
 import difflib
 from collections.abc import Iterator
@@ -8,8 +9,13 @@ from pathlib import Path
 
 from codemods.findings import Decline, Fix
 from codemods.source.file import Source, SourceError
+from codemods.source.nodes import last_line
 from codemods.source.project import Project
 from fixgraph.patch.diffs import LineMap, unified_diff
+from verifier.plan import Span
+from verifier.record import Place
+
+LONGEST_QUOTE = 160  # characters
 
 
 def rewritten(fix: Fix) -> dict[Path, bytes]:
@@ -67,17 +73,16 @@ class Rewrite:
         return tuple(line for line in lines if line.strip())
 
     @property
-    def repeats_a_line(self) -> bool:
-        """As a move does. Then the new lines alone do not show what was done."""
-        known = {line.strip() for old, _ in self.changed for line in old.typed}
-        return any(line.strip() in known for line in self.new_lines)
+    def new_statements(self) -> list[str]:
+        """For a sentence, in which one line of a longer statement, such as `).detach()`, would say nothing."""
+        lines = ((new, line) for old, new in self.changed for line in LineMap(old.typed, new.typed).changed)
+        return list(dict.fromkeys(statement_text(new, line) for new, line in lines if new.typed[line - 1].strip()))
 
-    @property
-    def hunks(self) -> Iterator[Hunk]:
+    def hunks(self, context: int = 3) -> Iterator[Hunk]:
         for old, new in self.changed:
             edited = _parts(new)
             for cell, lines in _parts(old).items():
-                yield from (Hunk(old.path, cell, rows) for rows in _hunks(lines, edited[cell]))
+                yield from (Hunk(old.path, cell, rows) for rows in _hunks(lines, edited[cell], context))
 
 
 def _parts(source: Source) -> dict[int | None, list[str]]:
@@ -86,10 +91,27 @@ def _parts(source: Source) -> dict[int | None, list[str]]:
     return {None: source.lines if source.lines[-1] else source.lines[:-1]}
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[tuple[Row, ...]]:
-    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():
+def _hunks(old: list[str], new: list[str], context: int) -> Iterator[tuple[Row, ...]]:
+    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(context):
         rows: list[Row] = []
         for tag, old_start, old_end, start, end in group:
             rows += [Row("-", index + 1, old[index]) for index in range(old_start, old_end) if tag != "equal"]
             rows += [Row(" " if tag == "equal" else "+", index + 1, new[index]) for index in range(start, end)]
         yield tuple(rows)
+
+
+def statement_text(source: Source, line: int) -> str:
+    """The statement that has this line, on one line and without its block."""
+    statement = source.statement_at(Place(source.path, line))
+    _, first, last = header_span(source.path, statement) if statement else (None, line, line)
+    if first == last or not first <= line <= last:
+        return source.typed[line - 1].strip()
+    assert statement
+    text = ast.unparse(statement).splitlines()[0]
+    return text if len(text) <= LONGEST_QUOTE else f"{text[: LONGEST_QUOTE // 2]} ... {text[-LONGEST_QUOTE // 2 :]}"
+
+
+def header_span(path: Path, statement: ast.stmt) -> Span:
+    """The statement's lines, without its block."""
+    body = getattr(statement, "body", None)
+    return path, statement.lineno, max(statement.lineno, body[0].lineno - 1) if body else last_line(statement)

@@ -1,6 +1,5 @@
 """A stack of edits on the project as it was read. Nothing here touches the disk."""
 
-import ast
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +9,9 @@ from pathlib import Path
 
 from codemods.findings import Decline, Finding, Fix
 from codemods.source.file import Source, SourceError
-from codemods.source.nodes import last_line
 from codemods.source.project import Project
 from fixgraph.patch.diffs import LineMap
-from fixgraph.patch.rewrites import Rewrite, rewritten
+from fixgraph.patch.rewrites import Rewrite, header_span, rewritten
 from verifier.plan import EditedLines, OutOfPlace, Span
 from verifier.record import Label, Place
 
@@ -148,12 +146,6 @@ class Patch:
             place = rf"(?<![\w.-])({re.escape(new.path.name)}):(\d+)"
             text = re.sub(place, partial(followed, LineMap(new.lines, old.lines)), text)
         return text
-
-
-def header_span(path: Path, statement: ast.stmt) -> Span:
-    """The statement's lines, without its block."""
-    body = getattr(statement, "body", None)
-    return path, statement.lineno, max(statement.lineno, body[0].lineno - 1) if body else last_line(statement)
 
 
 def _changed_statements(before: Source, after: Source) -> list[Span]:

@@ -1,11 +1,11 @@
 """Finds the user's files, and reads them into a project."""
 
 import contextlib
+import fnmatch
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import rignore
@@ -75,12 +75,10 @@ def files_under(
 
 
 def _is_excluded(path: Path, root: Path, patterns: Sequence[str]) -> bool:
+    """A pattern may give the name, the path from the root, or the absolute path."""
     whole = os.path.relpath(path, root) if patterns else ""
-    for pattern in (pattern.removesuffix("/**").rstrip("/") for pattern in patterns):
-        spellings = [whole, f"./{whole}", f"/{whole}", str(path), path.name]
-        if any(fnmatchcase(spelling, pattern) for spelling in spellings):
-            return True
-    return False
+    spellings = path.name, whole, f"./{whole}", f"/{whole}", str(path)
+    return any(fnmatch.filter(spellings, pattern.removesuffix("/**").rstrip("/")) for pattern in patterns)
 
 
 MOST_NOTEBOOK_BYTES = 200_000_000  # with its outputs

@@ -2,14 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-
-from fixgraph.jobs.user import Author
-
-Tell = Callable[[str], None]  # the user, while a command is at work
 
 
 class Device(StrEnum):
@@ -49,8 +45,6 @@ class Options:
     no_verify: bool = False
     cache: bool = False
     stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree that is run in its place
-    author: Author = field(default_factory=Author)
-    before_writing: Callable[[Mapping[Path, bytes]], None] = lambda _: None
     typed: Sequence[str] = ()  # the command line up to `--`
 
     def line_for(self, command: Sequence[str], *flags: str) -> str:

@@ -9,8 +9,8 @@ from codemods.findings import Choice, Decline, Finding, Fix
 from codemods.harness_targets.selection import function_at
 from fixgraph.patch.rewrites import rewritten
 from fixgraph.patch.stack import Patch
-from fixgraph.repair.diagnosis import that_ran
-from fixgraph.repair.trials import Held, Rejected, Trials
+from fixgraph.repair.diagnosis import files_that_ran
+from fixgraph.repair.trials import Acceptance, Rejected, TrialRunner
 from verifier.diagnose.baseline import Baseline
 from verifier.diagnose.observation import faulty_places, independent_faults
 from verifier.errors import CannotRun
@@ -22,18 +22,18 @@ MOST_CANDIDATES, MOST_RUNS = 8, 60  # for one fault
 
 @dataclass
 class Candidates:
-    trials: Trials
+    trials: TrialRunner
     baseline: Baseline
     confirm: Callable[[Patch, Patch, Baseline], None]
     errors: list[str] = field(default_factory=list)
 
-    def together(self, whole: Observation) -> Held | None:
+    def together(self, whole: Observation) -> Acceptance | None:
         """The best edit for each independent fault. If that set is rejected, its first half is tried."""
         patch, baseline = self.trials.patch, self.baseline
-        project = that_ran(patch.project, baseline.original, baseline.forced)
+        project = files_that_ran(patch.project, baseline.original, baseline.forced)
         faults = independent_faults(baseline, whole)
         found = ((line, diagnose(project, seen)[0]) for line, seen in faults.items() if len(faults) > 1)
-        # Two totals in one function may be mended by one edit, to the value that both add.
+        # Two totals in one function may be fixed by one edit, to the value that both add.
         apart = {
             f.at.place if baseline.in_place else function_at(project, f.at.place.path, f.at.place.line): (line, f)
             for line, f in found
@@ -47,14 +47,14 @@ class Candidates:
             if held is None:
                 parts = parts[: len(parts) // 2]
                 continue
-            left, after = {(p.path, p.line) for p in faulty_places(held.following)}, held.mended[-1].after
-            mended = [(line, finding) for line, finding in parts if after.span(line, patch)[:2] not in left]
-            if mended == parts:
+            left, after = {(p.path, p.line) for p in faulty_places(held.following)}, held.accepted[-1].after
+            accepted = [(line, finding) for line, finding in parts if after.span(line, patch)[:2] not in left]
+            if accepted == parts:
                 return held
-            parts = mended
+            parts = accepted
         return None
 
-    def first_that_holds(self, findings: list[Finding]) -> Held | Finding:
+    def first_that_holds(self, findings: list[Finding]) -> Acceptance | Finding:
         """Or else the finding, in the original's lines, with the reason why none does."""
         runner, reasons, suggested = self.trials.references.runner, list[str](), list[Fix]()
         last_run = runner.count + MOST_RUNS
@@ -94,10 +94,10 @@ class Candidates:
                 seen.append(outcome)
                 yield finding, fix
 
-    def _attempt(self, finding: Finding, fix: Fix) -> Held:
+    def _attempt(self, finding: Finding, fix: Fix) -> Acceptance:
         held = self.trials.attempt([(finding, fix)], self.baseline)
         try:
-            self.confirm(self.trials.told, held.mended[0].after, self.baseline)
+            self.confirm(self.trials.reported, held.accepted[0].after, self.baseline)
         except Decline as reason:
             raise Rejected(str(reason)) from reason
         return held
@@ -111,7 +111,8 @@ class Candidates:
             except (Decline, CannotRun) as error:
                 reason = reason or str(error)
                 continue
-            edit = " and ".join(f"`{line.strip()}`" for line in result.edit)
+            assert result.rewrite
+            edit = " and ".join(f"`{statement}`" for statement in result.rewrite.new_statements)
             outcome = "verified" if result.is_fixed else "it holds until another fault"
             return replace(choice, fixes=(fix,), effect=f"{choice.effect}. The edit: {edit} ({outcome})")
         return replace(choice, fixes=(), effect=choice.effect + f". But {reason}" * bool(reason))

@@ -1,17 +1,20 @@
 """What the runs did not show. A report that says "verified" says this too."""
 
+import ast
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from codemods.findings import Finding
 from codemods.source.project import Project
 from fixgraph.jobs.notebook_job import cells_still_to_train
 from fixgraph.project.files import shown
+from fixgraph.repair.diagnosis import files_that_ran
 from verifier.compare.matching import Match
 from verifier.diagnose.baseline import Baseline
 from verifier.meanings import Form, MeaningKind, Support
 from verifier.plural import counted
 from verifier.record import where
-from verifier.sandbox import permissions
 from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import Run, retain_graph
 
@@ -42,18 +45,22 @@ def about_the_setting(run: Run, project: Project) -> Iterator[str]:
     if not any(name.startswith("cuda") for name in run.devices):
         if run.lead.gpu_present:
             yield "there is a GPU, but the program did not train on it"
-        elif any(b"cuda" in code for code in project.sources.code.values()):
-            yield "the code is written for a GPU too, but ran on none: its GPU branches and kernels were not run"
+        elif file := _file_that_uses_cuda(files_that_ran(project, run)):
+            yield f"{shown(file)} is written for a GPU too, but ran on none: its GPU branches and kernels were not run"
     if run.compiled:
         yield "with torch.compile, it was shown only that the program runs; the numbers come from eager runs"
 
 
-def about_the_sandbox(sandbox: Sandbox) -> Iterator[str]:
-    yield from permissions.about([*sandbox.denials])
-    if sandbox.uncontained:
-        yield sandbox.uncontained
-    if sandbox.job.shared:
-        yield "on other machines only Python processes and their children were kept from changing files"
+def _file_that_uses_cuda(project: Project) -> Path | None:
+    """In its code. A comment, a docstring or a word such as "barracuda" does not count."""
+    for path in sorted(path for path, code in project.sources.code.items() if b"cuda" in code):
+        for node in project.sources[path].parents:
+            match node:
+                case ast.Attribute(attr="cuda" | "is_cuda"):
+                    return path
+                case ast.Constant(value=str(text)) if re.fullmatch(r"cuda(:.*)?", text):
+                    return path
+    return None
 
 
 def about_the_comparison(match: Match) -> Iterator[str]:

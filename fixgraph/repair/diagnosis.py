@@ -14,7 +14,7 @@ from verifier.record import Observation
 from verifier.trace import Run
 
 
-def that_ran(project: Project, *runs: Run) -> Project:
+def files_that_ran(project: Project, *runs: Run) -> Project:
     """The files that the program imported or ran. No other may choose an edit."""
     traces = [trace for run in runs for trace in run.traces]
     stacks = [backward.stack for trace in traces for backward in trace.backwards]
@@ -24,7 +24,7 @@ def that_ran(project: Project, *runs: Run) -> Project:
 
 
 def finding_for(project: Project, baseline: Baseline) -> Finding:
-    return diagnose(that_ran(project, baseline.original, baseline.forced), observation(baseline))[0]
+    return diagnose(files_that_ran(project, baseline.original, baseline.forced), observation(baseline))[0]
 
 
 def with_the_packages_patch(finding: Finding, project: Project, baseline: Baseline, seen: Observation) -> Finding:
@@ -35,7 +35,9 @@ def with_the_packages_patch(finding: Finding, project: Project, baseline: Baseli
     for path in sorted(path for path in paths if path not in project.sources and path.suffix == ".py"):
         with contextlib.suppress(SourceError):
             sources.append(read(path))
-    wider = Project(that_ran(project, baseline.original, baseline.forced).sources.changed(sources), project.rules_off)
+    wider = Project(
+        files_that_ran(project, baseline.original, baseline.forced).sources.changed(sources), project.rules_off
+    )
     fixes = (fix for found in diagnose(wider, seen) for fix in found.fixes[:1])
     theirs = (fix for fix in fixes if any(edit.source.path not in project.sources for edit in fix.edits))
     return replace(finding, suggested=next(theirs, finding.suggested))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from codemods.locate.later_readers import on_the_way, readers
 from codemods.source.procedures import Procedure
 from codemods.source.project import HELPER_DEPTH, Project
-from fixgraph.patch.stack import header_span
+from fixgraph.patch.rewrites import header_span
 from fixgraph.project.files import shown
 from verifier.checks import enough
 from verifier.compare.evidence import Outcome, Trial
@@ -25,7 +25,7 @@ def _procedures(project: Project, run: Run, depth: int = 0) -> list[Procedure]:
     return on_the_way(project, stacks, depth)
 
 
-def hazards_ahead(project: Project, run: Run, hazards: Sequence[Sequence[Span]]) -> list[Span]:
+def suspected_lines_ahead(project: Project, run: Run, suspects: Sequence[Sequence[Span]]) -> list[Span]:
     """The lines of `check`'s findings that have not run, if their first line has, or is in the training loop."""
     if not (run.got_through and run.lead.stopped):
         return []
@@ -34,7 +34,7 @@ def hazards_ahead(project: Project, run: Run, hazards: Sequence[Sequence[Span]])
     def is_in_the_loop(span: Span) -> bool:
         return any(site.procedure in loop for site in project.sites([Place(*span)]))
 
-    begun = (spans for spans in hazards if run.ran_any(*spans[0]) or is_in_the_loop(spans[0]))
+    begun = (spans for spans in suspects if run.ran_any(*spans[0]) or is_in_the_loop(spans[0]))
     return list(dict.fromkeys(span for spans in begun for span in spans if not run.ran_any(*span)))
 
 
@@ -53,7 +53,7 @@ def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> lis
     return [span for span in spans if not trial.run.ran_any(*span)]
 
 
-def judged_to_the_readers(
+def judge_until_read(
     project: Project, references: References, trial: Trial, judged: Sequence[tuple[Baseline, range]]
 ) -> tuple[Trial, list[Verdict]]:
     """`project` has the edits. If they hold, the window grows until it shows each of them and what they change."""

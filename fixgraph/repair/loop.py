@@ -8,13 +8,13 @@ from dataclasses import replace
 from codemods.engine import diagnose
 from codemods.findings import Choice, Decline, Finding
 from fixgraph.jobs.notebook_job import cells_still_to_train
-from fixgraph.jobs.user import REFUSED, Answer
+from fixgraph.jobs.user import REFUSED, Decision
 from fixgraph.patch.stack import Patch
 from fixgraph.repair.candidates import Candidates
-from fixgraph.repair.diagnosis import finding_for, that_ran, with_the_packages_patch
-from fixgraph.repair.longer_runs import hazards_ahead
+from fixgraph.repair.diagnosis import files_that_ran, finding_for, with_the_packages_patch
+from fixgraph.repair.longer_runs import suspected_lines_ahead
 from fixgraph.repair.pruning import smaller_sets
-from fixgraph.repair.trials import Held, Mended, Trials, removal_of
+from fixgraph.repair.trials import Acceptance, AcceptedFix, TrialRunner, removal_of
 from fixgraph.report.model import Result, Status
 from verifier.compare.reference_runs import MOST_FAULTS, References
 from verifier.diagnose.baseline import Baseline, examine, followed_leak, look_ahead, search
@@ -29,27 +29,27 @@ from verifier.verdict import Verdict
 
 
 class Repair:
-    """After `run`: `patch` holds the kept edits, `last` is their last run, and `stuck` or `leak` what is left."""
+    """After `run`: `patch` holds the kept edits, `last` is their last run, and `blocking` or `leak` what is left."""
 
     def __init__(
         self,
         patch: Patch,
         runner: Runner,
         steps: int,
-        hazards: Sequence[Sequence[Place]],
-        ask: Callable[[Result], Answer],
+        suspects: Sequence[Sequence[Place]],
+        ask: Callable[[Result], Decision],
         state: str | None = None,
         confirm: Callable[[Patch, Patch, Baseline], None] = lambda *_: None,
     ) -> None:
-        """`hazards` are the places of each finding from the source. `confirm` is shown the code before and after
+        """`suspects` are the places of each finding from the source. `confirm` is shown the code before and after
         each edit that holds, and may still decline it."""
-        self.runner, self.hazards, self.state, self.confirm = runner, hazards, state, confirm
+        self.runner, self.suspects, self.state, self.confirm = runner, suspects, state, confirm
         self.ask = ask
         self.plan, self.patch = Plan(steps), replace(patch, edits=())
-        self.told = self.patch  # the edits that `mended` accounts for
-        self.mended: tuple[Mended, ...] = ()
+        self.reported = self.patch  # the edits that `accepted` accounts for
+        self.accepted: tuple[AcceptedFix, ...] = ()
         self.verdicts: list[Verdict] = []  # on each of them, from the one run that has them all
-        self.stuck: Finding | None = None
+        self.blocking: Finding | None = None
         self.leak: Finding | None = None  # it changes no number, so it holds no edit back
         self.faults: list[tuple[Patch, Baseline]] = []  # each that was looked into, with the code that had it
         self.errors: list[str] = []
@@ -61,42 +61,42 @@ class Repair:
         )  # LibCST is slow to import
         first = self._examine(until_failure)
         self.references = References(self.runner, first)
-        baseline = self._mend_all(first, until_failure)
-        if not self.stuck and (removal := removal_of(self.patch, self.last, retain_graph.hiding(self.last))):
+        baseline = self._fix_all(first, until_failure)
+        if not self.blocking and (removal := removal_of(self.patch, self.last, retain_graph.hiding(self.last))):
             with self._if_it_works():
                 bare = self.patch.with_fix(removal)
                 self.patch = replace(bare, edits=bare.edits[:-1])  # it is judged with the fix that it leads to
                 uncovered = self._examine(until_failure)
                 if uncovered.fault and uncovered.fault.kind is FaultKind.SECOND_BACKWARD:
-                    following = self._mend_all(uncovered, until_failure)
-                    baseline = baseline if self.stuck else following
-        if not self.stuck and baseline.fault:
+                    following = self._fix_all(uncovered, until_failure)
+                    baseline = baseline if self.blocking else following
+        if not self.blocking and baseline.fault:
             baseline = followed_leak(self.runner, baseline)
             leak = self.patch.in_original(finding_for(self.patch.project, baseline))
             with self._if_it_works():
-                while baseline.fault and not self.stuck:
-                    baseline = self._mend(baseline)
-                self.leak = self.stuck
+                while baseline.fault and not self.blocking:
+                    baseline = self._fix(baseline)
+                self.leak = self.blocking
             self.leak = self.leak or (leak if baseline.fault else None)
-        if not (self.stuck or self.runner.harness):
+        if not (self.blocking or self.runner.harness):
             self._prune()
 
     @contextlib.contextmanager
     def _if_it_works(self) -> Iterator[None]:
         """For a program that trains rightly as it is: edits that do not get through are taken back."""
-        before = self.patch, self.told, self.mended, self.verdicts, self.last, list(self.errors)
+        before = self.patch, self.reported, self.accepted, self.verdicts, self.last, list(self.errors)
         with contextlib.suppress(Decline):
             yield
-        if self.stuck or self.told is not self.patch:
-            self.patch, self.told, self.mended, self.verdicts, self.last, self.errors = before
-            self.stuck = None
+        if self.blocking or self.reported is not self.patch:
+            self.patch, self.reported, self.accepted, self.verdicts, self.last, self.errors = before
+            self.blocking = None
 
-    def _mend_all(self, baseline: Baseline, until_failure: bool) -> Baseline:
+    def _fix_all(self, baseline: Baseline, until_failure: bool) -> Baseline:
         """Up to a leak."""
-        while baseline.fault and baseline.fault.kind is not FaultKind.GROWTH and not self.stuck:
-            baseline = self._mend(baseline)
-            goes_on = until_failure or self._trains_later(self.last) or self._hazards_ahead(self.last)
-            if goes_on and not self.stuck and not baseline.process.failure:
+        while baseline.fault and baseline.fault.kind is not FaultKind.GROWTH and not self.blocking:
+            baseline = self._fix(baseline)
+            goes_on = until_failure or self._trains_later(self.last) or self._suspects_ahead(self.last)
+            if goes_on and not self.blocking and not baseline.process.failure:
                 baseline = self._examine(until_failure)
         return baseline
 
@@ -104,12 +104,12 @@ class Repair:
         return bool(cells_still_to_train(self.runner.sandbox.job, self.patch.project, run))
 
     def _plan(self, patch: Patch) -> Plan:
-        watched = tuple(patch.span(place) for places in self.hazards for place in places)
+        watched = tuple(patch.span(place) for places in self.suspects for place in places)
         return replace(self.plan, files=patch.files, watched=watched)
 
-    def _hazards_ahead(self, run: Run) -> list[Span]:
-        hazards = [list(map(self.patch.span, places)) for places in self.hazards]
-        return hazards_ahead(that_ran(self.patch.project, run), run, hazards)
+    def _suspects_ahead(self, run: Run) -> list[Span]:
+        suspects = [list(map(self.patch.span, places)) for places in self.suspects]
+        return suspected_lines_ahead(files_that_ran(self.patch.project, run), run, suspects)
 
     def _examine(self, until_failure: bool) -> Baseline:
         plan = self._plan(self.patch)
@@ -117,7 +117,7 @@ class Repair:
             plan, run = search(self.runner, plan)
         else:
             run = self.runner.run(plan, "running the program")
-            if ahead := self._hazards_ahead(run):
+            if ahead := self._suspects_ahead(run):
                 plan, run = search(self.runner, plan, ahead)
             if run.got_through and self._trains_later(run):
                 plan, run = look_ahead(self.runner, plan) or (plan, run)
@@ -126,17 +126,17 @@ class Repair:
         return baseline
 
     @property
-    def _trials(self) -> Trials:
-        return Trials(self.references, self._plan, self.patch, self.told, self.mended)
+    def _trials(self) -> TrialRunner:
+        return TrialRunner(self.references, self._plan, self.patch, self.reported, self.accepted)
 
-    def _mend(self, baseline: Baseline) -> Baseline:
+    def _fix(self, baseline: Baseline) -> Baseline:
         """Keeps the edits that hold and returns what the program does then, or else gets stuck."""
         baseline = followed_leak(self.runner, baseline)
         self.plan = baseline.for_patch(self.plan)
         self.faults.append((self.patch, baseline))
         candidates = Candidates(self._trials, baseline, self.confirm, self.errors)
         seen = observation(baseline)
-        findings = diagnose(that_ran(self.patch.project, baseline.original, baseline.forced), seen, self.state)
+        findings = diagnose(files_that_ran(self.patch.project, baseline.original, baseline.forced), seen, self.state)
         if len(self.faults) > MOST_FAULTS:
             limit = f"fixgraph stopped at its limit of {MOST_FAULTS} faults that show one after the other"
             findings = [replace(findings[0], fixes=(), choices=(), declined=limit)]
@@ -146,16 +146,16 @@ class Repair:
             posed = next((other for other in findings if answer in other.choices), findings[-1])
             found = candidates.first_that_holds(findings := [replace(posed, fixes=answer.fixes, declined="")])
         if isinstance(answer, Finding):
-            self.stuck = with_the_packages_patch(answer, self.patch.project, baseline, seen)
+            self.blocking = with_the_packages_patch(answer, self.patch.project, baseline, seen)
             return baseline
-        first, *others = answer.mended
+        first, *others = answer.accepted
         first = replace(first, finding=with_the_packages_patch(first.finding, self.patch.project, baseline, seen))
-        self.mended, self.verdicts, self.last = (*self.mended, first, *others), answer.verdicts, answer.run
-        self.patch = self.told = self.mended[-1].after
+        self.accepted, self.verdicts, self.last = (*self.accepted, first, *others), answer.verdicts, answer.run
+        self.patch = self.reported = self.accepted[-1].after
         return answer.following
 
-    def _answer(self, found: Held | Finding) -> Held | Finding | Choice:
-        """The edits if the author keeps them all, the finding that stays, or the choice to try instead."""
+    def _answer(self, found: Acceptance | Finding) -> Acceptance | Finding | Choice:
+        """The edits if the user keeps them all, the finding that stays, or the choice to try instead."""
         if isinstance(found, Finding):
             answer = self.ask(Result(found, Status.DECLINED, found.declined))
             return answer if isinstance(answer, Choice) else found
@@ -169,14 +169,14 @@ class Repair:
     def _prune(self) -> None:
         """Drops each part that the set holds without, and with no meaning that it did not have."""
         leaks = first_fault(self.last)[1] is not None
-        for patch, mended in smaller_sets(self.patch, self.mended):
+        for patch, accepted in smaller_sets(self.patch, self.accepted):
             with contextlib.suppress(CannotRun):
                 trial = self._trials.run(patch)
                 if trial.run.got_through and (leaks or first_fault(trial.run)[1] is None):
-                    trial, verdicts = self._trials.judged(patch, trial, [one.baseline for one in mended])
+                    trial, verdicts = self._trials.judged(patch, trial, [one.baseline for one in accepted])
                     meanings = (set(its[0].match.reference.meanings) for its in (verdicts, self.verdicts))
                     if not any(verdict.failed for verdict in verdicts) and set.issubset(*meanings):
-                        self.patch = self.told = patch
-                        self.mended, self.verdicts, self.last = mended, verdicts, trial.run
+                        self.patch = self.reported = patch
+                        self.accepted, self.verdicts, self.last = accepted, verdicts, trial.run
                         return self._prune()
         return None

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from codemods.harness_targets.selection import function_at
 from fixgraph.patch.stack import Change, Patch
-from fixgraph.repair.trials import Mended
+from fixgraph.repair.trials import AcceptedFix
 
 ADDITIONS = re.compile(r"\.(?:clone|detach)\(\)|(?:, )?retain_graph=True")
 
 
-def smaller_sets(patch: Patch, mended: Sequence[Mended]) -> Iterator[tuple[Patch, tuple[Mended, ...]]]:
+def smaller_sets(patch: Patch, accepted: Sequence[AcceptedFix]) -> Iterator[tuple[Patch, tuple[AcceptedFix, ...]]]:
     """Without one edit that a later one may have made needless, or without one of an edit's additions."""
-    for index, one in enumerate(mended):
-        changes, others = one.after.changes(one.before), (*mended[:index], *mended[index + 1 :])
+    for index, one in enumerate(accepted):
+        changes, others = one.after.changes(one.before), (*accepted[:index], *accepted[index + 1 :])
         is_plain = not any("retain_graph" in line for change in changes for line in change.old)
-        if is_plain and _may_be_superseded(one, mended[index + 1 :]) and (less := patch.undoing(one.after, changes)):
+        if is_plain and _may_be_superseded(one, accepted[index + 1 :]) and (less := patch.undoing(one.after, changes)):
             yield replace(less, edits=(*less.edits[:index], *less.edits[index + 1 :])), others
         for change in (change for change in changes if changes[1:] and _only_adds(change, changes)):
             less, after = (whole.undoing(one.after, [change]) for whole in (patch, one.after))
@@ -33,7 +33,7 @@ def _only_adds(change: Change, others: Sequence[Change]) -> bool:
     return is_longer and ADDITIONS.sub("", "\n".join(change.new)) == ADDITIONS.sub("", "\n".join(change.old))
 
 
-def _may_be_superseded(one: Mended, later: Sequence[Mended]) -> bool:
+def _may_be_superseded(one: AcceptedFix, later: Sequence[AcceptedFix]) -> bool:
     """A later round has restarted state, or edited a function that computes, saves or writes this fault's tensor."""
     project = one.before.original
     places = [place for place in one.finding.places if place.path in project.sources][:-1] or one.finding.places

@@ -29,12 +29,12 @@ def require_evidence(run: Run, device: Device, program: str = "the program") -> 
 
 def observed(repair: Repair) -> Iterator[Result]:
     """The faults that the runs showed."""
-    if repair.stuck:
-        yield from (mended.held_back() for mended in repair.mended)
-        yield Result(repair.stuck, Status.DECLINED, repair.stuck.declined)
+    if repair.blocking:
+        yield from (accepted.held_back() for accepted in repair.accepted)
+        yield Result(repair.blocking, Status.DECLINED, repair.blocking.declined)
         return
-    for mended, verdict in zip(repair.mended, repair.verdicts, strict=True):
-        yield mended.verified(repair.last, verdict, len(repair.mended))
+    for accepted, verdict in zip(repair.accepted, repair.verdicts, strict=True):
+        yield accepted.verified(repair.last, verdict, len(repair.accepted))
     if repair.leak and not repair.leak.is_silenced:
         yield Result(repair.leak, Status.DECLINED, repair.leak.declined)
 
@@ -50,14 +50,14 @@ def scanned_again(patch: Patch, findings: Sequence[Finding]) -> list[Finding]:
     return scan(patch.project, None if is_small else sorted({*places, *patch.files}), include_possible=False)
 
 
-def still_suspected(patch: Patch, findings: Sequence[Finding], told: Sequence[Result]) -> list[Finding]:
+def still_suspected(patch: Patch, findings: Sequence[Finding], reported: Sequence[Result]) -> list[Finding]:
     """The scan's findings that the edits have not removed, and that no run has shown."""
     now = map(patch.in_original, scanned_again(patch, findings)) if patch.files and findings else findings
-    left = set(map(identity, now)) - {identity(result.finding) for result in told}
+    left = set(map(identity, now)) - {identity(result.finding) for result in reported}
     return [finding for finding in findings if identity(finding) in left]
 
 
-def is_implicated(repair: Repair, place: Place) -> bool:
+def is_part_of_a_fault(repair: Repair, place: Place) -> bool:
     """Whether a fault that a run has shown came from this write, or from a tensor that this function made."""
     for patch, baseline in repair.faults:
         project, reuse, write = patch.project, baseline.located.reuse, baseline.first_write
@@ -75,7 +75,7 @@ def is_implicated(repair: Repair, place: Place) -> bool:
     return False
 
 
-def implicated(report: Report, finding: Finding) -> str:
+def part_of_a_fault_note(report: Report, finding: Finding) -> str:
     place = report.position(finding.at.place)
     return (
         f"{place} has a part in a fault above, and `check` still finds {finding.rule} there: "

@@ -6,11 +6,13 @@ from functools import partial
 
 from codemods.findings import Decline, Finding, Fix
 from codemods.operators.keyword_flags import without_retention
+from fixgraph.patch.diffs import LineMap
+from fixgraph.patch.rewrites import statement_text
 from fixgraph.patch.stack import Patch
 from fixgraph.project.files import shown
 from fixgraph.repair.caveats import about_the_comparison
-from fixgraph.repair.diagnosis import that_ran
-from fixgraph.repair.longer_runs import judged_to_the_readers
+from fixgraph.repair.diagnosis import files_that_ran
+from fixgraph.repair.longer_runs import judge_until_read
 from fixgraph.report.model import Result, Status, Traces
 from verifier.checks import enough, needed, runs, steady
 from verifier.compare.evidence import Trial
@@ -28,7 +30,7 @@ OPEN_UNTIL_THE_END = (runs.NAME, enough.NAME, needed.NAME)
 
 
 @dataclass(frozen=True)
-class Mended:
+class AcceptedFix:
     finding: Finding  # in the original's lines
     before: Patch
     after: Patch
@@ -40,7 +42,7 @@ class Mended:
         """`run` had so many edits, this one among them."""
         detail = f"on {', '.join(run.devices)}: {self._at_first}; {counted(run.lead.steps, 'step')} now"
         if edits > 1:
-            detail += f" with all {edits} edits"
+            detail += " with both edits" if edits == 2 else f" with all {edits} edits"
         detail += f", {verdict.compared}"
         baseline = self.baseline
         traces = Traces(baseline.process, baseline.located, run.like(baseline.process))
@@ -68,10 +70,10 @@ class Rejected(Decline):
 
 
 @dataclass(frozen=True)
-class Held:
-    """Edits that the checks accept, before the author has had a say."""
+class Acceptance:
+    """Edits that the checks accept, before the user has had a say."""
 
-    mended: tuple[Mended, ...]
+    accepted: tuple[AcceptedFix, ...]
     verdicts: list[Verdict]  # on the earlier edits too
     run: Run
     following: Baseline  # what the program does then
@@ -83,26 +85,26 @@ class Held:
             replace(one.held_back(), detail=detail, notes=one.notes)
             if verdict.failed
             else one.verified(self.run, verdict, len(self.verdicts))
-            for one, verdict in zip(self.mended, self.verdicts[-len(self.mended) :], strict=True)
+            for one, verdict in zip(self.accepted, self.verdicts[-len(self.accepted) :], strict=True)
         ]
 
 
 @dataclass(frozen=True)
-class Trials:
+class TrialRunner:
     """For the next fault of a program."""
 
     references: References
     plan_for: Callable[[Patch], Plan]
     patch: Patch
-    told: Patch  # the edits that `earlier` accounts for
-    earlier: Sequence[Mended]
+    reported: Patch  # the edits that `earlier` accounts for
+    earlier: Sequence[AcceptedFix]
 
-    def attempt(self, candidates: Sequence[tuple[Finding, Fix]], baseline: Baseline) -> Held:
+    def attempt(self, candidates: Sequence[tuple[Finding, Fix]], baseline: Baseline) -> Acceptance:
         """Several candidates are for faults that do not depend on each other. Raises `Decline`."""
         patches = list(self.patch.with_each([fix for _, fix in candidates]))
         notes, rejection = [fix.notes for _, fix in candidates], partial(self._rejection, patches[-1])
         trial = self.run(patches[-1])
-        baselines = [*(mended.baseline for mended in self.earlier), *[baseline] * len(candidates)]
+        baselines = [*(accepted.baseline for accepted in self.earlier), *[baseline] * len(candidates)]
         next_fault = first_fault(trial.run)[1]
         trains = trial.run.got_through and (next_fault is None or next_fault.kind is FaultKind.GROWTH)
         needless = retain_graph.needless(trial.run) if trains and any(b.involves_retention for b in baselines) else []
@@ -117,11 +119,13 @@ class Trials:
         if following.fault and verdicts[-1].failed and not removal and not following.comes_after(baseline):
             check = verdicts[-1].failed[0]
             raise rejection(replace(check, evidence=f"the fault is still there: {check.evidence}"))
-        mended = (
-            Mended(self.patch.in_original(finding), before, after, its, baseline, self.told is not self.patch)
-            for (finding, _), before, after, its in zip(candidates, [self.told, *patches], patches, notes, strict=False)
+        accepted = (
+            AcceptedFix(self.patch.in_original(finding), before, after, its, baseline, self.reported is not self.patch)
+            for (finding, _), before, after, its in zip(
+                candidates, [self.reported, *patches], patches, notes, strict=False
+            )
         )
-        return Held(tuple(mended), verdicts, trial.run, following)
+        return Acceptance(tuple(accepted), verdicts, trial.run, following)
 
     def _rejection(self, tried: Patch, check: Check) -> Decline:
         never_ran, evidence = runs.NEVER_RAN in check.evidence, briefly(check.evidence)
@@ -134,21 +138,24 @@ class Trials:
         return try_patch(self.references.runner, plan, f"verifying an edit to {files}")
 
     def judged(self, patch: Patch, trial: Trial, baselines: list[Baseline]) -> tuple[Trial, list[Verdict]]:
-        return judged_to_the_readers(that_ran(patch.project, trial.run), self.references, trial, _each(baselines))
+        return judge_until_read(files_that_ran(patch.project, trial.run), self.references, trial, _each(baselines))
 
 
 def removal_of(patch: Patch, run: Run, retaining: Sequence[Stack]) -> Fix | None:
     """Of `retain_graph=True` from those calls."""
     ran = {backward.stack for trace in run.traces for backward in trace.backwards}
-    return without_retention(that_ran(patch.project, run), retaining, ran)
+    return without_retention(files_that_ran(patch.project, run), retaining, ran)
 
 
 def _named(patch: Patch, before: Patch) -> str:
-    rows = [(hunk, row) for hunk in patch.since(before).hunks for row in hunk.rows if row.text.strip()]
-    for sign, words in (("+", "`{}`"), ("-", "taking away `{}`")):
-        for hunk, row in (pair for pair in rows if pair[1].sign == sign):
-            place = position(row.line, (hunk.cell, row.line) if hunk.cell else None)
-            return f"{words.format(row.text.strip())} at {hunk.path.name}:{place}"
+    """By its first new statement, or else by the first that it removes."""
+    pairs = list(patch.since(before).changed)
+    for words, other, source in [("`{}`", *pair) for pair in pairs] + [
+        ("taking away `{}`", new, old) for old, new in pairs
+    ]:
+        for line in (line for line in LineMap(other.typed, source.typed).changed if source.typed[line - 1].strip()):
+            place = f"{source.path.name}:{position(line, source.cell_at(line))}"
+            return f"{words.format(statement_text(source, line))} at {place}"
     return "an edit"
 
 

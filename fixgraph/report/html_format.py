@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from fixgraph import __version__
 from fixgraph.patch.rewrites import Hunk
 from fixgraph.project.files import shown
-from fixgraph.report import sentences as words
-from fixgraph.report import text_format
+from fixgraph.report import sentences, text_format
 from fixgraph.report.escaping import element
 from fixgraph.report.model import Report, Result
 from fixgraph.report.plots import plots
+from fixgraph.version import __version__
 from verifier.plural import counted
 from verifier.verdict import Check
 
@@ -25,7 +24,7 @@ ABOUT_PLOTS = (
 
 
 def render(report: Report) -> str:
-    summary = words.summary(report) or "No result."
+    summary = sentences.summary(report) or "No result."
     head = element(
         "head",
         element("meta", charset="utf-8"),
@@ -50,8 +49,8 @@ def _prose(selector: str, sentence: str) -> Element:
     return element(selector, *(element("code", part) if index % 2 else part for index, part in parts))
 
 
-def _list(sentences: Iterable[str]) -> Element:
-    return element("ul", *(_prose("li", sentence) for sentence in sentences))
+def _list(items: Iterable[str]) -> Element:
+    return element("ul", *(_prose("li", sentence) for sentence in items))
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -65,17 +64,17 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
 
 def _result(report: Report, result: Result) -> Iterator[Element]:
     finding = result.finding
-    yield element("h2", words.title(finding))
-    yield _prose("p", words.message(finding))
+    yield element("h2", sentences.title(finding))
+    yield _prose("p", sentences.message(finding))
     yield element("pre", "\n".join(line.plain for line in text_format.story(report, finding)))
-    for hunk in result.rewrite.hunks if result.rewrite else ():
+    for hunk in result.rewrite.hunks() if result.rewrite else ():
         yield from _diff(hunk)
-    yield _prose(f"p.{result.status}", words.outcome(result))
-    for hunk in result.suggestion.hunks if result.suggestion else ():
-        yield from _diff(hunk, f"{words.SUGGESTED.capitalize()}:")
+    yield _prose(f"p.{result.status}", sentences.outcome(result))
+    for hunk in result.suggestion.hunks() if result.suggestion else ():
+        yield from _diff(hunk, f"{sentences.SUGGESTED.capitalize()}:")
     if result.harness:
-        yield _prose("p", f"The evidence is from a harness: {result.harness.in_words}")
-    if remarks := [*(f"choice: {words.choice_in_words(choice)}" for choice in result.choices), *result.notes]:
+        yield _prose("p", f"The evidence is from a harness: {sentences.harness_in_words(result.harness)}")
+    if remarks := [*(f"choice: {sentences.choice_in_words(choice)}" for choice in result.choices), *result.notes]:
         yield _list(remarks)
     if result.checks:
         yield from (element("h3", "Checks"), _checks(result.checks))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from codemods.rules import all_rules
 from fixgraph import public
 from fixgraph.project.files import shown
-from fixgraph.report.model import Coverage, Report, Result, Trained
+from fixgraph.report.model import ModuleCoverage, Report, Result
 
 if TYPE_CHECKING:
     from verifier.trace import Run
@@ -47,11 +47,11 @@ def _run(report: Report, run: "Run") -> public.Run:
     return public.Run([*report.command], lead.torch_version, run.devices, lead.steps, len(lead.finished), run.ranks)
 
 
-def _coverage(coverage: Coverage) -> public.Coverage:
+def _coverage(coverage: ModuleCoverage) -> public.Coverage:
     return public.Coverage(
         modules=coverage.modules,
         trained=coverage.trained,
-        unbuilt=[public.Unbuilt(one.name, shown(one.path), one.reason, one.tries) for one in coverage.unbuilt],
+        unbuilt=coverage.unbuilt,
         for_inference=coverage.for_inference,
         out_of_time=coverage.out_of_time,
         saved=list(map(shown, coverage.saved)),
@@ -61,10 +61,6 @@ def _coverage(coverage: Coverage) -> public.Coverage:
 
 def _checks(checks: Iterable["Check"]) -> list[public.Check]:
     return [public.Check(check.name, check.outcome.value, check.evidence) for check in checks]
-
-
-def _harness(trained: Trained) -> public.Harness:
-    return public.Harness(trained.name, trained.build, trained.call, trained.shapes, [*trained.conditions])
 
 
 def _finding(report: Report, result: Result) -> public.Finding:
@@ -84,7 +80,7 @@ def _finding(report: Report, result: Result) -> public.Finding:
         checks=_checks(result.checks),
         choices=[public.Choice(choice.name or None, choice.effect) for choice in result.choices],
         notes=[*result.notes],
-        harness=_harness(result.harness) if result.harness else None,
+        harness=result.harness,
         on_traceback=result.on_traceback,
         suggested_diff=result.suggestion.as_a_diff if result.suggestion else "",
     )

@@ -16,7 +16,7 @@ from codemods.source.file import Source, characters
 from codemods.source.project import Project
 from fixgraph.patch.rewrites import Rewrite
 from fixgraph.project.files import shown
-from fixgraph.public import PullRequest
+from fixgraph.public import Harness, PullRequest, Unbuilt
 from verifier.record import Place
 
 if TYPE_CHECKING:  # `check` has no use for the verifier, which is slow to import
@@ -33,36 +33,8 @@ class Status(StrEnum):
     CLEARED = "cleared"  # its line ran, and did no harm
 
 
-@dataclass(frozen=True)
-class Trained:
-    """The harness that a result's evidence comes from."""
-
-    name: str
-    build: str  # empty for a function
-    call: str
-    shapes: dict[str, list[list[int]]]  # of the tensors in each input
-    conditions: tuple[str, ...]  # without which the fault does not show
-
-    @property
-    def in_words(self) -> str:
-        call = f"model = {self.build}; " * bool(self.build) + self.call
-        inputs = (
-            f"{name} {' and '.join(str(tuple(shape)) for shape in shapes)}" for name, shapes in self.shapes.items()
-        )
-        needs = f". The fault needs {' and '.join(self.conditions)}" * bool(self.conditions)
-        return f"`{call}`" + f", with the shapes {', '.join(inputs)}" * bool(self.shapes) + needs
-
-
-@dataclass(frozen=True)
-class Unbuilt:
-    name: str
-    path: Path
-    reason: str
-    tries: int
-
-
 @dataclass
-class Coverage:
+class ModuleCoverage:
     """What became of the modules that a harness was wanted for."""
 
     trained: list[str] = field(default_factory=list)
@@ -107,7 +79,7 @@ class Result:
     rewrite: Rewrite | None = None
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
-    harness: Trained | None = None
+    harness: Harness | None = None
     traces: Traces | None = None
     on_traceback: bool | None = None  # None if there is none
 
@@ -143,7 +115,7 @@ class Report:
     command: tuple[str, ...] = ()
     run: Run | None = None  # that the outcome rests on
     verdict: Verdict | None = None  # on the patch given to `verify`
-    coverage: Coverage | None = None
+    coverage: ModuleCoverage | None = None
     files: dict[Path, bytes] = field(default_factory=dict)  # to be written
     diff: bytes = b""
     partial_diff: bytes = b""  # of edits that are held back

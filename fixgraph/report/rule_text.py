@@ -1,9 +1,9 @@
-"""What `explain` says of the rules. `make docs` writes their pages from the fixtures."""
+"""What users are told about each rule. `make docs` writes the rules' pages from the fixtures."""
 
 import re
 from importlib import resources
 
-from codemods.rules import Rule, all_rules
+from codemods.rules import Rule
 
 # The fixtures are not installed.
 ONLY_IN_A_CLONE = re.compile(r"<!--.*?-->\n|\[([^\]\n]+)\]\([\w./#-]+\)")
@@ -18,11 +18,6 @@ def why(rule: Rule) -> str:
     """The fault, its edit, and why the easier edits are wrong, as one line of Markdown."""
     reasons = page(rule).partition("## Why\n\n")[2].partition("\n\n")[0]
     return " ".join(f"{rule.__doc__} {reasons}".split())
-
-
-def listing() -> list[tuple[str, str]]:
-    width = max(len(rule.NAME) for rule in all_rules().values())
-    return [(f"{rule.CODE} {rule.NAME:<{width}}  ", fault(rule)) for rule in all_rules().values()]
 
 
 def page(rule: Rule) -> str:

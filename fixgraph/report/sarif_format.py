@@ -6,13 +6,12 @@ from typing import Any
 from urllib.parse import quote
 
 from codemods.rules import Rule, all_rules
-from fixgraph import __version__
-from fixgraph.patch.stack import Patch
-from fixgraph.repair import results
+from fixgraph.patch.rewrites import Rewrite
 from fixgraph.report import rule_text, sentences
 from fixgraph.report.json_format import as_json
 from fixgraph.report.model import Report, Result, Status
 from fixgraph.report.regions import Region, region_of, replacements
+from fixgraph.version import __version__
 from verifier.record import Place
 
 Json = dict[str, Any]
@@ -93,7 +92,7 @@ def _fixes(report: Report, result: Result) -> list[Json]:
     """A fix that is on disk is not offered again."""
     if result.status is Status.FOUND:
         why = "unverified: the program was not run. `fixgraph apply` verifies it"
-        rewrite = results.unproven(Patch.empty(report.project), result.finding, "").rewrite
+        rewrite = Rewrite.by(result.finding.fixes[0]) if result.finding.fixes else None
     else:
         why, rewrite = sentences.outcome(result), None if result.is_fixed and report.written else result.rewrite
     changes = [

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from codemods.findings import Choice, Confidence, Finding
 from codemods.rules import all_rules
 from fixgraph.project.files import shown
+from fixgraph.public import Harness
 from fixgraph.report.model import Report, Result, Status
 from verifier.plural import counted
 
@@ -41,12 +42,19 @@ def choice_in_words(choice: Choice) -> str:
     return how * bool(choice.name) + choice.effect
 
 
+def harness_in_words(harness: Harness) -> str:
+    call = f"model = {harness.build}; " * bool(harness.build) + harness.call
+    inputs = (f"{name} {' and '.join(str(tuple(shape)) for shape in its)}" for name, its in harness.shapes.items())
+    needs = f". The fault needs {' and '.join(harness.conditions)}" * bool(harness.conditions)
+    return f"`{call}`" + f", with the shapes {', '.join(inputs)}" * bool(harness.shapes) + needs
+
+
 def in_a_few_lines(report: Report, result: Result) -> str:
     """For an annotation, which sits on the line. One in a notebook sits on its JSON, so it names the cell."""
     at = report.position(result.finding.at.place)
     places = [f"{report.position(label.place)}: {label.text}" for label in result.finding.labels]
     choices = [f"choice: {choice_in_words(choice)}" for choice in result.choices]
-    edit = [f"fix: {line.strip()}" for line in result.edit]
+    edit = [f"fix: {statement}" for statement in result.rewrite.new_statements] if result.rewrite else []
     first = f"cell {at.cell}, line {at.line}: " * bool(at.cell) + message(result.finding)
     return "\n".join(filter(None, [first, *places, *edit, outcome(result), *choices, *result.notes]))
 

@@ -1,7 +1,6 @@
 """Tells a report in the user's own lines."""
 
-import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -28,16 +27,14 @@ def line(text: str, heading: str = "", style: str = "") -> Text:
     return Text.assemble((inert(heading), f"bold {style}"), inert(text))
 
 
-def render(report: Report, with_diffs: bool = False) -> Iterator[Text]:
+def render(report: Report, verbose: bool = False) -> Iterator[Text]:
     for on_traceback, results in groupby(report.results, key=lambda result: result.on_traceback):
         if on_traceback is not None:
             yield from (line("", "On the traceback's path:" if on_traceback else "Elsewhere:"), Text())
         for result in results:
-            yield from (*diagnostic(report, result, with_diffs), Text())
-    if report.verdict:
-        yield from (*map(_check, report.verdict.checks), Text())
-    if report.partial_diff and not with_diffs:
-        yield line("\n" + report.partial_diff.decode(errors="replace"), "partial diff, not written:")
+            yield from (*diagnostic(report, result, verbose), Text())
+    if report.verdict and (checks := _checks(report.verdict.checks, verbose)):
+        yield from (*checks, Text())
     yield from (line(note, "note: ") for note in report.notes)
     if report.coverage and report.coverage.starter:
         yield line(f"\n{report.coverage.starter}", "starter file:")
@@ -45,30 +42,31 @@ def render(report: Report, with_diffs: bool = False) -> Iterator[Text]:
         yield line(summary)
 
 
-def diagnostic(report: Report, result: Result, with_diff: bool) -> Iterator[Text]:
+def diagnostic(report: Report, result: Result, verbose: bool) -> Iterator[Text]:
     finding = result.finding
     yield line(sentences.message(finding), f"{sentences.title(finding)}: ", "red" if result.remains else "cyan")
     yield from story(report, finding)
-    if result.rewrite and (with_diff or result.rewrite.repeats_a_line or (result.remains and not report.partial_diff)):
-        yield from _diff(result.rewrite)
-    elif result.edit:
-        yield line(textwrap.dedent("\n".join(result.edit)).replace("\n", "\n     "), "fix: ")
+    yield from _diff(result.rewrite) if result.rewrite else ()
     if result.detail:
         yield line(result.detail, sentences.HEADINGS[result.status], STATUS_STYLES.get(result.status, "yellow"))
     yield from _diff(result.suggestion, f"{sentences.SUGGESTED}: ") if result.suggestion else ()
     if result.harness:
-        yield line(result.harness.in_words, "evidence from a harness: ")
+        yield line(sentences.harness_in_words(result.harness), "evidence from a harness: ")
     yield from (line(sentences.choice_in_words(choice), "  choice: ") for choice in result.choices)
-    yield from map(_check, result.checks)
+    yield from _checks(result.checks, verbose)
     yield from (line(note, "note: ") for note in result.notes)
 
 
-def _check(check: "Check") -> Text:
-    return line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES.get(check.outcome, "dim"))
+def _checks(checks: Iterable["Check"], verbose: bool) -> list[Text]:
+    return [
+        line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES.get(check.outcome, "dim"))
+        for check in checks
+        if verbose or check.outcome == "failed"
+    ]
 
 
 def _diff(rewrite: Rewrite, heading: str = "fix: ") -> Iterator[Text]:
-    for hunk in rewrite.hunks:
+    for hunk in rewrite.hunks(context=1):
         yield line(shown(hunk.path) + f", cell {hunk.cell}" * bool(hunk.cell), heading)
         width = max(len(str(row.line)) for row in hunk.rows)
         for row in hunk.rows:

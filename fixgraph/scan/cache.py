@@ -9,14 +9,18 @@ import sys
 import zlib
 from pathlib import Path
 
+import msgspec
+
 import codemods
 from codemods.source.file_set import Sources
 from codemods.source.word_index import words_in
-from fixgraph import __version__
 from fixgraph.project.options import Options
 from fixgraph.scan.entries import Entry
+from fixgraph.version import __version__
 
 MOST_SCANS = 200  # the oldest go
+
+Stored = tuple[dict[str, str], dict[str, Entry]]  # each file's digest, and its entry
 
 
 def _digest(data: bytes) -> str:
@@ -43,11 +47,11 @@ class Cache:
 
     def fresh_entries(self) -> dict[Path, Entry]:
         try:
-            digests, stored = json.loads(gzip.decompress(self.file.read_bytes()))
-            entries = {name: Entry(*fields) for name, fields in stored.items()}
-            changed = {name for name in digests.keys() | self.digests if digests.get(name) != self.digests.get(name)}
-        except (OSError, EOFError, zlib.error, ValueError, TypeError, AttributeError):
+            stored = json.loads(gzip.decompress(self.file.read_bytes()))
+            digests, entries = msgspec.convert(stored, Stored, dec_hook=lambda _, name: Path(name))
+        except (OSError, EOFError, zlib.error, ValueError, msgspec.ValidationError):
             return {}
+        changed = {name for name in digests.keys() | self.digests if digests.get(name) != self.digests.get(name)}
         texts = (self.sources.code[Path(name)] for name in changed if name in self.digests)
         words = {word.decode() for text in texts for word in words_in(text)} | ({""} if changed else set())
         return {
@@ -58,7 +62,8 @@ class Cache:
         }
 
     def save(self, entries: dict[Path, Entry]) -> None:
-        text = json.dumps([self.digests, {str(path): entry for path, entry in entries.items()}])
+        stored: Stored = self.digests, {str(path): entry for path, entry in entries.items()}
+        text = json.dumps(msgspec.to_builtins(stored, enc_hook=str))  # msgspec's own JSON refuses undecodable names
         draft = self.file.with_suffix(f".{os.urandom(8).hex()}")
         with contextlib.suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)

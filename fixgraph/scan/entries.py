@@ -1,8 +1,8 @@
 """What scanning one file gave, in a form that can be stored and sent."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from codemods.engine import scan
 from codemods.findings import Confidence, Finding, Fix
@@ -12,29 +12,40 @@ from codemods.source.project import Project
 from codemods.suppression import unknown_rules
 from fixgraph.errors import FixgraphError
 from fixgraph.project.settings import rule_named
-from verifier.record import Label, Place, position
+from verifier.record import Label, position
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class StoredFinding:
+    """A finding without its edits, which point into syntax trees."""
+
+    rule: str
+    message: str
+    confidence: Confidence
+    at: Label
+    labels: tuple[Label, ...]
+    declined: str
+    are_safe: tuple[bool, ...]  # its fixes
+
+    @classmethod
+    def of(cls, found: Finding) -> "StoredFinding":
+        are_safe = tuple(fix.safe for fix in found.fixes)
+        return cls(found.rule, found.message, found.confidence, found.at, found.labels, found.declined, are_safe)
+
+    @property
+    def finding(self) -> Finding:
+        fixes = tuple(Fix((), safe) for safe in self.are_safe)
+        return Finding(self.rule, self.message, self.confidence, self.at, self.labels, fixes, self.declined)
+
+
+@dataclass(frozen=True)
+class Entry:
     parses: bool
     errors: list[str]  # these and the notes go on from the file's name
     notes: list[str]
-    findings: list[Any]
+    findings: list[StoredFinding]
     read: list[str]  # the files and the words that it depends on
     words: list[str]
-
-    def unpacked(self) -> Iterator[Finding]:
-        """Their fixes have no edits."""
-        for rule, message, confidence, places, safeties, declined in self.findings:
-            at, *labels = (Label(Place(Path(path), *span), text) for text, path, *span in places)
-            fixes = tuple(Fix((), safe) for safe in safeties)
-            yield Finding(rule, message, Confidence(confidence), at, tuple(labels), fixes, declined)
-
-
-def _packed(finding: Finding) -> list[Any]:
-    places = [[at.text, str(at.place.path), *at.place.extent] for at in (finding.at, *finding.labels)]
-    safeties = [fix.safe for fix in finding.fixes]
-    return [finding.rule, finding.message, finding.confidence.value, places, safeties, finding.declined]
 
 
 def left_alone(error: SourceError, what: str = "It") -> str:
@@ -47,7 +58,7 @@ def entry_for(sources: Sources, include_possible: bool, path: Path) -> Entry:
     is_new = not sources.is_parsed(path)
     if not (source := sources.get(path)):
         return Entry(False, [left_alone(sources.errors[path])], [], [], [], [])
-    findings = list(map(_packed, scan(Project(sources), [path], include_possible)))
+    findings = list(map(StoredFinding.of, scan(Project(sources), [path], include_possible)))
     errors = [left_alone(error, "The cell") for error in source.broken_cells.values()]
     read, words = sorted(map(str, asked.read - {path})), sorted(word.decode() for word in asked.words)
     if is_new:  # most files are needed by no other

@@ -4,11 +4,11 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from codemods.engine import one_for_each_fault, scan
 from codemods.findings import Finding
@@ -20,6 +20,15 @@ from fixgraph.report.model import Report
 from fixgraph.scan.cache import Cache
 from fixgraph.scan.entries import Entry, entry_for, left_alone
 
+# With these, all processes together stay under 1 GB.
+MOST_WORKERS = 4
+ROOM = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
+LEAST_SHARE = 1 << 20  # bytes of code that are worth a fork
+NEIGHBOURS = 64  # files that go to one worker together, since they need the same others
+
+Work = Callable[[Path], Entry]
+_work: Work  # in a worker. It comes with the fork, as it holds the text of all files
+
 
 def scanned(options: Options, include_possible: bool = False, with_edits: bool = False) -> tuple[Report, list[Finding]]:
     """The report has the files that parse, and an error for each of the others."""
@@ -27,7 +36,7 @@ def scanned(options: Options, include_possible: bool = False, with_edits: bool =
     cache = Cache(options, include_possible, sources) if options.cache else None
     entries = cache.fresh_entries() if cache else dict[Path, Entry]()
     if stale := [path for path in sources if path not in entries]:
-        entries |= on_all_cores(partial(entry_for, sources, include_possible), sources, stale)
+        entries |= _on_all_cores(partial(entry_for, sources, include_possible), sources, stale)
         if cache:
             cache.save(entries)
     project = project_of(sources, (path for path, entry in entries.items() if not entry.parses), options)
@@ -42,25 +51,13 @@ def scanned(options: Options, include_possible: bool = False, with_edits: bool =
 
 
 def _findings(project: Project, path: Path, entry: Entry, include_possible: bool, with_edits: bool) -> list[Finding]:
-    findings = [finding for finding in entry.unpacked() if finding.rule not in project.rules_off]
+    findings = [stored.finding for stored in entry.findings if stored.rule not in project.rules_off]
     if with_edits and any(finding.fixes for finding in findings):  # an entry only says that there are some
         return scan(Project(project.sources, project.rules_off), [path], include_possible)
     return findings
 
 
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
-
-# With these, all processes together stay under 1 GB.
-MOST_WORKERS = 4
-ROOM = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
-LEAST_SHARE = 1 << 20  # bytes of code that are worth a fork
-NEIGHBOURS = 64  # files that go to one worker together, since they need the same others
-
-Work = Callable[[Path], Entry]
-
-
-def on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, Entry]:
+def _on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, Entry]:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     count = min(cores, MOST_WORKERS, sum(len(sources.code[path]) for path in paths) // LEAST_SHARE)
     sources.room = ROOM // max(1, count)
@@ -68,8 +65,7 @@ def on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, 
         if count < 2 or not hasattr(os, "fork"):
             return {path: work(path) for path in paths}
         sources.index.prepare()
-        shares = [[p for index, p in enumerate(paths) if index // NEIGHBOURS % count == n] for n in range(count)]
-        entries = _in_forks(work, shares)
+        entries = dict(_in_workers(work, paths, count))
         # What a worker did not get to is done here, where an error shows.
         return entries | {path: work(path) for path in paths if path not in entries}
 
@@ -89,33 +85,30 @@ def _without_the_collector() -> Iterator[None]:
             gc.enable()
 
 
-def _in_forks(work: Work, shares: list[list[Path]]) -> dict[Path, Entry]:
+def _in_workers(work: Work, paths: list[Path], count: int) -> Iterator[tuple[Path, Entry]]:
     import multiprocessing  # slow to import
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
-    if multiprocessing.current_process().daemon:  # it may have no children
-        return {}
-    forks, pipes, entries = multiprocessing.get_context("fork"), [], dict[Path, Entry]()
-    with suppress(OSError), ExitStack() as stack:
-        for share in shares[1:]:
-            ours, theirs = forks.Pipe(duplex=False)
-            pipes.append(stack.enter_context(ours))
-            worker = forks.Process(target=_send, args=(work, share, theirs, pipes))
-            with theirs:
-                worker.start()
-            stack.callback(worker.join)
-            stack.callback(worker.kill)
-        entries |= {path: work(path) for path in shares[0]}
-        for pipe in pipes:
-            with suppress(EOFError):
-                entries |= pipe.recv()
-    return entries
+    if not multiprocessing.current_process().daemon:  # which may have no children
+        forks = multiprocessing.get_context("fork")
+        with suppress(OSError, BrokenExecutor), ProcessPoolExecutor(count, forks, _start_worker, (work,)) as pool:
+            yield from zip(paths, pool.map(_do_work, paths, chunksize=NEIGHBOURS), strict=True)
 
 
-def _send(work: Work, share: list[Path], pipe: "Connection", parents_ends: list["Connection"]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    try:
-        for end in parents_ends:  # or, should the parent be killed, the sending would wait for ever
-            end.close()
-        pipe.send({path: work(path) for path in share})
-    finally:
-        os._exit(0)  # the exit handlers and the buffers are the parent's
+def _start_worker(work: Work) -> None:
+    import multiprocessing
+
+    global _work
+    _work, parent = work, multiprocessing.parent_process()
+    assert parent
+
+    def end_with_the_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
+    threading.Thread(target=end_with_the_parent, daemon=True).start()  # the pool would outlive a killed one
+
+
+def _do_work(path: Path) -> Entry:
+    return _work(path)

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from fixgraph.bot.forges.forge import Pull
-from fixgraph.bot.marker import Key, Marker, Seen
+from fixgraph.bot.marker import FindingKey, FixedFault, Marker
 from fixgraph.bot.pull_lookup import look_up
 
 TRAIN = """\
@@ -47,15 +47,15 @@ def pull_with(body):
 
 
 def marker_for(function):
-    return Marker("c0ffee", (Seen(Key("FG301", "layers.py", function), 1, False, ""),), "", "").line
+    return Marker("c0ffee", (FixedFault(FindingKey("FG301", "layers.py", function), 1, False, ""),), "", "").line
 
 
 def declines_on(forge):
     """The numbers of the pull requests that decline something, and what the bot says meanwhile."""
     said = []
-    standing = look_up(forge, SimpleNamespace(tips=dict, announce=said.append), "fixgraph/main", "main")
+    state = look_up(forge, SimpleNamespace(tips=dict, announce=said.append), "fixgraph/main", "main")
     forge.client.close()
-    return sorted({pull.number for pull in standing.declined.values()}), "\n".join(said)
+    return sorted({pull.number for pull in state.declined.values()}), "\n".join(said)
 
 
 class Clone:

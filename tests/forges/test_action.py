@@ -11,7 +11,7 @@ import yaml
 from github_server import TOKEN
 from support import ROOT
 
-from fixgraph.bot.action import arguments
+from fixgraph.github_action import arguments
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 LAST_STEP = ACTION["runs"]["steps"][-1]

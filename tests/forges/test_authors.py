@@ -4,9 +4,9 @@ import pytest
 from github_server import REPO, TOKEN
 from team import declines_on, marker_for
 
+from fixgraph.bot.api_token import Token
 from fixgraph.bot.branches import EMAIL
 from fixgraph.bot.forges.github import GitHub
-from fixgraph.bot.forges.token import Token
 
 BRANCH = "fixgraph/main"
 

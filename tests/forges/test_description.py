@@ -10,8 +10,8 @@ from team import TRAIN, layers, pull_with
 from fixgraph import FixgraphError
 from fixgraph.bot import markdown
 from fixgraph.bot.added_text import AddedText, added_to
-from fixgraph.bot.base_run import Trial
-from fixgraph.bot.marker import Key, Marker, Seen, marker_of
+from fixgraph.bot.base_run import BaseRun
+from fixgraph.bot.marker import FindingKey, FixedFault, Marker, marker_of
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [
@@ -91,15 +91,15 @@ def test_it_tells_a_reviewer_all_and_mentions_nobody(bot, github, person):
 
 
 def test_hundreds_of_findings_fit_the_limit(bot, github, monkeypatch):
-    run = Trial.run
+    run = BaseRun.run
 
-    def with_many(trial):
-        report = run(trial)
+    def with_many(base_run):
+        report = run(base_run)
         report.results = [replace(report.results[0], notes=("漢" * 5000,))] * 200
         report.notes += ["a long note " * 100] * 100
         return report
 
-    monkeypatch.setattr(Trial, "run", with_many)
+    monkeypatch.setattr(BaseRun, "run", with_many)
     assert bot() == (0, "opened", 1)
     body = github.pulls[0]["body"]
     assert len(body.encode()) < 65_536
@@ -114,7 +114,7 @@ def test_a_marker_of_format_1_is_read():
         "LU/dgeeSdE0l/1HVgyx9ZWlXiZstQtFBgUDCTGhJ9eJWmfvT58JUshIPMlgMXL4ZoOV97Pli4pF6+z2wss9GLkQFZMmFWSx/6D1B7mvN6"
         "c= -->"
     )
-    seen = Seen(Key("FG301", "a -->/layers.py", "Gate.forward"), 8, True, "Gate")
+    seen = FixedFault(FindingKey("FG301", "a -->/layers.py", "Gate.forward"), 8, True, "Gate")
     assert marker_of(pull_with(f"Text\r\n{stored}\r\n")) == Marker("c0ffee", (seen,), "none", "job", withdrawn=True)
 
 

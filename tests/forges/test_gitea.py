@@ -11,8 +11,8 @@ from gitea_server import running_gitea
 from support import report_of
 from team import BROKEN_SQUASH, TRAIN, Clone, declines_on, layers, marker_for
 
+from fixgraph.bot.api_token import Token
 from fixgraph.bot.forges.gitea import Gitea
-from fixgraph.bot.forges.token import Token
 
 pytestmark = pytest.mark.skipif(not shutil.which("gitea"), reason="Gitea is not on PATH; see docs/development.md")
 

@@ -7,9 +7,9 @@ import pytest
 from github_server import REPO, TOKEN, invalid, running_github
 
 from fixgraph import FixgraphError
+from fixgraph.bot.api_token import Token
 from fixgraph.bot.forges import client
 from fixgraph.bot.forges.github import GitHub
-from fixgraph.bot.forges.token import Token
 
 OUTAGE = 502, b"<html>Bad Gateway</html>"
 CREATE = "POST .*/pulls"

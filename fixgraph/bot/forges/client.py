@@ -7,8 +7,8 @@ from typing import Any
 
 import httpx
 
-from fixgraph import __version__
 from fixgraph.errors import FixgraphError
+from fixgraph.version import __version__
 
 TIMEOUT_SECONDS = 30.0
 PAUSES = (1, 3, 9)  # in seconds, before each further try

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
+from fixgraph.bot.api_token import Token
 from fixgraph.bot.forges.client import Client, Refused
-from fixgraph.bot.forges.token import Token
 from fixgraph.errors import FixgraphError
 
 Item = dict[str, Any]

@@ -1,0 +1,13 @@
+"""What `explain` does: lists the rules, or gives one rule's page."""
+
+from codemods.rules import all_rules
+from fixgraph.project.settings import rule_named
+from fixgraph.report import rule_text
+
+
+def explain(name: str | None) -> str:
+    if name is not None:
+        return rule_text.page(rule_named(name))
+    rules = all_rules().values()
+    width = max(len(rule.NAME) for rule in rules)
+    return "".join(f"{rule.CODE} {rule.NAME:<{width}}  {rule_text.fault(rule)}\n" for rule in rules)

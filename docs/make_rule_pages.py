@@ -1,27 +1,58 @@
-"""Writes one page for each rule from its fixtures, so that every example on it is a tested one."""
+"""Writes a page for each rule from its fixtures, so that every example is a tested one, and the table of all rules."""
 
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from codemods.rules import Rule, all_rules
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 PAGES = ROOT / "fixgraph" / "rule_pages"  # in the package, for `fixgraph explain`
+OVERVIEW = ROOT / "docs" / "rules.md"
+TABLE_START, TABLE_END = "<!-- rules -->", "<!-- /rules -->"
+KEYS = ("what", "why", "declines", "check", "examples")  # of a rule.toml
 
 
 def pages() -> dict[Path, str]:
-    return {PAGES / f"{rule.NAME}.md": "\n\n".join(_sections(rule)) + "\n" for rule in all_rules().values()}
+    """The text that each generated file should have."""
+    rules = list(all_rules().values())
+    rule_pages = {PAGES / f"{rule.NAME}.md": "\n\n".join(_sections(rule)) + "\n" for rule in rules}
+    return rule_pages | {OVERVIEW: _overview(rules)}
+
+
+def _texts(rule: Rule) -> dict[str, Any]:
+    file = FIXTURES / rule.NAME / "rule.toml"
+    texts = tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
+    if missing := [key for key in KEYS if key not in texts]:
+        raise SystemExit(f"{file} must have {', '.join(missing)}; see fixtures/README.md")
+    return texts
+
+
+def _overview(rules: list[Rule]) -> str:
+    """The page as it is, with a new table between its two markers."""
+    before, _, rest = OVERVIEW.read_text("utf-8").partition(TABLE_START)
+    _, end, after = rest.partition(TABLE_END)
+    if not end:
+        raise SystemExit(f"{OVERVIEW} must have {TABLE_START} and then {TABLE_END}")
+    head = ["| Rule | The fault and its fix | Does [`check`](check.md) find it without a run? |", "|---|---|---|"]
+    return "\n".join([before + TABLE_START, *head, *map(_row, rules), TABLE_END + after])
+
+
+def _row(rule: Rule) -> str:
+    link = f"[{rule.CODE} {rule.NAME}](../fixgraph/rule_pages/{rule.NAME}.md)"
+    summary = (rule.__doc__ or "").partition("\n\n")[0]
+    cells = (" ".join(text.split()).replace("|", r"\|") for text in (link, summary, _texts(rule)["check"]))
+    return f"| {' | '.join(cells)} |"
 
 
 def _sections(rule: Rule) -> Iterator[str]:
-    folder = FIXTURES / rule.NAME
-    texts = tomllib.loads((folder / "rule.toml").read_text("utf-8"))
+    folder, texts = FIXTURES / rule.NAME, _texts(rule)
     examples = {folder / name: caption for name, caption in texts["examples"].items()}
     if set(examples) != {script.parent for script in folder.glob("*/train.py")}:
         raise SystemExit(f"{folder / 'rule.toml'} must have one line under [examples] for each fixture")
-    mended = [example for example in examples if (example / "expected.diff").exists()]
+    repaired = [example for example in examples if (example / "expected.diff").exists()]
     declined = [example for example in examples if (example / "declined.txt").exists()]
 
     def described(example: Path) -> str:
@@ -29,13 +60,14 @@ def _sections(rule: Rule) -> Iterator[str]:
 
     yield f"<!-- Made by `make docs` from fixtures/{rule.NAME}. -->\n# {rule.CODE} {rule.NAME}"
     yield from (texts["what"].strip(), "## Why", texts["why"].strip())
-    yield from ["## Before and after"] * bool(mended)
-    for example in mended:
+    yield from ["## Before and after"] * bool(repaired)
+    for example in repaired:
         yield from (described(example), f"```diff\n{_hunks(example / 'expected.diff')}\n```")
     yield from ("## When it declines", texts["declines"].strip())
+    yield from ["These programs show such cases:"] * bool(declined)
     yield from ["\n".join(f"- {described(example)}" for example in declined)] * bool(declined)
     yield "## What it leaves alone"
-    yield from (described(example) for example in examples if example not in (*mended, *declined))
+    yield from (described(example) for example in examples if example not in (*repaired, *declined))
 
 
 def _hunks(diff: Path) -> str:

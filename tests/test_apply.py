@@ -1,36 +1,12 @@
 """`fixgraph apply` as a user meets it: what it runs, what it leaves alone, and what it says when it cannot."""
 
 import subprocess
-import sys
 import venv
 
 import pytest
 from support import BROKEN, GATE_LAYER, MENDED, contents, fixgraph, git_apply, report_of, write
 
 UNREPEATABLE = BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = ")
-
-
-def test_the_diagnostic_tells_the_story(tmp_path):
-    done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN))
-
-    assert done.stderr.splitlines() == [
-        f"interpreter: {sys.executable} (fixgraph's own: no environment is active, and the project has no .venv)",
-        f"running in {tmp_path}: {sys.executable} train.py",
-    ]
-    assert done.stdout.startswith(
-        "FG301 saved-tensor-overwritten: `+=` overwrites a tensor that backward still needs\n"
-        " --> train.py:6:5\n"
-        "5 |     gate = weight.sigmoid()\n"
-        "  |            ---------------- saved here\n"
-        "6 |     gate += torch.rand(4)\n"
-        "  |     ^^^^^^^^^^^^^^^^^^^^^ overwritten here\n"
-        "7 |     gate.square().sum().backward()\n"
-        "  |     ------------------------------ needed here, in step 1\n"
-        "fix: gate = gate + torch.rand(4)\n"
-        "verified on cpu: failed in step 1 before; 10 steps now, "
-        "equal for 10 updates to the original with saved tensors copied\n"
-    )
-    assert (done.returncode, (tmp_path / "train.py").read_text()) == (0, MENDED)
 
 
 def test_a_dry_run_applies_below_the_top_of_a_repository(tmp_path):
@@ -132,9 +108,3 @@ def test_a_project_on_the_path_cannot_stand_in_for_fixgraphs_own_packages(tmp_pa
     write(tmp_path, train=MENDED, verifier="raise SystemExit(7)", codemods="raise SystemExit(7)")
 
     assert fixgraph("check", ".", cwd=tmp_path, PYTHONPATH=str(tmp_path)).returncode == 0
-
-
-def test_progress_shows_on_a_terminal(bench):
-    bench.holding(train=MENDED)
-    done = bench.on_a_terminal("apply", "train.py")
-    assert (done.returncode, "run 1: running the program" in done.stdout) == (0, True)

@@ -3,6 +3,8 @@
 import gzip
 import os
 import subprocess
+import sys
+import textwrap
 from random import Random
 
 import pytest
@@ -167,3 +169,18 @@ def test_workers_with_little_room_give_the_same_report(dying, monkeypatch):
 
     assert fixgraph.check(folder, include_possible=True, cache=False) == expected
     assert len(forks) == 3 and len(expected.findings) > 10
+
+
+def test_workers_do_not_outlive_a_killed_check(tmp_path):
+    never_ends = """
+        import os, time, fixgraph
+        from fixgraph.scan import scanner
+        os.sched_getaffinity, scanner.LEAST_SHARE, scanner.NEIGHBOURS = lambda _: range(2), 1, 1
+        scanner.entry_for = lambda *_: (os.write(1, b"working\\n"), time.sleep(600))
+        fixgraph.check(".", cache=False)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(never_ends)]
+    with subprocess.Popen(command, cwd=write(tmp_path, a="a = 1", b="b = 2"), stdout=subprocess.PIPE) as check:
+        assert [check.stdout.readline(), check.stdout.readline()] == [b"working\n"] * 2
+        check.kill()
+        assert check.communicate(timeout=30)[0] == b""  # the pipe ends only when no worker holds it

@@ -325,11 +325,12 @@ def test_on_windows_check_works_and_a_run_is_refused_in_words(tmp_path):
         import ctypes, libcst, psutil, rich.console, shutil, subprocess, sys, tempfile, typer
         sys.platform = "win32"
         sys.modules.update(dict.fromkeys(["posix", "fcntl", "pwd", "grp", "resource", "termios", "pty"]))
-        from fixgraph import commands, job
+        from fixgraph.commands import apply
+        from fixgraph.jobs.start import Job, Sandbox
         from pathlib import Path
-        import fixgraph.cli
+        import fixgraph.cli.app
         print(fixgraph.check(".").errors)
-        commands.Sandbox(job.Job(("python",), Path.cwd(), Path.cwd(), {}, 1)).__enter__()
+        Sandbox(Job(("python",), Path.cwd(), Path.cwd(), {}, 1)).__enter__()
     """
     lay_out(tmp_path, {"train.py": BROKEN})
 

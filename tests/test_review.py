@@ -25,7 +25,7 @@ def test_a_dry_run_on_a_terminal_shows_a_coloured_diff_with_story_and_evidence(b
     assert (done.returncode, contents(bench.folder)) == (0, before)
     assert "\x1b[31m-    gate += torch.rand(4)\x1b[0m" in done.stdout
     assert "\x1b[32m+    gate = gate + torch.rand(4)\x1b[0m" in done.stdout
-    assert re.search(r"(?s)saved here.*overwritten here.*\+    gate.*verified on cpu.*held +replay", plain(done.stdout))
+    assert re.search(r"(?s)saved here.*overwritten here.*\+    gate.*verified on cpu", plain(done.stdout))
 
 
 def test_no_color_is_obeyed(bench, monkeypatch):
@@ -70,7 +70,7 @@ def test_each_fix_is_asked_about_and_the_set_is_verified_as_a_whole(bench):
             child.sendline(answer)
         child.expect(pexpect.EOF)
 
-    assert child.before.count(b"10 steps now with all 2 edits") == 2
+    assert child.before.count(b"10 steps now with both edits") == 2
     assert (child.exitstatus, script.read_text()) == (0, TWO_FAULTS.replace("+=", "= gate +").replace("*=", "= gate *"))
 
 

@@ -73,10 +73,12 @@ def test_trouble_with_the_last_file_leaves_the_first_as_it_was(setup, cause, tmp
 HELD_UP = """
     import signal, sys
     from pathlib import Path
-    from fixgraph import __main__, commands, writing
+    from fixgraph import __main__
+    from fixgraph.commands import apply
+    from fixgraph.project import writing
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    commands.replace_files = lambda project, files: writing.replace_files(project, files | {Path("pipe"): b""})
+    apply.replace_files = lambda project, files: writing.replace_files(project, files | {Path("pipe"): b""})
     sys.argv[1:] = ["apply", "--no-verify", "."]
     __main__.main()
 """

@@ -43,7 +43,8 @@ class ConsoleUser(User):
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
-        self.progress("reading the source")
+        if self.console.is_interactive:
+            self.progress("reading the source")
         try:
             yield
         finally:

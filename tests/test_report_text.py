@@ -1,0 +1,95 @@
+"""What the text report shows by default, with `--verbose`, and while the runs are under way."""
+
+import sys
+
+import pytest
+from support import BROKEN, MENDED, fixgraph, write
+
+
+def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(tmp_path):
+    done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN))
+
+    assert done.stderr.splitlines() == [
+        f"interpreter: {sys.executable} (fixgraph's own: no environment is active, and the project has no .venv)",
+        f"running in {tmp_path}: {sys.executable} train.py",
+        "run 1: running the program",
+        "run 2: locating the fault in step 1",
+        "run 3: verifying an edit to train.py",
+    ]
+    assert done.stdout.splitlines() == [
+        "FG301 saved-tensor-overwritten: `+=` overwrites a tensor that backward still needs",
+        " --> train.py:6:5",
+        "5 |     gate = weight.sigmoid()",
+        "  |            ---------------- saved here",
+        "6 |     gate += torch.rand(4)",
+        "  |     ^^^^^^^^^^^^^^^^^^^^^ overwritten here",
+        "7 |     gate.square().sum().backward()",
+        "  |     ------------------------------ needed here, in step 1",
+        "fix: train.py",
+        "5      gate = weight.sigmoid()",
+        "6 -    gate += torch.rand(4)",
+        "6 +    gate = gate + torch.rand(4)",
+        "7      gate.square().sum().backward()",
+        "verified on cpu: failed in step 1 before; 10 steps now, "
+        "equal for 10 updates to the original with saved tensors copied",
+        "",
+        "note: steps after step 10 were not run; --until-failure goes on until a fault shows",
+        "1 fix written to train.py.",
+    ]
+    assert (done.returncode, (tmp_path / "train.py").read_text()) == (0, MENDED)
+
+
+def check_lines(text):
+    return [
+        line.split(":")[0].split() for line in text.splitlines() if line.startswith(("  held", "  failed", "  does"))
+    ]
+
+
+def test_verbose_has_the_checks_that_the_json_always_has(bench):
+    bench.holding(train=BROKEN)
+    [finding] = bench.apply("--dry-run")[1]["findings"]
+
+    printed = bench.fixgraph("apply", ".", "--verbose").stdout
+
+    assert check_lines(printed) == [f"{check['outcome']} {check['name']}".split() for check in finding["checks"]] != []
+
+
+def test_a_failed_check_is_shown_without_verbose(bench):
+    write(bench.clear() / "old", train=BROKEN)
+    write(bench.folder / "new", train=MENDED.replace("gate + ", "gate - "))
+
+    done = bench.fixgraph("verify", "new", "--against", "old")
+
+    assert (done.returncode, ["failed", "replay"] in check_lines(done.stdout)) == (1, True)
+    assert {words[0] for words in check_lines(done.stdout)} == {"failed"}
+
+
+def test_an_annotation_quotes_the_whole_statement(bench):
+    write_out_of_place = "torch.add(\n        weight.sigmoid(),\n        1,\n    ).tanh().add_(1)"
+    bench.holding(train=BROKEN.replace("gate += torch.rand(4)", f"gate = {write_out_of_place}"))
+
+    done = bench.fixgraph("apply", ".", "--format", "github")
+
+    assert "%0Afix: gate = torch.add(weight.sigmoid(), 1).tanh().add(1)%0A" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "is_for_a_gpu"),
+    [
+        ('"""Needs no cuda."""  # cuda\nbarracuda = "cudaless"', False),
+        ("if torch.cuda.is_available(): print('never')", True),
+        ("device = 'cuda:1'", True),
+    ],
+)
+def test_only_cuda_in_code_that_ran_is_named_as_not_shown(line, is_for_a_gpu, bench):
+    bench.holding(train=MENDED.replace("weight = ", f"{line}\nweight = "), unused="import torch\ntorch.ones(1).cuda()")
+
+    notes = bench.apply("--device", "cpu")[1]["notes"]
+
+    assert [note.split()[0] for note in notes if "written for a GPU" in note] == ["train.py"] * is_for_a_gpu
+
+
+def test_progress_shows_on_a_terminal(bench):
+    bench.holding(train=MENDED)
+    done = bench.on_a_terminal("apply", "train.py")
+    assert (done.returncode, "run 1: running the program" in done.stdout) == (0, True)

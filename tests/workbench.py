@@ -23,6 +23,8 @@ from verifier.sandbox.job_text import JobText
 from verifier.sandbox.sandbox import Sandbox
 
 REPORTS = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
+# Making and removing each run's folders on a disk takes about a quarter of a test's time.
+IN_MEMORY = {"TMPDIR": "/dev/shm"} if os.access("/dev/shm", os.W_OK) else {}
 
 
 def read_to_the_end(device):
@@ -53,7 +55,8 @@ class Workbench:
         key = job.command, job.cwd, job.project, job.overlay, job.stands_in, job.allowed
         key += (job.environment.get("CUDA_VISIBLE_DEVICES"),)
         if key not in self.sandboxes:
-            self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
+            with mock.patch.dict(os.environ, IN_MEMORY):
+                self.sandboxes[key] = self.stack.enter_context(Sandbox(job))
         sandbox = self.sandboxes[key]
         # One program that needs fresh starts must not leave them to all the tests after it.
         sandbox.job, sandbox._warm = job, sandbox._warm or preload.suits(job, JobText(job).python)

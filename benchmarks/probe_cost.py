@@ -60,7 +60,7 @@ def runs() -> dict[str, Callable[..., Figures]]:
     text = WORKLOAD.read_bytes()
     fixed = text.replace(b"x += update", b"x = x + update")
     edits = tuple(edits_between(Source(WORKLOAD, text), Source(WORKLOAD, fixed)))
-    replay = Plan(math.inf, excused=frozenset({FaultKind.OVERWRITTEN}), explained=0)
+    replay = Plan(math.inf, tolerated=frozenset({FaultKind.OVERWRITTEN}), explained=0)
     return {
         "plain": plain,
         "anomaly mode": partial(plain, "--anomaly"),
@@ -70,7 +70,7 @@ def runs() -> dict[str, Callable[..., Figures]]:
     }
 
 
-def in_turns(environment: Environment, size: str) -> dict[str, Figures]:
+def interleaved(environment: Environment, size: str) -> dict[str, Figures]:
     """A shared machine's speed drifts by more than the probe costs, so the runs take their steps in turns."""
     with ThreadPoolExecutor(len(runs())) as pool, ExitStack() as connections:
         server = connections.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -89,7 +89,7 @@ def in_turns(environment: Environment, size: str) -> dict[str, Figures]:
 
 
 def report(size: str) -> None:
-    timed, weighed = in_turns(os.environ, size), in_turns(EXACT_MEMORY, size)
+    timed, weighed = interleaved(os.environ, size), interleaved(EXACT_MEMORY, size)
     base = timed["plain"]
     print(f"\n{size}: {base['weights']:.1f} MiB of weights, {STEPS[size]} steps on {base['device']}")
     print(f"{'run':<18}{'ms':>8}{'ratio':>8}{'quartiles':>14}{'peak MiB':>10}{'its rise in the second half':>30}")

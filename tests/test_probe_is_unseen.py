@@ -132,7 +132,7 @@ def test_a_cache_is_repaired_where_no_function_mode_sees_its_slice_as_on_torch_2
 
 
 def test_a_failure_of_the_probe_is_not_blamed_on_the_program(bench):
-    breaks_the_probe = "import sys, torch\nsys.modules['_fixgraph_probe.updates'].measure = None\n"
+    breaks_the_probe = "import sys, torch\nsys.modules['_fixgraph_probe.record.updates'].measure = None\n"
     bench.holding(train=breaks_the_probe + MENDED)
 
     status, report = bench.apply()

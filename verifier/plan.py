@@ -102,14 +102,14 @@ class Plan:
     watched: tuple[Span, ...] = ()  # further lines, of which the trace should say whether they ran
     mode: Mode = Mode()
     unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept
-    patience: float = 1  # in time-outs
+    timeout_factor: float = 1  # in time-outs
     awaited: tuple[Span, ...] = ()  # the run ends with the step in which the last of these lines has run
     meanings: tuple[Meaning, ...] = ()  # for a reference
     frozen: tuple[str, ...] = ()  # constants that were unfrozen by accident, and get no gradient
     seeding: Seeding | None = None
     other_clock: bool = False
     # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.
-    excused: frozenset[FaultKind] = frozenset()
+    tolerated: frozenset[FaultKind] = frozenset()
     explained: int | None = None  # the backward pass
     derivatives_with_graphs: bool = False
     followed: int | None = None  # the backward pass near which tensors are followed through the statements

@@ -34,8 +34,8 @@ class Verdict:
     def failed(self) -> list[Check]:
         return [check for check in self.checks if check.outcome is Outcome.FAILED]
 
-    def failed_apart_from(self, excused: Collection[str]) -> list[Check]:
-        return [check for check in self.failed if check.name not in excused]
+    def failed_apart_from(self, ignored: Collection[str]) -> list[Check]:
+        return [check for check in self.failed if check.name not in ignored]
 
     @property
     def compared(self) -> str:

@@ -45,7 +45,9 @@ def covering_the_edits(plan: Plan, run: Run) -> Plan:
 def _since(evidence: Evidence) -> int:
     """The first step that comes after the fault and after every edit."""
     fault, run = evidence.baseline.fault, evidence.trial.run
-    is_here = fault and fault.kind is not FaultKind.GROWTH and evidence.original.turn == evidence.baseline.process.turn
+    is_here = (
+        fault and fault.kind is not FaultKind.GROWTH and evidence.original.launch == evidence.baseline.process.launch
+    )
     spans = (span for edit in evidence.edits.values() for span in edit.statements)
     return max(fault.step if fault and is_here else 1, *(run.first_step_of(*span) or 1 for span in spans), 1)
 

@@ -17,8 +17,8 @@ def check(evidence: Evidence) -> Answer:
     if fault.kind in (FaultKind.STALE, FaultKind.INERT):
         return Outcome.HELD, f"without the edit, in step {fault.step}, {fault.message}"
     located = baseline.located
-    revived = any(backward.revived for backward in located.backwards[fault.backward :][:1])
-    shown_again = baseline.first_write if baseline.in_place else revived
+    uses_freed_nodes = any(backward.uses_freed_nodes for backward in located.backwards[fault.backward :][:1])
+    shown_again = baseline.first_write if baseline.in_place else uses_freed_nodes
     # A closer look may itself fail, as under `torch.func`. Only getting past the place speaks against the fault.
     if not shown_again and len(located.finished) > fault.backward:
         return Outcome.FAILED, "a second run without the edit did not show the same fault"

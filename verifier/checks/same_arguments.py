@@ -7,7 +7,7 @@ import math
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.trace import Left
+from verifier.trace import CallValue
 from verifier.trace.comparison import ROUNDING_UNITS
 from verifier.trace.sketches import gap
 
@@ -27,7 +27,7 @@ def check(evidence: Evidence) -> Answer:
     for wanted, got in pairs:
         tolerance = ROUNDING_UNITS * (math.sqrt(unit) if wanted.after == drift else unit)
         for name, before in wanted.values.items():
-            after = got.values.get(name, Left(before.role, None))
+            after = got.values.get(name, CallValue(before.role, None))
             if before.role == "spare argument" and evidence.baseline.in_place and before.is_written > after.is_written:
                 spared.add(name)
             elif problem := _difference(name, before, after, tolerance):
@@ -39,7 +39,7 @@ def check(evidence: Evidence) -> Answer:
     )
 
 
-def _difference(name: str, before: Left, after: Left, tolerance: float) -> str:
+def _difference(name: str, before: CallValue, after: CallValue, tolerance: float) -> str:
     if before.is_written and not after.is_written:
         return f"the call no longer writes to its argument `{name}`, which may be its purpose"
     if gap(before.value, after.value) > tolerance:

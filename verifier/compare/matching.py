@@ -22,7 +22,9 @@ class Match:
     trains_alike: bool  # at most the outputs differ
 
     def of(self, process: Trace) -> Comparison:
-        same = (found for trace, found in self.comparisons if (trace.turn, trace.rank) == (process.turn, process.rank))
+        same = (
+            found for trace, found in self.comparisons if (trace.launch, trace.rank) == (process.launch, process.rank)
+        )
         return next(same, Comparison())
 
     @property

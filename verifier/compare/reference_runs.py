@@ -1,4 +1,4 @@
-"""Runs the unedited program with each reading of its faults, as far as a patch needs them."""
+"""Runs the unedited program with each interpretation of its faults, as far as a patch needs them."""
 
 import itertools
 from collections.abc import Callable, Iterator, Set
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from verifier.diagnose.baseline import Baseline, locate
-from verifier.diagnose.possible_meanings import Reading, readings
+from verifier.diagnose.possible_meanings import Interpretation, interpretations
 from verifier.meanings import Meaning, MeaningKind, Support
 from verifier.plan import Plan
 from verifier.record.places import where
@@ -14,12 +14,12 @@ from verifier.run.runner import Runner
 from verifier.trace import FaultKind, Run
 from verifier.trace.first_fault import first_fault
 
-MOST_READINGS = 8  # of one fault
-MOST_VARIANTS = 8  # of one reading
+MOST_INTERPRETATIONS = 8  # of one fault
+MOST_VARIANTS = 8  # of one interpretation
 MOST_FAULTS = 32
 COPIES = {FaultKind.OVERWRITTEN, FaultKind.VIEW}
 
-Admit = Callable[[list[Reading]], list[Reading]]
+Admit = Callable[[list[Interpretation]], list[Interpretation]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class References:
             first.plan.files,
             mode=patched.mode,
             unrecorded=patched.unrecorded,
-            patience=patched.patience,
+            timeout_factor=patched.timeout_factor,
             frozen=patched.frozen,
         )
         # Within its window, the first fault is the same however long the run goes on.
@@ -88,28 +88,32 @@ class References:
             self.located[_key(plan)] = locate(self.runner, plan, self.run(plan, "running the reference"))
         return self.located[_key(plan)]
 
-    def _past(self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Reading, ...]) -> Iterator[Reference]:
+    def _past(
+        self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Interpretation, ...]
+    ) -> Iterator[Reference]:
         """`baseline` is what the program does under the plan's meanings, which are those `given` so far."""
         if baseline.fault is None or baseline.fault.kind is FaultKind.GROWTH:
             yield Reference(plan, baseline.original)
             return
-        possible = admit(readings(baseline))
-        if any(reading in given for reading in possible):
-            return  # it is the same fault again, so that reading could not be enacted
+        possible = admit(interpretations(baseline))
+        if any(interpretation in given for interpretation in possible):
+            return  # it is the same fault again, so that interpretation could not be enacted
         has_any = False
-        for reading in possible[: MOST_READINGS * (len(given) < MOST_FAULTS)]:
-            for variant in self._variants(baseline, replace(plan, meanings=plan.meanings + reading), len(reading)):
-                for reference in self._past(self._locate(variant), variant, admit, (*given, reading)):
+        for interpretation in possible[: MOST_INTERPRETATIONS * (len(given) < MOST_FAULTS)]:
+            for variant in self._variants(
+                baseline, replace(plan, meanings=plan.meanings + interpretation), len(interpretation)
+            ):
+                for reference in self._past(self._locate(variant), variant, admit, (*given, interpretation)):
                     has_any = True
                     yield reference
         if not has_any:
             yield Reference(plan, baseline.original)
 
     def _variants(self, baseline: Baseline, plan: Plan, added: int) -> Iterator[Plan]:
-        """The plain reading, and then each set of the details that its runs have shown to matter."""
+        """The plain interpretation, and then each set of the details that its runs have shown to matter."""
         forced = baseline.plan
         is_alike = (forced.window, forced.frozen, forced.mode) == (plan.window, plan.frozen, plan.mode)
-        only_copies = plan.meanings[-added:] == (Meaning(MeaningKind.COPIED),) and forced.excused <= COPIES
+        only_copies = plan.meanings[-added:] == (Meaning(MeaningKind.COPIED),) and forced.tolerated <= COPIES
         if is_alike and only_copies and not baseline.forced.lead.failure:
             self.runs.setdefault(_key(plan), baseline.forced)  # locating the write took just that
         own, tried = range(len(plan.meanings) - added, len(plan.meanings)), list[set[tuple[int, str]]]()
@@ -129,10 +133,12 @@ class References:
             known |= {found for found in self.runs[_key(variant)].variants if found[0] in own}
 
 
-def _admitted(support: Support, named: Set[str], found: list[Reading]) -> list[Reading]:
+def _admitted(support: Support, named: Set[str], found: list[Interpretation]) -> list[Interpretation]:
     """Those with a meaning that the edits name come first."""
-    allowed = (reading for reading in found if max(meaning.support for meaning in reading) <= support)
-    return sorted(allowed, key=lambda reading: named.isdisjoint(meaning.kind for meaning in reading))
+    allowed = (
+        interpretation for interpretation in found if max(meaning.support for meaning in interpretation) <= support
+    )
+    return sorted(allowed, key=lambda interpretation: named.isdisjoint(meaning.kind for meaning in interpretation))
 
 
 def _key(plan: Plan) -> object:

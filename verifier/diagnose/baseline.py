@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from verifier.diagnose.graph_reuse import Meeting, horizon
+from verifier.diagnose.graph_reuse import GraphSharing, first_unsound_pass
 from verifier.errors import CannotRun, NotAllowed
 from verifier.plan import Mode, Plan, Span
 from verifier.run.runner import Runner
@@ -16,7 +16,7 @@ from verifier.trace.first_fault import first_fault
 
 STEPS_PAST_FAULT = 3
 # Later runs repeat the steps that the search had one time-out for, and watch them more closely.
-PATIENCE_AFTER_A_SEARCH = 4
+TIMEOUT_FACTOR_AFTER_SEARCH = 4
 LOOK_AHEAD_SECONDS = 60
 
 
@@ -42,8 +42,8 @@ class Baseline:
         return bool(self.fault and self.fault.backward < len(self.process.backwards))
 
     @cached_property
-    def horizon(self) -> Meeting | None:
-        return horizon(self.located, self.fault.backward) if self.fault else None
+    def first_unsound(self) -> GraphSharing | None:
+        return first_unsound_pass(self.located, self.fault.backward) if self.fault else None
 
     @property
     def overwrites(self) -> list[Overwrite]:
@@ -101,14 +101,14 @@ class Baseline:
         """Greater when the program gets further, or less stands in the way of the same backward."""
         passes = self.fault.backward if self.fault else len(self.process.finished)
         if self.fault and self.fault.kind is FaultKind.GROWTH:
-            return self.process.turn, math.inf, -len(self.process.kept)
+            return self.process.launch, math.inf, -len(self.process.kept)
         if self.fault and self.fault.kind is FaultKind.STALE:  # an edit that only silences the error is no progress
-            return self.process.turn, passes, -1, -len(self.process.backwards[passes].stale)
+            return self.process.launch, passes, -1, -len(self.process.backwards[passes].stale)
         if self.fault and not self.in_backward:
-            return self.process.turn, passes, 0, self.fault.operations
+            return self.process.launch, passes, 0, self.fault.operations
         if self.in_place:
-            return self.process.turn, passes, 1, -sum(len(found.writes) for found in self.overwrites)
-        return self.process.turn, passes, 1, -(self.located.reuse.freed_nodes if self.located.reuse else 0)
+            return self.process.launch, passes, 1, -sum(len(found.writes) for found in self.overwrites)
+        return self.process.launch, passes, 1, -(self.located.reuse.freed_nodes if self.located.reuse else 0)
 
     def comes_after(self, earlier: "Baseline") -> bool:
         same_backward = self.progress[:3] == earlier.progress[:3] and self.in_backward
@@ -124,7 +124,9 @@ class Baseline:
         )
         # The numbers come from eager runs, unless the program gets through only as it is written.
         mode = Mode() if self.fault else plan.mode
-        return replace(window, mode=mode, patience=max(plan.patience, patched.patience), frozen=tuple(frozen))
+        return replace(
+            window, mode=mode, timeout_factor=max(plan.timeout_factor, patched.timeout_factor), frozen=tuple(frozen)
+        )
 
 
 def modes_as_written(run: Run) -> list[Mode]:
@@ -143,7 +145,7 @@ def search(runner: Runner, plan: Plan, awaited: Sequence[Span] = ()) -> tuple[Pl
     failure = run.lead.failure
     if failure is None or failure.step + STEPS_PAST_FAULT <= plan.steps:
         return plan, run
-    plan = replace(plan.covering(failure.step, STEPS_PAST_FAULT), patience=PATIENCE_AFTER_A_SEARCH)
+    plan = replace(plan.covering(failure.step, STEPS_PAST_FAULT), timeout_factor=TIMEOUT_FACTOR_AFTER_SEARCH)
     return plan, runner.run(plan, f"recording the steps before step {failure.step}")
 
 
@@ -154,7 +156,7 @@ def run_on(runner: Runner, plan: Plan, awaited: Sequence[Span]) -> tuple[Plan, l
     ending = [] if run.got_through else [run.lead.steps + 1]
     longer = plan
     for step in sorted(step for step in (*steps.values(), *ending) if step and step >= plan.steps - 1):
-        longer = replace(longer.covering(step, STEPS_PAST_FAULT), patience=PATIENCE_AFTER_A_SEARCH)
+        longer = replace(longer.covering(step, STEPS_PAST_FAULT), timeout_factor=TIMEOUT_FACTOR_AFTER_SEARCH)
     return longer, [span for span, step in steps.items() if step is None and run.timed_out]
 
 
@@ -162,9 +164,9 @@ def look_ahead(runner: Runner, plan: Plan) -> tuple[Plan, Run] | None:
     """A short search. None unless it came to a failure, or to the program's end."""
     share = min(1, LOOK_AHEAD_SECONDS / runner.sandbox.job.timeout)
     with contextlib.suppress(CannotRun, NotAllowed):
-        found, run = search(runner, replace(plan, patience=share))
+        found, run = search(runner, replace(plan, timeout_factor=share))
         if not (run.timed_out or run.crash):
-            return replace(found, patience=max(found.patience, plan.patience)), run
+            return replace(found, timeout_factor=max(found.timeout_factor, plan.timeout_factor)), run
     return None
 
 
@@ -187,7 +189,7 @@ def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
     """Checkpointing updates buffers twice and may draw again, so these are left out."""
     process = baseline.process
     found = compare(Side(baseline.forced, process), Side(checkpointed, process)).difference
-    return found.text if found and not (baseline.horizon and found.after > baseline.horizon.index) else ""
+    return found.text if found and not (baseline.first_unsound and found.after > baseline.first_unsound.index) else ""
 
 
 def followed_leak(runner: Runner, baseline: Baseline) -> Baseline:
@@ -204,24 +206,24 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
     if fault is None or fault.kind is FaultKind.GROWTH or plan.mode.compiling:
         return Baseline(plan, original, process, fault, original)
     failing = process.backwards[fault.backward :][:1]
-    excused = {fault.kind}
+    tolerated = {fault.kind}
     if fault.kind is FaultKind.VIEW or (fault.kind is FaultKind.SECOND_BACKWARD and any(b.stale for b in failing)):
-        excused.add(FaultKind.OVERWRITTEN)
+        tolerated.add(FaultKind.OVERWRITTEN)
     if fault.kind is FaultKind.INERT:
-        excused.add(FaultKind.SECOND_BACKWARD)
+        tolerated.add(FaultKind.SECOND_BACKWARD)
     plan = replace(
         plan,
         steps=max(plan.steps, fault.step + STEPS_PAST_FAULT),
         edits=(),
-        excused=frozenset(excused),
+        tolerated=frozenset(tolerated),
         explained=fault.backward,
         followed=None if plan.meanings else fault.backward,  # only an edit needs that
-        derivatives_with_graphs=FaultKind.SECOND_BACKWARD in excused and any(b.graphless for b in failing),
+        derivatives_with_graphs=FaultKind.SECOND_BACKWARD in tolerated and any(b.graphless for b in failing),
     )
     doing = f"locating the fault in step {fault.step}"
     forced = runner.run(plan, doing)
-    while (next_failure := forced.lead.failure) and next_failure.kind not in plan.excused:
-        plan = replace(plan, excused=plan.excused | {next_failure.kind})
+    while (next_failure := forced.lead.failure) and next_failure.kind not in plan.tolerated:
+        plan = replace(plan, tolerated=plan.tolerated | {next_failure.kind})
         forced = runner.run(plan, doing)
     # Only that run shows whether a derivative that fails was meant for a loss, or for another derivative.
     later = forced.like(process).backwards[fault.backward :]

@@ -10,7 +10,7 @@ from verifier.trace.gradients import trained_by
 
 
 @dataclass(frozen=True)
-class Meeting:
+class GraphSharing:
     trace: Trace
     index: int
 
@@ -68,10 +68,10 @@ class Meeting:
     @property
     def leaked(self) -> list[str]:
         """Two networks take turns, and the first one's loss has left a gradient in the second."""
-        taking_turns = not self.moved.isdisjoint(self.backward.afresh)
+        alternate = not self.moved.isdisjoint(self.backward.afresh)
         pending = self.backward.pending
         waiting = (self.behind - self.moved) & trained_by(self.trace, self.first)
-        return sorted(key for key in waiting if taking_turns and (pending.get(key) or [0])[0])
+        return sorted(key for key in waiting if alternate and (pending.get(key) or [0])[0])
 
     @property
     def reuses_old_answers(self) -> bool:
@@ -98,14 +98,14 @@ class Meeting:
         overwrites = (found for found in self.trace.overwrites if found.backward == self.index)
         if stale_weights(self.trace, self.index) or any(w.weights for found in overwrites for w in found.writes):
             return False
-        return not (backward.revived and (backward.stale or self.is_recurrent or self.leaked))
+        return not (backward.uses_freed_nodes and (backward.stale or self.is_recurrent or self.leaked))
 
 
-def horizon(trace: Trace, start: int) -> Meeting | None:
+def first_unsound_pass(trace: Trace, start: int) -> GraphSharing | None:
     """The first pass that goes through old weights, or hands state on."""
-    meetings = [Meeting(trace, index) for index in range(len(trace.backwards))]
-    found = next((meeting for meeting in meetings[start:] if not meeting.is_sound), None)
-    earlier = (m for m in meetings[:start] if stale_weights(trace, m.index))
+    sharings = [GraphSharing(trace, index) for index in range(len(trace.backwards))]
+    found = next((sharing for sharing in sharings[start:] if not sharing.is_sound), None)
+    earlier = (m for m in sharings[:start] if stale_weights(trace, m.index))
     found = next(earlier, found)
     # Behind `retain_graph=True`, state was handed on before the first update made it fail.
-    return next((m for m in meetings[: found.index] if found.is_recurrent and m.is_recurrent), found) if found else None
+    return next((m for m in sharings[: found.index] if found.is_recurrent and m.is_recurrent), found) if found else None

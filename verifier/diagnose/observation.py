@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from verifier.diagnose.baseline import Baseline
-from verifier.diagnose.graph_reuse import Meeting
-from verifier.diagnose.possible_meanings import readings, roles
+from verifier.diagnose.graph_reuse import GraphSharing
+from verifier.diagnose.possible_meanings import interpretations, roles
 from verifier.meanings import MeaningKind
 from verifier.record.faults import GrowingGraph, HarmfulWrite, InertDerivative, Observation, Save, SecondBackward
 from verifier.record.places import Place, Stack
@@ -31,7 +31,7 @@ def observation(baseline: Baseline) -> Observation:
     if baseline.in_place and write and not (write.weights and baseline.in_backward):
         return _harmful_write(seen, baseline, write)
     if located.reuse and (write or not baseline.in_place) and fault.backward < len(located.backwards):
-        return _second_backward(seen, baseline, located.reuse, Meeting(located, fault.backward))
+        return _second_backward(seen, baseline, located.reuse, GraphSharing(located, fault.backward))
     return seen
 
 
@@ -76,35 +76,35 @@ def _harmful_write(seen: Observation, baseline: Baseline, write: Write) -> Harmf
     )
 
 
-def _second_backward(seen: Observation, baseline: Baseline, found: Reuse, meeting: Meeting) -> SecondBackward:
-    run, index, horizon = meeting.trace, meeting.index, baseline.horizon
+def _second_backward(seen: Observation, baseline: Baseline, found: Reuse, sharing: GraphSharing) -> SecondBackward:
+    run, index, first_unsound = sharing.trace, sharing.index, baseline.first_unsound
     before, after = ([step for step in run.optimizer_steps if step.after == count] for count in (index, index + 1))
     others = {step.optimizer for step in after} - {step.optimizer for step in before}
     theirs = {key for optimizer in others for key in run.owned[optimizer]}
     by_hand: list[Stack] = [write.stack for hit in baseline.overwrites for write in hit.writes if write.weights]
     old_tensors = [
-        replace(_reused(old_tensor, meeting), role=role, is_in_doubt=is_in_doubt)
+        replace(_reused(old_tensor, sharing), role=role, is_in_doubt=is_in_doubt)
         for old_tensor, (role, is_in_doubt) in zip(found.operands, roles(baseline), strict=True)
     ]
-    kinds = [{meaning.kind for meaning in reading} for reading in readings(baseline)]
+    kinds = [{meaning.kind for meaning in interpretation} for interpretation in interpretations(baseline)]
     has_state = any(old_tensor.role is Role.STATE for old_tensor in old_tensors)
     return SecondBackward(
         **vars(seen),
         old_tensors=tuple(old_tensors),
-        forks=tuple(_reused(old_tensor, meeting) for old_tensor in found.old_tensors),
-        values=tuple(_with_weights(value, run, meeting.first, index) for value in found.values),
-        outdated_from=meeting.backward.stale_from,
+        forks=tuple(_reused(old_tensor, sharing) for old_tensor in found.old_tensors),
+        values=tuple(_with_weights(value, run, sharing.first, index) for value in found.values),
+        outdated_from=sharing.backward.stale_from,
         previous=run.backwards[index - 1].stack if index else (),
         optimizers=tuple(run.optimizers),
         updates_before=tuple(dict.fromkeys([step.stack for step in before] or by_hand)),
         updates_after=tuple(step.stack for step in after),
-        contested=tuple(run.name(key) for key in run.leaves if key in theirs and key in meeting.backward.stale),
+        contested=tuple(run.name(key) for key in run.leaves if key in theirs and key in sharing.backward.stale),
         batches=replace(found.batches, shuffled=found.batches.shuffled or run.shuffled),
-        sound=horizon is None or horizon.index > index or kinds[:1] == [{MeaningKind.KEPT}],
-        is_one_sequence=has_state and meeting.ends_with_its_update and not found.batches.following,
+        sound=first_unsound is None or first_unsound.index > index or kinds[:1] == [{MeaningKind.KEPT}],
+        is_one_sequence=has_state and sharing.ends_with_its_update and not found.batches.following,
         counts_twice=any(MeaningKind.DROPPED in found for found in kinds),
-        first_is_unused=bool(discarded(run, meeting.first)) and not trained_by(run, meeting.first),
-        takes_turns=bool(meeting.leaked),
+        first_is_unused=bool(discarded(run, sharing.first)) and not trained_by(run, sharing.first),
+        takes_turns=bool(sharing.leaked),
     )
 
 
@@ -120,11 +120,11 @@ def _with_weights(value: V, run: Trace, *passes: int) -> V:
     return replace(value, weights=tuple(weights))
 
 
-def _reused(old_tensor: OldTensor, meeting: Meeting) -> OldTensor:
-    first = meeting.trace.backwards[old_tensor.freed_by]
+def _reused(old_tensor: OldTensor, sharing: GraphSharing) -> OldTensor:
+    first = sharing.trace.backwards[old_tensor.freed_by]
     return replace(
-        _with_weights(old_tensor, meeting.trace, old_tensor.freed_by, meeting.index),
+        _with_weights(old_tensor, sharing.trace, old_tensor.freed_by, sharing.index),
         freed_at=first.stack,
-        same_call=first.call == meeting.backward.call,
-        same_step=first.optimizer_steps == meeting.backward.optimizer_steps,
+        same_call=first.call == sharing.backward.call,
+        same_step=first.optimizer_steps == sharing.backward.optimizer_steps,
     )

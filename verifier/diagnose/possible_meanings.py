@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from verifier.diagnose.baseline import Baseline
-from verifier.diagnose.graph_reuse import Meeting
+from verifier.diagnose.graph_reuse import GraphSharing
 from verifier.meanings import Form, Meaning, MeaningKind, Support
 from verifier.record.places import Stack, where
 from verifier.record.tensors import OldTensor, Reuse, Role
@@ -15,7 +15,7 @@ from verifier.trace import FaultKind
 from verifier.trace.gradients import is_weight, trained_by
 from verifier.trace.sketches import size
 
-Reading = tuple[Meaning, ...]  # one meaning for each tensor that takes part in the fault
+Interpretation = tuple[Meaning, ...]  # one meaning for each tensor that takes part in the fault
 Option = tuple[MeaningKind, Form, Support]
 
 SHOWN, POSSIBLE, CHOSEN = Support
@@ -25,11 +25,11 @@ CONSTANT, FIXED = (MeaningKind.CONSTANT, Form.WHEN_OLD), (MeaningKind.CONSTANT, 
 def roles(baseline: Baseline) -> list[tuple[Role, bool]]:
     """For each operand of a second backward, with whether only the author knows which of two meanings it has."""
     assert baseline.fault and baseline.located.reuse
-    fault = _OldGraph(Meeting(baseline.located, baseline.fault.backward), baseline.located.reuse, baseline)
+    fault = _OldGraphFault(GraphSharing(baseline.located, baseline.fault.backward), baseline.located.reuse, baseline)
     return [(fault.role(old_tensor), fault.is_in_doubt(old_tensor)) for old_tensor in fault.reuse.operands]
 
 
-def readings(baseline: Baseline) -> list[Reading]:
+def interpretations(baseline: Baseline) -> list[Interpretation]:
     fault, write, located = baseline.fault, baseline.first_write, baseline.located
     assert fault is not None
     if fault.kind is FaultKind.INERT or baseline.graphless:
@@ -51,18 +51,18 @@ def readings(baseline: Baseline) -> list[Reading]:
         ]
     if located.reuse is None or fault.backward >= len(located.backwards):
         return []
-    return list(_OldGraph(Meeting(located, fault.backward), located.reuse, baseline).readings())
+    return list(_OldGraphFault(GraphSharing(located, fault.backward), located.reuse, baseline).interpretations())
 
 
 @dataclass(frozen=True)
-class _OldGraph:
+class _OldGraphFault:
     """A backward that goes through a graph which is spent, or whose weights have changed."""
 
-    meeting: Meeting
+    sharing: GraphSharing
     reuse: Reuse
     baseline: Baseline
 
-    def readings(self) -> Iterator[Reading]:
+    def interpretations(self) -> Iterator[Interpretation]:
         """Those that are about the passes come first, as they change no value."""
         confinements = list(self._confinements())
         for passes in (*self._kept(), *self._delayed()):
@@ -78,47 +78,47 @@ class _OldGraph:
 
     @cached_property
     def _failing(self) -> Stack:
-        return self._call(self.meeting.index)
+        return self._call(self.sharing.index)
 
     def _call(self, index: int) -> Stack:
         """The frames that tell this pass from the other one. A helper may make both."""
-        stacks = [self.meeting.trace.backwards[n].stack for n in (index, self.meeting.first, self.meeting.index)]
-        return stacks[0][:1] if self.meeting.same_call else max((_inner(stacks[0], s) for s in stacks[1:]), key=len)
+        stacks = [self.sharing.trace.backwards[n].stack for n in (index, self.sharing.first, self.sharing.index)]
+        return stacks[0][:1] if self.sharing.same_call else max((_inner(stacks[0], s) for s in stacks[1:]), key=len)
 
     @cached_property
     def _weights_moved(self) -> bool:
-        return any(map(self._counts, self.meeting.backward.stale))
+        return any(map(self._counts, self.sharing.backward.stale))
 
     def _counts(self, key: str) -> bool:
-        return key in self.meeting.trace.leaves and self.meeting.trace.leaves[key].counts
+        return key in self.sharing.trace.leaves and self.sharing.trace.leaves[key].counts
 
     @cached_property
     def _spans_steps(self) -> bool:
         """The same call has gone through a part of this graph in an earlier step."""
-        backward, passes = self.meeting.backward, self.meeting.trace.backwards
+        backward, passes = self.sharing.backward, self.sharing.trace.backwards
         earlier = (passes[index] for index in (*backward.shared, *backward.built_for))
         return any(other.call == backward.call and other.step < backward.step for other in earlier)
 
-    def _kept(self) -> Iterator[Reading]:
-        meeting, backward = self.meeting, self.meeting.backward
+    def _kept(self) -> Iterator[Interpretation]:
+        sharing, backward = self.sharing, self.sharing.backward
         has_used_terms = any(self.role(old_tensor) is Role.TERMS for old_tensor in self.reuse.operands)
         if backward.shared and not (self._weights_moved or self._spans_steps or has_used_terms):
             kept = Meaning(MeaningKind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
             yield (kept,)
-            weights = (key for key in meeting.behind if is_weight(meeting.trace, key))
+            weights = (key for key in sharing.behind if is_weight(sharing.trace, key))
             counts_twice = any(size(backward.pending.get(key)) for key in weights)
             if counts_twice and any(c.only_added and not c.first_used for c in self.reuse.old_tensors):
-                reached = tuple(meeting.trace.backwards[meeting.first].reached)
+                reached = tuple(sharing.trace.backwards[sharing.first].reached)
                 yield (
                     kept,
-                    Meaning(MeaningKind.DROPPED, support=POSSIBLE, calls=(self._call(meeting.first),), leaves=reached),
+                    Meaning(MeaningKind.DROPPED, support=POSSIBLE, calls=(self._call(sharing.first),), leaves=reached),
                 )
 
-    def _delayed(self) -> Iterator[Reading]:
-        meeting, backward = self.meeting, self.meeting.backward
+    def _delayed(self) -> Iterator[Interpretation]:
+        sharing, backward = self.sharing, self.sharing.backward
         updated = tuple(filter(self._counts, backward.stale))
-        trained = trained_by(meeting.trace, meeting.index)
-        if updated and meeting.optimizer_steps and not meeting.same_call and trained.difference(updated):
+        trained = trained_by(sharing.trace, sharing.index)
+        if updated and sharing.optimizer_steps and not sharing.same_call and trained.difference(updated):
             # If both optimizers hold a weight, this takes a gradient from it.
             is_shared = any(
                 set(updated) & set(keys) and trained.difference(updated) & set(keys) for keys in self._owned
@@ -127,34 +127,34 @@ class _OldGraph:
             kept = Meaning(MeaningKind.KEPT, calls=tuple(self._call(index) for index in backward.shared))
             yield (
                 Meaning(MeaningKind.DELAYED, support=support, calls=(self._failing,), leaves=updated),
-                *[kept] * backward.revived,
+                *[kept] * backward.uses_freed_nodes,
             )
 
     @property
     def _owned(self) -> list[list[str]]:
-        return list(self.meeting.trace.owned.values())
+        return list(self.sharing.trace.owned.values())
 
-    def _confinements(self) -> Iterator[Reading]:
+    def _confinements(self) -> Iterator[Interpretation]:
         """The first loss may have left a gradient in a network that has a loss and an update of its own."""
-        meeting = self.meeting
-        waiting = sorted((meeting.behind - meeting.moved) & trained_by(meeting.trace, meeting.first))
-        if not meeting.leaked:
+        sharing = self.sharing
+        waiting = sorted((sharing.behind - sharing.moved) & trained_by(sharing.trace, sharing.first))
+        if not sharing.leaked:
             yield ()
-        if waiting and meeting.optimizer_steps and (meeting.leaked or not meeting.same_call):
-            name, support = f"`{meeting.trace.name(waiting[0])}`", SHOWN if meeting.leaked else POSSIBLE
-            calls = (self._call(meeting.first),)
+        if waiting and sharing.optimizer_steps and (sharing.leaked or not sharing.same_call):
+            name, support = f"`{sharing.trace.name(waiting[0])}`", SHOWN if sharing.leaked else POSSIBLE
+            calls = (self._call(sharing.first),)
             yield (Meaning(MeaningKind.CONFINED, support=support, name=name, calls=calls, leaves=tuple(waiting)),)
 
     def role(self, old_tensor: OldTensor) -> Role:
-        meeting, horizon = self.meeting, self.baseline.horizon
+        sharing, first_unsound = self.sharing, self.baseline.first_unsound
         trained = any(map(self._counts, old_tensor.leaves))
         # A memo's line runs again too, but for another key.
         is_a_memo = old_tensor.is_looked_up and not (old_tensor.recurrent or _is_in_a_list(old_tensor))
         is_remade = old_tensor.remade and not is_a_memo
-        is_handed_on = is_remade and (meeting.same_call or self._has_stepped_since(old_tensor))
+        is_handed_on = is_remade and (sharing.same_call or self._has_stepped_since(old_tensor))
         # As a constant, a term that is only added would train nothing. Examples may also come again by chance.
         may_be_an_answer = not (_is_a_sum(old_tensor) or old_tensor.recurrent)
-        if horizon and horizon.reuses_old_answers and may_be_an_answer:
+        if first_unsound and first_unsound.reuses_old_answers and may_be_an_answer:
             return Role.ANSWER
         if old_tensor.retains_gradient and old_tensor.used:
             return Role.LEAF
@@ -179,9 +179,9 @@ class _OldGraph:
             return Role.UNTRAINED
         if old_tensor.copies_weights and self._is_used_afresh(old_tensor) and old_tensor.was_run and not is_remade:
             return Role.SNAPSHOT if old_tensor.holders else Role.MADE_ONCE  # only autocast holds its copy
-        if old_tensor.used and trained_by(meeting.trace, meeting.index).isdisjoint(old_tensor.leaves_of_its_terms):
+        if old_tensor.used and trained_by(sharing.trace, sharing.index).isdisjoint(old_tensor.leaves_of_its_terms):
             return Role.IDLE
-        if meeting.asks_again and may_be_an_answer and not old_tensor.remade:
+        if sharing.asks_again and may_be_an_answer and not old_tensor.remade:
             return Role.ANSWER
         if old_tensor.was_run and not is_remade and self._is_made_once(old_tensor):
             return Role.TARGET if self._trains_nothing(old_tensor) and not old_tensor.pooled else Role.MADE_ONCE
@@ -189,11 +189,11 @@ class _OldGraph:
         return Role.FORWARD if self._weights_moved or self._spans_steps else Role.SHARED
 
     def _options(self, old_tensor: OldTensor) -> Iterator[Option]:
-        meeting, trace, horizon = self.meeting, self.meeting.trace, self.baseline.horizon
+        sharing, trace, first_unsound = self.sharing, self.sharing.trace, self.baseline.first_unsound
         used_afresh = self._is_used_afresh(old_tensor)
         match self.role(old_tensor):
             case Role.ANSWER:
-                yield *FIXED, SHOWN if horizon and horizon.reuses_old_answers else POSSIBLE
+                yield *FIXED, SHOWN if first_unsound and first_unsound.reuses_old_answers else POSSIBLE
             case Role.LEAF:
                 yield MeaningKind.NEW_LEAF, Form.FROM_THE_START, SHOWN
             case Role.TERMS if _is_in_a_list(old_tensor) and self._has_spent_terms:
@@ -209,7 +209,7 @@ class _OldGraph:
             case Role.FIRST_LOSS:
                 yield from ((MeaningKind.RESTARTED, Form.SUM, SHOWN), (MeaningKind.RECOMPUTED, Form.FORWARD, POSSIBLE))
             case Role.STATE:
-                later = {key for backward in trace.backwards[meeting.index :] for key in backward.afresh}
+                later = {key for backward in trace.backwards[sharing.index :] for key in backward.afresh}
                 has_learned_start = any(trace.learns(key) and key not in later for key in old_tensor.leaves)
                 yield *CONSTANT, CHOSEN if has_learned_start else SHOWN
                 yield MeaningKind.RESTARTED, Form.STATE, self._support_for_a_restart
@@ -234,7 +234,7 @@ class _OldGraph:
                 may_be_a_start = (old_tensor.is_target and used_afresh) or (
                     old_tensor.has_twin and not _is_a_table(old_tensor)
                 )
-                may_be_a_start |= trained_by(trace, meeting.index).isdisjoint(old_tensor.leaves)
+                may_be_a_start |= trained_by(trace, sharing.index).isdisjoint(old_tensor.leaves)
                 yield (
                     *FIXED,
                     POSSIBLE if may_be_a_start and (old_tensor.holders or not old_tensor.copies_weights) else CHOSEN,
@@ -243,7 +243,7 @@ class _OldGraph:
                 yield MeaningKind.RECOMPUTED, Form.FORWARD, SHOWN
                 if _is_a_sum(old_tensor) and self._adds_a_new_pass(old_tensor):
                     yield MeaningKind.RESTARTED, Form.SUM, POSSIBLE
-                elif old_tensor.used and used_afresh and meeting.is_second_pass and not old_tensor.loses_a_path:
+                elif old_tensor.used and used_afresh and sharing.is_second_pass and not old_tensor.loses_a_path:
                     yield *CONSTANT, POSSIBLE  # the loss mixes an old pass with a new one
 
     def is_in_doubt(self, old_tensor: OldTensor) -> bool:
@@ -254,13 +254,13 @@ class _OldGraph:
 
     def _stands_in(self, old_tensor: OldTensor) -> bool:
         """Some update of a weight behind it would have no gradient without the old values."""
-        trace, call = self.meeting.trace, self.meeting.backward.call
-        later = [backward for backward in trace.backwards[self.meeting.index :] if backward.call == call]
-        learning = trained_by(trace, self.meeting.index).intersection(old_tensor.leaves)
+        trace, call = self.sharing.trace, self.sharing.backward.call
+        later = [backward for backward in trace.backwards[self.sharing.index :] if backward.call == call]
+        learning = trained_by(trace, self.sharing.index).intersection(old_tensor.leaves)
         return any(learning.intersection(backward.reached).difference(backward.afresh) for backward in later)
 
     def _trains_nothing(self, old_tensor: OldTensor) -> bool:
-        passes = (trained_by(self.meeting.trace, index) for index in (old_tensor.freed_by, self.meeting.index))
+        passes = (trained_by(self.sharing.trace, index) for index in (old_tensor.freed_by, self.sharing.index))
         return all(trained.isdisjoint(old_tensor.leaves) for trained in passes) and math.prod(old_tensor.shape) > 1
 
     def _is_used_afresh(self, old_tensor: OldTensor) -> bool:
@@ -271,12 +271,12 @@ class _OldGraph:
         return CHOSEN if self.reuse.batches.continue_each_other else SHOWN
 
     def _has_stepped_since(self, old_tensor: OldTensor) -> bool:
-        return self.meeting.trace.backwards[old_tensor.freed_by].optimizer_steps < self.meeting.backward.optimizer_steps
+        return self.sharing.trace.backwards[old_tensor.freed_by].optimizer_steps < self.sharing.backward.optimizer_steps
 
     def _is_made_once(self, old_tensor: OldTensor) -> bool:
         """It serves one turn of the loop after the other."""
-        between = self.meeting.trace.backwards[old_tensor.freed_by : self.meeting.index]
-        return self._spans_steps or any(earlier.call == self.meeting.backward.call for earlier in between)
+        between = self.sharing.trace.backwards[old_tensor.freed_by : self.sharing.index]
+        return self._spans_steps or any(earlier.call == self.sharing.backward.call for earlier in between)
 
     @cached_property
     def _has_spent_terms(self) -> bool:
@@ -287,7 +287,7 @@ class _OldGraph:
         return is_repeated and self._weights_moved and not self._is_made_once(old_tensor)
 
     def _meaning(self, option: Option, old_tensors: Sequence[OldTensor]) -> Meaning:
-        backward = self.meeting.backward.stack
+        backward = self.sharing.backward.stack
         meaning = Meaning(
             *option,
             name=_name(old_tensors),

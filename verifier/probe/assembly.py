@@ -6,81 +6,90 @@ from typing import Any
 
 import torch
 
-from .accesses import Accesses
-from .arguments import WrittenArguments
-from .assignments import show_assignments
-from .batches import Batches
-from .calls import Calls
-from .constants import Constants
-from .cuts import Cuts
-from .derivatives import Derivatives
-from .draws import Draws
-from .dtypes import Dtypes
-from .ending import Ending
-from .forwards import Forwards
-from .layers import watch_construction
-from .leaks import Leaks
-from .leaves import Leaves
-from .leniency import EarlyEnd, KeptGraphs, UntrackedWrites
-from .lines import LineTracer
-from .log import Log
-from .meanings.enactment import enact
-from .meanings.writes import WritableViews
-from .operations import Operations, Watcher
-from .origins import Origins
-from .outputs import Outputs
-from .passes import Passes
-from .progress import Progress
-from .rebinding import Rebindings
-from .refusals import Refusals
-from .reuse import Reuse
-from .saved import SavedTensors
-from .settings import Settings
-from .state import State
-from .structure import Structure
-from .updates import Updates
-from .window import Window
-from .wrappers import switch_off_checkpointing, switch_off_compilation
+from .checks.cuts import Cuts
+from .checks.harness_calls import HarnessCalls
+from .checks.rebindings import Rebindings
+from .instrument.lines import LineTracer
+from .instrument.log import Log, Progress
+from .instrument.modules import watch_construction
+from .instrument.operations import Operations, Watcher
+from .instrument.torch_patches import show_assignments, switch_off_checkpointing, switch_off_compilation
+from .locate.accesses import Accesses
+from .locate.batches import BatchSources
+from .locate.forced_run import EarlyEnd, KeptGraphs, UntrackedWrites
+from .locate.forwards import Forwards
+from .locate.leaks import Leaks
+from .locate.reused_graphs import ReusedGraphs
+from .locate.saved_tensors import SavedTensors
+from .locate.written_arguments import WrittenArguments
+from .meanings.in_place import WritableViews
+from .meanings.selection import watchers_for
+from .record.backward_passes import Passes
+from .record.constants import Constants
+from .record.derivatives import Derivatives
+from .record.dtypes import Dtypes
+from .record.ending import Ending
+from .record.graph_structure import GraphStructure
+from .record.leaves import Leaves
+from .record.origins import Origins
+from .record.outputs import Outputs
+from .record.program_state import ProgramState
+from .record.random_draws import Draws
+from .record.refused_writes import RefusedWrites
+from .record.steps import OptimizerSettings, StepCounter
+from .record.updates import Updates
 
 
 def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
     watchers: list[Watcher] = []
-    progress, constants, excused = Progress(plan["unrecorded"]), Constants(), plan["excused"]
+    progress, constants, tolerated = Progress(plan["unrecorded"]), Constants(), plan["tolerated"]
     kinds = {meaning["kind"] for meaning in plan["meanings"]}
     ending = Ending(log, progress, watchers, plan["project"])
     origins, leaves = Origins(progress), Leaves(log, constants)
     updates, outputs = Updates(log, leaves, origins, progress), Outputs(log, progress, plan["project"])
-    window = Window(log, updates, ending, plan["steps"], tracer.awaiting(plan["awaited"]))
-    draws, state = Draws(outputs, plan["seeding"]), State(outputs, bool(kinds & {"recomputed", "restarted", "rebound"}))
-    meanings = enact(plan, log, tracer, updates, draws, state)
+    counter = StepCounter(log, updates, ending, plan["steps"], tracer.awaiting(plan["awaited"]))
+    draws, state = (
+        Draws(outputs, plan["seeding"]),
+        ProgramState(outputs, bool(kinds & {"recomputed", "restarted", "rebound"})),
+    )
+    meanings = watchers_for(plan, log, tracer, updates, draws, state)
     watchers += meanings.first
-    if "view" in excused or "copied" in kinds:
+    if "view" in tolerated or "copied" in kinds:
         watchers.append(WritableViews())
-    if "leaf" in excused:
+    if "leaf" in tolerated:
         watchers.append(UntrackedWrites(log, leaves, progress))
-    watchers += [ending, Refusals(ending), constants, origins, updates, leaves, Settings(log, leaves, outputs), window]
     watchers += [
-        Structure(leaves, progress),
+        ending,
+        RefusedWrites(ending),
+        constants,
+        origins,
+        updates,
+        leaves,
+        OptimizerSettings(log, leaves, outputs),
+        counter,
+    ]
+    watchers += [
+        GraphStructure(leaves, progress),
         Dtypes(log, leaves, progress),
         Derivatives(),
         Leaks(log, leaves, progress),
     ]
     watchers += [] if plan["compiling"] else [outputs, state, draws]
-    if "overwritten" in excused or kinds & {"copied", "delayed"}:
+    if "overwritten" in tolerated or kinds & {"copied", "delayed"}:
         watchers.append(SavedTensors(log, with_weights="delayed" in kinds))
-    if "overwritten" in excused:
+    if "overwritten" in tolerated:
         watchers.append(WrittenArguments(log))
     watchers += meanings.last
-    if "second backward" in excused:
+    if "second backward" in tolerated:
         watchers.append(KeptGraphs(progress, plan["derivatives_with_graphs"]))
     if plan["explained"] is not None:
-        batches = Batches(progress, plan["explained"])
+        batches = BatchSources(progress, plan["explained"])
         watchers += [Forwards(leaves, progress), batches]
-        watchers.append(Reuse(log, leaves, updates, batches, progress, plan["explained"]))
+        watchers.append(ReusedGraphs(log, leaves, updates, batches, progress, plan["explained"]))
     if plan["followed"] is not None:
         watchers.append(Accesses(log, tracer, progress, plan["followed"]))
-    if excused:
-        watchers.append(EarlyEnd(progress, window))
+    if tolerated:
+        watchers.append(EarlyEnd(progress, counter))
     if plan["detaching"]:
         watchers.append(Cuts(log, leaves, plan["detaching"]))
     if plan["rebindings"]:
@@ -88,7 +97,7 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
         tracer.listeners.append(rebindings.on_line)
         watchers.append(rebindings)
     if plan["harness"]:
-        tracer.listeners.append(Calls(log, progress, plan["harness"]).on_line)
+        tracer.listeners.append(HarnessCalls(log, progress, plan["harness"]).on_line)
     for watcher in watchers:
         watcher.attach()
     passes = Passes(log, leaves, progress, ending, watchers)

@@ -8,11 +8,10 @@ import os
 import threading
 from typing import Any
 
-from .clock import run_the_clock_fast
-from .imports import after_import
-from .lines import LineTracer
-from .log import Log
-from .seeds import seed_numpy, seed_python, seed_torch
+from .instrument.imports import after_import
+from .instrument.lines import LineTracer
+from .instrument.log import Log
+from .record.repeatability import run_the_clock_fast, seed_numpy, seed_python, seed_torch
 
 
 def start() -> None:

@@ -1,4 +1,4 @@
-"""Puts questions to the scout, and starts it again when a module takes its process down."""
+"""Puts questions to the recipe search, and starts it again when a module takes its process down."""
 
 import json
 import time
@@ -19,7 +19,7 @@ from verifier.probe.recipes.protocol import (
 )
 from verifier.probe.recipes.recipe import Input, Recipe
 from verifier.run.runner import Runner
-from verifier.sandbox.stage import Stage
+from verifier.sandbox.workspace import Workspace
 
 PROGRAM = b"import torch\nfrom _fixgraph_probe.recipes.main import main\n\nmain()\n"
 Translate = Callable[[Path], Path]
@@ -38,10 +38,10 @@ class RecipeFinder:
         """A subject that the time does not reach gets no answer."""
         answers: dict[int, SearchResult] = {}
         while (open_ones := {k: s for k, s in subjects.items() if k not in answers}) and time.monotonic() < deadline:
-            with self.runner.stage({**self.files, self.program: PROGRAM}) as stage:
-                self._write(stage, search_path, open_ones)
-                ending = self.runner.unprobed(stage, deadline - time.monotonic())
-                told = _told(stage)
+            with self.runner.stage({**self.files, self.program: PROGRAM}) as workspace:
+                self._write(workspace, search_path, open_ones)
+                ending = self.runner.unprobed(workspace, deadline - time.monotonic())
+                told = _told(workspace)
             answers |= {key: answer for key, answer in told if answer}
             if ending is None:
                 break
@@ -51,17 +51,19 @@ class RecipeFinder:
             answers |= {key: failed for key in lost if key not in answers}
         return answers
 
-    def _write(self, stage: Stage, search_path: tuple[Path, ...], subjects: Mapping[int, SearchRequest]) -> None:
+    def _write(
+        self, workspace: Workspace, search_path: tuple[Path, ...], subjects: Mapping[int, SearchRequest]
+    ) -> None:
         def seen(subject: SearchRequest) -> SearchRequest:
-            suspected, writes = (_moved(lines, stage.inside) for lines in (subject.suspected, subject.writes))
-            return replace(subject, path=str(stage.inside(Path(subject.path))), suspected=suspected, writes=writes)
+            suspected, writes = (_moved(lines, workspace.inside) for lines in (subject.suspected, subject.writes))
+            return replace(subject, path=str(workspace.inside(Path(subject.path))), suspected=suspected, writes=writes)
 
         questions = {
-            "search_path": [str(stage.inside(folder)) for folder in search_path],
-            "files": [str(stage.inside(path)) for path in self.sources],
+            "search_path": [str(workspace.inside(folder)) for folder in search_path],
+            "files": [str(workspace.inside(path)) for path in self.sources],
             "subjects": {key: asdict(seen(subject)) for key, subject in subjects.items()},
         }
-        (stage.traces / QUESTIONS).write_text(json.dumps(questions), "utf-8")
+        (workspace.traces / QUESTIONS).write_text(json.dumps(questions), "utf-8")
 
 
 def _moved(lines: list[Line], translate: Translate) -> list[Line]:
@@ -69,10 +71,10 @@ def _moved(lines: list[Line], translate: Translate) -> list[Line]:
     return [(paths[path], line) for path, line in lines]
 
 
-def _told(stage: Stage) -> list[tuple[int, SearchResult | None]]:
-    file = stage.traces / ANSWERS
+def _told(workspace: Workspace) -> list[tuple[int, SearchResult | None]]:
+    file = workspace.traces / ANSWERS
     lines = file.read_text("utf-8").split("\n")[:-1] if file.exists() else []  # the last may be cut off
-    return [(key, fields and _answer(fields, stage.outside)) for key, fields in map(json.loads, lines)]
+    return [(key, fields and _answer(fields, workspace.outside)) for key, fields in map(json.loads, lines)]
 
 
 def _recipe(fields: dict[str, Any]) -> Recipe:
@@ -83,7 +85,7 @@ def _answer(fields: dict[str, Any], outside: Translate) -> SearchResult:
     ways = [
         WorkingRecipe(
             _recipe(way["recipe"]),
-            [Screened(**rung | {"conditions": tuple(rung["conditions"])}) for rung in way["screened"]],
+            [Screened(**subset | {"conditions": tuple(subset["conditions"])}) for subset in way["screened"]],
             _moved(way["lines"], outside),
             way["size"],
         )

@@ -16,7 +16,7 @@ from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
 from verifier.sandbox.sandbox import Sandbox
-from verifier.sandbox.stage import SEARCHED_BYTES, SEARCHED_LINES, Stage
+from verifier.sandbox.workspace import SEARCHED_BYTES, SEARCHED_LINES, Workspace
 from verifier.trace import Run
 
 POLL_SECONDS = 0.02
@@ -36,17 +36,17 @@ class Runner:
         self.count += 1
         self.progress(f"run {self.count}: {doing}")
         job, harness = self.sandbox.job, self.harness
-        timeout = job.timeout * plan.patience
+        timeout = job.timeout * plan.timeout_factor
         files = {**(job.notebooks.scripts if job.notebooks else {}), **plan.files}
         cells = job.notebooks and Cells(job.notebooks, files)
-        with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as stage:
-            settings = {**_probe_plan(plan, harness, stage), "project": str(stage.inside(job.project))}
-            ending = self._execute(stage, settings | {"remote": bool(job.shared)}, timeout)
-            run = read_run(stage.traces, stage.outside, Run(cell_of=cells.of) if cells else Run())
-            run.timed_out, run.output = ending is None, stage.output()
+        with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as workspace:
+            settings = {**_probe_plan(plan, harness, workspace), "project": str(workspace.inside(job.project))}
+            ending = self._execute(workspace, settings | {"remote": bool(job.shared)}, timeout)
+            run = read_run(workspace.traces, workspace.outside, Run(cell_of=cells.of) if cells else Run())
+            run.timed_out, run.output = ending is None, workspace.output()
             run.crash = ending or run.crash
-            denials, output = stage.denials(run.frame), stage.output(SEARCHED_BYTES, SEARCHED_LINES)
-        if run.probe_error and not (plan.meanings or plan.excused):
+            denials, output = workspace.denials(run.frame), workspace.output(SEARCHED_BYTES, SEARCHED_LINES)
+        if run.probe_error and not (plan.meanings or plan.tolerated):
             raise CannotRun(f"fixgraph's probe failed {run.probe_error}")
         if run.probe_error:  # another meaning may do
             run.crash = f"was ended by fixgraph's probe {run.probe_error}"
@@ -72,43 +72,43 @@ class Runner:
             raise permissions.stopped_by(cause, ending, run.output, self.sandbox.job, self.sandbox.has_overlay)
 
     @contextlib.contextmanager
-    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
+    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:
         try:
-            with self.sandbox.stage(files) as stage:
-                yield stage
+            with self.sandbox.stage(files) as workspace:
+                yield workspace
         except OSError as error:
             raise CannotRun(f"cannot run `{self.sandbox.job.command[0]}`: {error}") from error
 
-    def unprobed(self, stage: Stage, timeout: float) -> str | None:
+    def unprobed(self, workspace: Workspace, timeout: float) -> str | None:
         """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
-        ending = self._execute(stage, {}, timeout)
-        self.sandbox.denials = dict.fromkeys(stage.denials(Place), False) | self.sandbox.denials
+        ending = self._execute(workspace, {}, timeout)
+        self.sandbox.denials = dict.fromkeys(workspace.denials(Place), False) | self.sandbox.denials
         return ending
 
-    def _execute(self, stage: Stage, settings: dict[str, Any], timeout: float) -> str | None:
-        (stage.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
-        stage.start()
+    def _execute(self, workspace: Workspace, settings: dict[str, Any], timeout: float) -> str | None:
+        (workspace.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
+        workspace.start()
         while self.chores:
             self.chores.pop()()
-        ending = _wait(stage, timeout)
-        stage.stop()
+        ending = _wait(workspace, timeout)
+        workspace.stop()
         if ending is not None:  # or a compiler may have been killed halfway
-            stage.keep_what_was_compiled()
+            workspace.keep_what_was_compiled()
         program = self.sandbox.job.command[0]
-        if stage.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
+        if workspace.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
             raise CannotRun(f"{program} has no torch. Activate the environment that you train in, or pass --python.")
         return ending
 
 
-def _wait(stage: Stage, timeout: float) -> str | None:
+def _wait(workspace: Workspace, timeout: float) -> str | None:
     """How the program failed by itself, if it did. None if it ran out of time."""
-    deadline, patience = time.monotonic() + timeout, math.inf
+    deadline, grace_ends = time.monotonic() + timeout, math.inf
     while True:
-        ending, now = stage.ending(), time.monotonic()
-        halted = [marker.name.split(".")[-3:-1] for marker in stage.traces.glob("*.halted")]
+        ending, now = workspace.ending(), time.monotonic()
+        halted = [marker.name.split(".")[-3:-1] for marker in workspace.traces.glob("*.halted")]
         failed = any(why == "failure" for _, why in halted)
-        patience = min([patience, *(now + GRACE_SECONDS[why] for _, why in halted)])
-        if halted and (len(halted) >= max(int(ranks) for ranks, _ in halted) or now > patience):
+        grace_ends = min([grace_ends, *(now + GRACE_SECONDS[why] for _, why in halted)])
+        if halted and (len(halted) >= max(int(ranks) for ranks, _ in halted) or now > grace_ends):
             return ""
         if ending is not None:
             return "" if failed else ending
@@ -117,9 +117,9 @@ def _wait(stage: Stage, timeout: float) -> str | None:
         time.sleep(POLL_SECONDS)
 
 
-def _probe_plan(plan: Plan, harness: HarnessProgram | None, stage: Stage) -> dict[str, Any]:
+def _probe_plan(plan: Plan, harness: HarnessProgram | None, workspace: Workspace) -> dict[str, Any]:
     def placed(items: Iterable[tuple[Path, *tuple[Any, ...]]]) -> list[tuple[Any, ...]]:
-        return [(str(stage.inside(path)), *position) for path, *position in items]
+        return [(str(workspace.inside(path)), *position) for path, *position in items]
 
     def statements(wanted: Callable[[Any], bool]) -> list[Span]:
         return [span for edit in plan.edits if wanted(edit) for span in edit.statements]
@@ -135,7 +135,7 @@ def _probe_plan(plan: Plan, harness: HarnessProgram | None, stage: Stage) -> dic
     starts = [(frame.path, frame.line, frame.line) for meaning in plan.meanings for frame in meaning.start]
     calls = [(harness.path, harness.line, harness.line)] if harness else []
     return {
-        "harness": harness and vars(harness) | {"path": str(stage.inside(harness.path))},
+        "harness": harness and vars(harness) | {"path": str(workspace.inside(harness.path))},
         "steps": plan.steps,
         "unrecorded": plan.unrecorded,
         "awaited": placed(plan.awaited),
@@ -145,7 +145,7 @@ def _probe_plan(plan: Plan, harness: HarnessProgram | None, stage: Stage) -> dic
         "other_clock": plan.other_clock,
         "checkpointing": plan.mode.checkpointing,
         "compiling": plan.mode.compiling,
-        "excused": sorted(plan.excused),
+        "tolerated": sorted(plan.tolerated),
         "explained": plan.explained,
         "followed": plan.followed,
         "derivatives_with_graphs": plan.derivatives_with_graphs,
@@ -153,7 +153,7 @@ def _probe_plan(plan: Plan, harness: HarnessProgram | None, stage: Stage) -> dic
         # A repeated forward may copy a detach that the author wrote, and going out of place adds none.
         "detaching": placed(statements(lambda edit: not (edit.repeats_forward or edit.out_of_place))),
         "rebindings": [
-            vars(write) | {"path": str(stage.inside(write.path)), "edit": index}
+            vars(write) | {"path": str(workspace.inside(write.path)), "edit": index}
             for index, edit in enumerate(plan.edits)
             if (write := edit.out_of_place)
         ],

@@ -18,19 +18,19 @@ STACKS = ("stack", "saved", "stale_from", "kept_from", "layer", "made", "start",
 
 
 def read_run(folder: Path, real_path: Callable[[Path], Path], run: t.Run) -> t.Run:
-    """`real_path` turns a path in the run's view of the project into the user's own."""
+    """`real_path` launches a path in the run's view of the project into the user's own."""
     readers = []
     for file in folder.glob("*.jsonl"):
         readers.append(_Reader(run, real_path))
         with file.open(encoding="utf-8") as lines:
             for event in (json.loads(line) for line in lines if line.endswith("\n")):  # the last may be cut off
                 readers[-1].add(event.pop("event"), event)
-    turns: Counter[int] = Counter()
+    launches: Counter[int] = Counter()
     for reader in sorted((r for r in readers if math.isfinite(r.training_since)), key=lambda r: r.training_since):
-        reader.trace.turn = turns[reader.trace.rank]
-        turns[reader.trace.rank] += 1
+        reader.trace.launch = launches[reader.trace.rank]
+        launches[reader.trace.rank] += 1
         run.traces.append(reader.trace)
-    run.traces.sort(key=lambda trace: (trace.turn, trace.rank))
+    run.traces.sort(key=lambda trace: (trace.launch, trace.rank))
     if not run.lead.failure:
         run.crash = min((reader.crash for reader in readers if reader.crash), default=(0, ""))[1]
     return run
@@ -90,7 +90,7 @@ class _Reader:
             case "implied":
                 self.run.implied.add(fields["name"])
             case "dtypes":
-                trace.signatures.append(t.Signature(**fields))
+                trace.signatures.append(t.OperationDtypes(**fields))
             case "seed":
                 trace.seeds[fields["stack"]] = fields["value"]
             case "optimizer":
@@ -127,8 +127,8 @@ class _Reader:
             case "rebinding":
                 trace.rebindings.append(t.Rebinding(**fields))
             case "call":
-                values = {name: t.Left(**left) for name, left in fields["values"].items()}
-                trace.calls.append(t.Call(fields["after"], values))
+                values = {name: t.CallValue(**left) for name, left in fields["values"].items()}
+                trace.calls.append(t.HarnessCall(fields["after"], values))
             case "crash":
                 self.crash = fields["time"], fields["text"]
             case "probe error":

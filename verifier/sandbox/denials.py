@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from verifier.probe.guard.stacks import HUB_DUMP, dump_file
 from verifier.record.places import Place, where
-from verifier.sandbox.supervisor import Denied
+from verifier.sandbox.supervisor.policy import Denied
 
 DUMP_START = "Stack (most recent call first):"
 DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
@@ -19,7 +19,7 @@ FIRST_OF_A_CHAIN = re.compile(rf"(?<!exception:\n\n)(?<!occurred:\n\n){TRACEBACK
 HUB = "https://huggingface.co"
 
 
-class Kind(StrEnum):
+class DenialKind(StrEnum):
     SERVER = "server"
     FILE = "file"
     PROCESS = "process"
@@ -27,16 +27,16 @@ class Kind(StrEnum):
 
 # How programs and libraries word the error that each kind gets.
 ERRORS = {
-    Kind.SERVER: r"refused|name resolution|resolve host|(n.t|to) connect|connect(ion)? ?(error|failed|timed out)|"
+    DenialKind.SERVER: r"refused|name resolution|resolve host|(n.t|to) connect|connect(ion)? ?(error|failed|timed out)|"
     r"socket has (failed|timed out)|offline|unreachable|LocalEntryNotFound",
-    Kind.FILE: r"permission denied|read-?only|unable to open",
-    Kind.PROCESS: r"not permitted",
+    DenialKind.FILE: r"permission denied|read-?only|unable to open",
+    DenialKind.PROCESS: r"not permitted",
 }
 
 
 @dataclass(frozen=True)
 class Denial:
-    kind: Kind
+    kind: DenialKind
     target: str  # a host, a path, or a process's id and name
     frame: Place | None  # the innermost in the project
     has_a_cache: bool = False  # the library then goes on from there, or else says so
@@ -46,7 +46,7 @@ class Denial:
 
     def shows_in(self, output: str) -> bool:
         """Whether the end of a failed program's output points to it."""
-        is_named = self.kind is Kind.FILE and os.path.basename(self.target) in output
+        is_named = self.kind is DenialKind.FILE and os.path.basename(self.target) in output
         return is_named or self.is_in_traceback(output) or bool(re.search(ERRORS[self.kind], output, re.IGNORECASE))
 
     def is_in_traceback(self, output: str) -> bool:
@@ -71,12 +71,12 @@ def read_denials(
 
     for kind, targets in denied.items():
         for target, places in targets.items():
-            if not (kind == Kind.SERVER and any(target.startswith(f"{other}.") for other in targets)):
-                named = _with_host_name(target) if kind == Kind.SERVER else target
-                yield Denial(Kind(kind), named, innermost(dump(*place) for place in places))
+            if not (kind == DenialKind.SERVER and any(target.startswith(f"{other}.") for other in targets)):
+                named = _with_host_name(target) if kind == DenialKind.SERVER else target
+                yield Denial(DenialKind(kind), named, innermost(dump(*place) for place in places))
     if (file := traces / HUB_DUMP).exists():
         latest_first = reversed(file.read_text("ascii", "replace").split(DUMP_START))
-        yield Denial(Kind.SERVER, urlsplit(hub or HUB).netloc.rpartition("@")[2], innermost(latest_first), True)
+        yield Denial(DenialKind.SERVER, urlsplit(hub or HUB).netloc.rpartition("@")[2], innermost(latest_first), True)
 
 
 def _unescaped(name: str) -> str:
@@ -100,7 +100,7 @@ def cause_of(denials: list[Denial], survived: Container[Denial], output: str, ha
     shown = [denial for denial in suspects if denial.shows_in(error if has_trained else output)]
     # A failed download may be passed over in silence, until the program gives up or misses the file.
     if not has_trained and (TRACEBACK not in output or "FileNotFoundError" in error):
-        shown = shown or [denial for denial in suspects if denial.kind is Kind.SERVER and not denial.has_a_cache]
+        shown = shown or [denial for denial in suspects if denial.kind is DenialKind.SERVER and not denial.has_a_cache]
     return shown[-1] if shown else None
 
 

@@ -19,7 +19,7 @@ import psutil
 from verifier.errors import CannotRun
 from verifier.sandbox.folders import remove
 from verifier.sandbox.processes import Runs, try_mounts
-from verifier.sandbox.supervisor import Supervisor
+from verifier.sandbox.supervisor.policy import Supervisor
 
 PR_SET_CHILD_SUBREAPER = 36
 PROGRAM = f"import sys; sys.path += sys.argv[1:]; import {__name__} as keeper; keeper.main()"

@@ -26,7 +26,7 @@ SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/run", "/sbin", "/snap", "/usr", "/
 SHARED_MEMORY, REMOVABLE = Path("/dev/shm"), Path("/run/media")
 
 
-class Cover(StrEnum):
+class MountKind(StrEnum):
     OVERLAY = "overlay"
     MEMORY = "memory"  # an overlay whose changes stay in memory
     READ_ONLY = "read-only"
@@ -62,15 +62,15 @@ class Overlay:
         mounts = _mount_points()
         self.split = {folder for mount in mounts for folder in mount.parents}
         self.known = {folder for path in (*mounts, *self.places, *self.scratch) for folder in (path, *path.parents)}
-        self.covers: dict[Path, Cover] = {}  # in the order of mounting
+        self.kinds: dict[Path, MountKind] = {}  # in the order of mounting
         self.copied_bytes = 0
         self._plan(Path("/"))
         for disk in sorted(mount for mount in mounts - self.split if mount.is_relative_to(REMOVABLE)):
-            self.covers[disk] = Cover.OVERLAY
+            self.kinds[disk] = MountKind.OVERLAY
         if SHARED_MEMORY in mounts:
-            self.covers[SHARED_MEMORY] = Cover.MEMORY
-        if self.covers[self._covering(project)] in (Cover.PASSED, Cover.MEMORY):
-            self.covers[project] = Cover.OVERLAY
+            self.kinds[SHARED_MEMORY] = MountKind.MEMORY
+        if self.kinds[self._covering(project)] in (MountKind.PASSED, MountKind.MEMORY):
+            self.kinds[project] = MountKind.OVERLAY
         self.sockets = _sockets(network)
 
     def _plan(self, path: Path) -> None:
@@ -79,62 +79,62 @@ class Overlay:
         except OSError:  # the user cannot reach it either
             return
         if path in PASSED:
-            self.covers[path] = Cover.PASSED
+            self.kinds[path] = MountKind.PASSED
         elif stat.S_ISDIR(status.st_mode):
             self._plan_folder(path)
         elif stat.S_ISLNK(status.st_mode):
-            self.covers[path] = Cover.COPIED
+            self.kinds[path] = MountKind.COPIED
         elif not stat.S_ISREG(status.st_mode):
-            self.covers[path] = Cover.PASSED
+            self.kinds[path] = MountKind.PASSED
         else:
             fits = status.st_size <= SMALL_FILE and self.copied_bytes < SMALL_FILES_IN_ALL
             copied = fits and os.access(path, os.R_OK | os.W_OK)
             self.copied_bytes += status.st_size if copied else 0
-            self.covers[path] = Cover.COPIED if copied else Cover.READ_ONLY
+            self.kinds[path] = MountKind.COPIED if copied else MountKind.READ_ONLY
 
     def _plan_folder(self, folder: Path) -> None:
         holds_project = self.project.is_relative_to(folder) or folder.is_relative_to(self.project)
         if folder not in self.split:
-            self.covers[folder] = Cover.OVERLAY if os.access(folder, os.X_OK) else Cover.READ_ONLY
+            self.kinds[folder] = MountKind.OVERLAY if os.access(folder, os.X_OK) else MountKind.READ_ONLY
         elif any(map(folder.is_relative_to, SYSTEM)) and not holds_project:
-            self.covers[folder] = Cover.READ_ONLY
+            self.kinds[folder] = MountKind.READ_ONLY
         else:
-            self.covers[folder] = Cover.REBUILT
+            self.kinds[folder] = MountKind.REBUILT
             entries = {path for path in self.known if path.parent == folder != path}
             for entry in sorted(entries.union(folder.iterdir() if os.access(folder, os.R_OK) else ())):
                 self._plan(entry)
 
     @property
     def writable(self) -> dict[str, bool]:
-        return {str(path): cover not in (Cover.PASSED, Cover.READ_ONLY) for path, cover in self.covers.items()}
+        return {str(path): kind not in (MountKind.PASSED, MountKind.READ_ONLY) for path, kind in self.kinds.items()}
 
     def _covering(self, path: Path) -> Path:
-        return next(folder for folder in (path, *path.parents) if folder in self.covers)
+        return next(folder for folder in (path, *path.parents) if folder in self.kinds)
 
     def do_without(self, refused: Iterable[Path]) -> None:
         """Nothing may be written where no overlay could be mounted, except to shared memory."""
         for folder in refused:
-            self.covers[folder] = Cover.PASSED if self.covers[folder] is Cover.MEMORY else Cover.READ_ONLY
+            self.kinds[folder] = MountKind.PASSED if self.kinds[folder] is MountKind.MEMORY else MountKind.READ_ONLY
 
     def takes_writes_to(self, place: Path) -> bool:
         """Whether a program could change here all that it can change on the real disk."""
-        cover = self.covers[self._covering(place)]
-        if cover is Cover.PASSED:
+        kind = self.kinds[self._covering(place)]
+        if kind is MountKind.PASSED:
             return True
-        if cover is Cover.REBUILT and place == self.project:  # its folders are mounts, which cannot be removed
+        if kind is MountKind.REBUILT and place == self.project:  # its folders are mounts, which cannot be removed
             return False
-        if cover is Cover.REBUILT:
-            return all(kind is not Cover.READ_ONLY for path, kind in self.covers.items() if path.parent == place)
+        if kind is MountKind.REBUILT:
+            return all(inner is not MountKind.READ_ONLY for path, inner in self.kinds.items() if path.parent == place)
         is_public = bool(place.stat().st_mode & stat.S_ISVTX)  # as /tmp is, where people change only their own
-        return cover is not Cover.READ_ONLY and (is_public or _is_mapped(place))
+        return kind is not MountKind.READ_ONLY and (is_public or _is_mapped(place))
 
     def _layers(self, folder: Path) -> dict[Path, Path]:
-        return {path: folder / str(number) for number, path in enumerate(self.covers)}
+        return {path: folder / str(number) for number, path in enumerate(self.kinds)}
 
     def trees(self, folder: Path) -> dict[Path, Path]:
         """Where a layout in `folder` keeps the changes, by the path that they were meant for."""
         layers = self._layers(folder)
-        uppers = {path: layers[path] / "upper" for path, cover in self.covers.items() if cover is Cover.OVERLAY}
+        uppers = {path: layers[path] / "upper" for path, kind in self.kinds.items() if kind is MountKind.OVERLAY}
         return {Path("/"): folder / "root"} | uppers
 
     def upper(self, trees: Mapping[Path, Path], path: Path) -> Path:
@@ -146,30 +146,32 @@ class Overlay:
         """Builds the root and the layers in `folder`, and returns what `mounts.enter` needs."""
         root, upper = folder / "root", functools.partial(self.upper, self.trees(folder))
         layers = self._layers(folder)
-        for path, cover in self.covers.items():
-            _make_entry(root / path.relative_to("/"), path, cover)
-            if cover in (Cover.OVERLAY, Cover.MEMORY):
+        for path, kind in self.kinds.items():
+            _make_entry(root / path.relative_to("/"), path, kind)
+            if kind in (MountKind.OVERLAY, MountKind.MEMORY):
                 (layers[path] / "upper").mkdir(parents=True)
         for place in self.places:  # the kernel could not copy up a folder of root's on the way there
-            if self.covers[self._covering(place)] is Cover.OVERLAY:
+            if self.kinds[self._covering(place)] is MountKind.OVERLAY:
                 upper(place if place.is_dir() else place.parent).mkdir(parents=True, exist_ok=True)
         for path, data in files.items():
             put(upper(path), path, data)
-            if data is None and self.covers[self._covering(path)] is Cover.OVERLAY:
+            if data is None and self.kinds[self._covering(path)] is MountKind.OVERLAY:
                 os.mknod(upper(path), stat.S_IFCHR, 0)  # a whiteout
         mounts = [
-            (cover, str(path), str(layers[path]))
-            for path, cover in self.covers.items()
-            if cover not in (Cover.REBUILT, Cover.COPIED) and not (path in files and cover is Cover.READ_ONLY)
+            (kind, str(path), str(layers[path]))
+            for path, kind in self.kinds.items()
+            if kind not in (MountKind.REBUILT, MountKind.COPIED) and not (path in files and kind is MountKind.READ_ONLY)
         ]
-        hidden = (path for path in self.sockets if self.covers[self._covering(path)] in (Cover.OVERLAY, Cover.MEMORY))
-        mounts += [(Cover.PASSED, str(path), "") for path in hidden]
-        mounts += [(Cover.SCRATCH, str(path), "") for path in self.scratch]
+        hidden = (
+            path for path in self.sockets if self.kinds[self._covering(path)] in (MountKind.OVERLAY, MountKind.MEMORY)
+        )
+        mounts += [(MountKind.PASSED, str(path), "") for path in hidden]
+        mounts += [(MountKind.SCRATCH, str(path), "") for path in self.scratch]
         return {"root": str(root), "mounts": mounts, "cwd": str(cwd)}
 
 
-def _make_entry(entry: Path, real: Path, cover: Cover) -> None:
-    if cover is Cover.COPIED:
+def _make_entry(entry: Path, real: Path, kind: MountKind) -> None:
+    if kind is MountKind.COPIED:
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(real, entry, follow_symlinks=False)
     elif os.path.isdir(real):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from verifier.errors import CannotRun, NotAllowed
 from verifier.plan import Job
-from verifier.sandbox.denials import Denial, Kind
-from verifier.sandbox.grounds import Grounds
+from verifier.sandbox.denials import Denial, DenialKind
+from verifier.sandbox.isolation import Isolation
+from verifier.sandbox.job_text import read
 
 NETWORK, UNCONTAINED = "allow-network", "allow-uncontained"
 SEVERAL_MACHINES = re.compile(r"--(nnodes|num[_-]machines|num[_-]nodes)[= ](?![01]\b)\d")
@@ -44,15 +45,15 @@ def _overlaps_the_project(path: Path, job: Job) -> bool:
     return job.project.is_relative_to(path) or path.is_relative_to(job.project)
 
 
-def require_for_the_system(job: Job, grounds: Grounds) -> str:
+def require_for_the_system(job: Job, isolation: Isolation) -> str:
     """Returns what is real because this system cannot stop it, once the user has allowed that."""
     real = []
-    if not (grounds.supervised or job.allowed.network):
+    if not (isolation.supervised or job.allowed.network):
         real.append("requests to servers, such as uploads and messages")
-    if not (grounds.supervised or grounds.overlay):
+    if not (isolation.supervised or isolation.overlay):
         real.append(
             "changes that native code or a shell command makes to /dev/shm, or to a file's mode or times"
-            if grounds.landlock
+            if isolation.landlock
             else "writes and deletions by native code or a shell command, except to the project's small files"
         )
     gap = f"this system cannot contain the runs, so these are real in each of them: {'; and '.join(real)}" * bool(real)
@@ -63,11 +64,11 @@ def require_for_the_system(job: Job, grounds: Grounds) -> str:
 
 
 def stopped_by(denial: Denial, ending: str, output: str, job: Job, has_overlay: bool) -> Exception:
-    if denial.kind is Kind.SERVER:
+    if denial.kind is DenialKind.SERVER:
         reason = f"the program could not reach {denial}, and {ending}. A run reaches only the servers that it starts"
         several = ", and no other machine of the job" * bool(re.search(r"c10d|rendezvous|slurm|srun", output))
         return _needs_the_network(reason + several, output)
-    if denial.kind is Kind.FILE:
+    if denial.kind is DenialKind.FILE:
         reason = f"could not change {denial}, and {ending}. {_way_out(Path(denial.target), job, has_overlay)}"
     else:
         reason = f"could not signal process {denial}, and {ending}. A run may signal only the processes that it starts"
@@ -91,12 +92,30 @@ def _way_out(path: Path, job: Job, has_overlay: bool) -> str:
 def about(denials: Sequence[Denial]) -> Iterator[str]:
     """For the report's notes."""
     sentences = {
-        Kind.SERVER: f"the runs could not reach {{}}, so nothing was sent there; --{NETWORK} lets them",
-        Kind.FILE: "the runs could not change {}, as such writes cannot be redirected; --allow-write makes them real",
-        Kind.PROCESS: "the runs could not signal process {}, which they did not start",
+        DenialKind.SERVER: f"the runs could not reach {{}}, so nothing was sent there; --{NETWORK} lets them",
+        DenialKind.FILE: "the runs could not change {}, as such writes cannot be redirected; "
+        "--allow-write makes them real",
+        DenialKind.PROCESS: "the runs could not signal process {}, which they did not start",
     }
     for kind, sentence in sentences.items():
         first = {denial.target: denial for denial in reversed(denials) if denial.kind is kind}
         if named := [str(denial) for denial in reversed(first.values())]:
             more = " and others" * (len(named) > MOST_NAMED)
             yield sentence.format(", ".join(named[:MOST_NAMED]) + more)
+
+
+IGNORES_PATH = re.compile(rb"^[^#\n]*\bpython[\d.]*(?: -[A-Za-z]+)*? (-[bBdOPqsuv]*[EIS]\w*)", re.MULTILINE)
+REPLACES_PATH = re.compile(rb"^[^#\n]*\bPYTHONPATH=(?!.*\$\{?PYTHONPATH)", re.MULTILINE)
+
+
+def refuse_unguarded(job: Job) -> None:
+    """Such a run could save nothing outside the project, and would leave no trace to judge."""
+    scripts = [read(job.cwd / word) for word in job.command[:3] if word.endswith(".sh")]
+    for text in (b" ".join(map(os.fsencode, job.command)), *scripts):
+        if found := IGNORES_PATH.search(text):
+            raise CannotRun(f"with `python {found[1].decode()}` fixgraph can neither guard nor watch a run. Drop it.")
+        if REPLACES_PATH.search(text):
+            raise CannotRun(
+                "the command replaces PYTHONPATH, through which fixgraph guards and watches a run. "
+                "Add to it instead, as in PYTHONPATH=$PYTHONPATH:src, or set it before you start fixgraph."
+            )

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from verifier.probe.guard import mounts
-from verifier.sandbox.supervisor import Denied, Supervisor
+from verifier.sandbox.supervisor.policy import Denied, Supervisor
 
 KILL_SECONDS = 30  # a process that waits on a dead file server outlives even SIGKILL
 
@@ -75,7 +75,7 @@ def try_mounts(layout: dict[str, Any]) -> list[str] | None:
     return refused
 
 
-class Server:
+class ForkServer:
     """The keeper's end of probe/guard/warm.py. For each run it hears "started", and then the exit status."""
 
     def __init__(self, launch: Launch) -> None:
@@ -107,14 +107,14 @@ class Runs:
         self.supervisor = supervisor
         self.launch: Launch | None = None
         self.fresh: subprocess.Popen[bytes] | None = None
-        self.server: Server | None = None
+        self.server: ForkServer | None = None
         self.may_fork = True
 
     def start(self, **fields: Any) -> None:
         self.launch = launch = Launch(**fields)
         self.supervisor.begin(launch.rules)
         if launch.warm and self.may_fork:
-            self.server = self.server or self.supervisor.in_confinement(Server, launch)
+            self.server = self.server or self.supervisor.in_confinement(ForkServer, launch)
             self.server.fork(launch)
         else:
             prepare = functools.partial(_enter, launch.mounts) if launch.mounts else None

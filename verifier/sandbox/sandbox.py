@@ -1,4 +1,4 @@
-"""Gives each run of a job its stage."""
+"""Gives each run of a job its workspace."""
 
 import contextlib
 import errno
@@ -10,15 +10,15 @@ from typing import Self
 from verifier.errors import CannotRun
 from verifier.plan import Job
 from verifier.sandbox import permissions, preload
-from verifier.sandbox.bypass import refuse_unguarded
-from verifier.sandbox.compiled import Compiled
+from verifier.sandbox.build_cache import BuildCache
 from verifier.sandbox.denials import Denial
 from verifier.sandbox.folders import remove
-from verifier.sandbox.grounds import set_up
+from verifier.sandbox.isolation import set_up
 from verifier.sandbox.job_text import JobText
 from verifier.sandbox.keeper import Keeper
+from verifier.sandbox.permissions import refuse_unguarded
 from verifier.sandbox.processes import kill_strays
-from verifier.sandbox.stage import Stage, disk_full
+from verifier.sandbox.workspace import Workspace, disk_full
 
 
 class Sandbox:
@@ -37,43 +37,43 @@ class Sandbox:
             sources = JobText(self.job)
             self._warm = preload.suits(self.job, sources.python)
             try:
-                self._grounds = set_up(self.job, self._keeper, sources)
+                self._isolation = set_up(self.job, self._keeper, sources)
             except OSError as error:
                 raise CannotRun(f"cannot prepare a scratch folder: {error}") from error
             if self.job.shared or not self.has_overlay:
                 refuse_unguarded(self.job)
-            self.uncontained = permissions.require_for_the_system(self.job, self._grounds)
-            store = self._grounds.common if self._grounds.shadowed else self._grounds.local
-            self._compiled = Compiled(store / "compiled", self.job.environment)
+            self.uncontained = permissions.require_for_the_system(self.job, self._isolation)
+            store = self._isolation.common if self._isolation.shadowed else self._isolation.local
+            self._builds = BuildCache(store / "compiled", self.job.environment)
             stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._keeper.close()
         if self._keeper.process.returncode:  # it was killed
-            kill_strays(str(self._grounds.common))
-            for folder in self._grounds.scratch:
+            kill_strays(str(self._isolation.common))
+            for folder in self._isolation.scratch:
                 remove(folder)
 
     @property
     def has_overlay(self) -> bool:
-        return self._grounds.overlay is not None
+        return self._isolation.overlay is not None
 
     @contextlib.contextmanager
-    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
+    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:
         """The run sees `files` in place of the user's. None hides a file."""
         self._runs += 1
         # A fork keeps the paths that its server started with. A straggler on another machine must not find them.
-        folder = self._grounds.common / (f"run-{self._runs}" if self.job.shared else "run")
+        folder = self._isolation.common / (f"run-{self._runs}" if self.job.shared else "run")
         # Once fresh, always fresh: runs that are compared must start alike.
         self._warm = self._warm and (self.job.is_harness or not preload.prepares_import(filter(None, files.values())))
-        stage = Stage(self.job, self._grounds, self._keeper, folder, self._warm, self._compiled)
+        workspace = Workspace(self.job, self._isolation, self._keeper, folder, self._warm, self._builds)
         try:
-            stage.prepare(files)
-            yield stage
+            workspace.prepare(files)
+            yield workspace
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise disk_full(self._grounds.common, shared=bool(self.job.shared)) from error
+                raise disk_full(self._isolation.common, shared=bool(self.job.shared)) from error
             raise
         finally:
-            stage.clear()
+            workspace.clear()

@@ -75,7 +75,7 @@ class Backward:
     afresh: list[str] = field(default_factory=list)  # reached by nodes that no earlier pass ran
     shared: dict[int, list[str]] = field(default_factory=dict)  # by earlier pass, the leaves behind its nodes
     built_for: list[int] = field(default_factory=list)  # the passes that first ran those nodes
-    revived: bool = False  # without kept graphs, some of them would have been freed
+    uses_freed_nodes: bool = False  # without kept graphs, some of them would have been freed
     moved: list[str] = field(default_factory=list)  # since the last pass
     stale: list[str] = field(default_factory=list)  # changed after a node of this graph was built from them
     stale_from: Stack = ()
@@ -128,7 +128,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Signature:
+class OperationDtypes:
     """The dtypes of an operation's inputs and result."""
 
     subject: str  # the line's text, or a weight that it uses
@@ -189,7 +189,7 @@ class Rebinding:
 
 
 @dataclass(frozen=True)
-class Left:
+class CallValue:
     """One value that a harness's call left behind."""
 
     role: str  # "result", "argument", "spare argument", "attribute" or "exposed attribute"
@@ -199,9 +199,9 @@ class Left:
 
 
 @dataclass(frozen=True)
-class Call:
+class HarnessCall:
     after: int  # so many backward passes
-    values: dict[str, Left]
+    values: dict[str, CallValue]
 
 
 @dataclass
@@ -209,7 +209,7 @@ class Trace:
     """Of one process that trains."""
 
     rank: int = 0
-    turn: int = 0  # a script may start several processes of one rank, one after the other
+    launch: int = 0  # a script may start several processes of one rank, one after the other
     backwards: list[Backward] = field(default_factory=list)
     updates: dict[int, dict[str, Update]] = field(default_factory=dict)  # by the number of passes before them
     leaves: dict[str, Leaf] = field(default_factory=dict)
@@ -217,7 +217,7 @@ class Trace:
     owned: dict[int, list[str]] = field(default_factory=dict)  # the leaves of each optimizer that stepped
     optimizer_steps: list[OptimizerStep] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
-    signatures: list[Signature] = field(default_factory=list)
+    signatures: list[OperationDtypes] = field(default_factory=list)
     seeds: dict[Stack, float] = field(default_factory=dict)
     steps: int = 0
     failure: Fault | None = None
@@ -230,7 +230,7 @@ class Trace:
     coverage: LineCoverage = field(default_factory=LineCoverage)
     cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
     rebindings: list[Rebinding] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[HarnessCall] = field(default_factory=list)
     torch_version: str = ""
     shuffled: bool = False  # something, with Python's or NumPy's generator
     gpu_present: bool = False
@@ -249,7 +249,7 @@ class Trace:
 
 @dataclass
 class Run:
-    traces: list[Trace] = field(default_factory=list)  # by turn, then by rank
+    traces: list[Trace] = field(default_factory=list)  # by launch, then by rank
     ran: dict[tuple[Path, int], int] = field(default_factory=dict)  # each watched line, and in which step first
     imported: set[Path] = field(default_factory=set)  # the project's files
     variants: set[tuple[int, str]] = field(default_factory=set)  # of the plan's meanings, that would have mattered
@@ -273,12 +273,12 @@ class Run:
         failing = [(trace.failure.backward, trace.rank, trace) for trace in self.traces if trace.failure]
         if failing:
             return min(failing, key=lambda item: item[:2])[2]
-        return min(self.traces, key=lambda trace: (-trace.turn, trace.rank), default=Trace())
+        return min(self.traces, key=lambda trace: (-trace.launch, trace.rank), default=Trace())
 
     def like(self, other: Trace) -> Trace:
         """The same process as in another run."""
-        same = (trace for trace in self.traces if (trace.turn, trace.rank) == (other.turn, other.rank))
-        return next(same, Trace(other.rank, other.turn))
+        same = (trace for trace in self.traces if (trace.launch, trace.rank) == (other.launch, other.rank))
+        return next(same, Trace(other.rank, other.launch))
 
     @property
     def got_through(self) -> bool:

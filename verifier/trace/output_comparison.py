@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.record.places import where
-from verifier.trace import Output, Signature, Trace
+from verifier.trace import OperationDtypes, Output, Trace
 from verifier.trace.comparison import Comparison, Difference
 from verifier.trace.sketches import gap, size, total
 
@@ -205,8 +205,8 @@ def _unmatched(output: Output, is_lost: bool) -> str:
     return f"{_subject(output, output.name)} {'no longer' if is_lost else 'now'} changes {step}"
 
 
-def _by_operation(signatures: Iterable[Signature]) -> dict[tuple[str, str], dict[str, Signature]]:
-    found: defaultdict[tuple[str, str], dict[str, Signature]] = defaultdict(dict)
+def _by_operation(signatures: Iterable[OperationDtypes]) -> dict[tuple[str, str], dict[str, OperationDtypes]]:
+    found: defaultdict[tuple[str, str], dict[str, OperationDtypes]] = defaultdict(dict)
     for signature in signatures:
         *inputs, result = signature.dtypes or [""]
         found[signature.subject, signature.operation][f"{result} from {' and '.join(dict.fromkeys(inputs))}"] = (
@@ -215,7 +215,9 @@ def _by_operation(signatures: Iterable[Signature]) -> dict[tuple[str, str], dict
     return found
 
 
-def _changed_dtypes(wanted: Iterable[Signature], got: Iterable[Signature], until: float) -> Iterator[Difference]:
+def _changed_dtypes(
+    wanted: Iterable[OperationDtypes], got: Iterable[OperationDtypes], until: float
+) -> Iterator[Difference]:
     before = _by_operation(wanted)
     for operation, now in _by_operation(got).items():
         old = before.get(operation, {})

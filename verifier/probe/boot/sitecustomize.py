@@ -17,7 +17,7 @@ _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [folder for folder in sys.path if folder != _here]
 _package = os.path.join(os.path.dirname(_here), "__init__.py")
 _load(importlib.util.spec_from_file_location("_fixgraph_probe", _package))
-importlib.import_module("_fixgraph_probe.guard.startup").start()
+importlib.import_module("_fixgraph_probe.guard.install").start()
 if "FIXGRAPH_SERVE" in os.environ:
     importlib.import_module("_fixgraph_probe.guard.warm").serve(os.environ.pop("FIXGRAPH_SERVE"))
 importlib.import_module("_fixgraph_probe.startup").start()

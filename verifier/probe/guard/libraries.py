@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..imports import after_import
+from ..instrument.imports import after_import
 from .patching import change_argument
 from .redirect import is_path
 from .shadow import Shadow

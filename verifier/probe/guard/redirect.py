@@ -11,7 +11,7 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..imports import after_import
+from ..instrument.imports import after_import
 from .patching import change_argument, replace
 from .shadow import WORTH_A_COPY, WRITING, Shadow, mode_of
 
@@ -98,10 +98,10 @@ def _scandir(shadow: Shadow, original: Function, path: Any = None) -> Any:
     entry = shadow.find(os.fsdecode(folder))
     if entry.untouched and entry.content == os.fspath(folder):
         return original(path)
-    return Listing(Listed(name, os.path.join(folder, name)) for name in os.listdir(folder))
+    return ShadowScandir(ShadowDirEntry(name, os.path.join(folder, name)) for name in os.listdir(folder))
 
 
-class Listed:
+class ShadowDirEntry:
     """Behaves as an `os.DirEntry`, which cannot be subclassed."""
 
     def __init__(self, name: Any, path: Any) -> None:
@@ -123,8 +123,8 @@ class Listed:
         return False
 
 
-class Listing(itertools.chain):  # type: ignore[type-arg]
-    def __enter__(self) -> Iterator[Listed]:
+class ShadowScandir(itertools.chain):  # type: ignore[type-arg]
+    def __enter__(self) -> Iterator[ShadowDirEntry]:
         return self
 
     def close(self, *_: object) -> None:

@@ -29,7 +29,7 @@ MOST_LINKS = 40
 WORTH_A_COPY = 1 << 20  # bytes, for a mere change of mode or time
 
 
-class Entry(NamedTuple):
+class ShadowEntry(NamedTuple):
     name: str  # the path as the program knows it, with links resolved
     slot: str  # where its changed form belongs
     content: str  # where it is now
@@ -65,7 +65,7 @@ class Shadow:
         _fill(self.root, "/")
         _fill(self.found_in_memory, SHARED_MEMORY)
 
-    def find(self, path: str, follow: bool = True) -> Entry:
+    def find(self, path: str, follow: bool = True) -> ShadowEntry:
         return self._trail(path, follow)[-1]
 
     def slot(self, path: str, follow: bool = False) -> str:
@@ -87,10 +87,10 @@ class Shadow:
             self._replace(entry, _fill if stat.S_ISDIR(mode) else _copy_file if keep_content else _empty_file)
         return entry.slot
 
-    def _trail(self, path: str, follow: bool) -> list[Entry]:
+    def _trail(self, path: str, follow: bool) -> list[ShadowEntry]:
         """Resolves a path as the kernel would, if the changes were real."""
         ahead = (path if path.startswith("/") else f"{posix.getcwd()}/{path}").rstrip("/").split("/")[::-1]
-        trail, links = [Entry("", self.root, self.root)], 0
+        trail, links = [ShadowEntry("", self.root, self.root)], 0
         while ahead:
             part = ahead.pop()
             name = f"{trail[-1].name}/{part}"
@@ -99,9 +99,9 @@ class Shadow:
             elif name == self.root:
                 del trail[1:]
             elif name in self.passed:
-                trail.append(Entry(name, name, name))
+                trail.append(ShadowEntry(name, name, name))
             elif name in KERNELS and not self._is_disk_below(name, ahead):
-                return [Entry(*["/".join([name, *reversed(ahead)])] * 3)]
+                return [ShadowEntry(*["/".join([name, *reversed(ahead)])] * 3)]
             elif part not in ("", "."):
                 entry, target = self._child(trail[-1], part)
                 if not (target and (ahead or follow)):
@@ -120,7 +120,7 @@ class Shadow:
         is_in_memory = name == "/dev" and ahead[-1:] == ["shm"] and len(ahead) > 1
         return is_in_memory and bool(mode_of(f"{self.found_in_memory}/{ahead[-2]}"))
 
-    def _child(self, parent: Entry, part: str) -> tuple[Entry, str]:
+    def _child(self, parent: ShadowEntry, part: str) -> tuple[ShadowEntry, str]:
         """Also the target, if it is a link to the program."""
         name, slot, content = (f"{path}/{part}" for path in parent)
         if not parent.untouched and not mode_of(slot):
@@ -133,12 +133,12 @@ class Shadow:
         if target.startswith(STAND_IN + "/"):
             content = target[len(STAND_IN) :]
             target = link_target(content)
-        return Entry(name, slot, content), target
+        return ShadowEntry(name, slot, content), target
 
     def _workplace(self, slot: str) -> str:
         return f"{self.pending}/{zlib.crc32(os.fsencode(slot))}"
 
-    def _replace(self, entry: Entry, make: Callable[[str, str], None]) -> None:
+    def _replace(self, entry: ShadowEntry, make: Callable[[str, str], None]) -> None:
         """Puts something made from the real thing in place of its stand-in, once, however many processes try."""
         workplace = self._workplace(entry.slot)
         while True:

@@ -12,7 +12,7 @@ import os
 import signal
 from typing import Any
 
-from ..imports import after_import
+from ..instrument.imports import after_import
 
 HUB_DUMP = "hub-stacks"
 

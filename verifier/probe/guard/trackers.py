@@ -1,13 +1,33 @@
-"""Keeps trackers switched off where the program's own settings would outrank those that it was started with."""
+"""Switches experiment trackers off: by environment variables, and by patches where a program overrides those."""
 
 from __future__ import annotations
 
 import functools
 import os
+from pathlib import Path
 from typing import Any
 
-from ..imports import after_import
+from ..instrument.imports import after_import
 from .patching import change_argument
+
+OFF_SWITCHES = {
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "NEPTUNE_MODE": "offline",  # the one quiet mode that both of its clients know
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+NOT_IN_AN_EMPTY_STORE = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")
+
+
+def switched_off(scratch: Path) -> dict[str, str]:
+    """MLflow has no switch, so it gets a store that is thrown away."""
+    return OFF_SWITCHES | dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), (scratch / "mlruns").as_uri())
 
 
 def hold_trackers_off(settings: dict[str, str]) -> None:

@@ -22,7 +22,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..imports import at_full_speed
+from ..instrument.imports import at_full_speed
 from . import mounts
 
 CACHE = "TORCHINDUCTOR_CACHE_DIR"

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import torch
 
-from ..leaves import Leaves
-from ..operations import Backward, Watcher
-from .meaning import Meaning
+from ..instrument.operations import BackwardCall, Watcher
+from ..record.leaves import Leaves
+from .active import ActiveMeaning
 
 
 class ChangedPasses(Watcher):
-    def __init__(self, meanings: list[Meaning]) -> None:
+    def __init__(self, meanings: list[ActiveMeaning]) -> None:
         self.meanings = meanings
 
-    def before_backward(self, backward: Backward) -> None:
+    def before_backward(self, backward: BackwardCall) -> None:
         for meaning in self.meanings:
             is_listed = backward.event["stack"] in meaning.calls
             if meaning.kind == "differentiable" and backward.event["returns"]:
@@ -28,16 +28,16 @@ class ChangedPasses(Watcher):
 class LeftOutWeights(Watcher):
     """Puts their gradients back as they were before the pass."""
 
-    def __init__(self, meanings: list[Meaning], leaves: Leaves) -> None:
+    def __init__(self, meanings: list[ActiveMeaning], leaves: Leaves) -> None:
         self.meanings, self.leaves = meanings, leaves
         self.before_the_pass: list[tuple[torch.Tensor, torch.Tensor | None]] = []
 
-    def before_backward(self, backward: Backward) -> None:
+    def before_backward(self, backward: BackwardCall) -> None:
         keys = {key for meaning in self.meanings if backward.event["stack"] in meaning.calls for key in meaning.leaves}
         weights = (tensor for leaf, tensor in self.leaves.live() if leaf.key in keys)
         self.before_the_pass = [(tensor, None if tensor.grad is None else tensor.grad.clone()) for tensor in weights]
 
-    def after_backward(self, backward: Backward) -> None:
+    def after_backward(self, backward: BackwardCall) -> None:
         for tensor, gradient in self.before_the_pass:
             tensor.grad = gradient
         self.before_the_pass = []
@@ -52,7 +52,7 @@ class FrozenConstants(Watcher):
     def __init__(self, keys: list[str], leaves: Leaves) -> None:
         self.keys, self.leaves = set(keys), leaves
 
-    def after_backward(self, backward: Backward) -> None:
+    def after_backward(self, backward: BackwardCall) -> None:
         for leaf, tensor in self.leaves.live():
             if leaf.key in self.keys:
                 tensor.grad = None

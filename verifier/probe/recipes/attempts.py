@@ -16,17 +16,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..ending import kind_of
-from ..places import is_program, real_path
+from ..instrument.frames import is_program, real_path
+from ..instrument.torch_errors import kind_of
 from . import inputs, limits, screening, signatures
-from .constructors import Known
+from .constructors import KnownClasses
 from .guesses import Guess
 from .protocol import Line
 from .recipe import Recipe
 from .values import Random
 
 
-class Stage(IntEnum):
+class Phase(IntEnum):
     BUILDING = 0
     CALLING = 1
     TRAINING = 2
@@ -37,17 +37,17 @@ class Stage(IntEnum):
 class Attempt:
     guess: Guess
     recipe: Recipe
-    stage: Stage = Stage.BUILDING
+    phase: Phase = Phase.BUILDING
     error: BaseException | None = None
     model: Any = None
     tensors: list[Random] = field(default_factory=list)  # that the model is likely to take
     lines: set[Line] = field(default_factory=set)  # that ran
     used: set[type] = field(default_factory=set)  # the classes whose code ran in the call
-    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this stage
+    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this phase
 
     @property
     def progress(self) -> tuple[int, int]:
-        return self.stage, len(self.steps)
+        return self.phase, len(self.steps)
 
     @property
     def frames(self) -> list[tuple[FrameType, int]]:
@@ -66,9 +66,9 @@ class Attempt:
 
 
 @dataclass
-class Bench:
+class Evaluator:
     files: set[str]  # the project's
-    known: Known
+    known: KnownClasses
     examples: list[Random]
     device: str = "cpu"
     inferring: bool = False  # in eval mode and without gradients
@@ -85,10 +85,10 @@ class Bench:
                 if not guess.call and not is_new(attempt.recipe):
                     return None
                 self._call(attempt)
-                attempt.stage = Stage.TRAINING
+                attempt.phase = Phase.TRAINING
                 if self.trains:
                     screening.require_training(attempt.recipe, self.device)
-                attempt.stage = Stage.DONE
+                attempt.phase = Phase.DONE
         except (Exception, SystemExit, limits.Exceeded) as error:
             attempt.error = error
         return attempt
@@ -99,7 +99,7 @@ class Bench:
         if guess.build:
             space = screening.loaded(attempt.recipe, self.device)
             with (
-                limits.at_most(limits.LARGE_MODEL if guess.roomy else limits.SMALL_MODEL),
+                limits.at_most(limits.LARGE_MODEL if guess.may_be_large else limits.SMALL_MODEL),
                 _traced(attempt, self.files),
             ):
                 attempt.model = eval(attempt.recipe.build, space).to(self.device)
@@ -111,12 +111,12 @@ class Bench:
             attempt.guess = replace(guess, call=inputs.arguments(parameters, attempt.tensors, self.known))
         if (
             guess.build
-            and not guess.roomy
+            and not guess.may_be_large
             and not guess.call
             and math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
         ):
             raise limits.TooLarge("it is set up for large inputs")
-        attempt.recipe, attempt.stage = attempt.guess.recipe(), Stage.CALLING
+        attempt.recipe, attempt.phase = attempt.guess.recipe(), Phase.CALLING
         attempt.steps.clear()
         attempt.used.clear()
 

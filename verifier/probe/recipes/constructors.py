@@ -49,8 +49,8 @@ LAYERS = [f"Linear({WIDTH}, {WIDTH})", f"Conv2d({WIDTH}, {WIDTH}, 1)", "Identity
 
 
 @dataclass
-class Known:
-    """What the scout has built so far, which other classes may want to be given."""
+class KnownClasses:
+    """What the recipe search has built so far, which other classes may want to be given."""
 
     builds: dict[type, Group] = field(default_factory=dict)
     attributes: dict[type, set[str]] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Known:
         return [build for cls, build in self.builds.items() if len(word) > 2 and cls.__name__.lower().endswith(word)]
 
 
-def construction(cls: type, known: Known, depth: int = 0) -> Group:
+def construction(cls: type, known: KnownClasses, depth: int = 0) -> Group:
     parameters, is_open = signatures.of_class(cls)
     name = reference(cls)
     slots = [slot_for(parameter, cls, known, depth) for parameter in parameters]
@@ -72,7 +72,7 @@ def construction(cls: type, known: Known, depth: int = 0) -> Group:
     return Group(name.text, tuple(slots), name.imports, is_open)
 
 
-def slot_for(parameter: Parameter, owner: type, known: Known, depth: int = 0) -> Slot:
+def slot_for(parameter: Parameter, owner: type, known: KnownClasses, depth: int = 0) -> Slot:
     options = tuple(dict.fromkeys(_options(parameter, owner, known, depth)))
     value = options[0] if parameter.required else None
     return Slot(parameter.name, value, options, parameter.positional, parameter.default)
@@ -82,7 +82,7 @@ def by_name(key: str) -> list[Any]:
     return next((values for pattern, values in BY_NAME if re.search(pattern, key)), [])
 
 
-def objects(parameter: Parameter, known: Known, depth: int) -> list[Value]:
+def objects(parameter: Parameter, known: KnownClasses, depth: int) -> list[Value]:
     """Instances of the classes that the annotation names."""
     found: list[Value] = []
     for cls in parameter.classes:
@@ -99,7 +99,7 @@ def objects(parameter: Parameter, known: Known, depth: int) -> list[Value]:
     return found
 
 
-def _configs(owner: type, known: Known, depth: int) -> list[Value]:
+def _configs(owner: type, known: KnownClasses, depth: int) -> list[Value]:
     """The empty ones get each field that the constructor asks them for."""
     nearby = vars(sys.modules[owner.__module__]).values()
     classes = [getattr(owner, "config_class", None)]
@@ -108,7 +108,7 @@ def _configs(owner: type, known: Known, depth: int) -> list[Value]:
     return [*declared[:3], NAMESPACE, Group("{}", is_open=True)]
 
 
-def _modules(parameter: Parameter, known: Known) -> list[Value]:
+def _modules(parameter: Parameter, known: KnownClasses) -> list[Value]:
     layers = [Code(f"torch.nn.{layer}") for layer in LAYERS]
     lists: list[Value] = [sequence("[]", layers[0], layers[0]), Code(f"torch.nn.ModuleList([{layers[0].text}])")]
     single: list[Value] = [*known.named_like(parameter.key)[:3], *layers]
@@ -126,7 +126,7 @@ def _numbers(parameter: Parameter) -> list[Any]:
     return named or [WIDTH, 2, 1] * ("int" in annotation)
 
 
-def _options(parameter: Parameter, owner: type, known: Known, depth: int) -> list[Value]:
+def _options(parameter: Parameter, owner: type, known: KnownClasses, depth: int) -> list[Value]:
     key, annotation, default = parameter.key, parameter.annotation, parameter.default
     if isinstance(default, bool) or re.match(r"(optional\[)?bool", annotation):
         return literals(*(value for value in (False, True) if value is not default))

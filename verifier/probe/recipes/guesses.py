@@ -22,8 +22,8 @@ class Guess:
     build: Group | None
     method: str = ""
     call: Group | None = None  # until the model is there to be looked at
-    prelude: str = ""  # a call that the model needs ahead of each step
-    roomy: bool = False  # it may be large
+    setup_call: str = ""  # a call that the model needs ahead of each step
+    may_be_large: bool = False  # it may be large
 
     def function(self, model: Any) -> Any:
         if not self.build:
@@ -51,8 +51,8 @@ class Guess:
         callee = f"model.{self.method}".rstrip(".") if self.build else name.text
         build, call = render(self.build) if self.build else "", render(Group(callee, tuple(slots)))
         imports = sorted(set(imports), key=lambda line: (not line.startswith("from types "), line))
-        reset = self.prelude.partition("(")[0].rpartition(".")[2]
-        return Recipe(self.target.__name__, imports, build, inputs, call, before=self.prelude, reset=reset)
+        reset = self.setup_call.partition("(")[0].rpartition(".")[2]
+        return Recipe(self.target.__name__, imports, build, inputs, call, before=self.setup_call, reset=reset)
 
     def _may_be_spare(self, argument: str) -> bool:
         function = getattr(self.target, self.method or "forward") if self.build else self.target

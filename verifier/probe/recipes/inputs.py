@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from .constructors import Known, by_name, objects
+from .constructors import KnownClasses, by_name, objects
 from .signatures import Parameter
 from .values import BATCH, HEADS, LENGTH, SIDE, WIDTH, Code, Group, Random, Slot, Value, literals, sequence
 
@@ -119,7 +119,7 @@ def _alternatives(key: str, tensors: list[Random]) -> list[Value]:
     return found
 
 
-def slot_for(parameter: Parameter, tensors: list[Random], known: Known) -> Slot:
+def slot_for(parameter: Parameter, tensors: list[Random], known: KnownClasses) -> Slot:
     key, annotation = parameter.key, parameter.annotation
     role, others = _by_role(key, tensors), _alternatives(key, tensors)
     options: list[Value] = [*literals(*parameter.choices), *objects(parameter, known, 0)]
@@ -144,7 +144,7 @@ def slot_for(parameter: Parameter, tensors: list[Random], known: Known) -> Slot:
     return Slot(parameter.name, value, tuple(dict.fromkeys(options)), parameter.positional, parameter.default)
 
 
-def arguments(parameters: list[Parameter], tensors: list[Random], known: Known) -> Group:
+def arguments(parameters: list[Parameter], tensors: list[Random], known: KnownClasses) -> Group:
     """A call gets its first argument even where all are optional."""
     slots = [slot_for(parameter, tensors, known) for parameter in parameters]
     if slots and all(slot.value is None for slot in slots) and parameters[0].default is None:

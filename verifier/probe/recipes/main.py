@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from . import inputs, limits, resets, screening, signatures, variations
-from .attempts import Attempt, Bench, Stage
-from .constructors import Known
+from .attempts import Attempt, Evaluator, Phase
+from .constructors import KnownClasses
 from .protocol import (
     ANSWERS,
     MOST_TRIES,
@@ -32,9 +32,9 @@ from .search import LATER_SHARE, Search
 from .values import Random
 
 
-class Scout:
+class SearchSession:
     def __init__(self, files: set[str]) -> None:
-        self.files, self.known = files, Known()
+        self.files, self.known = files, KnownClasses()
         self.reached: set[Line] = set()
         self.containers: dict[type, str] = {}
         self.tries: dict[Any, int] = {}
@@ -63,11 +63,11 @@ class Scout:
         examples = [Random(tuple(shape), "index" if high else "normal", high) for shape, high in subject.shapes]
         if target in self.tries and target in self.containers:
             return SearchResult(SearchOutcome.CONTAINED, self.containers[target], self.tries[target])
-        search = Search(Bench(self.files, self.known, examples), self.tries.get(target, 0))
+        search = Search(Evaluator(self.files, self.known, examples), self.tries.get(target, 0))
         found = search.find(target, subject.examples)
         self.tries[target] = search.tries
         if not found and torch.cuda.is_available():  # last, as a wrong index there is the end of the process
-            on_gpu = Search(Bench(self.files, self.known, examples, "cuda"), search.tries)
+            on_gpu = Search(Evaluator(self.files, self.known, examples, "cuda"), search.tries)
             found = search.best and on_gpu.starting_at(search.best.guess, LATER_SHARE)
             search = on_gpu if found else search
         if not found:
@@ -75,7 +75,7 @@ class Scout:
         if found.guess.build:
             self.known.builds[target], self.known.attributes[target] = found.guess.build, set(dir(found.model))
         attempts = variations.further(search, found, subject)
-        ways = [self._way(attempt, subject, search.bench.device) for attempt in attempts]
+        ways = [self._way(attempt, subject, search.evaluator.device) for attempt in attempts]
         if refusal := ways[0].screened[0].refusal:
             return SearchResult(SearchOutcome.FAILED, refusal, search.tries, starter=found.recipe)
         return SearchResult(
@@ -99,8 +99,8 @@ class Scout:
         why = screening.in_words(best.error)
         if target in self.containers:
             return SearchResult(SearchOutcome.CONTAINED, self.containers[target], search.tries)
-        inferring = Search(replace(search.bench, inferring=True, trains=False), search.tries)
-        is_refusal = best.stage is Stage.CALLING and any(word in best.failing_code for word in ("raise ", "assert "))
+        inferring = Search(replace(search.evaluator, inferring=True, trains=False), search.tries)
+        is_refusal = best.phase is Phase.CALLING and any(word in best.failing_code for word in ("raise ", "assert "))
         if is_refusal and _is_about_training(best) and (ran := inferring.starting_at(best.guess, LATER_SHARE)):
             return SearchResult(SearchOutcome.REFUSES, why, search.tries, lines=sorted(ran.lines))
         parameters = signatures.of_function(getattr(target, "forward", target))[isinstance(target, type) :]
@@ -121,7 +121,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # the tensors are small
     subjects = {int(key): _subject(fields) for key, fields in questions["subjects"].items()}
-    scout = Scout(set(questions["files"]))
+    session = SearchSession(set(questions["files"]))
 
     def tell(key: int, answer: SearchResult | None) -> None:
         with open(os.path.join(folder, ANSWERS), "a", encoding="utf-8") as file:
@@ -129,11 +129,11 @@ def main() -> None:
 
     def has_failed(key: int) -> bool:
         tell(key, None)  # if nothing follows, this one ended the process
-        tell(key, answer := scout.answer(subjects[key]))
+        tell(key, answer := session.answer(subjects[key]))
         return answer.outcome is SearchOutcome.FAILED and 0 < answer.tries < MOST_TRIES
 
     failed = [key for key in subjects if has_failed(key)]
-    for key in failed if scout.known.builds else ():  # a later class may be what one of them needs, or may contain it
+    for key in failed if session.known.builds else ():  # a later class may be what one of them needs, or may contain it
         has_failed(key)
 
 

@@ -1,4 +1,4 @@
-"""What fixgraph asks the scout, and what the scout answers."""
+"""What fixgraph asks the recipe search, and what the recipe search answers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Line = tuple[str, int]
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """A class or a function that the scout is asked about. Paths are as the scout sees them."""
+    """A class or a function that the recipe search is asked about. Paths are as the recipe search sees them."""
 
     path: str
     module: str

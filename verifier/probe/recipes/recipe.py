@@ -38,12 +38,12 @@ class Recipe:
     has_frozen: bool = False
     may_use_gpu: bool = True
 
-    def ladder(self) -> list[Conditions]:
+    def condition_sets(self) -> list[Conditions]:
         """The mildest first, so that a fault is put down to no more conditions than it needs."""
         graph = [GRAPH] * any(given.code != given.with_graph for given in self.inputs)
         # What happens between two calls is up to the caller of a module that has a reset.
         twice = [TWICE] * bool(self.build and not self.reset)
         plain = [*graph, *[UNFROZEN] * self.has_frozen, *twice]
-        rungs = [rung for count in range(len(plain) + 1) for rung in combinations(plain, count)]
+        subsets = [subset for count in range(len(plain) + 1) for subset in combinations(plain, count)]
         # Autocast saves copies of the inputs, which hides other faults.
-        return sorted([*rungs, (AUTOCAST,), *[(GRAPH, AUTOCAST)] * len(graph)], key=len)
+        return sorted([*subsets, (AUTOCAST,), *[(GRAPH, AUTOCAST)] * len(graph)], key=len)

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..graph import Node, walk
-from ..holders import node_of
+from ..instrument.graph import Node, node_of, walk
 from . import limits, screening, signatures
 from .guesses import Guess
 from .protocol import Reset
@@ -21,8 +20,8 @@ from .recipe import Recipe
 from .values import BATCH, Code, with_value
 
 # Other methods are called only if they mention the state: one of them may upload or download something.
-TENDS = r"^(?!.*(param|weight|grad))(.*reset|clear|.*detach|flush|truncate|(init|zero)\w*_(state|hidden|mem|cache))"
-PREPARES = TENDS + r"|^(setup|begin|start|new)"
+RESETS = r"^(?!.*(param|weight|grad))(.*reset|clear|.*detach|flush|truncate|(init|zero)\w*_(state|hidden|mem|cache))"
+PREPARES = RESETS + r"|^(setup|begin|start|new)"
 ASKS = r"reset|clear|first|^new_|^init"
 ARGUMENTS = {r"batch|^(b|n|bs|bsz)$": str(BATCH), r"device": "device", r"dtype": "torch.float32"}
 DEPTH = 3
@@ -56,7 +55,7 @@ def _invocation(owner: nn.Module, name: str) -> str:
     return f"{name}({', '.join(values)})" if all(values) else ""
 
 
-def preludes(model: nn.Module) -> Iterator[str]:
+def setup_calls(model: nn.Module) -> Iterator[str]:
     names = (name for name in signatures.own_methods(type(model)) if re.search(PREPARES, name))
     return (f"model.{call}" for name in names if (call := _invocation(model, name)))
 
@@ -66,9 +65,9 @@ def _candidates(model: nn.Module, held: Held, functions: list[Reset]) -> list[Re
     holders, state, found = {part for part, _ in held}, {name for _, name in held}, {}
     for owner in (owner for owner in model.modules() if not holders.isdisjoint(owner.modules())):
         methods = signatures.own_methods(type(owner))
-        for name in sorted(methods, key=lambda name: not re.search(TENDS, name)):
-            tends = re.search(TENDS, name) or state & signatures.names_in(methods[name])
-            if tends and (call := _invocation(owner, name)):
+        for name in sorted(methods, key=lambda name: not re.search(RESETS, name)):
+            may_reset = re.search(RESETS, name) or state & signatures.names_in(methods[name])
+            if may_reset and (call := _invocation(owner, name)):
                 loop = f'for layer in model.modules():\n    if hasattr(layer, "{name}"):\n        layer.{call}'
                 found[f"model.{call}" if owner is model else loop] = name
     own = [Reset(code, name, [], []) for code, name in found.items()]

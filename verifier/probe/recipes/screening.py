@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..ending import kind_of
+from ..instrument.torch_errors import kind_of
 from . import limits, script
 from .protocol import Screened
 from .recipe import UNFROZEN, Conditions, Recipe
@@ -47,7 +47,7 @@ def require_training(recipe: Recipe, device: str) -> None:
 
 def screen(recipe: Recipe, device: str) -> list[Screened]:
     found: list[Screened] = []
-    for conditions in recipe.ladder():
+    for conditions in recipe.condition_sets():
         if any(earlier.refusal and set(earlier.conditions) <= set(conditions) for earlier in found):
             continue
         try:

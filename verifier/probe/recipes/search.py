@@ -1,4 +1,4 @@
-"""Looks for a guess that trains. It goes on from the try that got furthest, with the cheapest change first."""
+"""A best-first search for a guess that trains. Each failed attempt's error suggests the next guesses."""
 
 from __future__ import annotations
 
@@ -10,35 +10,52 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from typing import Any
 
+import torch
 from torch import nn
 
-from . import constructors, signatures
-from .attempts import Attempt, Bench, Stage
-from .changes import next_guesses
+from . import constructors, inputs, resets, signatures
+from .attempts import Attempt, Evaluator, Phase
+from .constructors import KnownClasses
 from .guesses import Guess
-from .limits import LARGE_INPUT, SECONDS_PER_SEARCH
+from .limits import LARGE_INPUT, SECONDS_PER_SEARCH, TooLarge
 from .protocol import MOST_TRIES, Example
 from .recipe import Recipe
-from .values import WIDTH, Code, Group, Slot, parsed, tensors_of
+from .signatures import Parameter
+from .values import (
+    WIDTH,
+    Code,
+    Group,
+    Random,
+    Slot,
+    Value,
+    changed,
+    literals,
+    parsed,
+    renumbered,
+    slots_in,
+    tensors_of,
+    with_value,
+)
 
 # Of the tries, so that the other starts get their turn.
 FIRST_SHARE, LATER_SHARE = 100, 20
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
-CHORES = r"save|load|push|log|send|export|reset|init|^set_|^update"
+NOT_COMPUTING = r"save|load|push|log|send|export|reset|init|^set_|^update"
 
 
 class Search:
-    def __init__(self, bench: Bench, tries: int = 0) -> None:
-        self.bench, self.tries = bench, tries
+    def __init__(self, evaluator: Evaluator, tries: int = 0) -> None:
+        self.evaluator, self.tries = evaluator, tries
         self.tried: set[tuple[object, ...]] = set()
         self.deadline = time.monotonic() + SECONDS_PER_SEARCH  # one large class must not use up the others' time
         self.best: Attempt | None = None
 
-    def _is_new(self, roomy: bool, recipe: Recipe) -> bool:
-        key = (roomy, recipe.build, recipe.call, recipe.before, *(given.code for given in recipe.inputs))
+    def _is_new(self, may_be_large: bool, recipe: Recipe) -> bool:
+        key = (may_be_large, recipe.build, recipe.call, recipe.before, *(given.code for given in recipe.inputs))
         is_new = key not in self.tried
         self.tried.add(key)
         return is_new
@@ -51,29 +68,29 @@ class Search:
         unbuilt: set[tuple[Group | None, bool]] = set()
         while queue and self.tries < last and (self.best is None or time.monotonic() < self.deadline):
             cost, _, guess = heapq.heappop(queue)
-            if (guess.build, guess.roomy) in unbuilt or not allowed(guess) or _has_a_large_input(guess):
+            if (guess.build, guess.may_be_large) in unbuilt or not allowed(guess) or _has_a_large_input(guess):
                 continue
-            attempt = self.bench.attempt(guess, partial(self._is_new, guess.roomy))
+            attempt = self.evaluator.attempt(guess, partial(self._is_new, guess.may_be_large))
             if attempt is None:
                 continue
             self.tries += 1
             if self.best is None or attempt.progress > self.best.progress:
                 self.best = attempt
-            if attempt.stage is Stage.DONE:
+            if attempt.phase is Phase.DONE:
                 return attempt
-            if attempt.stage is Stage.BUILDING:
-                unbuilt.add((guess.build, guess.roomy))
+            if attempt.phase is Phase.BUILDING:
+                unbuilt.add((guess.build, guess.may_be_large))
             if attempt.progress > record:
                 record, lowest = attempt.progress, lowest - REWARD
                 cost = lowest
             else:
                 cost += PENALTY * (1 if attempt.progress == record else 2)
-            for more, changed in next_guesses(attempt, self.bench.known):
-                heapq.heappush(queue, (cost + more, next(order), changed))
+            for more, following in next_guesses(attempt, self.evaluator.known):
+                heapq.heappush(queue, (cost + more, next(order), following))
         return None
 
     def find(self, target: Any, examples: list[Example]) -> Attempt | None:
-        for index, start in enumerate(_starts(target, examples, self.bench)):
+        for index, start in enumerate(_starts(target, examples, self.evaluator)):
             if found := self.starting_at(start, LATER_SHARE if index else FIRST_SHARE):
                 return found
         return None
@@ -84,11 +101,11 @@ def _has_a_large_input(guess: Guess) -> bool:
     return any(math.prod(shape) > LARGE_INPUT or (len(shape) > 1 and shape[0] > WIDTH) for shape in shapes)
 
 
-def _starts(target: Any, examples: list[Example], bench: Bench) -> Iterator[Guess]:
+def _starts(target: Any, examples: list[Example], evaluator: Evaluator) -> Iterator[Guess]:
     if not isinstance(target, type):
         yield Guess(target, None)
         return
-    build = constructors.construction(target, bench.known)
+    build = constructors.construction(target, evaluator.known)
     followed = [_following(build, example) for example in examples]
     build = replace(build, slots=tuple(_with_examples(slot, followed) for slot in build.slots))
     methods = [""] if _has_forward(target) else _computing_methods(target) or [""]
@@ -102,7 +119,9 @@ def _has_forward(cls: Any) -> bool:
 
 def _computing_methods(cls: type) -> list[str]:
     methods = signatures.own_methods(cls).items()
-    return [name for name, method in methods if signatures.of_function(method)[1:] and not re.search(CHORES, name)]
+    return [
+        name for name, method in methods if signatures.of_function(method)[1:] and not re.search(NOT_COMPUTING, name)
+    ]
 
 
 def _following(build: Group, example: Example) -> Group:
@@ -120,3 +139,129 @@ def _with_examples(slot: Slot, examples: list[Group]) -> Slot:
     words = [value for value in values if isinstance(value, Code) and not value.text.isdigit()]
     first = words[0] if words and isinstance(slot.value, Code) else slot.value
     return replace(slot, value=first, options=(*values, *slot.options))
+
+
+MOST_NUMBERS = 8  # of one message
+SURE = -3.0  # one line may ask for many fields, and none of them looks like progress
+Mutation = tuple[float, Group]
+
+
+def next_guesses(attempt: Attempt, known: KnownClasses) -> Iterator[tuple[float, Guess]]:
+    guess = attempt.guess
+    if guess.build and isinstance(attempt.error, TooLarge):
+        yield from ((cost, replace(guess, build=build, call=None)) for cost, build in _smaller(guess.build))
+        yield 4, replace(guess, call=None, may_be_large=True)
+        return
+    if guess.call and attempt.phase > Phase.BUILDING:
+        for cost, call in (*_common(attempt, guess.call, known, True), *_other_tensors(attempt, guess.call)):
+            yield cost, replace(guess, call=call)
+        for setup_call in resets.setup_calls(attempt.model) if guess.build and not guess.setup_call else ():
+            yield 2, replace(guess, setup_call=setup_call)
+    for cost, build in _common(attempt, guess.build, known, False) if guess.build else ():
+        if attempt.phase is Phase.BUILDING:
+            yield cost, replace(guess, build=build)
+        else:
+            yield cost + 1.5, replace(guess, build=build)
+            yield cost + 2, replace(guess, build=build, call=None)
+
+
+def _smaller(build: Group) -> Iterator[Mutation]:
+    def shrunk(slot: Slot) -> Value | None:
+        now = int(slot.value.text) if isinstance(slot.value, Code) and slot.value.text.isdigit() else slot.default
+        small = next(iter(constructors.by_name(Parameter(slot.name).key)), None)
+        return Code(str(small)) if type(now) is type(small) is int and 1 < small < now else slot.value
+
+    yield 0, changed(build, shrunk)
+    for route, slot in slots_in(build):
+        if not isinstance(slot.value, Group) and shrunk(slot) != slot.value:
+            yield 2, with_value(build, route, shrunk(slot))
+
+
+def _common(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool) -> Iterator[Mutation]:
+    message = str(attempt.error)
+    in_message, in_code = (set(re.findall(r"\w+", text)) for text in (message, attempt.failing_code))
+    yield from _missing(attempt, group, known, is_call)
+    yield from _renumbered(group, message)
+    hints = _hints(attempt, known)
+    for route, slot in slots_in(group):
+        is_named = slot.name in in_message or slot.name in in_code
+        if slot.value is None and not is_named:
+            continue
+        if re.search(rf"(unexpected keyword|multiple values for (keyword )?)\s?argument '{slot.name}'", message):
+            yield 0, with_value(group, route, None)
+        hinted = hints if is_named else []
+        cost = 0.5 if slot.name in in_message else 1.5 if is_named else 2.5
+        for rank, option in enumerate(option for option in (*hinted, *slot.options) if option != slot.value):
+            yield cost + (slot.value is None) + rank * 0.4, with_value(group, route, option)
+
+
+def _hints(attempt: Attempt, known: KnownClasses) -> list[Value]:
+    """Objects that have the attribute which was lacking, or the words that a value was to be one of."""
+    message = str(attempt.error)
+    for name in re.findall(r"object has no attribute '(\w+)'", message):
+        is_a_field = not any(hasattr(kind, name) for kind in (str, list, dict, torch.Tensor))
+        return [*known.having(name)[:4], *[constructors.NAMESPACE] * is_a_field]
+    if not isinstance(attempt.error, (KeyError, ValueError, AssertionError, NotImplementedError)):
+        return []
+    words = re.findall(r"""["']([\w+-]{1,20})["']""", attempt.failing_code + message)
+    return literals(*[*dict.fromkeys(words)][:4])
+
+
+def _missing(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool) -> Iterator[Mutation]:
+    """A field that a config or a batch lacks, or an argument that `**kwargs` should have carried."""
+    error = attempt.error
+    names = re.findall(r"(?:has no attribute|required .*?arguments?:) '(\w+)'", str(error))
+    names += [key for key in error.args[:1] if isinstance(key, str)] if isinstance(error, KeyError) else []
+    holders = [((), group), *((route, slot.value) for route, slot in slots_in(group))]
+    for name in names[:1]:
+        for route, holder in holders:
+            if not isinstance(holder, Group) or not holder.is_open or any(slot.name == name for slot in holder.slots):
+                continue
+            if holder.form == "{}" or name.isidentifier():
+                added = (
+                    inputs.slot_for(Parameter(name), attempt.tensors, known)
+                    if is_call
+                    else constructors.slot_for(Parameter(name), attempt.guess.target, known, constructors.DEEPEST)
+                )
+                yield SURE + 0.2 * (not route), with_value(group, route, replace(holder, slots=(*holder.slots, added)))
+
+
+def _renumbered(group: Group, message: str) -> Iterator[Mutation]:
+    """A shape error names the size that was given and the size that was wanted."""
+    numbers = [int(number) for number in dict.fromkeys(re.findall(r"\d+", message)) if 0 < int(number) <= 4096]
+    for old, new in permutations(numbers[:MOST_NUMBERS], 2):
+        cost = 1 + (min(old, new) <= 2) + (min(old, new) == 1)
+        yield cost, changed(group, lambda slot: renumbered(slot.value, old, new))  # noqa: B023
+        for route, slot in slots_in(group):
+            if renumbered(slot.value, old, new) != slot.value:
+                yield cost + 0.3, with_value(group, route, renumbered(slot.value, old, new))
+
+
+def _other_tensors(attempt: Attempt, call: Group) -> Iterator[Mutation]:
+    layer, message = attempt.failing_layer, str(attempt.error)
+    floats = [tensor for tensor in tensors_of(call) if tensor.maker == "normal"]
+
+    def each(make: Random | str) -> Group:
+        def change(slot: Slot) -> Value | None:
+            if not isinstance(slot.value, Random) or slot.value not in floats:
+                return slot.value
+            return replace(slot.value, maker=make) if isinstance(make, str) else make
+
+        return changed(call, change)
+
+    for rank, tensor in enumerate(inputs.for_layer(layer) if layer is not None else ()):
+        yield 0.5 + rank * 0.5, each(tensor)
+        for route, slot in slots_in(call):
+            if isinstance(slot.value, Random):
+                yield 0.7 + rank * 0.5, with_value(call, route, tensor)
+    yield from ((1 + rank * 0.3, each(tensor)) for rank, tensor in enumerate(attempt.tensors))
+    yield (0.5 if attempt.phase is Phase.TRAINING or "between 0 and 1" in message else 6), each("positive")
+    for sign, maker in (("require grad", "leaf"), ("omplex", "complex")):
+        if sign in message:
+            yield 0.5, each(maker)
+    viewed = [tuple(map(int, sizes.split(","))) for sizes in re.findall(r"shape '\[([\d, ]+)\]' is invalid", message)]
+    for route, slot in slots_in(call):
+        if isinstance(slot.value, Random) and slot.name in attempt.failing_code:
+            yield from ((0.3, with_value(call, route, replace(slot.value, shape=shape))) for shape in viewed)
+        if isinstance(slot.value, Random) and re.search(r"Long|indices|integer|out of (range|bounds)", message):
+            yield 1, with_value(call, route, replace(slot.value, maker="index", high=2))

@@ -27,7 +27,7 @@ Variation = tuple[Guess, Callable[[Guess], bool]]  # with a test that the change
 
 def further(search: Search, first: Attempt, subject: SearchRequest) -> list[Attempt]:
     found, reached = [first], set(first.lines)
-    search.bench = replace(search.bench, trains=False)  # most variations reach nothing new
+    search.evaluator = replace(search.evaluator, trains=False)  # most variations reach nothing new
     for attempt in found:
         suspected = set(subject.suspected) - reached
         wanted = suspected | set(subject.writes) - reached

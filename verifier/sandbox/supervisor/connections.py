@@ -5,6 +5,7 @@ import errno
 import os
 import socket
 import struct
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
 from functools import cached_property, partial
@@ -14,10 +15,9 @@ from typing import NamedTuple
 import psutil
 
 from verifier.probe.guard.shadow import mode_of
-from verifier.sandbox.supervisor import lookups
 from verifier.sandbox.supervisor.descendants import OwnSockets
 from verifier.sandbox.supervisor.paths import in_view, resolve
-from verifier.sandbox.supervisor.seccomp import Call
+from verifier.sandbox.supervisor.seccomp import SystemCall
 
 CALLS = ("socket", "connect", "sendto", "sendmsg", "sendmmsg")
 # The Unix sockets that CUDA and the look-up of users need.
@@ -39,7 +39,7 @@ LONGEST_ADDRESS, MESSAGE_BYTES, MOST_MESSAGES = 128, 64, 1024
 Host = IPv4Address | IPv6Address
 
 
-class Address(NamedTuple):
+class Endpoint(NamedTuple):
     host: Host
     port: int
 
@@ -52,7 +52,7 @@ def _host(packed: bytes) -> Host:
     return getattr(host, "ipv4_mapped", None) or host
 
 
-def destinations(call: Call) -> Iterator[bytes]:
+def destinations(call: SystemCall) -> Iterator[bytes]:
     if call.name in ("sendmsg", "sendmmsg"):
         count = min(call.integer(2), MOST_MESSAGES) if call.name == "sendmmsg" else 1
         headers = (call.memory(call.arguments[1] + MESSAGE_BYTES * index, 12) for index in range(count))
@@ -74,27 +74,27 @@ def unix_name(address: bytes) -> str:
 class Connections:
     """Of one run."""
 
-    def __init__(self, scratch: Sequence[str], deny: Callable[[Call, str], None]) -> None:
+    def __init__(self, scratch: Sequence[str], deny: Callable[[SystemCall, str], None]) -> None:
         self.scratch, self.deny = tuple(f"{folder}/" for folder in scratch), deny
         self.bound: set[str] = set()  # the paths of the Unix sockets that the run has made
         self.own, self.sinks = OwnSockets(), contextlib.ExitStack()
-        self.servers: dict[tuple[str, Address], list[str]] = {}  # reading the kernel's table takes milliseconds
+        self.servers: dict[tuple[str, Endpoint], list[str]] = {}  # reading the kernel's table takes milliseconds
 
-    def decide(self, call: Call) -> int | None:
+    def decide(self, call: SystemCall) -> int | None:
         for address in destinations(call):
             family, port = struct.unpack_from("H", address)[0], int.from_bytes(address[2:4])
             result = None
             if name := unix_name(address):
                 result = self._abstract(call, f"@{name[1:]}") if name[0] == "\0" else self._path(call, name)
             elif family == socket.AF_INET6:
-                result = self._internet(call, Address(_host(address[8:24]), port), family)
+                result = self._internet(call, Endpoint(_host(address[8:24]), port), family)
             elif family == socket.AF_INET or (family == socket.AF_UNSPEC and call.name != "connect"):
-                result = self._internet(call, Address(_host(address[4:8]), port), family)
+                result = self._internet(call, Endpoint(_host(address[4:8]), port), family)
             if result is not None:
                 return result
         return None
 
-    def _path(self, call: Call, name: str) -> int | None:
+    def _path(self, call: SystemCall, name: str) -> int | None:
         path = resolve(call, name).path
         if path in self.bound or path.startswith(self.scratch) or any(fnmatch(path, known) for known in SERVICES):
             return None
@@ -104,7 +104,7 @@ class Connections:
             self.deny(call, path)
         return REFUSED
 
-    def _abstract(self, call: Call, name: str) -> int | None:
+    def _abstract(self, call: SystemCall, name: str) -> int | None:
         with open(f"/proc/{call.thread}/net/unix", "rb") as table:
             rows = (os.fsdecode(line).rstrip("\n").split(None, 7) for line in table)
             # A connection that waits to be accepted has the name too, but no inode.
@@ -115,7 +115,7 @@ class Connections:
             self.deny(call, name)
         return REFUSED
 
-    def _internet(self, call: Call, address: Address, family: int) -> int | None:
+    def _internet(self, call: SystemCall, address: Endpoint, family: int) -> int | None:
         kind = os.getxattr(f"/proc/{call.thread}/fd/{call.integer(0)}", "system.sockprotoname")
         protocol = kind.rstrip(b"\0").decode().removesuffix("v6").lower()
         is_lookup = address.port == DNS_PORT
@@ -127,7 +127,7 @@ class Connections:
             if not servers and not is_lookup:
                 return REFUSED if protocol == "tcp" else None
         if protocol == "udp" and call.name == "connect" and is_lookup:
-            return lookups.answer(call, partial(self.deny, call))
+            return _answer_lookups(call, partial(self.deny, call))
         if address.port or protocol != "udp":  # else the C library is only sorting addresses
             self.deny(call, str(address))
         if protocol == "udp" and call.name == "connect":
@@ -135,7 +135,7 @@ class Connections:
         # Senders of metrics expect no error from a datagram.
         return call.integer(2) if protocol == "udp" and call.name == "sendto" and not is_lookup else REFUSED
 
-    def _mute(self, call: Call, address: Address, family: int) -> int:
+    def _mute(self, call: SystemCall, address: Endpoint, family: int) -> int:
         """Programs find this machine's address by connecting such a socket. They get one whose datagrams stay here."""
         mapped = "::ffff:" * (family == socket.AF_INET6 and address.host.version == 4)
         sink = self.sinks.enter_context(socket.socket(family, socket.SOCK_DGRAM))
@@ -155,7 +155,7 @@ class Connections:
     def _is_local(self, host: Host) -> bool:
         return host.is_loopback or host.is_unspecified or host in self._interfaces
 
-    def _servers(self, call: Call, protocol: str, address: Address) -> list[str]:
+    def _servers(self, call: SystemCall, protocol: str, address: Endpoint) -> list[str]:
         """The inodes of the sockets that could get the connection."""
         known = self.servers.get((protocol, address))
         if not (known and self.own.still_open(known)):
@@ -167,7 +167,7 @@ class Connections:
         self.sinks.close()
 
 
-def _listening(call: Call, table: str, address: Address) -> Iterator[str]:
+def _listening(call: SystemCall, table: str, address: Endpoint) -> Iterator[str]:
     host = address.host
     if host.is_unspecified:
         host = ip_address("127.0.0.1" if host.version == 4 else "::1")
@@ -178,3 +178,40 @@ def _listening(call: Call, table: str, address: Address) -> Iterator[str]:
                 bound = _host(b"".join(struct.pack("I", int(words[i : i + 8], 16)) for i in range(0, len(words), 8)))
                 if bound == host or (bound.is_unspecified and bound.version >= host.version):
                     yield rest[5]
+
+
+A, AAAA = 1, 28
+HEADER_BYTES, NO_ERROR = 12, 0x8180
+LOOPBACK_RECORD = struct.pack("!HHHIH4B", 0xC000 | HEADER_BYTES, A, 1, 0, 4, 127, 0, 0, 1)
+
+
+def _answer_lookups(call: SystemCall, deny: Callable[[str], None]) -> int:
+    """Connects the caller's socket to a thread of the supervisor."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs:
+        threading.Thread(target=_serve_lookups, args=(ours, deny), daemon=True).start()
+        call.replace_socket(theirs)
+    return 0
+
+
+def _serve_lookups(channel: socket.socket, deny: Callable[[str], None]) -> None:
+    """Hanging up makes a look-up fail at once."""
+    with channel, contextlib.suppress(OSError, IndexError, struct.error):
+        while query := channel.recv(512):
+            labels, end = [], HEADER_BYTES
+            while length := query[end]:
+                labels.append(query[end + 1 : end + 1 + length].decode("ascii", "replace"))
+                end += 1 + length
+            [kind] = struct.unpack_from("!H", query, end + 1)
+            if kind not in (A, AAAA):
+                return
+            if not _is_own(name := ".".join(labels)):
+                deny(name)
+                return
+            header = query[:2] + struct.pack("!5H", NO_ERROR, 1, kind == A, 0, 0)
+            channel.send(header + query[HEADER_BYTES : end + 5] + LOOPBACK_RECORD * (kind == A))
+
+
+def _is_own(name: str) -> bool:
+    """The resolver may have added a domain."""
+    return f"{name}.".lower().startswith(f"{socket.gethostname()}.".lower())

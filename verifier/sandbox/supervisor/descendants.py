@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import psutil
 
 from verifier.probe.guard.shadow import link_target
-from verifier.sandbox.supervisor.seccomp import Call
+from verifier.sandbox.supervisor.seccomp import SystemCall
 
 SIGNALLING = ("kill", "rt_sigqueueinfo")
 
@@ -24,7 +24,7 @@ def lineage(thread: int) -> list[int]:
     return processes if thread else []
 
 
-def decide_on_signal(call: Call, deny: Callable[[Call, str], None]) -> int | None:
+def decide_on_signal(call: SystemCall, deny: Callable[[SystemCall, str], None]) -> int | None:
     """Launch scripts often start with `pkill -f train.py`, which would end the user's real job."""
     target, number = call.integer(0), call.integer(1)
     if not (target and number):  # its own group, or a mere question

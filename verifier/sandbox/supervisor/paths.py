@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from verifier.probe.guard.shadow import MOST_LINKS, STAND_IN
-from verifier.sandbox.supervisor.seccomp import Call
+from verifier.sandbox.supervisor.seccomp import SystemCall
 
 AT_FDCWD = -100
 
@@ -15,12 +15,12 @@ class Resolved(NamedTuple):
     by_stand_in: str  # the same, spelt through the first stand-in on the way, if there is one
 
 
-def in_view(call: Call, path: str) -> str:
+def in_view(call: SystemCall, path: str) -> str:
     """Where the supervisor finds what that thread has at the path. Under an overlay it has a root of its own."""
     return f"/proc/{call.thread}/root{path}"
 
 
-def resolve(call: Call, path: str, folder: int = AT_FDCWD, follow: bool = True) -> Resolved:
+def resolve(call: SystemCall, path: str, folder: int = AT_FDCWD, follow: bool = True) -> Resolved:
     """An empty path stands for the descriptor itself."""
     if not path.startswith("/"):
         start = os.readlink(f"/proc/{call.thread}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}"))
@@ -47,7 +47,7 @@ def resolve(call: Call, path: str, folder: int = AT_FDCWD, follow: bool = True) 
     return Resolved(here or "/", by_stand_in)
 
 
-def _link_target(call: Call, path: str) -> str:
+def _link_target(call: SystemCall, path: str) -> str:
     try:
         return os.readlink(in_view(call, path))
     except OSError as error:

@@ -133,7 +133,7 @@ def _names() -> dict[int, str]:
 
 
 @dataclass(frozen=True)
-class Call:
+class SystemCall:
     """A system call that waits for its answer."""
 
     listener: int
@@ -143,9 +143,9 @@ class Call:
     arguments: tuple[int, ...]
 
     @staticmethod
-    def receive(listener: int) -> "Call":
+    def receive(listener: int) -> "SystemCall":
         cookie, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", _control(listener, RECEIVE, bytes(80)))
-        return Call(listener, cookie, thread, _names()[number], tuple(arguments))
+        return SystemCall(listener, cookie, thread, _names()[number], tuple(arguments))
 
     def integer(self, index: int) -> int:
         return ctypes.c_int(self.arguments[index]).value

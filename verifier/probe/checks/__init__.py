@@ -1,0 +1,1 @@
+"""The watchers that serve one check each."""

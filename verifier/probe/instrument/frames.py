@@ -1,0 +1,89 @@
+"""Where the program is: its stack without the frames of torch, the probe and the standard library."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Optional
+
+# File, line, then last line, column and end column where the interpreter knows them (3.11 and up).
+Place = tuple[str, int, Optional[int], Optional[int], Optional[int]]
+Stack = tuple[Place, ...]  # innermost first
+
+PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
+
+
+@functools.cache
+def real_path(filename: str) -> str:
+    return os.path.realpath(filename)
+
+
+@functools.cache
+def is_program(filename: str) -> bool:
+    path = real_path(filename)
+    torch_folder = os.path.dirname(real_path(sys.modules["torch"].__file__ or "")) + os.sep
+    standard = path.startswith(STANDARD_LIBRARY) and "site-packages" not in path
+    return not (standard or filename.startswith("<frozen") or path.startswith((PROBE, torch_folder)))
+
+
+@functools.cache
+def is_of_the_project(filename: str, project: str) -> bool:
+    """Libraries are told by their names alone, since resolving thousands of paths takes as long as a small run."""
+    if "site-packages" in filename or filename.startswith((STANDARD_LIBRARY, "<")):
+        return False
+    return real_path(filename).startswith(real_path(project) + os.sep)
+
+
+def frames(start: FrameType | bool | None = True) -> Iterator[FrameType]:
+    """From `start` outwards, by default from here."""
+    frame = sys._getframe(1) if isinstance(start, bool) else start
+    while frame is not None:
+        if is_program(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def caller() -> FrameType:
+    """The frame that called into the probe, whether it is the program's or torch's."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and real_path(frame.f_code.co_filename).startswith(PROBE):
+        frame = frame.f_back
+    return frame
+
+
+def place_of(frame: FrameType) -> Place:
+    code, path = frame.f_code, real_path(frame.f_code.co_filename)
+    if hasattr(code, "co_positions"):
+        first, last, column, end_column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        return path, first or frame.f_lineno, last, column, end_column
+    return path, frame.f_lineno, None, None, None
+
+
+# Asked for at each operation. The code objects are kept so that their ids stay theirs.
+_stacks: dict[tuple[tuple[int, int], ...], tuple[Stack, list[CodeType]]] = {}
+
+
+@functools.cache
+def _unique(places: Stack) -> Stack:
+    """The interpreter moves a call's offset when it specialises the code."""
+    return places
+
+
+def stack() -> Stack:
+    here = list(frames())
+    key = tuple([(id(frame.f_code), frame.f_lasti) for frame in here])
+    if key not in _stacks:
+        _stacks[key] = _unique(tuple(map(place_of, here))), [frame.f_code for frame in here]
+    return _stacks[key][0]
+
+
+@functools.cache
+def text_of(path: str, line: int) -> str:
+    """Stands for the line across a patch, which changes its number but not its text."""
+    return f"{os.path.basename(path)}: {linecache.getline(path, line).strip()}"

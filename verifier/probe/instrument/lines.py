@@ -1,0 +1,92 @@
+"""Notes which of the watched statements run."""
+
+from __future__ import annotations
+
+import atexit
+import dis
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from .frames import real_path
+from .log import Log
+
+
+def _stop_tracing(frame: FrameType | None) -> None:
+    """Tracing slows every call down. In Python 3.9, a frame that keeps its tracer stays on its last traced line."""
+    sys.settrace(None)
+    while frame is not None:
+        frame.f_trace, frame = None, frame.f_back
+
+
+class Follower(Protocol):
+    def wants(self, frame: FrameType) -> bool: ...
+
+    def on_line(self, frame: FrameType, event: str, argument: Any) -> None: ...
+
+
+class LineTracer:
+    def __init__(self, log: Log, watched: list[tuple[str, int, int]], to_the_end: bool) -> None:
+        self.log, self.to_the_end = log, to_the_end
+        self.unseen = {(real_path(path), first, last) for path, first, last in watched}
+        self.lines: dict[str, set[int]] = {}
+        for path, first, last in self.unseen:
+            self.lines.setdefault(path, set()).update(range(first, last + 1))
+        self.traced: dict[CodeType, bool] = {}
+        self.listeners: list[Callable[[FrameType, str, Any], None]] = []
+        self.follower: Follower | None = None
+
+    def awaiting(self, spans: list[tuple[str, int, int]]) -> Callable[[], bool]:
+        """Tells whether these lines, if there are any, have all run."""
+        awaited = {(real_path(path), first, last) for path, first, last in spans}
+        return lambda: bool(awaited) and awaited.isdisjoint(self.unseen)
+
+    def start(self) -> None:
+        if self.lines:
+            threading.settrace(self.on_call)
+            sys.settrace(self.on_call)
+            atexit.register(sys.settrace, None)  # or it fails aloud while Python takes its modules apart
+
+    def follow(self, follower: Follower, running: list[FrameType]) -> None:
+        """Shows it each line of those frames, and of the later ones that it wants."""
+        self.follower = follower
+        sys.settrace(self.on_call)
+        atexit.register(sys.settrace, None)
+        for frame in running:
+            frame.f_trace = self.on_followed_line
+
+    def unfollow(self) -> None:
+        self.follower = None
+        if not (self.unseen or self.to_the_end):
+            _stop_tracing(sys._getframe())
+
+    def on_followed_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self.follower:
+            self.follower.on_line(frame, event, argument)
+        self.on_line(frame, event, argument)
+        return self.on_followed_line
+
+    def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self.follower and self.follower.wants(frame):
+            return self.on_followed_line
+        code = frame.f_code
+        lines = self.lines.get(real_path(code.co_filename))
+        if lines is None:
+            return None
+        if code not in self.traced:
+            self.traced[code] = any(line in lines for _, line in dis.findlinestarts(code))
+        return self.on_line if self.traced[code] else None
+
+    def on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        path, line = real_path(frame.f_code.co_filename), frame.f_lineno
+        if event == "line" and (seen := {s for s in self.unseen if s[0] == path and s[1] <= line <= s[2]}):
+            self.unseen -= seen
+            self.log.write("ran", path=path, line=line)
+            if not (self.unseen or self.to_the_end or self.follower):
+                _stop_tracing(frame)
+                return None
+        for listener in self.listeners:
+            listener(frame, event, argument)
+        return self.on_line

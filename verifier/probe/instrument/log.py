@@ -1,0 +1,68 @@
+"""Writes the trace: one JSON event a line, one file a process."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+POLL_SECONDS = 0.2
+
+
+class Log:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.host = folder, socket.gethostname()
+        self.said: dict[Any, Any] = {}
+        self.file: int | None = None
+        os.register_at_fork(after_in_child=self._start_a_file)
+
+    def _start_a_file(self) -> None:
+        self.said.clear()
+        self.file = None
+
+    def _path(self, suffix: str) -> str:
+        return os.path.join(self.folder, f"{self.host}-{os.getpid()}.{suffix}")
+
+    def write(self, event: str, **fields: Any) -> None:
+        if self.file is None:
+            self.file = os.open(self._path("jsonl"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.write(self.file, json.dumps({"event": event, **fields}).encode() + b"\n")  # a crash must lose nothing
+
+    def write_if_new(self, subject: Any, event: str, **fields: Any) -> None:
+        """Unless it is what the trace last said about the subject."""
+        if self.said.get((event, subject)) != fields:
+            self.said[event, subject] = fields
+            self.write(event, **fields)
+
+    def halt(self, why: str, ranks: int) -> NoReturn:
+        """Stands still. An exception could be caught, and a rank that left would make the others fail."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        self.mark(why, ranks)
+        self.leave_with_the_run()
+
+    def mark(self, why: str, ranks: int) -> None:
+        open(self._path(f"{ranks}.{why}.halted"), "w").close()
+
+    def leave_with_the_run(self) -> NoReturn:
+        """On another machine fixgraph cannot end this process, but it removes the folder."""
+        while os.path.exists(os.path.join(self.folder, "plan.json")):
+            time.sleep(POLL_SECONDS)
+        os._exit(0)
+
+
+@dataclass
+class Progress:
+    unrecorded: list[list[float]]  # from and to which step no numbers are wanted
+    steps: int = 0  # that are complete
+    backwards: int = 0  # that have finished
+
+    @property
+    def recording(self) -> bool:
+        return not any(first <= self.steps + 1 <= last for first, last in self.unrecorded)

@@ -1,0 +1,191 @@
+"""Shows each torch call of the program to the probe's watchers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .frames import Stack, stack
+from .graph import Node, clock
+from .tensors import base_of, mapped, tensors_in, unobserved
+
+OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
+WRITING_DUNDERS = {"__setitem__", *(f"__i{name}__" for name in OPERATORS.split())}
+TENSOR_ATTRIBUTES = {"get grad", "get data", "get T", "get mT"}
+SHAPE_ONLY = {"size", "dim", "numel", "stride", "__len__", "is_floating_point", "is_contiguous", "get grad"}
+SHAPE_OF_SECOND = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
+OVERWRITING = {"copy_", "fill_", "normal_", "uniform_", "zero_"}
+HARMLESS_UNDERSCORES = {"requires_grad_", "detach_", "share_memory_", "rename_"}
+
+
+@dataclass(eq=False)
+class Operation:
+    name: str  # "add_", or "get grad" and "set data" for attributes
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    written: list[torch.Tensor]
+    function: Any
+    call: Any  # the function, or what a watcher has put in its place
+    is_nested: bool  # in the forward of a custom autograd function
+    result: Any = None
+    built_at: Stack | None = None  # if it added to a graph
+    random_state: Any = None  # before it, if it drew
+    step: Any = None  # on the tape
+
+    def substitute(self, replacement: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self.args, self.kwargs = mapped((tuple(self.args), self.kwargs), replacement)
+        self.written = _written(self.name, self.args, self.kwargs)
+        vars(self).pop("inputs", None)
+
+    @functools.cached_property
+    def inputs(self) -> list[torch.Tensor]:
+        return list(tensors_in((*self.args, *self.kwargs.values())))
+
+    @property
+    def values(self) -> list[torch.Tensor]:
+        """The inputs whose elements matter, and not just their shape or dtype."""
+        if self.name in SHAPE_ONLY or self.name.endswith("_like") or self.name.startswith("new_"):
+            return list(tensors_in(self.args[1:]))
+        if self.name in SHAPE_OF_SECOND:
+            return self.inputs[:1]
+        return self.inputs[1:] if self.name in OVERWRITING else self.inputs
+
+    @property
+    def outputs(self) -> list[torch.Tensor]:
+        return [*tensors_in(self.result), *self.written]
+
+
+@dataclass
+class BackwardCall:
+    index: int
+    roots: list[torch.Tensor]
+    nodes: list[Node]  # those that it runs
+    options: dict[str, Any]  # the call's arguments, which a watcher may change
+    retained: bool  # as the program has it
+    event: dict[str, Any]  # what the trace will say about this pass; watchers add to it
+    result: Any = None
+
+
+class Watcher:
+    """One thing that the probe looks out for. Its own torch calls are not shown to anyone."""
+
+    def attach(self) -> None: ...
+
+    def before(self, operation: Operation) -> None: ...
+
+    def after(self, operation: Operation) -> None: ...
+
+    def failed(self, operation: Operation, error: RuntimeError) -> None: ...
+
+    def prepare_backward(self, options: dict[str, Any]) -> None:
+        """May change the call's arguments before anybody looks at its graph."""
+
+    def before_backward(self, backward: BackwardCall) -> None: ...
+
+    def after_backward(self, backward: BackwardCall) -> None: ...
+
+    def stepped(self, optimizer: Any) -> None: ...
+
+    def step_ended(self) -> None: ...
+
+    def finish(self) -> None:
+        """The window or the program is over."""
+
+
+class Watching:
+    """Around the watchers' work. No mode sees their torch calls, and the program does not see their errors."""
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self.on_error, self.hidden = on_error, unobserved()
+
+    def __enter__(self) -> None:
+        self.hidden.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self.hidden.__exit__(None, None, None)
+        if isinstance(error, Exception):
+            self.on_error(error)
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__"):
+        return f"{name.strip('_')} {getattr(function.__self__, '__name__', '')}"
+    return name
+
+
+def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    in_place = name.endswith("_") and not name.endswith("__") and name not in HARMLESS_UNDERSCORES
+    if in_place or name in WRITING_DUNDERS or name == "set data" or kwargs.get("inplace"):
+        return list(tensors_in(args[:1]))
+    return list(tensors_in(kwargs.get("out")))
+
+
+class Operations(TorchFunctionMode):
+    def __init__(self, watchers: list[Watcher], on_error: Callable[[Exception], None]) -> None:
+        super().__init__()
+        self.on_error = on_error
+        self.before, self.after, self.failed = (
+            [getattr(w, name) for w in watchers if getattr(type(w), name) is not getattr(Watcher, name)]
+            for name in ("before", "after", "failed")
+        )
+        self.depth = 0  # in custom autograd functions
+
+    def attach(self) -> None:
+        TorchFunctionMode.__enter__(self)  # and never left
+        function: Any = torch.autograd.Function
+        apply = function.apply.__func__
+
+        @functools.wraps(apply)
+        def shown(cls: Any, *args: Any, **kwargs: Any) -> Any:
+            """A mode sees only the operations inside."""
+            if not torch._C._is_torch_function_mode_enabled():
+                return apply(cls, *args, **kwargs)
+            return self.run(functools.partial(self._nested, apply, cls), "apply", args, kwargs)
+
+        function.apply = classmethod(shown)
+
+    def _nested(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.depth += 1
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.depth -= 1
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = _name(func)
+        if name.startswith("get ") and name not in TENSOR_ATTRIBUTES:
+            return func(*args, **kwargs)
+        return self.run(func, name, args, kwargs)
+
+    def run(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operation = Operation(name, args, kwargs, _written(name, args, kwargs), function, function, self.depth > 0)
+        with Watching(self.on_error):
+            for before in self.before:
+                before(operation)
+        started = clock()
+        try:
+            operation.result = operation.call(*operation.args, **operation.kwargs)
+        except RuntimeError as error:
+            with Watching(self.on_error):
+                for failed in self.failed:
+                    failed(operation, error)
+            raise
+        if clock() > started:
+            operation.built_at = stack()
+        with Watching(self.on_error):
+            for after in self.after:
+                after(operation)
+        return operation.result
+
+
+def written_leaves(operation: Operation) -> list[torch.Tensor]:
+    """The leaves that torch would refuse to write to."""
+    bases = map(base_of, operation.written) if torch.is_grad_enabled() and operation.name != "set data" else ()
+    return [base for base in bases if base.requires_grad and base.is_leaf]

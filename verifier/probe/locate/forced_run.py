@@ -1,0 +1,51 @@
+"""Forces the faulty program on where torch would stop it, so that it shows what its tensors are for."""
+
+from __future__ import annotations
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..instrument.frames import stack
+from ..instrument.log import Log, Progress
+from ..instrument.modules import is_in_a_module_call
+from ..instrument.operations import BackwardCall, Operation, Watcher, written_leaves
+from ..record.leaves import Leaves
+from ..record.steps import StepCounter
+
+# A kept graph that goes on from step to step fills the memory, and soon has nothing new to show.
+STEPS_WITH_OLD_WEIGHTS = 3
+
+
+class KeptGraphs(Watcher):
+    def __init__(self, progress: Progress, with_derivatives: bool) -> None:
+        self.progress, self.with_derivatives = progress, with_derivatives
+
+    def before_backward(self, backward: BackwardCall) -> None:
+        if self.progress.recording:
+            backward.options["retain_graph"] = True
+            if self.with_derivatives and backward.event["returns"]:
+                backward.options["create_graph"] = True
+
+
+class EarlyEnd(Watcher):
+    def __init__(self, progress: Progress, counter: StepCounter) -> None:
+        self.progress, self.counter = progress, counter
+
+    def after_backward(self, backward: BackwardCall) -> None:
+        if backward.event.get("stale") and len(backward.event["built_for"]) > 1:
+            self.counter.length = min(self.counter.length, self.progress.steps + STEPS_WITH_OLD_WEIGHTS)
+
+
+class UntrackedWrites(Watcher):
+    """Makes each write to a leaf under `no_grad`, and notes what tells an update from a part of the forward pass."""
+
+    def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
+        self.log, self.leaves, self.progress = log, leaves, progress
+        self.first_writes = WeakIdKeyDictionary()  # for each leaf and place, after how many passes
+
+    def before(self, operation: Operation) -> None:
+        for tensor in written_leaves(operation):
+            operation.call, leaf = torch.no_grad()(operation.call), self.leaves.known(tensor)
+            first = self.first_writes.setdefault(tensor, {}).setdefault(stack(), self.progress.backwards)
+            facts = {"has_gradient": bool(leaf and leaf.value), "is_repeated": first < self.progress.backwards}
+            self.log.write_if_new(stack(), "leaf write", stack=stack(), in_a_forward=is_in_a_module_call(), **facts)

@@ -1,0 +1,54 @@
+"""Records the calls of networks, to see one being asked again about the same examples, as in PPO."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ..instrument.log import Progress
+from ..instrument.modules import around_module_calls
+from ..instrument.operations import BackwardCall, Watcher
+from ..instrument.tensors import is_readable, tensors_in, unobserved
+from ..record.leaves import Leaves
+
+MOST_ROWS = 256
+
+
+def _rows(tensor: torch.Tensor) -> list[float]:
+    """One number for each example, which is the same in any batch that holds the example."""
+    if not is_readable(tensor) or not tensor.numel() or tensor.is_complex():
+        return []
+    table = torch.atleast_2d(tensor.detach())[:MOST_ROWS].flatten(1)[:, :MOST_ROWS].cpu().double()
+    return [float(f"{value:.12g}") for value in (table * torch.arange(table.shape[1], device="cpu").cos()).sum(1)]
+
+
+class Forwards(Watcher):
+    """Lists, with each backward, the outermost calls of networks since the last one, and their examples."""
+
+    def __init__(self, leaves: Leaves, progress: Progress) -> None:
+        self.leaves, self.progress = leaves, progress
+        self.depth = 0  # in modules that have weights
+        self.calls: list[dict[str, Any]] = []
+
+    def attach(self) -> None:
+        around_module_calls(self._calling)
+
+    @contextmanager
+    def _calling(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Iterator[None]:
+        weight = next(module.parameters(), None) if self.progress.recording else None
+        if self.depth == 0 and weight is not None:
+            with unobserved():
+                first = next(tensors_in([args, kwargs]), None)
+                rows = _rows(first) if first is not None and torch.is_grad_enabled() else []
+                self.calls.append({"network": self.leaves.of(weight).key, "rows": rows})
+        self.depth += weight is not None
+        try:
+            yield
+        finally:
+            self.depth -= weight is not None
+
+    def before_backward(self, backward: BackwardCall) -> None:
+        backward.event["forwards"], self.calls = self.calls, []

@@ -1,0 +1,57 @@
+"""Notices a function that writes to its argument on the way to another result, and a caller that then reads it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import CodeType
+
+from ..instrument import graph
+from ..instrument.frames import Stack, frames, stack
+from ..instrument.graph import node_of
+from ..instrument.log import Log
+from ..instrument.operations import BackwardCall, Operation, Watcher
+from ..instrument.tensors import storage_key
+from ..record.origins import KEY, origin_of
+
+
+@dataclass
+class WrittenArgument:
+    place: Stack
+    function: CodeType
+    tensor: object  # so that no other gets its storage
+    is_consumed: bool = False  # the function's last use of it made another tensor
+
+
+class WrittenArguments(Watcher):
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.places: dict[Stack, bool] = {}
+        self.written: dict[int | None, WrittenArgument] = {}
+
+    def before(self, operation: Operation) -> None:
+        for tensor in operation.written:
+            if (place := stack()) not in self.places:
+                self.places[place] = _reworks_an_argument(operation, node_of(tensor), place[1:])
+            if self.places[place]:
+                self.written.setdefault(storage_key(tensor), WrittenArgument(place, next(frames()).f_code, tensor))
+
+    def after(self, operation: Operation) -> None:
+        for key in self.written.keys() & map(storage_key, operation.values) if self.written else ():
+            write = self.written[key]
+            if any(frame.f_code is write.function for frame in frames()):
+                write.is_consumed = key not in map(storage_key, operation.outputs)
+            elif write.is_consumed:
+                self.log.write_if_new(write.place, "side effect", stack=write.place, read_at=stack())
+                del self.written[key]
+
+    def after_backward(self, backward: BackwardCall) -> None:
+        self.written.clear()
+
+
+def _reworks_an_argument(operation: Operation, node: graph.Node | None, callers: Stack) -> bool:
+    """As a scaling or a mask does. A write that brings in other weights is there for whoever holds the tensor."""
+    if not callers or node is None or KEY not in node.metadata or origin_of(node).stack[1:][-len(callers) :] == callers:
+        return False
+    nodes = [found for found in map(node_of, operation.inputs) if found is not None]
+    is_a_weight = any(tensor.is_leaf and tensor.requires_grad for tensor in operation.inputs)
+    return not is_a_weight and len(graph.leaves_in(graph.walk(nodes))) == len(graph.leaves_in(graph.walk([node])))

@@ -1,0 +1,86 @@
+"""Records each operation that draws from torch's generators, and can make its numbers independent of their order."""
+
+from __future__ import annotations
+
+import ctypes
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ..instrument.frames import stack, text_of
+from ..instrument.operations import SHAPE_ONLY, Operation, Watcher
+from .outputs import Outputs
+from .repeatability import SEED
+
+UNWATCHED = {"backward", "grad", *SHAPE_ONLY}
+
+
+def _generators() -> list[torch.Generator]:
+    on_the_gpu = [torch.cuda.default_generators[torch.cuda.current_device()]] if torch.cuda.is_initialized() else []
+    return [torch.default_generator, *on_the_gpu]
+
+
+def _states() -> list[torch.Tensor]:
+    return [generator.get_state() for generator in _generators()]
+
+
+def _bytes(state: torch.Tensor) -> bytes:
+    """Without an operation, which a tracer or a fake mode of the program's would see."""
+    return ctypes.string_at(state.data_ptr(), state.untyped_storage().nbytes())
+
+
+def _set(states: list[torch.Tensor]) -> None:
+    for generator, state in zip(_generators(), states):
+        generator.set_state(state)
+
+
+class Draws(Watcher):
+    def __init__(self, outputs: Outputs, seeding: dict[str, list[str]] | None) -> None:
+        """With `seeding`, each draw has a seed of its own, from its operation and the listed ones of its lines."""
+        self.outputs, self.seeding = outputs, seeding
+        self.counts: Counter[str] = Counter()
+        self.is_repeating = False
+
+    def _is_watched(self, operation: Operation) -> bool:
+        return not (self.is_repeating or operation.is_nested or operation.name in UNWATCHED)
+
+    def _key(self, operation: Operation) -> str:
+        assert self.seeding is not None
+        lines = [text for text in (text_of(*place[:2]) for place in stack()) if text in self.seeding["lines"]]
+        return repr((operation.name, lines))
+
+    def before(self, operation: Operation) -> None:
+        if self._is_watched(operation):
+            if self.seeding is not None and operation.name in self.seeding["operations"]:
+                key = self._key(operation)
+                for generator in _generators():
+                    generator.manual_seed(zlib.crc32(f"{SEED} {key} {self.counts[key]}".encode()))
+            operation.random_state = _states()
+
+    def after(self, operation: Operation) -> None:
+        if operation.random_state is None or list(map(_bytes, operation.random_state)) == list(map(_bytes, _states())):
+            operation.random_state = None
+            return
+        if self.seeding is not None:
+            self.counts[self._key(operation)] += 1
+        shape = [list(tensor.shape) for tensor in operation.outputs if not tensor.is_nested][:1]
+        lines = [text_of(*place[:2]) for place in stack()]
+        self.outputs.write("draw", operation.name, [], stack=stack()[:1], lines=lines, shape=str(shape))
+
+    @contextmanager
+    def repeating(self, states: Any) -> Iterator[None]:
+        """Draws what was drawn from these states, and leaves the generators as they are."""
+        if states is None:
+            yield
+            return
+        now, self.is_repeating = _states(), True
+        _set(states)
+        try:
+            yield
+        finally:
+            _set(now)
+            self.is_repeating = False

@@ -1,0 +1,84 @@
+"""Counts the training steps, ends the run after the last one, and records each optimizer's step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..instrument.frames import stack
+from ..instrument.log import Log
+from ..instrument.operations import BackwardCall, Watcher
+from .ending import Ending
+from .leaves import Leaves
+from .outputs import Outputs, as_number
+from .updates import Updates
+
+# Ends a program that never updates anything, and still leaves room for gradient accumulation.
+MOST_PASSES_PER_STEP = 256
+# A two-pass optimizer moves the weights before its step, so one move is no sign of updates by hand.
+MOVES_WITHOUT_A_STEP = 2
+
+
+class StepCounter(Watcher):
+    def __init__(
+        self, log: Log, updates: Updates, ending: Ending, length: float, awaited_have_run: Callable[[], bool]
+    ) -> None:
+        """`awaited_have_run` ends the run early: the lines that it waits for have run."""
+        self.log, self.updates, self.ending, self.length, self.awaited_have_run = (
+            log,
+            updates,
+            ending,
+            length,
+            awaited_have_run,
+        )
+        self.leaves, self.progress = updates.leaves, updates.progress
+        self.optimizer_steps = self.moves = self.passes_in_step = 0
+
+    def stepped(self, optimizer: Any) -> None:
+        if self.passes_in_step:  # wrapped and side-by-side optimizers make one step together
+            self.optimizer_steps += 1
+            self._reach(self.progress.steps + 1)
+
+    def before_backward(self, backward: BackwardCall) -> None:
+        in_use = [leaf for leaf, _ in self.leaves.live()]
+        has_parameters = any(leaf.is_parameter for leaf in in_use)
+        if not self.optimizer_steps and any(leaf.is_parameter or not has_parameters for leaf in self.updates.moved):
+            self.moves += 1
+            if self.moves > MOVES_WITHOUT_A_STEP or not any("optimizer" in leaf.uses for leaf in in_use):
+                self._reach(self.moves)
+        if self.passes_in_step == MOST_PASSES_PER_STEP or self.progress.steps >= self.length:
+            self.ending.stop()
+        self.passes_in_step += 1
+        backward.event.update(step=self.progress.steps + 1, optimizer_steps=self.optimizer_steps)
+
+    def _reach(self, steps: int) -> None:
+        for watcher in self.ending.watchers:
+            watcher.step_ended()
+        self.progress.steps, self.passes_in_step = steps, 0
+        self.log.write("steps", count=steps)
+        if steps >= self.length or self.awaited_have_run():
+            self.ending.stop()
+
+
+# Not all of a group's entries: some optimizers keep statistics of the gradients there.
+HYPERPARAMETERS = ("lr", "momentum", "nesterov", "alpha", "eps", "weight_decay", "maximize", "rho")
+
+
+class OptimizerSettings(Watcher):
+    def __init__(self, log: Log, leaves: Leaves, outputs: Outputs) -> None:
+        self.log, self.leaves, self.outputs = log, leaves, outputs
+
+    def stepped(self, optimizer: Any) -> None:
+        if not self.outputs.progress.recording:
+            return
+        owned = [self.leaves.of(tensor).key for group in optimizer.param_groups for tensor in group["params"]]
+        self.log.write_if_new(id(optimizer), "owns", optimizer=id(optimizer), keys=owned)
+        self.log.write("optimizer step", optimizer=id(optimizer), after=self.outputs.progress.backwards, stack=stack())
+        for group in optimizer.param_groups:
+            for leaf in map(self.leaves.of, group["params"][:1]):
+                for name in (
+                    name for name in HYPERPARAMETERS if isinstance(group.get(name), (int, float, torch.Tensor))
+                ):
+                    self.outputs.write("setting", f"{name} of {leaf.key}", [as_number(group[name])])

@@ -1,13 +1,24 @@
-"""What to run, and what to watch while it runs."""
+"""What to run: a `Job` is the user's command, and a `Plan` is what one run of it does and watches."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from verifier.meanings import Meaning
-from verifier.trace import FaultKind
+from verifier.probe.schema.places import Span
+from verifier.probe.schema.run_plan import EditedLines, HarnessProgram, Mode, OutOfPlace, Plan, Seeding
 
-Span = tuple[Path, int, int]  # first and last line
+__all__ = [
+    "Allowed",
+    "EditedLines",
+    "HarnessProgram",
+    "Job",
+    "Mode",
+    "Notebooks",
+    "OutOfPlace",
+    "Plan",
+    "Seeding",
+    "Span",
+]
 
 
 @dataclass(frozen=True)
@@ -41,86 +52,3 @@ class Job:
     notebooks: Notebooks | None = None  # then the command is the interpreter and the notebook
     stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree whose code is imported in its place
     interpreter: str = ""  # for the user: which Python was chosen, and why
-
-
-@dataclass(frozen=True)
-class HarnessProgram:
-    """A program that fixgraph wrote. It exists only in the runs."""
-
-    path: Path
-    text: str
-    line: int  # on which the function that makes the call returns
-    arguments: tuple[str, ...]  # that function's variables which the call is given
-    spare: tuple[str, ...]  # those whose write an edit may drop
-    keeps_graphs: bool  # an attribute that has a graph after a call must keep it
-
-
-@dataclass(frozen=True)
-class OutOfPlace:
-    """A statement that now rebinds, or returns, what it used to write to."""
-
-    path: Path
-    line: int
-    target: str
-    returns: bool
-
-
-@dataclass(frozen=True)
-class EditedLines:
-    """What one edit does, in the patched files' lines. It decides what the probe watches."""
-
-    statements: tuple[Span, ...]
-    repeats_forward: bool = False
-    out_of_place: OutOfPlace | None = None
-    generated: bool = True  # by a rule. A person may also write branches that no run needs
-    optional: bool = False  # it need not run at all
-    meaning: str = ""  # the one that it has to equal, if the report names one
-    is_chosen: bool = False  # by the user, among edits that each train differently
-
-
-@dataclass(frozen=True)
-class Mode:
-    """Which of the wrappers that hide lines and tensors from the probe are left on."""
-
-    checkpointing: bool = False
-    compiling: bool = False
-
-
-@dataclass(frozen=True)
-class Seeding:
-    """Gives each random draw a seed of its own, so that two programs may draw in different orders."""
-
-    operations: tuple[str, ...]
-    lines: tuple[str, ...]  # the texts that tell draws apart, since both programs have them
-
-
-@dataclass(frozen=True)
-class Plan:
-    steps: float  # infinite: until the program fails, ends or runs out of time
-    files: Mapping[Path, bytes | None] = field(default_factory=dict)  # in place of the user's; None hides one
-    edits: tuple[EditedLines, ...] = ()
-    watched: tuple[Span, ...] = ()  # further lines, of which the trace should say whether they ran
-    mode: Mode = Mode()
-    unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept
-    timeout_factor: float = 1  # in time-outs
-    awaited: tuple[Span, ...] = ()  # the run ends with the step in which the last of these lines has run
-    meanings: tuple[Meaning, ...] = ()  # for a reference
-    frozen: tuple[str, ...] = ()  # constants that were unfrozen by accident, and get no gradient
-    seeding: Seeding | None = None
-    other_clock: bool = False
-    # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.
-    tolerated: frozenset[FaultKind] = frozenset()
-    explained: int | None = None  # the backward pass
-    derivatives_with_graphs: bool = False
-    followed: int | None = None  # the backward pass near which tensors are followed through the statements
-
-    @property
-    def window(self) -> tuple[object, ...]:
-        return self.steps, self.unrecorded
-
-    def covering(self, step: int, ahead: int) -> "Plan":
-        """With that step in its window, and so many before and after it."""
-        gap = (self.steps + 1, step - ahead - 1)
-        if step + ahead <= self.steps:
-            return self
-        return replace(self, steps=step + ahead, unrecorded=(*self.unrecorded, *[gap] * (gap[0] <= gap[1])))

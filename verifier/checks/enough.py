@@ -6,8 +6,9 @@ from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.diagnose.baseline import STEPS_PAST_FAULT
 from verifier.plan import Plan
 from verifier.plural import counted
-from verifier.record.places import where
-from verifier.trace import FaultKind, Run, Trace
+from verifier.probe.schema.events import FaultKind
+from verifier.record import where
+from verifier.trace import Run, Trace
 from verifier.trace.output_comparison import ON_LINES
 from verifier.trace.sketches import is_finite
 

@@ -1,7 +1,7 @@
 """A `retain_graph=True` that the patch adds keeps something that an update uses."""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
-from verifier.record.places import where
+from verifier.record import where
 from verifier.trace.retain_graph import added, is_needed
 
 NAME = "needed"

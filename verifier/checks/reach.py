@@ -1,6 +1,7 @@
 """No added detach or restart cuts off a trained parameter, whose own backward may come after the window."""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.probe.schema.events import Detached
 from verifier.trace.gradients import is_weight
 
 NAME = "reach"
@@ -8,7 +9,8 @@ NAME = "reach"
 
 def check(evidence: Evidence) -> Answer:
     patched, reuse = evidence.patched, evidence.baseline.located.reuse
-    cut = patched.cut.union(*(old_tensor.leaves for old_tensor in (reuse.operands if reuse else ())))
+    cut = {key for detached in patched.of(Detached) for key in detached.leaves}
+    cut.update(key for old_tensor in (reuse.operands if reuse else ()) for key in old_tensor.leaves)
     if not cut or patched.failure or any(edit.is_chosen for edit in evidence.trial.plan.edits):
         return Outcome.NOT_APPLICABLE, "no graph was cut, or the cut was chosen"
     reached = {key for backward in patched.backwards for key in backward.reached}

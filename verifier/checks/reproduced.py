@@ -2,7 +2,7 @@
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.trace import FaultKind
+from verifier.probe.schema.events import FaultKind
 
 NAME = "reproduced"
 

@@ -2,7 +2,7 @@
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted, passes
-from verifier.record.places import where
+from verifier.record import where
 from verifier.trace import Run
 from verifier.trace.first_fault import first_inert, first_stale
 

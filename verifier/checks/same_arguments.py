@@ -7,7 +7,7 @@ import math
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.trace import CallValue
+from verifier.probe.schema.events import CallValue, HarnessCall
 from verifier.trace.comparison import ROUNDING_UNITS
 from verifier.trace.sketches import gap
 
@@ -19,7 +19,7 @@ def check(evidence: Evidence) -> Answer:
     # From the second call on, what is restarted or computed again is rightly not the original's.
     changes = any(meaning.changes_values for meaning in evidence.match.reference.meanings)
     until = 1 if changes else math.inf
-    calls = zip(reference.calls, evidence.patched.calls, strict=False)
+    calls = zip(reference.of(HarnessCall), evidence.patched.of(HarnessCall), strict=False)
     pairs = [(wanted, got) for wanted, got in calls if wanted.after < until and wanted.after <= drift]
     if not pairs or not reference.backwards:
         return Outcome.NOT_APPLICABLE, "the original finishes no call"

@@ -4,7 +4,8 @@ Equal numbers cannot show this: a lost write may add zeros at first, or feed onl
 """
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
-from verifier.record.places import where
+from verifier.probe.schema.events import Rebinding
+from verifier.record import where
 
 NAME = "same effect"
 
@@ -20,12 +21,12 @@ def check(evidence: Evidence) -> Answer:
     seen = []
     for index, edit in evidence.edits.items():
         write = edit.out_of_place
-        noticed = [found for found in evidence.patched.rebindings if found.edit == index]
+        noticed = [found for found in evidence.patched.of(Rebinding) if found.edit == index]
         for found in noticed:
             if write and (problem := PROBLEMS.get(found.kind)):
                 place = where(found.stack)
                 return Outcome.FAILED, problem.format(target=write.target, detail=found.detail, place=place)
-        anywhere = any(found.edit == index for trace in evidence.trial.run.traces for found in trace.rebindings)
+        anywhere = any(found.edit == index for trace in evidence.trial.run.traces for found in trace.of(Rebinding))
         if write and edit.generated and not anywhere:
             return Outcome.FAILED, f"the edited line was not seen to compute `{write.target}`"
         seen += [write.target] if write and noticed else []

@@ -2,8 +2,8 @@
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.record.places import where
-from verifier.trace import FaultKind
+from verifier.probe.schema.events import FaultKind
+from verifier.record import where
 from verifier.trace.first_fault import FEWEST_LEAKED_STEPS, growth
 
 NAME = "steady"

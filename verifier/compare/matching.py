@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from verifier.compare.reference_runs import Reference, References
 from verifier.errors import CannotRun
-from verifier.meanings import Support
 from verifier.plan import Plan, Seeding
-from verifier.record.places import where
+from verifier.probe.schema.meaning import Support
+from verifier.record import where
 from verifier.trace import Run, Trace
 from verifier.trace.comparison import Comparison, Difference, Side, compare
 from verifier.trace.output_comparison import OutputComparison

@@ -7,11 +7,12 @@ from functools import partial
 
 from verifier.diagnose.baseline import Baseline, locate
 from verifier.diagnose.possible_meanings import Interpretation, interpretations
-from verifier.meanings import Meaning, MeaningKind, Support
 from verifier.plan import Plan
-from verifier.record.places import where
+from verifier.probe.schema.events import FaultKind, VariantMattered
+from verifier.probe.schema.meaning import Meaning, MeaningKind, Support
+from verifier.record import where
 from verifier.run.runner import Runner
-from verifier.trace import FaultKind, Run
+from verifier.trace import Run
 from verifier.trace.first_fault import first_fault
 
 MOST_INTERPRETATIONS = 8  # of one fault
@@ -130,7 +131,8 @@ class References:
                 for index, meaning in enumerate(plan.meanings)
             )
             yield (variant := replace(plan, meanings=tuple(meanings)))
-            known |= {found for found in self.runs[_key(variant)].variants if found[0] in own}
+            mattered = self.runs[_key(variant)].of(VariantMattered)
+            known |= {(found.meaning, found.name) for found in mattered if found.meaning in own}
 
 
 def _admitted(support: Support, named: Set[str], found: list[Interpretation]) -> list[Interpretation]:

@@ -9,8 +9,9 @@ from functools import cached_property
 from verifier.diagnose.graph_reuse import GraphSharing, first_unsound_pass
 from verifier.errors import CannotRun, NotAllowed
 from verifier.plan import Mode, Plan, Span
+from verifier.probe.schema.events import Fault, FaultKind, LeafWrite, Overwrite, Write
 from verifier.run.runner import Runner
-from verifier.trace import Fault, FaultKind, LeafWrite, Overwrite, Run, Trace, Write
+from verifier.trace import Run, Trace
 from verifier.trace.comparison import Side, compare
 from verifier.trace.first_fault import first_fault
 
@@ -69,7 +70,7 @@ class Baseline:
     def _leaf_writes(self) -> list[LeafWrite]:
         """Those from the place of the refused one, which the forced run has let through."""
         refused = self.fault and self.fault.write
-        return [write for write in self.located.leaf_writes if refused and write.stack == refused.stack]
+        return [write for write in self.located.of(LeafWrite) if refused and write.stack == refused.stack]
 
     @property
     def updates_a_leaf(self) -> bool:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from verifier.trace import Backward, Forward, Trace
+from verifier.probe.schema.events import Backward, Forward
+from verifier.trace import Trace
 from verifier.trace.first_fault import stale_weights
 from verifier.trace.gradients import trained_by
 

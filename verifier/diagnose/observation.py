@@ -6,11 +6,12 @@ from typing import TypeVar
 from verifier.diagnose.baseline import Baseline
 from verifier.diagnose.graph_reuse import GraphSharing
 from verifier.diagnose.possible_meanings import interpretations, roles
-from verifier.meanings import MeaningKind
+from verifier.probe.schema.events import FaultKind, Reuse, Write
+from verifier.probe.schema.meaning import MeaningKind
+from verifier.probe.schema.old_tensors import OldTensor, OldValue, Role, Weight
+from verifier.record import Place, Stack
 from verifier.record.faults import GrowingGraph, HarmfulWrite, InertDerivative, Observation, Save, SecondBackward
-from verifier.record.places import Place, Stack
-from verifier.record.tensors import OldTensor, OldValue, Reuse, Role, Weight
-from verifier.trace import FaultKind, Trace, Write
+from verifier.trace import Trace
 from verifier.trace.gradients import discarded, trained_by
 
 V = TypeVar("V", bound=OldValue)

@@ -8,10 +8,10 @@ from functools import cached_property
 
 from verifier.diagnose.baseline import Baseline
 from verifier.diagnose.graph_reuse import GraphSharing
-from verifier.meanings import Form, Meaning, MeaningKind, Support
-from verifier.record.places import Stack, where
-from verifier.record.tensors import OldTensor, Reuse, Role
-from verifier.trace import FaultKind
+from verifier.probe.schema.events import FaultKind, Reuse
+from verifier.probe.schema.meaning import Form, Meaning, MeaningKind, Support
+from verifier.probe.schema.old_tensors import OldTensor, Role
+from verifier.record import Stack, where
 from verifier.trace.gradients import is_weight, trained_by
 from verifier.trace.sketches import size
 

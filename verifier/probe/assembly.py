@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import importlib
+import pkgutil
 
 import torch
 
-from .checks.cuts import Cuts
-from .checks.harness_calls import HarnessCalls
-from .checks.rebindings import Rebindings
+from . import checks
 from .instrument.lines import LineTracer
 from .instrument.log import Log, Progress
 from .instrument.modules import watch_construction
@@ -38,70 +37,57 @@ from .record.random_draws import Draws
 from .record.refused_writes import RefusedWrites
 from .record.steps import OptimizerSettings, StepCounter
 from .record.updates import Updates
+from .schema.events import FaultKind
+from .schema.meaning import MeaningKind
+from .schema.run_plan import ProbeSettings
+
+# Imported here, so that a warm start has them already.
+FOR_CHECKS = [importlib.import_module(f"{checks.__name__}.{one.name}") for one in pkgutil.iter_modules(checks.__path__)]
 
 
-def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
-    watchers: list[Watcher] = []
-    progress, constants, tolerated = Progress(plan["unrecorded"]), Constants(), plan["tolerated"]
-    kinds = {meaning["kind"] for meaning in plan["meanings"]}
-    ending = Ending(log, progress, watchers, plan["project"])
+def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
+    plan, watchers = settings.plan, list[Watcher]()
+    tolerated, kinds = plan.tolerated, {meaning.kind for meaning in plan.meanings}
+    progress, constants = Progress(plan.unrecorded), Constants()
+    ending = Ending(log, progress, watchers, settings.project)
     origins, leaves = Origins(progress), Leaves(log, constants)
-    updates, outputs = Updates(log, leaves, origins, progress), Outputs(log, progress, plan["project"])
-    counter = StepCounter(log, updates, ending, plan["steps"], tracer.awaiting(plan["awaited"]))
-    draws, state = (
-        Draws(outputs, plan["seeding"]),
-        ProgramState(outputs, bool(kinds & {"recomputed", "restarted", "rebound"})),
-    )
+    updates, outputs = Updates(log, leaves, origins, progress), Outputs(log, progress, settings.project)
+    counter = StepCounter(log, updates, ending, plan.steps, tracer.awaiting(plan.awaited))
+    draws = Draws(outputs, plan.seeding)
+    state = ProgramState(outputs, bool(kinds & {MeaningKind.RECOMPUTED, MeaningKind.RESTARTED, MeaningKind.REBOUND}))
     meanings = watchers_for(plan, log, tracer, updates, draws, state)
+
     watchers += meanings.first
-    if "view" in tolerated or "copied" in kinds:
+    if FaultKind.VIEW in tolerated or MeaningKind.COPIED in kinds:
         watchers.append(WritableViews())
-    if "leaf" in tolerated:
+    if FaultKind.LEAF in tolerated:
         watchers.append(UntrackedWrites(log, leaves, progress))
-    watchers += [
-        ending,
-        RefusedWrites(ending),
-        constants,
-        origins,
-        updates,
-        leaves,
-        OptimizerSettings(log, leaves, outputs),
-        counter,
-    ]
-    watchers += [
-        GraphStructure(leaves, progress),
-        Dtypes(log, leaves, progress),
-        Derivatives(),
-        Leaks(log, leaves, progress),
-    ]
-    watchers += [] if plan["compiling"] else [outputs, state, draws]
-    if "overwritten" in tolerated or kinds & {"copied", "delayed"}:
-        watchers.append(SavedTensors(log, with_weights="delayed" in kinds))
-    if "overwritten" in tolerated:
+    watchers += [ending, RefusedWrites(ending), constants, origins, updates, leaves]
+    watchers += [OptimizerSettings(log, leaves, outputs), counter, GraphStructure(leaves, progress)]
+    watchers += [Dtypes(log, leaves, progress), Derivatives(), Leaks(log, leaves, progress)]
+    watchers += [] if plan.mode.compiling else [outputs, state, draws]
+    if FaultKind.OVERWRITTEN in tolerated or kinds & {MeaningKind.COPIED, MeaningKind.DELAYED}:
+        watchers.append(SavedTensors(log, with_weights=MeaningKind.DELAYED in kinds))
+    if FaultKind.OVERWRITTEN in tolerated:
         watchers.append(WrittenArguments(log))
     watchers += meanings.last
-    if "second backward" in tolerated:
-        watchers.append(KeptGraphs(progress, plan["derivatives_with_graphs"]))
-    if plan["explained"] is not None:
-        batches = BatchSources(progress, plan["explained"])
+    if FaultKind.SECOND_BACKWARD in tolerated:
+        watchers.append(KeptGraphs(progress, plan.derivatives_with_graphs))
+    if plan.explained is not None:
+        batches = BatchSources(progress, plan.explained)
         watchers += [Forwards(leaves, progress), batches]
-        watchers.append(ReusedGraphs(log, leaves, updates, batches, progress, plan["explained"]))
-    if plan["followed"] is not None:
-        watchers.append(Accesses(log, tracer, progress, plan["followed"]))
+        watchers.append(ReusedGraphs(log, leaves, updates, batches, progress, plan.explained))
+    if plan.followed is not None:
+        watchers.append(Accesses(log, tracer, progress, plan.followed))
     if tolerated:
         watchers.append(EarlyEnd(progress, counter))
-    if plan["detaching"]:
-        watchers.append(Cuts(log, leaves, plan["detaching"]))
-    if plan["rebindings"]:
-        rebindings = Rebindings(log, plan["rebindings"])
-        tracer.listeners.append(rebindings.on_line)
-        watchers.append(rebindings)
-    if plan["harness"]:
-        tracer.listeners.append(HarnessCalls(log, progress, plan["harness"]).on_line)
+    context = checks.WatcherContext(settings, log, tracer, progress, leaves)
+    watchers += filter(None, [module.watcher(context) for module in FOR_CHECKS])
+
     for watcher in watchers:
         watcher.attach()
     passes = Passes(log, leaves, progress, ending, watchers)
-    if plan["compiling"]:  # the compiler would trace into a watcher of operations
+    if plan.mode.compiling:  # the compiler would trace into a watcher of operations
         passes.attach(torch.compiler.disable)
     else:
         passes.attach(lambda function: function)
@@ -111,5 +97,5 @@ def assemble(plan: dict[str, Any], log: Log, tracer: LineTracer) -> None:
             meanings.replay.operations = operations
         switch_off_compilation(log)
         watch_construction()
-    if not plan["checkpointing"]:
+    if not plan.mode.checkpointing:
         switch_off_checkpointing(log)

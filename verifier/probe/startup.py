@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import threading
 from typing import Any
@@ -12,28 +11,29 @@ from .instrument.imports import after_import
 from .instrument.lines import LineTracer
 from .instrument.log import Log
 from .record.repeatability import run_the_clock_fast, seed_numpy, seed_python, seed_torch
+from .schema.encoding import read_request
+from .schema.run_plan import PLAN_FILE, ProbeSettings
 
 
 def start() -> None:
     folder = os.environ["FIXGRAPH_TRACE"]
-    with open(os.path.join(folder, "plan.json"), encoding="utf-8") as file:
-        plan = json.load(file)
-    if not plan:
+    settings: ProbeSettings | None = read_request(os.path.join(folder, PLAN_FILE))
+    if settings is None:
         return
-    log, restarts = Log(folder), any(meaning["start"] for meaning in plan["meanings"])
-    tracer = LineTracer(log, plan["watched"], to_the_end=bool(plan["rebindings"] or plan["harness"] or restarts))
+    log = Log(folder)
+    tracer = LineTracer(log, settings.watched, settings.traces_to_the_end)
 
     def attach(torch: Any) -> None:
         from .assembly import assemble
 
         seed_torch(log, torch)
-        assemble(plan, log, tracer)
+        assemble(settings, log, tracer)
 
-    if plan["remote"]:  # a rank may be waiting for another, and never come to a halt of its own
+    if settings.remote:  # a rank may be waiting for another, and never come to a halt of its own
         threading.Thread(target=log.leave_with_the_run, daemon=True).start()
     seed_python(log)
-    if plan["other_clock"]:
-        run_the_clock_fast(plan["project"])
+    if settings.plan.other_clock:
+        run_the_clock_fast(settings.project)
     # torch._dynamo is listed only to be imported at full speed.
     after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach, "torch._dynamo": lambda _: None})
     tracer.start()

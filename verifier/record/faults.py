@@ -1,20 +1,10 @@
 """A fault that a run has shown, as the rules are told of it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 
-from verifier.record.places import Label, Place, Stack, label
-from verifier.record.tensors import Batches, OldTensor, OldValue, Role
-
-
-@dataclass(frozen=True)
-class LineCoverage:
-    """What the program's lines did in the steps around the fault."""
-
-    counts: Mapping[Place, int] = field(default_factory=dict)  # how often each statement ran
-    with_graphs: frozenset[Place] = frozenset()  # the variables, attributes and entries that held a tensor with a graph
-    passing_on: frozenset[Place] = frozenset()  # the calls that returned one which they had not computed
+from verifier.probe.schema.old_tensors import Batches, OldTensor, OldValue, Role
+from verifier.probe.schema.places import Label, LineCoverage, Stack, label
 
 
 @dataclass(frozen=True)

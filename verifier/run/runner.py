@@ -1,17 +1,17 @@
 """Runs the user's command under the probe, and stops all its ranks together."""
 
 import contextlib
-import json
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from verifier.errors import CannotRun
-from verifier.meanings import Meaning
-from verifier.plan import HarnessProgram, Plan, Span
-from verifier.record.places import Place, Stack
+from verifier.plan import HarnessProgram, Plan
+from verifier.probe.schema.encoding import write_request
+from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
+from verifier.record import Place
 from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
@@ -40,8 +40,8 @@ class Runner:
         files = {**(job.notebooks.scripts if job.notebooks else {}), **plan.files}
         cells = job.notebooks and Cells(job.notebooks, files)
         with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as workspace:
-            settings = {**_probe_plan(plan, harness, workspace), "project": str(workspace.inside(job.project))}
-            ending = self._execute(workspace, settings | {"remote": bool(job.shared)}, timeout)
+            settings = ProbeSettings(replace(plan, files={}), job.project, harness, remote=bool(job.shared))
+            ending = self._execute(workspace, settings, timeout)
             run = read_run(workspace.traces, workspace.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.output = ending is None, workspace.output()
             run.crash = ending or run.crash
@@ -81,12 +81,12 @@ class Runner:
 
     def unprobed(self, workspace: Workspace, timeout: float) -> str | None:
         """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
-        ending = self._execute(workspace, {}, timeout)
+        ending = self._execute(workspace, None, timeout)
         self.sandbox.denials = dict.fromkeys(workspace.denials(Place), False) | self.sandbox.denials
         return ending
 
-    def _execute(self, workspace: Workspace, settings: dict[str, Any], timeout: float) -> str | None:
-        (workspace.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
+    def _execute(self, workspace: Workspace, settings: ProbeSettings | None, timeout: float) -> str | None:
+        write_request(workspace.traces / PLAN_FILE, settings, workspace.inside)
         workspace.start()
         while self.chores:
             self.chores.pop()()
@@ -115,46 +115,3 @@ def _wait(workspace: Workspace, timeout: float) -> str | None:
         if now > deadline:
             return "" if failed else None
         time.sleep(POLL_SECONDS)
-
-
-def _probe_plan(plan: Plan, harness: HarnessProgram | None, workspace: Workspace) -> dict[str, Any]:
-    def placed(items: Iterable[tuple[Path, *tuple[Any, ...]]]) -> list[tuple[Any, ...]]:
-        return [(str(workspace.inside(path)), *position) for path, *position in items]
-
-    def statements(wanted: Callable[[Any], bool]) -> list[Span]:
-        return [span for edit in plan.edits if wanted(edit) for span in edit.statements]
-
-    def stack(frames: Stack) -> list[tuple[Any, ...]]:
-        return placed((frame.path, *frame.extent) for frame in frames)
-
-    def enacted(meaning: Meaning) -> dict[str, Any]:
-        sites = {name: list(map(stack, getattr(meaning, name))) for name in ("made", "used", "calls")}
-        holders = [{"frame": stack((frame,))[0], "keys": keys} for frame, keys in meaning.holders]
-        return vars(meaning) | sites | {"holders": holders, "start": stack(meaning.start)}
-
-    starts = [(frame.path, frame.line, frame.line) for meaning in plan.meanings for frame in meaning.start]
-    calls = [(harness.path, harness.line, harness.line)] if harness else []
-    return {
-        "harness": harness and vars(harness) | {"path": str(workspace.inside(harness.path))},
-        "steps": plan.steps,
-        "unrecorded": plan.unrecorded,
-        "awaited": placed(plan.awaited),
-        "meanings": list(map(enacted, plan.meanings)),
-        "frozen": plan.frozen,
-        "seeding": plan.seeding and vars(plan.seeding),
-        "other_clock": plan.other_clock,
-        "checkpointing": plan.mode.checkpointing,
-        "compiling": plan.mode.compiling,
-        "tolerated": sorted(plan.tolerated),
-        "explained": plan.explained,
-        "followed": plan.followed,
-        "derivatives_with_graphs": plan.derivatives_with_graphs,
-        "watched": placed([*plan.watched, *plan.awaited, *calls, *starts, *statements(lambda _: True)]),
-        # A repeated forward may copy a detach that the author wrote, and going out of place adds none.
-        "detaching": placed(statements(lambda edit: not (edit.repeats_forward or edit.out_of_place))),
-        "rebindings": [
-            vars(write) | {"path": str(workspace.inside(write.path)), "edit": index}
-            for index, edit in enumerate(plan.edits)
-            if (write := edit.out_of_place)
-        ],
-    }

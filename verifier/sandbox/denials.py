@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from verifier.probe.guard.stacks import HUB_DUMP, dump_file
-from verifier.record.places import Place, where
+from verifier.record import Place, where
 from verifier.sandbox.supervisor.policy import Denied
 
 DUMP_START = "Stack (most recent call first):"

@@ -16,7 +16,7 @@ from verifier.errors import CannotRun
 from verifier.plan import Job
 from verifier.probe.guard import trackers
 from verifier.probe.guard.shadow import Shadow
-from verifier.record.places import Place
+from verifier.record import Place
 from verifier.sandbox import scratch_copy
 from verifier.sandbox.build_cache import CACHE_VARIABLES, BuildCache
 from verifier.sandbox.denials import Denial, read_denials

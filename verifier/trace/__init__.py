@@ -1,244 +1,128 @@
-"""What a run showed."""
+"""What a run showed: the events of each process, and the usual questions about them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
-from verifier.record.faults import LineCoverage
-from verifier.record.places import InCell, Place, Stack
-from verifier.record.tensors import OldTensor, Reuse
+from verifier.probe.schema import events
+from verifier.probe.schema.events import Backward, Event, Fault, FaultKind, Update
+from verifier.record import InCell, LineCoverage, OldTensor, Place, Stack, where
 
-Sketch = list[float] | None  # a tensor's norm and a few projections; None where it could not be read
+__all__ = ["Backward", "Fault", "FaultKind", "Run", "Trace"]
 
-
-class FaultKind(StrEnum):
-    SECOND_BACKWARD = "second backward"
-    OVERWRITTEN = "overwritten"
-    VIEW = "view"
-    LEAF = "leaf"
-    # torch raises nothing for these.
-    STALE = "stale"
-    GROWTH = "growth"
-    INERT = "inert"
-
-
-@dataclass(frozen=True)
-class Leaf:
-    key: str
-    name: str
-    uses: list[str]  # "optimizer", "updated", "read", "sharded"
-    asked: bool  # the program has looked for its gradient
-    constant: bool  # declared with requires_grad=False, and unfrozen only wholesale
-    rounding: float
-
-    @property
-    def counts(self) -> bool:
-        return bool(self.uses) and not self.constant
-
-    @property
-    def learns(self) -> bool:
-        """It counts, and is not just a moving average of other weights."""
-        return self.counts and (self.asked or self.uses != ["updated"])
-
-
-@dataclass(frozen=True)
-class Forward:
-    """A call of a network from outside any other."""
-
-    network: str
-    rows: list[float]  # one number for each example
-
-
-@dataclass(frozen=True)
-class Backward:
-    """In a step that was not recorded, it has only the fields without a default."""
-
-    stack: Stack
-    finished: bool
-    step: int
-    optimizer_steps: int
-    device: str
-    rounding: float
-    retained: bool
-    returns: bool  # its gradients, as `autograd.grad` does
-    creates_graph: bool
-    gradients_were_read: bool  # by the program, since the last pass
-    graphless: list[int]  # the passes whose results entered the loss without a graph
-    inert: list[int]  # those of them that make up a whole term of it
-    lines: list[str] = field(default_factory=list)  # the text at each frame of the stack
-    losses: list[Sketch] = field(default_factory=list)
-    loss: float | None = None  # their sum, for a plot
-    reached: list[str] = field(default_factory=list)
-    has_hooks: bool = False  # they get gradients from inside the graph, as in Grad-CAM or K-FAC
-    afresh: list[str] = field(default_factory=list)  # reached by nodes that no earlier pass ran
-    shared: dict[int, list[str]] = field(default_factory=dict)  # by earlier pass, the leaves behind its nodes
-    built_for: list[int] = field(default_factory=list)  # the passes that first ran those nodes
-    uses_freed_nodes: bool = False  # without kept graphs, some of them would have been freed
-    moved: list[str] = field(default_factory=list)  # since the last pass
-    stale: list[str] = field(default_factory=list)  # changed after a node of this graph was built from them
-    stale_from: Stack = ()
-    behind_stale: list[str] = field(default_factory=list)
-    pending: dict[str, Sketch] = field(default_factory=dict)  # the gradients that were there at its start
-    gradients: dict[str, Sketch] = field(default_factory=dict)  # and at its end, until the first update
-    generations: int = 0  # how many steps have nodes that are alive
-    live_nodes: int = 0
-    kept_from: Stack = ()
-    forwards: tuple[Forward, ...] = ()
-
-    @cached_property
-    def call(self) -> Stack:
-        """A trainer reaches the same backward by several ways, as when it accumulates gradients."""
-        return self.stack[:1] + tuple(frame for frame in self.stack if not frame.package)
-
-
-@dataclass(frozen=True)
-class Update:
-    """What happened to a leaf between two backward passes."""
-
-    gradient: Sketch
-    value: Sketch
-
-
-@dataclass(frozen=True)
-class OptimizerStep:
-    optimizer: int
-    after: int  # so many backward passes
-    stack: Stack
-
-
-@dataclass(frozen=True)
-class Output:
-    """Numbers that a run shows besides its updates."""
-
-    kind: str  # "read", "printed", "derivative", "state", "next state", "setting" or "draw"
-    name: str  # a line's text, the way to a variable, or an operation
-    values: list[Sketch]
-    after: int  # so many backward passes
-    step: int
-    stack: Stack = ()
-    last_digits: list[float] = field(default_factory=list)  # what a unit in each printed number's last place is worth
-    may_go: bool = False  # an edit may do without this read, as when a total becomes a plain number
-    is_implied: bool = False  # the reference's meaning itself changes this state
-    is_flag: bool = False
-    is_exact: bool = False  # a fingerprint, which no rounding changes
-    lines: list[str] = field(default_factory=list)  # of a draw, the text at each frame
-    shape: str = ""
-
-
-@dataclass(frozen=True)
-class OperationDtypes:
-    """The dtypes of an operation's inputs and result."""
-
-    subject: str  # the line's text, or a weight that it uses
-    stack: Stack
-    operation: str
-    dtypes: list[str]
-    after: int
-
-
-@dataclass(frozen=True)
-class Write:
-    stack: Stack
-    operation: str
-    weights: bool
-    untracked: bool  # under no_grad, to a tensor that has a graph
-    to_parameter: bool  # and not to another leaf
-    layer: Stack  # where the layer with `inplace=True` was built
-    order: int = 0
-
-
-@dataclass(frozen=True)
-class LeafWrite:
-    """One that torch refuses, and a forced run has made under no_grad."""
-
-    stack: Stack
-    in_a_forward: bool
-    has_gradient: bool  # a backward has reached the leaf
-    is_repeated: bool  # the same place wrote to the same leaf before an earlier backward
-
-
-@dataclass(frozen=True)
-class Fault:
-    kind: FaultKind
-    message: str
-    stack: Stack
-    step: int
-    backward: int  # how many passes came before it
-    write: Write | None = None
-    operations: int = 0
-
-
-@dataclass(frozen=True)
-class Overwrite:
-    backward: int
-    saved: Stack
-    operands: list[int] | None  # the tensor's places among that operation's arguments; none if it is the result
-    writes: tuple[Write, ...]
-
-
-@dataclass(frozen=True)
-class Rebinding:
-    """Something noticed about a write that an edit turned out of place."""
-
-    edit: int
-    kind: str
-    detail: str
-    stack: Stack
-
-
-@dataclass(frozen=True)
-class CallValue:
-    """One value that a harness's call left behind."""
-
-    role: str  # "result", "argument", "spare argument", "attribute" or "exposed attribute"
-    value: Sketch
-    has_graph: bool = False
-    is_written: bool = False  # of an argument
-
-
-@dataclass(frozen=True)
-class HarnessCall:
-    after: int  # so many backward passes
-    values: dict[str, CallValue]
+E = TypeVar("E", bound=Event)
 
 
 @dataclass
 class Trace:
-    """Of one process that trains."""
+    """The events of one process."""
 
     rank: int = 0
     launch: int = 0  # a script may start several processes of one rank, one after the other
-    backwards: list[Backward] = field(default_factory=list)
-    updates: dict[int, dict[str, Update]] = field(default_factory=dict)  # by the number of passes before them
-    leaves: dict[str, Leaf] = field(default_factory=dict)
-    optimizers: list[Stack] = field(default_factory=list)  # where each was given parameters
-    owned: dict[int, list[str]] = field(default_factory=dict)  # the leaves of each optimizer that stepped
-    optimizer_steps: list[OptimizerStep] = field(default_factory=list)
-    outputs: list[Output] = field(default_factory=list)
-    signatures: list[OperationDtypes] = field(default_factory=list)
-    seeds: dict[Stack, float] = field(default_factory=dict)
-    steps: int = 0
-    failure: Fault | None = None
-    overwrites: list[Overwrite] = field(default_factory=list)
-    reuse: Reuse | None = None
-    kept: tuple[OldTensor, ...] = ()  # what holds the graphs of old steps
-    leaf_writes: list[LeafWrite] = field(default_factory=list)
-    # The writes to an argument that a function uses for its own result, each with a caller's later read.
-    side_effects: dict[Stack, Stack] = field(default_factory=dict)
-    coverage: LineCoverage = field(default_factory=LineCoverage)
-    cut: set[str] = field(default_factory=set)  # the leaves behind what edited lines detached
-    rebindings: list[Rebinding] = field(default_factory=list)
-    calls: list[HarnessCall] = field(default_factory=list)
-    torch_version: str = ""
-    shuffled: bool = False  # something, with Python's or NumPy's generator
-    gpu_present: bool = False
-    stopped: bool = False  # at the end of the window
+    log: list[Event] = field(default_factory=list)
+
+    def of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.log if isinstance(event, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next((event for event in reversed(self.log) if isinstance(event, kind)), None)
+
+    @cached_property
+    def torch_version(self) -> str:
+        return start.torch_version if (start := self.last(events.TrainingStarted)) else ""
+
+    @cached_property
+    def gpu_present(self) -> bool:
+        return any(start.gpu_present for start in self.of(events.TrainingStarted))
+
+    @cached_property
+    def steps(self) -> int:
+        return done.count if (done := self.last(events.StepsDone)) else 0
+
+    @cached_property
+    def stopped(self) -> bool:
+        """Whether the probe ended it, because the planned steps were done."""
+        return bool(self.last(events.Stopped))
+
+    @cached_property
+    def failure(self) -> Fault | None:
+        return self.last(Fault)
+
+    @cached_property
+    def backwards(self) -> list[Backward]:
+        return self.of(Backward)
 
     @cached_property
     def finished(self) -> list[Backward]:
         return [backward for backward in self.backwards if backward.finished]
+
+    @cached_property
+    def leaves(self) -> dict[str, events.Leaf]:
+        return {leaf.key: leaf for leaf in self.of(events.Leaf)}
+
+    @cached_property
+    def updates(self) -> dict[int, dict[str, Update]]:
+        """By the number of passes before them. Several changes of a leaf count as one, with the first gradient."""
+        found: dict[int, dict[str, Update]] = {}
+        for event in self.of(events.LeavesUpdated):
+            merged = found.setdefault(event.after, {})
+            for key, update in event.updates.items():
+                merged[key] = Update(merged.get(key, update).gradient or update.gradient, update.value)
+        return found
+
+    @cached_property
+    def optimizers(self) -> list[Stack]:
+        """Where each was given parameters."""
+        return [added.stack for added in self.of(events.ParamGroupAdded)]
+
+    @cached_property
+    def owned(self) -> dict[int, list[str]]:
+        """The leaves of each optimizer that stepped."""
+        return {event.optimizer: event.keys for event in self.of(events.OptimizerLeaves)}
+
+    @cached_property
+    def optimizer_steps(self) -> list[events.OptimizerStep]:
+        return self.of(events.OptimizerStep)
+
+    @cached_property
+    def outputs(self) -> list[events.Output]:
+        return self.of(events.Output)
+
+    @cached_property
+    def signatures(self) -> list[events.OperationDtypes]:
+        return self.of(events.OperationDtypes)
+
+    @cached_property
+    def seeds(self) -> dict[Stack, float]:
+        return {seeded.stack: seeded.value for seeded in self.of(events.Seeded)}
+
+    @cached_property
+    def shuffled(self) -> bool:
+        return bool(self.last(events.Shuffled))
+
+    @cached_property
+    def overwrites(self) -> list[events.Overwrite]:
+        return self.of(events.Overwrite)
+
+    @cached_property
+    def side_effects(self) -> dict[Stack, Stack]:
+        """For each write to an argument, the first place where a caller read the result."""
+        return {effect.stack: effect.read_at for effect in reversed(self.of(events.SideEffect))}
+
+    @cached_property
+    def reuse(self) -> events.Reuse | None:
+        return self.last(events.Reuse)
+
+    @cached_property
+    def kept(self) -> tuple[OldTensor, ...]:
+        """The tensors that keep the graphs of old steps alive."""
+        return leak.old_tensors if (leak := self.last(events.Leak)) else ()
+
+    @cached_property
+    def coverage(self) -> LineCoverage:
+        return traced.coverage if (traced := self.last(events.StatementsTraced)) else LineCoverage()
 
     def name(self, key: str) -> str:
         return self.leaves[key].name if key in self.leaves else key
@@ -249,18 +133,50 @@ class Trace:
 
 @dataclass
 class Run:
-    traces: list[Trace] = field(default_factory=list)  # by launch, then by rank
-    ran: dict[tuple[Path, int], int] = field(default_factory=dict)  # each watched line, and in which step first
-    imported: set[Path] = field(default_factory=set)  # the project's files
-    variants: set[tuple[int, str]] = field(default_factory=set)  # of the plan's meanings, that would have mattered
-    implied: set[str] = field(default_factory=set)  # what those meanings leave open
-    checkpointed: bool = False  # the program asked for it, and got plain calls
-    compiled: bool = False
-    crash: str = ""  # how it ended, if neither normally, nor by a graph fault, nor at the window's end
-    probe_error: str = ""
+    traces: list[Trace] = field(default_factory=list)  # of the processes that train: by launch, then by rank
+    others: list[Trace] = field(default_factory=list)  # of launchers and data workers
+    crash: str = ""  # how it ended, unless normally, by a graph fault or after the planned steps
     timed_out: bool = False
     output: str = ""  # the last lines
     cell_of: Callable[[Path, int], InCell] = field(default=lambda *_: None, compare=False)
+
+    def of(self, kind: type[E]) -> list[E]:
+        """From all processes."""
+        return [event for trace in (*self.traces, *self.others) for event in trace.of(kind)]
+
+    @cached_property
+    def ran(self) -> dict[tuple[Path, int], int]:
+        """Each watched line that ran, with the step in which it first did."""
+        found: dict[tuple[Path, int], int] = {}
+        for trace in (*self.traces, *self.others):
+            step = 1
+            for event in trace.log:
+                if isinstance(event, events.StepsDone):
+                    step = event.count + 1
+                elif isinstance(event, events.LineRan):
+                    found.setdefault((event.path, event.line), step)
+        return found
+
+    @cached_property
+    def imported(self) -> set[Path]:
+        return {path for event in self.of(events.Imported) for path in event.paths}
+
+    @cached_property
+    def implied(self) -> set[str]:
+        return {difference.name for difference in self.of(events.ImpliedDifference)}
+
+    @cached_property
+    def checkpointed(self) -> bool:
+        return bool(self.of(events.Checkpointed))
+
+    @cached_property
+    def compiled(self) -> bool:
+        return bool(self.of(events.Compiled))
+
+    @cached_property
+    def probe_error(self) -> str:
+        errors = self.of(events.ProbeError)
+        return f"at {where(errors[0].stack)}, and not your program: {errors[0].text}" if errors else ""
 
     def frame(
         self, path: Path, line: int, end_line: int | None = None, column: int | None = None, end: int | None = None

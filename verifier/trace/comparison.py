@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from verifier.trace import Backward, Run, Sketch, Trace, Update
+from verifier.probe.schema.events import Backward, Sketch, Update
+from verifier.trace import Run, Trace
 from verifier.trace.sketches import gap, is_finite, size, total
 
 ROUNDING_UNITS = 4

@@ -1,7 +1,8 @@
 """Finds a run's first fault: torch's own error, or one that raises nothing."""
 
-from verifier.record.places import where
-from verifier.trace import Fault, FaultKind, Run, Trace
+from verifier.probe.schema.events import Fault, FaultKind
+from verifier.record import where
+from verifier.trace import Run, Trace
 from verifier.trace.gradients import trained_by
 
 # A loop's variables hold the graphs of a few steps. A leak holds more and more of them.

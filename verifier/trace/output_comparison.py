@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from verifier.record.places import where
-from verifier.trace import OperationDtypes, Output, Trace
+from verifier.probe.schema.events import OperationDtypes, Output
+from verifier.record import where
+from verifier.trace import Trace
 from verifier.trace.comparison import Comparison, Difference
 from verifier.trace.sketches import gap, size, total
 

@@ -1,7 +1,8 @@
 """Which `retain_graph=True` a program needs."""
 
-from verifier.record.places import Stack
-from verifier.trace import Backward, Run, Trace
+from verifier.probe.schema.events import Backward
+from verifier.record import Stack
+from verifier.trace import Run, Trace
 from verifier.trace.gradients import discarded, trained_by
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from verifier.trace import Sketch
+from verifier.probe.schema.events import Sketch
 
 
 def size(sketch: Sketch) -> float:

@@ -13,12 +13,24 @@ from torch import nn
 from ..instrument.frames import real_path
 from ..instrument.graph import node_of
 from ..instrument.log import Log, Progress
+from ..instrument.operations import Watcher
 from ..instrument.tensors import sketch, unobserved
+from ..schema.events import CallValue, HarnessCall
+from ..schema.run_plan import HarnessProgram
+from . import WatcherContext
 
 MOST_CALLS = 6  # later ones differ by rounding alone
 DEPTH = 4
 MOST_MEMBERS = 64
 NO_STATE = {"inplace", *vars(nn.Module())}
+
+
+def watcher(context: WatcherContext) -> Watcher | None:
+    if not context.settings.harness:
+        return None
+    calls = HarnessCalls(context.log, context.progress, context.settings.harness)
+    context.tracer.listen(calls.on_line)
+    return calls
 
 
 def _leaves(name: str, value: Any, depth: int = DEPTH) -> Iterator[tuple[str, Any]]:
@@ -37,35 +49,35 @@ def _leaves(name: str, value: Any, depth: int = DEPTH) -> Iterator[tuple[str, An
             yield from _leaves(inner, member, depth - 1)
 
 
-def _described(role: str, value: Any) -> dict[str, Any]:
+def _described(role: str, value: Any) -> CallValue:
     if not isinstance(value, torch.Tensor):
-        return {"role": role, "value": None if value is None else [abs(float(value)), float(value)]}
+        return CallValue(role, None if value is None else [abs(float(value)), float(value)])
     is_written = role.endswith("argument") and value._version > 0
-    return {"role": role, "value": sketch(value), "has_graph": node_of(value) is not None, "is_written": is_written}
+    return CallValue(role, sketch(value), has_graph=node_of(value) is not None, is_written=is_written)
 
 
-class HarnessCalls:
-    def __init__(self, log: Log, progress: Progress, harness: dict[str, Any]) -> None:
+class HarnessCalls(Watcher):
+    def __init__(self, log: Log, progress: Progress, harness: HarnessProgram) -> None:
         self.log, self.progress, self.harness, self.count = log, progress, harness, 0
 
     def on_line(self, frame: FrameType, event: str, loss: Any) -> None:
-        is_ours = event == "return" and real_path(frame.f_code.co_filename) == real_path(self.harness["path"])
+        is_ours = event == "return" and real_path(frame.f_code.co_filename) == str(self.harness.path)
         if is_ours and loss is not None and "output" in frame.f_locals and self.count < MOST_CALLS:
             self.count += 1
             with unobserved():
                 found = (pair for role, *root in self._roots(frame.f_locals) for pair in _with(role, *root))
-                self.log.write("call", after=self.progress.backwards, values=dict(found))
+                self.log.write(HarnessCall(self.progress.backwards, dict(found)))
 
     def _roots(self, variables: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
-        for name in self.harness["arguments"]:
-            is_spare = name in self.harness["spare"] and isinstance(variables[name], torch.Tensor)
+        for name in self.harness.arguments:
+            is_spare = name in self.harness.spare and isinstance(variables[name], torch.Tensor)
             yield "spare argument" if is_spare else "argument", name, variables[name]
         yield "result", "output", variables["output"]
-        role = "exposed attribute" if self.harness["keeps_graphs"] else "attribute"
+        role = "exposed attribute" if self.harness.keeps_graphs else "attribute"
         for path, module in variables["model"].named_modules(prefix="model") if "model" in variables else ():
             yield from (("attribute", f"{path}.{name}", value) for name, value in module._buffers.items())
             yield from ((role, f"{path}.{name}", v) for name, v in vars(module).items() if name not in NO_STATE)
 
 
-def _with(role: str, name: str, root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def _with(role: str, name: str, root: Any) -> Iterator[tuple[str, CallValue]]:
     return ((inner, _described(role, value)) for inner, value in _leaves(name, root))

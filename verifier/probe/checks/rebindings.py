@@ -13,11 +13,23 @@ from ..instrument.frames import real_path, stack
 from ..instrument.log import Log
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import is_weight, storage_key, tensors_in, unobserved
+from ..schema.events import Rebinding
+from ..schema.run_plan import OutOfPlace
+from . import WatcherContext
 
 # A loop's variables let go of a tensor in the next step. One that lives longer is being kept.
 STEPS_UNTIL_KEPT = 2
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+def watcher(context: WatcherContext) -> Watcher | None:
+    edits = {index: edit.out_of_place for index, edit in enumerate(context.settings.plan.edits) if edit.out_of_place}
+    if not edits:
+        return None
+    rebindings = Rebindings(context.log, edits)
+    context.tracer.listen(rebindings.on_line)
+    return rebindings
 
 
 @dataclass
@@ -49,10 +61,10 @@ def _values_read(operation: Operation) -> list[torch.Tensor]:
 
 
 class Rebindings(Watcher):
-    def __init__(self, log: Log, edits: list[dict[str, Any]]) -> None:
+    def __init__(self, log: Log, edits: dict[int, OutOfPlace]) -> None:
         self.log = log
-        self.edits = {edit["edit"]: edit for edit in edits}
-        self.at_line = {(real_path(edit["path"]), edit["line"]): edit["edit"] for edit in edits}
+        self.edits = edits
+        self.at_line = {(str(write.path), write.line): index for index, write in edits.items()}
         self.pending: dict[FrameType, tuple[int, Any]] = {}
         self.superseded: dict[int | None, list[Superseded]] = {}
         self.reported: set[tuple[int, str]] = set()
@@ -62,7 +74,7 @@ class Rebindings(Watcher):
         with unobserved():
             if frame in self.pending:
                 edit, old = self.pending[frame]
-                returned = event == "return" and self.edits[edit]["returns"]
+                returned = event == "return" and self.edits[edit].returns
                 new = argument if returned else self._target(edit, frame)
                 if new is not old or event == "return":
                     del self.pending[frame]
@@ -74,7 +86,7 @@ class Rebindings(Watcher):
 
     def _target(self, edit: int, frame: FrameType) -> Any:
         try:
-            return eval(self.edits[edit]["target"], frame.f_globals, frame.f_locals)
+            return eval(self.edits[edit].target, frame.f_globals, frame.f_locals)
         except Exception:  # the program's own line is about to raise the same
             return None
 
@@ -100,7 +112,7 @@ class Rebindings(Watcher):
                         self._report(record.edit, "read")
 
     def after_backward(self, backward: BackwardCall) -> None:
-        self.step = backward.event["step"]
+        self.step = backward.event.step
         self.superseded = {key: old for key, old in self.superseded.items() if not old[0].storage.expired()}
         for record, *_ in self.superseded.values():
             if self.step > record.step + STEPS_UNTIL_KEPT:
@@ -109,4 +121,4 @@ class Rebindings(Watcher):
     def _report(self, edit: int, kind: str, detail: str = "") -> None:
         if (edit, kind) not in self.reported:
             self.reported.add((edit, kind))
-            self.log.write("rebinding", edit=edit, kind=kind, detail=detail, stack=stack())
+            self.log.write(Rebinding(edit, kind, detail, stack()))

@@ -8,12 +8,10 @@ import linecache
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FrameType
-from typing import Optional
 
-# File, line, then last line, column and end column where the interpreter knows them (3.11 and up).
-Place = tuple[str, int, Optional[int], Optional[int], Optional[int]]
-Stack = tuple[Place, ...]  # innermost first
+from ..schema.places import Place, Stack
 
 PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
@@ -25,6 +23,11 @@ def real_path(filename: str) -> str:
 
 
 @functools.cache
+def path_of(filename: str) -> Path:
+    return Path(real_path(filename))
+
+
+@functools.cache
 def is_program(filename: str) -> bool:
     path = real_path(filename)
     torch_folder = os.path.dirname(real_path(sys.modules["torch"].__file__ or "")) + os.sep
@@ -33,11 +36,11 @@ def is_program(filename: str) -> bool:
 
 
 @functools.cache
-def is_of_the_project(filename: str, project: str) -> bool:
+def is_of_the_project(filename: str, project: Path) -> bool:
     """Libraries are told by their names alone, since resolving thousands of paths takes as long as a small run."""
     if "site-packages" in filename or filename.startswith((STANDARD_LIBRARY, "<")):
         return False
-    return real_path(filename).startswith(real_path(project) + os.sep)
+    return real_path(filename).startswith(f"{project}{os.sep}")
 
 
 def frames(start: FrameType | bool | None = True) -> Iterator[FrameType]:
@@ -58,11 +61,11 @@ def caller() -> FrameType:
 
 
 def place_of(frame: FrameType) -> Place:
-    code, path = frame.f_code, real_path(frame.f_code.co_filename)
+    code, path = frame.f_code, path_of(frame.f_code.co_filename)
     if hasattr(code, "co_positions"):
         first, last, column, end_column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
-        return path, first or frame.f_lineno, last, column, end_column
-    return path, frame.f_lineno, None, None, None
+        return Place(path, first or frame.f_lineno, last, column, end_column)
+    return Place(path, frame.f_lineno)
 
 
 # Asked for at each operation. The code objects are kept so that their ids stay theirs.
@@ -84,6 +87,6 @@ def stack() -> Stack:
 
 
 @functools.cache
-def text_of(path: str, line: int) -> str:
+def text_of(place: Place) -> str:
     """Stands for the line across a patch, which changes its number but not its text."""
-    return f"{os.path.basename(path)}: {linecache.getline(path, line).strip()}"
+    return f"{place.path.name}: {linecache.getline(str(place.path), place.line).strip()}"

@@ -14,11 +14,11 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from ..schema.old_tensors import Holder, RouteStep
 from .frames import frames, is_program, place_of
 from .graph import Node, node_of
 
-Holder = dict[str, Any]
-Route = tuple[tuple[str, Any, Any], ...]  # for each step: how it is taken, its key, and what it leads to
+LiveRoute = tuple[tuple[str, Any, Any], ...]  # for each step: how it is taken, its key, and what it leads to
 
 MOST_MEMBERS = 32  # looked at from each end of a container, which may be a whole data set
 MOST_OBJECTS = 50_000  # behind one variable
@@ -116,10 +116,12 @@ def _is_the_users(module: str) -> bool:
     return isinstance(path, str) and "site-packages" not in path and is_program(path)
 
 
-def routes_from(root: Any, wanted: Callable[[Node], bool], most: int, opened: set[int] | None = None) -> list[Route]:
+def routes_from(
+    root: Any, wanted: Callable[[Node], bool], most: int, opened: set[int] | None = None
+) -> list[LiveRoute]:
     """With `opened`, also through each function, class and module that is not yet in it."""
-    found: list[Route] = []
-    pending: deque[tuple[Any, Route]] = deque([(root, ())])
+    found: list[LiveRoute] = []
+    pending: deque[tuple[Any, LiveRoute]] = deque([(root, ())])
     seen = {id(root)}
     while pending:
         owner, route = pending.popleft()
@@ -138,23 +140,24 @@ def routes_from(root: Any, wanted: Callable[[Node], bool], most: int, opened: se
     return found
 
 
-def step_of(how: str, key: Any, value: Any) -> dict[str, Any]:
+def step_of(how: str, key: Any, value: Any, beside: tuple[str, ...] = ()) -> RouteStep:
     form = form_of(type(value))
     members = [item for _, _, item in members_of(value)] if form in ("tuple", "list", "dict") else []
     classes = (f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__)
-    return {
-        "how": how,
-        "key": key,
-        "form": form,
-        "classes": [name for name in classes if not name.startswith(("builtins.", "torch."))],
-        "length": len(members),
-        "uniform": len({form_of(type(member)) for member in members}) == 1,
-    }
+    return RouteStep(
+        how,
+        key if isinstance(key, str) or type(key) is int else None,
+        form,
+        classes=tuple(name for name in classes if not name.startswith(("builtins.", "torch."))),
+        length=len(members),
+        uniform=len({form_of(type(member)) for member in members}) == 1,
+        beside=beside,
+    )
 
 
 def holders_of(wanted: Callable[[Node], bool]) -> Iterator[tuple[torch.Tensor, Holder]]:
     """Each way from a frame of the stack to a tensor whose `grad_fn` is wanted."""
-    routes: dict[int, list[Route]] = {}
+    routes: dict[int, list[LiveRoute]] = {}
     opened: set[int] = set()
     for depth, frame in enumerate(frames()):
         if depth >= LIBRARY_FRAMES and "site-packages" in frame.f_code.co_filename:
@@ -168,14 +171,14 @@ def holders_of(wanted: Callable[[Node], bool]) -> Iterator[tuple[torch.Tensor, H
             for route in routes[id(root)]:
                 steps = [("variable", name, root), *route]
                 owners = [variables, *(value for _, _, value in steps)]
-                way = [{**step_of(*step), "beside": _beside(owner, step[2])} for owner, step in zip(owners, steps)]
-                yield steps[-1][2], {"frame": [place_of(frame)], "steps": way}
+                way = tuple(step_of(*step, _beside(owner, step[2])) for owner, step in zip(owners, steps))
+                yield steps[-1][2], Holder(place_of(frame), way)
 
 
-def _beside(owner: Any, entries: Any) -> list[str]:
+def _beside(owner: Any, entries: Any) -> tuple[str, ...]:
     """The lists that grow with a list, as the rewards of an episode do."""
     if type(entries) is not list:
-        return []
+        return ()
     members = owner.items() if type(owner) is dict else ((key, item) for _, key, item in members_of(owner))
     lists = ((key, other) for key, other in members if type(other) is list and other is not entries)
-    return [key for key, other in lists if type(key) is str and len(other) == len(entries)]
+    return tuple(key for key, other in lists if type(key) is str and len(other) == len(entries))

@@ -6,10 +6,13 @@ import atexit
 import dis
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from ..schema.events import LineRan
+from ..schema.places import Span
 from .frames import real_path
 from .log import Log
 
@@ -28,9 +31,9 @@ class Follower(Protocol):
 
 
 class LineTracer:
-    def __init__(self, log: Log, watched: list[tuple[str, int, int]], to_the_end: bool) -> None:
+    def __init__(self, log: Log, watched: Iterable[Span], to_the_end: bool) -> None:
         self.log, self.to_the_end = log, to_the_end
-        self.unseen = {(real_path(path), first, last) for path, first, last in watched}
+        self.unseen = {(str(path), first, last) for path, first, last in watched}
         self.lines: dict[str, set[int]] = {}
         for path, first, last in self.unseen:
             self.lines.setdefault(path, set()).update(range(first, last + 1))
@@ -38,10 +41,15 @@ class LineTracer:
         self.listeners: list[Callable[[FrameType, str, Any], None]] = []
         self.follower: Follower | None = None
 
-    def awaiting(self, spans: list[tuple[str, int, int]]) -> Callable[[], bool]:
+    def awaiting(self, spans: Iterable[Span]) -> Callable[[], bool]:
         """Tells whether these lines, if there are any, have all run."""
-        awaited = {(real_path(path), first, last) for path, first, last in spans}
+        awaited = {(str(path), first, last) for path, first, last in spans}
         return lambda: bool(awaited) and awaited.isdisjoint(self.unseen)
+
+    def listen(self, listener: Callable[[FrameType, str, Any], None]) -> None:
+        """The listener gets each trace event of the functions that hold a watched line, for the whole run."""
+        self.listeners.append(listener)
+        self.to_the_end = True
 
     def start(self) -> None:
         if self.lines:
@@ -83,7 +91,7 @@ class LineTracer:
         path, line = real_path(frame.f_code.co_filename), frame.f_lineno
         if event == "line" and (seen := {s for s in self.unseen if s[0] == path and s[1] <= line <= s[2]}):
             self.unseen -= seen
-            self.log.write("ran", path=path, line=line)
+            self.log.write(LineRan(Path(path), line))
             if not (self.unseen or self.to_the_end or self.follower):
                 _stop_tracing(frame)
                 return None

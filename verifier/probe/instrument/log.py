@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import socket
 import sys
 import time
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
+
+from ..schema.encoding import json_line
+from ..schema.events import Event
+from ..schema.run_plan import PLAN_FILE
 
 POLL_SECONDS = 0.2
 
@@ -17,27 +20,31 @@ POLL_SECONDS = 0.2
 class Log:
     def __init__(self, folder: str) -> None:
         self.folder, self.host = folder, socket.gethostname()
-        self.said: dict[Any, Any] = {}
+        self.latest: dict[tuple[type[Event], object], Event] = {}
         self.file: int | None = None
         os.register_at_fork(after_in_child=self._start_a_file)
 
     def _start_a_file(self) -> None:
-        self.said.clear()
+        self.latest.clear()
         self.file = None
 
     def _path(self, suffix: str) -> str:
         return os.path.join(self.folder, f"{self.host}-{os.getpid()}.{suffix}")
 
-    def write(self, event: str, **fields: Any) -> None:
+    def write(self, event: Event) -> None:
         if self.file is None:
             self.file = os.open(self._path("jsonl"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        os.write(self.file, json.dumps({"event": event, **fields}).encode() + b"\n")  # a crash must lose nothing
+        os.write(self.file, json_line([type(event).__name__, event]))  # unbuffered, so that a crash loses nothing
 
-    def write_if_new(self, subject: Any, event: str, **fields: Any) -> None:
-        """Unless it is what the trace last said about the subject."""
-        if self.said.get((event, subject)) != fields:
-            self.said[event, subject] = fields
-            self.write(event, **fields)
+    def write_if_new(self, event: Event, subject: object = None) -> None:
+        """Skips an event that equals the last one of its kind about the same subject."""
+        if self.latest.get((type(event), subject)) != event:
+            self.latest[type(event), subject] = event
+            self.write(event)
+
+    def has_written(self, kind: type[Event], subject: object = None) -> bool:
+        """By `write_if_new`."""
+        return (kind, subject) in self.latest
 
     def halt(self, why: str, ranks: int) -> NoReturn:
         """Stands still. An exception could be caught, and a rank that left would make the others fail."""
@@ -52,14 +59,14 @@ class Log:
 
     def leave_with_the_run(self) -> NoReturn:
         """On another machine fixgraph cannot end this process, but it removes the folder."""
-        while os.path.exists(os.path.join(self.folder, "plan.json")):
+        while os.path.exists(os.path.join(self.folder, PLAN_FILE)):
             time.sleep(POLL_SECONDS)
         os._exit(0)
 
 
 @dataclass
 class Progress:
-    unrecorded: list[list[float]]  # from and to which step no numbers are wanted
+    unrecorded: tuple[tuple[float, float], ...]  # from and to which step no numbers are wanted
     steps: int = 0  # that are complete
     backwards: int = 0  # that have finished
 

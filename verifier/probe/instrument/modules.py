@@ -14,7 +14,8 @@ from typing import Any
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .frames import Stack, frames, is_program, stack
+from ..schema.places import Stack
+from .frames import frames, is_program, stack
 
 
 def live_modules() -> list[nn.Module]:

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .frames import Stack, stack
+from ..schema.events import Backward
+from ..schema.places import Stack
+from .frames import stack
 from .graph import Node, clock
 from .tensors import base_of, mapped, tensors_in, unobserved
 
@@ -67,7 +69,8 @@ class BackwardCall:
     nodes: list[Node]  # those that it runs
     options: dict[str, Any]  # the call's arguments, which a watcher may change
     retained: bool  # as the program has it
-    event: dict[str, Any]  # what the trace will say about this pass; watchers add to it
+    event: Backward  # what the trace will say about this pass; watchers fill it in
+    is_recorded: bool = False  # its step is one whose numbers are kept
     result: Any = None
 
 

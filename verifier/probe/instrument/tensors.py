@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Optional
+from typing import Any
 
 import torch
 
-# The norm, then a few fixed random projections: two sketches are about as far apart as their tensors.
-Sketch = Optional[list[float]]
+from ..schema.events import Sketch
+
 PROJECTIONS = 3
 WIDTH = 1 << 10
 # Rows that are widened to float64 at a time: what fits a CPU's cache, or keeps a GPU busy.

@@ -11,19 +11,20 @@ import torch
 import torch.utils.checkpoint
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
+from ..schema.events import Checkpointed, Compiled
 from .log import Log
 
 
 def switch_off_checkpointing(log: Log) -> None:
     def reentrant(function: Any, preserve_rng_state: bool, *args: Any) -> Any:
-        log.write_if_new(None, "checkpointed")
+        log.write_if_new(Checkpointed())
         # The real one builds no graph at all unless an argument needs a gradient.
         needed = any(isinstance(argument, torch.Tensor) and argument.requires_grad for argument in args)
         with torch.set_grad_enabled(needed and torch.is_grad_enabled()):
             return function(*args)
 
     def around_the_call(*args: Any, **kwargs: Any) -> Iterator[None]:
-        log.write_if_new(None, "checkpointed")
+        log.write_if_new(Checkpointed())
         yield
 
     # Below `checkpoint` itself, which other modules may have imported by name already.
@@ -37,8 +38,8 @@ def switch_off_compilation(log: Log) -> None:
 
     @functools.wraps(compile_)
     def eager(*args: Any, **kwargs: Any) -> Any:
-        if ("compiled", None) not in log.said:
-            log.write_if_new(None, "compiled")
+        if not log.has_written(Compiled):
+            log.write_if_new(Compiled())
             if hasattr(torch.compiler, "set_stance"):  # keeps the wrapper, whose `_orig_mod` programs use
                 torch.compiler.set_stance("force_eager")
             else:

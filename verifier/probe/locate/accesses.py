@@ -14,14 +14,17 @@ from typing import Any
 
 import torch
 
-from ..instrument.frames import Place, Stack, frames, is_program, place_of, real_path
+from ..instrument.frames import frames, is_program, path_of, place_of
 from ..instrument.graph import node_of
-from ..instrument.holders import Route, form_of, routes_from, step_of
+from ..instrument.holders import LiveRoute, form_of, routes_from, step_of
 from ..instrument.lines import LineTracer
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import unobserved
 from ..record.origins import KEY, origin_of
+from ..schema.events import StatementsTraced
+from ..schema.old_tensors import Access
+from ..schema.places import LineCoverage, Place, Stack
 from .expressions import ParsedStatement, evaluate, statements_by_line
 
 # So many passes may lie between the first use of an old tensor and the backward that fails on it.
@@ -67,12 +70,14 @@ class Accesses(Watcher):
         if self.tracer.follower:
             self.tracer.unfollow()
             self.running.clear()
-            places = {"with_graphs": list(self.with_graphs), "passing_on": list(self.passing_on)}
-            self.log.write("statements", counts=list(self.counts.items()), **places)
+            coverage = LineCoverage(tuple(self.counts.items()), frozenset(self.with_graphs), frozenset(self.passing_on))
+            self.log.write(StatementsTraced(coverage))
 
     def wants(self, frame: FrameType) -> bool:
         """Of an installed package, only the layers and the functions that are given a graph."""
         code = frame.f_code
+        if code.co_filename == "<string>":  # a dataclass's generated methods, which have no source to read
+            return False
         is_a_comprehension = code.co_name.startswith("<") and code.co_name not in ("<lambda>", "<module>")
         if not is_program(code.co_filename) or is_a_comprehension or self.visits[code] > MOST_LINES:
             return False
@@ -116,7 +121,7 @@ class Accesses(Watcher):
                 for route in _routes(result):
                     self._note("returned", frame, statement.node.value, route, running.callers)
 
-    def _note(self, role: str, frame: FrameType, expression: ast.expr, route: Route, callers: Stack) -> None:
+    def _note(self, role: str, frame: FrameType, expression: ast.expr, route: LiveRoute, callers: Stack) -> None:
         place, node = _place(frame, expression), node_of(route[-1][2])
         self.with_graphs.add(place)
         keys = tuple(key if isinstance(key, str) or len(route) < 3 else None for _, key, _ in route)
@@ -125,8 +130,7 @@ class Accesses(Watcher):
             accesses, key = origin_of(node).accesses, (role, place, callers, keys)
             if key not in accesses:
                 self.order += 1
-                inside = [step_of(*step) for step in route]
-                accesses[key] = {"role": role, "stack": (place, *callers), "inside": inside, "order": self.order}
+                accesses[key] = Access(role, (place, *callers), tuple(step_of(*step) for step in route), self.order)
 
 
 def _is_for_training(value: Any) -> bool:
@@ -139,14 +143,16 @@ def _statements(frame: FrameType) -> list[ParsedStatement]:
 
 
 def _place(frame: FrameType, node: ast.expr | ast.stmt) -> Place:
-    return real_path(frame.f_code.co_filename), node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
+    return Place(path_of(frame.f_code.co_filename), node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 
 
-def _routes(value: Any) -> list[Route]:
+def _routes(value: Any) -> list[LiveRoute]:
     return [(("variable", None, value), *route) for route in routes_from(value, lambda node: True, MOST_MEMBERS)]
 
 
-def _tensors(frame: FrameType, paths: list[ast.expr], of_networks: bool = False) -> Iterator[tuple[ast.expr, Route]]:
+def _tensors(
+    frame: FrameType, paths: list[ast.expr], of_networks: bool = False
+) -> Iterator[tuple[ast.expr, LiveRoute]]:
     """Those with a graph. A network, or an object whose method is called, is not read for all that it holds."""
     for path in paths:
         known, value = evaluate(path, frame)

@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..instrument.log import Progress
 from ..instrument.operations import Operation, Watcher
 from ..instrument.tensors import is_readable, tensors_in
+from ..schema.old_tensors import Batches
 
 DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "rand", "rand_like", "randint", "randn", "randn_like"}
 DRAWS |= {"randperm"}
@@ -128,7 +129,7 @@ class BatchSources(Watcher):
                 return self._window(result, result.stride(dim), result.shape[dim], dim)
         return []
 
-    def compare(self, first: int, second: int) -> dict[str, Any]:
+    def compare(self, first: int, second: int, state: list[list[int]]) -> Batches:
         """How the data of the second pass relates to that of the first."""
         before = {s for index in range(max(0, 2 * first - second + 1), first + 1) for s in self._sources(index)}
         inputs = [found for index in range(first + 1, second + 1) for found in self.inputs.get(index, ())]
@@ -137,14 +138,16 @@ class BatchSources(Watcher):
         wholes = [source for source in batch if isinstance(source, Whole)]
         picks = [source for source in batch if isinstance(source, Pick)]
         windows = {source for sources, _ in new for source in sources - before if isinstance(source, Slice)}
-        following = [window for window in windows if _all_follow(window, windows, before)]
-        return {
-            "shuffled": self.shuffled or any(pick not in before or pick.draw in self.permutations for pick in picks),
-            "overlap": self._overlaps(first, second),
-            "drawn_apart": bool(wholes) and all(whole.drawn and whole not in before for whole in wholes),
-            "shape": shape,
-            "following": sorted({((*self.shapes[w],), w.dim, _shifted(w, 1) in windows) for w in following}),
-        }
+        next_ones = (window for window in windows if _all_follow(window, windows, before))
+        following = sorted({((*self.shapes[w],), w.dim, _shifted(w, 1) in windows) for w in next_ones})
+        return Batches(
+            shuffled=self.shuffled or any(pick not in before or pick.draw in self.permutations for pick in picks),
+            overlap=self._overlaps(first, second),
+            drawn_apart=bool(wholes) and all(whole.drawn and whole not in before for whole in wholes),
+            shape=shape,
+            following=[(list(sizes), dim, moved) for sizes, dim, moved in following],
+            state=state,
+        )
 
     def _sources(self, index: int) -> set[Source]:
         return {source for sources, _ in self.inputs.get(index, ()) for source in sources}

@@ -11,6 +11,7 @@ from ..instrument.modules import is_in_a_module_call
 from ..instrument.operations import BackwardCall, Operation, Watcher, written_leaves
 from ..record.leaves import Leaves
 from ..record.steps import StepCounter
+from ..schema.events import LeafWrite
 
 # A kept graph that goes on from step to step fills the memory, and soon has nothing new to show.
 STEPS_WITH_OLD_WEIGHTS = 3
@@ -23,7 +24,7 @@ class KeptGraphs(Watcher):
     def before_backward(self, backward: BackwardCall) -> None:
         if self.progress.recording:
             backward.options["retain_graph"] = True
-            if self.with_derivatives and backward.event["returns"]:
+            if self.with_derivatives and backward.event.returns:
                 backward.options["create_graph"] = True
 
 
@@ -32,7 +33,7 @@ class EarlyEnd(Watcher):
         self.progress, self.counter = progress, counter
 
     def after_backward(self, backward: BackwardCall) -> None:
-        if backward.event.get("stale") and len(backward.event["built_for"]) > 1:
+        if backward.event.stale and len(backward.event.built_for) > 1:
             self.counter.length = min(self.counter.length, self.progress.steps + STEPS_WITH_OLD_WEIGHTS)
 
 
@@ -47,5 +48,5 @@ class UntrackedWrites(Watcher):
         for tensor in written_leaves(operation):
             operation.call, leaf = torch.no_grad()(operation.call), self.leaves.known(tensor)
             first = self.first_writes.setdefault(tensor, {}).setdefault(stack(), self.progress.backwards)
-            facts = {"has_gradient": bool(leaf and leaf.value), "is_repeated": first < self.progress.backwards}
-            self.log.write_if_new(stack(), "leaf write", stack=stack(), in_a_forward=is_in_a_module_call(), **facts)
+            has_gradient, is_repeated = bool(leaf and leaf.value), first < self.progress.backwards
+            self.log.write_if_new(LeafWrite(stack(), is_in_a_module_call(), has_gradient, is_repeated), stack())

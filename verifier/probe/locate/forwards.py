@@ -13,6 +13,7 @@ from ..instrument.modules import around_module_calls
 from ..instrument.operations import BackwardCall, Watcher
 from ..instrument.tensors import is_readable, tensors_in, unobserved
 from ..record.leaves import Leaves
+from ..schema.events import Forward
 
 MOST_ROWS = 256
 
@@ -31,7 +32,7 @@ class Forwards(Watcher):
     def __init__(self, leaves: Leaves, progress: Progress) -> None:
         self.leaves, self.progress = leaves, progress
         self.depth = 0  # in modules that have weights
-        self.calls: list[dict[str, Any]] = []
+        self.calls: list[Forward] = []
 
     def attach(self) -> None:
         around_module_calls(self._calling)
@@ -43,7 +44,7 @@ class Forwards(Watcher):
             with unobserved():
                 first = next(tensors_in([args, kwargs]), None)
                 rows = _rows(first) if first is not None and torch.is_grad_enabled() else []
-                self.calls.append({"network": self.leaves.of(weight).key, "rows": rows})
+                self.calls.append(Forward(self.leaves.of(weight).key, rows))
         self.depth += weight is not None
         try:
             yield
@@ -51,4 +52,4 @@ class Forwards(Watcher):
             self.depth -= weight is not None
 
     def before_backward(self, backward: BackwardCall) -> None:
-        backward.event["forwards"], self.calls = self.calls, []
+        backward.event.forwards, self.calls = tuple(self.calls), []

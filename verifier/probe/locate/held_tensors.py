@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ..instrument import graph
-from ..instrument.frames import Stack
-from ..instrument.holders import Holder, holders_of
+from ..instrument.holders import holders_of
 from ..record.leaves import Leaves
 from ..record.origins import origin_of
+from ..schema.old_tensors import Access, Holder, OldTensor
+from ..schema.places import Stack
 
 # By the names of the nodes, without "Backward".
 COPIES = graph.VIEWS | {"Cat", "Clone", "Stack", "ToCopy", "Unbind", "UnsafeView"}
@@ -29,40 +30,40 @@ class HeldTensors:
     """What looks at the program's variables have shown about the tensors of each node."""
 
     def __init__(self) -> None:
-        self.holders: dict[graph.Node, dict[str, Holder]] = {}
+        self.holders: dict[graph.Node, dict[Holder, None]] = {}  # in the order found
         self.shapes: dict[graph.Node, list[int]] = {}
         self.with_gradients: set[graph.Node] = set()  # by `retain_grad`
 
     def scan(self, wanted: Callable[[graph.Node], bool]) -> None:
         for tensor, holder in holders_of(wanted):
-            self.holders.setdefault(tensor.grad_fn, {}).setdefault(repr(holder), holder)
+            self.holders.setdefault(tensor.grad_fn, {}).setdefault(holder)
             self.shapes[tensor.grad_fn] = list(tensor.shape)
             self.with_gradients.update([tensor.grad_fn] * tensor.retains_grad)
 
     def routes(self, nodes: Iterable[graph.Node]) -> set[tuple[Any, ...]]:
-        holders = (holder for node in nodes for holder in self.holders.get(node, {}).values())
-        return {tuple(step["key"] for step in holder["steps"]) for holder in holders}
+        holders = (holder for node in nodes for holder in self.holders.get(node, ()))
+        return {tuple(step.key for step in holder.route) for holder in holders}
 
-    def describe(self, made: Stack, held: list[graph.Node], leaves: Leaves) -> dict[str, Any]:
-        holders = {text: holder for node in held for text, holder in self.holders.get(node, {}).items()}
+    def describe(self, made: Stack, held: list[graph.Node], leaves: Leaves) -> OldTensor:
+        holders = dict.fromkeys(holder for node in held for holder in self.holders.get(node, ()))
         behind, shapes = graph.walk(held), [self.shapes[node] for node in held if node in self.shapes]
         inner = [node for node in behind if graph.leaf_of(node) is None]
-        return {
-            "made": made,
-            "holders": sorted(holders.values(), key=lambda holder: len(holder["steps"]))[:MOST_HOLDERS],
-            "accesses": accesses_of(held),
-            "shape": next(iter(shapes), []),
-            "leaves": [leaves.of(tensor).key for tensor in graph.leaves_in(behind)],
-            "spent": any(graph.saves_tensors(n) and origin_of(n).freed_by is not None for n in inner),
-            "copies_weights": all(graph.name_of(node) in COPIES for node in inner),
-            "retains_gradient": not self.with_gradients.isdisjoint(held),
-            "pooled": shapes[:1] == [[]] or all(map(_pools_examples, held)),
-        }
+        return OldTensor(
+            made=made,
+            holders=tuple(sorted(holders, key=lambda holder: len(holder.route))[:MOST_HOLDERS]),
+            accesses=accesses_of(held),
+            shape=next(iter(shapes), []),
+            leaves=[leaves.of(tensor).key for tensor in graph.leaves_in(behind)],
+            spent=any(graph.saves_tensors(n) and origin_of(n).freed_by is not None for n in inner),
+            copies_weights=all(graph.name_of(node) in COPIES for node in inner),
+            retains_gradient=not self.with_gradients.isdisjoint(held),
+            pooled=shapes[:1] == [[]] or all(map(_pools_examples, held)),
+        )
 
 
-def accesses_of(nodes: Iterable[graph.Node]) -> list[dict[str, Any]]:
-    found = sorted((pair for node in nodes for pair in origin_of(node).accesses.items()), key=lambda p: -p[1]["order"])
-    return sorted(dict(found).values(), key=lambda access: access["order"])
+def accesses_of(nodes: Iterable[graph.Node]) -> tuple[Access, ...]:
+    found = sorted((pair for node in nodes for pair in origin_of(node).accesses.items()), key=lambda p: -p[1].order)
+    return tuple(sorted(dict(found).values(), key=lambda access: access.order))
 
 
 def by_origin(nodes: Iterable[graph.Node]) -> dict[Stack, list[graph.Node]]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
 from ..instrument import graph
-from ..instrument.frames import Stack
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Watcher
 from ..record.leaves import Leaves
 from ..record.origins import KEY, origin_of
+from ..schema.events import Leak
+from ..schema.old_tensors import OldTensor
 from .held_tensors import HeldTensors, accesses_of, by_origin
 
 # A loop's variables hold the graphs of this many steps before the current one.
@@ -24,20 +25,19 @@ class Leaks(Watcher):
         return KEY in node.metadata and origin_of(node).oldest < self.progress.steps - STEPS_IN_USE
 
     def before_backward(self, backward: BackwardCall) -> None:
-        if backward.event.get("kept_from"):  # more steps are alive than ever before
+        if backward.event.kept_from:  # more steps are alive than ever before
             in_use, tensors = set(backward.nodes), HeldTensors()
             tensors.scan(lambda node: self._is_kept(node) and node not in in_use)
             groups = by_origin(tensors.holders).items()
-            old_tensors = [
-                tensors.describe(made, held, self.leaves) | _past(made, held, in_use) for made, held in groups
-            ]
-            self.log.write("kept", old_tensors=old_tensors)
+            described = (_with_past(tensors.describe(made, held, self.leaves), held, in_use) for made, held in groups)
+            self.log.write(Leak(tuple(described)))
 
 
-def _past(made: Stack, held: list[graph.Node], in_use: set[graph.Node]) -> dict[str, Any]:
-    """A running total is read by its next update, so only its earlier values show that."""
+def _with_past(old_tensor: OldTensor, held: list[graph.Node], in_use: set[graph.Node]) -> OldTensor:
+    """Adds the accesses of its earlier values, which show that a running total is read by its next update."""
     behind = [node for node in graph.walk(held) if KEY in node.metadata]
-    return {
-        "accesses": accesses_of(node for node in behind if origin_of(node).stack == made),
-        "is_of_this_batch": any(node in in_use and origin_of(node).last_pass is None for node in behind),
-    }
+    return replace(
+        old_tensor,
+        accesses=accesses_of(node for node in behind if origin_of(node).stack == old_tensor.made),
+        is_of_this_batch=any(node in in_use and origin_of(node).last_pass is None for node in behind),
+    )

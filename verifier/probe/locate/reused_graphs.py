@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..instrument import graph
-from ..instrument.frames import Stack, stack
+from ..instrument.frames import stack
 from ..instrument.graph import node_of
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..record.leaves import Leaves
 from ..record.origins import KEY, Origins, origin_of
 from ..record.updates import Updates
+from ..schema.events import Reuse
+from ..schema.old_tensors import OldTensor, OldValue
+from ..schema.places import Stack
 from .accesses import PASSES_WATCHED
 from .batches import BatchSources
 from .held_tensors import (
@@ -98,19 +102,19 @@ class ReusedGraphs(Watcher):
         waiting = {node for node in outdated if origins[node].time <= moved_at} - after_the_old
         built_since = sorted((node for node, origin in origins.items() if origin.time > since), key=_time)
         forks = self._old_tensors(nodes, old.__contains__, old)
-        state = [c["shape"] for c in self._old_tensors(nodes, earlier.__contains__, old) or forks if c["remade"]]
-        self.log.write(
-            "reuse",
+        state = [one.shape for one in self._old_tensors(nodes, earlier.__contains__, old) or forks if one.remade]
+        reuse = Reuse(
             start=origins[built_since[0]].stack if built_since else (),
             operands=self._old_tensors(nodes, (earlier | waiting).__contains__, old, even_harmless=True),
             old_tensors=forks,
             freed_nodes=len(freed),
-            values=list(self._values(nodes, origins.keys() & graph.walk(earlier | waiting), set(outdated))),
+            values=tuple(self._values(nodes, origins.keys() & graph.walk(earlier | waiting), set(outdated))),
             fresh_leaves=self.leaves.keys(child for node in new for child in graph.inputs_of(node)),
-            batches={**self.batches.compare(first, self.index), "state": state},
+            batches=self.batches.compare(first, self.index, state),
         )
+        self.log.write(reuse)
 
-    def _values(self, nodes: list[graph.Node], old: set[graph.Node], outdated: set[graph.Node]) -> Iterator[Any]:
+    def _values(self, nodes: list[graph.Node], old: set[graph.Node], outdated: set[graph.Node]) -> Iterator[OldValue]:
         """The old part of the graph, by the place that computed each value, the earliest first."""
         behind: dict[graph.Node, frozenset[str]] = {}
         for node in sorted(nodes, key=lambda node: (graph.leaf_of(node) is None, _time(node), node._sequence_nr())):
@@ -121,7 +125,7 @@ class ReusedGraphs(Watcher):
             groups.setdefault((origin_of(node).stack, node in outdated), []).append(node)
         for (made, is_outdated), group in groups.items():
             leaves = sorted(frozenset().union(*map(behind.__getitem__, group)))
-            yield {"made": made, "leaves": leaves, "is_outdated": is_outdated, "accesses": accesses_of(group)}
+            yield OldValue(made, accesses_of(group), leaves, is_outdated)
 
     def _time_of(self, index: int) -> int:
         return self.times[index] if self.times else 0
@@ -136,7 +140,7 @@ class ReusedGraphs(Watcher):
         is_old: Callable[[graph.Node], bool],
         old: dict[graph.Node, int],
         even_harmless: bool = False,
-    ) -> list[dict[str, Any]]:
+    ) -> tuple[OldTensor, ...]:
         """The places where the new graph joins an old one, grouped by the code that built the old side."""
         joins = [(root, root) for root in nodes[:1] if is_old(root)]
         joins += [
@@ -146,7 +150,7 @@ class ReusedGraphs(Watcher):
         # A part that saved nothing may be used again, and is at fault only if nothing else is.
         saving = {made: held for made, held in groups.items() if any(map(graph.saves_tensors, graph.walk(held)))}
         groups = groups if even_harmless else saving or groups
-        return [self._old_tensor(made, held, joins, nodes, old) for made, held in groups.items()]
+        return tuple(self._old_tensor(made, held, joins, nodes, old) for made, held in groups.items())
 
     def _old_tensor(
         self,
@@ -155,7 +159,7 @@ class ReusedGraphs(Watcher):
         joins: list[Join],
         nodes: list[graph.Node],
         old: dict[graph.Node, int],
-    ) -> dict[str, Any]:
+    ) -> OldTensor:
         behind, ours = graph.walk(held), set(held)
         first = max((old[node] for node in behind if node in old), default=max(0, self.index - 1))
         users = sorted((user for user, used in joins if used in ours and user is not used), key=_time)
@@ -168,29 +172,29 @@ class ReusedGraphs(Watcher):
         facts = self.held_before.describe(made, held, self.leaves)
         pairs = list(_counterparts(shared.difference(behind), first_graph))
         # autocast keeps its copy of a weight, though the line that made it runs again.
-        is_a_cast = facts["copies_weights"] and not facts["holders"]
-        return {
-            **facts,
-            "used": list(by_origin(users)),
-            "first_used": list(by_origin(first_users)),
-            "freed_by": first,
-            "was_run": not old.keys().isdisjoint(behind),
-            "remade": (bool(successors) or self.last_built.get(made, 0) > self._time_of(first)) and not is_a_cast,
-            "recurrent": not ours.isdisjoint(graph.walk(successors)),
-            "is_overwritten": bool(users) and all(graph.name_of(node) in ("Fill", "Zero") for node in users),
-            "is_looked_up": bool(users) and all(_stands_in_alone(user, ours, made) for user in users),
-            "is_separable": is_separable(ours, nodes),
-            "is_sampled": is_sampled(ours, nodes),
-            "leaves_of_its_terms": self.leaves.keys(graph.walk(terms_with(ours, nodes))),
-            "only_added": only_added(ours, nodes),
-            "is_target": is_target(ours, nodes),
-            "has_twin": has_twin(held, nodes),
-            "is_used_anew": _is_used_anew(ours, set(successors), nodes),
-            "loses_a_path": _loses_a_path(ours, pairs),
-            "is_averaged": _is_averaged(set(graph.downstream(held, nodes)), pairs),
-            "fed_weights": feeds_weights(ours, first_graph),
-            "feeds_weights": feeds_weights(ours, nodes),
-        }
+        is_a_cast = facts.copies_weights and not facts.holders
+        return replace(
+            facts,
+            used=tuple(by_origin(users)),
+            first_used=tuple(by_origin(first_users)),
+            freed_by=first,
+            was_run=not old.keys().isdisjoint(behind),
+            remade=(bool(successors) or self.last_built.get(made, 0) > self._time_of(first)) and not is_a_cast,
+            recurrent=not ours.isdisjoint(graph.walk(successors)),
+            is_overwritten=bool(users) and all(graph.name_of(node) in ("Fill", "Zero") for node in users),
+            is_looked_up=bool(users) and all(_stands_in_alone(user, ours, made) for user in users),
+            is_separable=is_separable(ours, nodes),
+            is_sampled=is_sampled(ours, nodes),
+            leaves_of_its_terms=self.leaves.keys(graph.walk(terms_with(ours, nodes))),
+            only_added=only_added(ours, nodes),
+            is_target=is_target(ours, nodes),
+            has_twin=has_twin(held, nodes),
+            is_used_anew=_is_used_anew(ours, set(successors), nodes),
+            loses_a_path=_loses_a_path(ours, pairs),
+            is_averaged=_is_averaged(set(graph.downstream(held, nodes)), pairs),
+            fed_weights=feeds_weights(ours, first_graph),
+            feeds_weights=feeds_weights(ours, nodes),
+        )
 
 
 def _stands_in_alone(user: graph.Node, held: set[graph.Node], made: Stack) -> bool:

@@ -7,6 +7,7 @@ only when a write is about to hit it.
 from __future__ import annotations
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ..instrument.log import Log
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import is_weight, storage_key, tensors_in, unobserved
 from ..record.refused_writes import describe_write
+from ..schema.events import Overwrite, Write
 
 
 class Saved:
@@ -26,7 +28,7 @@ class Saved:
         self.version = self.seen_version = tensor._version
         self.stack, self.is_weight = stack(), is_weight(tensor)
         self.copy: torch.Tensor | None = None
-        self.writes: list[dict[str, Any]] = []
+        self.writes: list[Write] = []
         self.reported = False
 
 
@@ -36,7 +38,7 @@ class SavedTensors(Watcher):
         self.log, self.with_weights = log, with_weights
         self.contexts: dict[int | None, list[tuple[weakref.ref[Any], str]]] = {}
         self.by_storage: dict[int | None, weakref.WeakSet[Saved]] = {}
-        self.writing: dict[int | None, dict[str, Any]] = {}
+        self.writing: dict[int | None, Write] = {}
         self.write_count = self.backward_index = 0
         self.arguments: tuple[Any, ...] | None = None  # a custom function saves after its own operations
 
@@ -61,9 +63,10 @@ class SavedTensors(Watcher):
             if not torch.is_grad_enabled() and not self.by_storage.get(key):
                 continue
             self.write_count += 1
-            write = self.writing[key] = {**describe_write(operation, tensor), "order": self.write_count}
-            write["weights"] |= any(saved.is_weight for saved in self.by_storage.get(key, ()))
-            for saved in self.by_storage.get(key, ()) if self.with_weights or not write["weights"] else ():
+            write = describe_write(operation, tensor)
+            weights = write.weights or any(saved.is_weight for saved in self.by_storage.get(key, ()))
+            write = self.writing[key] = replace(write, weights=weights, order=self.write_count)
+            for saved in self.by_storage.get(key, ()) if self.with_weights or not write.weights else ():
                 if saved.copy is None:
                     saved.copy = saved.tensor.clone()
 
@@ -73,7 +76,7 @@ class SavedTensors(Watcher):
                 if saved.tensor._version != saved.seen_version:
                     saved.seen_version = saved.tensor._version
                     saved.writes.append(write)
-                elif not saved.writes and not write["weights"]:  # through `.data`, which backward is meant to see
+                elif not saved.writes and not write.weights:  # through `.data`, which backward is meant to see
                     saved.copy = None
         self.writing, self.arguments = {}, None
         for context in {node_of(t) for t in operation.outputs} - {None} if operation.name == "apply" else ():
@@ -98,9 +101,8 @@ class SavedTensors(Watcher):
                 return saved.tensor if saved.copy is None or not saved.is_weight else saved.copy
         if not saved.reported:
             saved.reported = True
-            facts = {"saved": saved.stack, "operands": saved.operands, "writes": saved.writes}
-            self.log.write("overwrite", backward=self.backward_index, **facts)
-        if saved.copy is None and any(write["weights"] for write in saved.writes):
+            self.log.write(Overwrite(self.backward_index, saved.stack, saved.operands, tuple(saved.writes)))
+        if saved.copy is None and any(write.weights for write in saved.writes):
             return saved.tensor  # the numbers mean nothing from here on, but the graphs still do
         if saved.copy is None:
             # Hooks switch torch's own check off, so raise what it would have.

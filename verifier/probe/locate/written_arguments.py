@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from types import CodeType
 
 from ..instrument import graph
-from ..instrument.frames import Stack, frames, stack
+from ..instrument.frames import frames, stack
 from ..instrument.graph import node_of
 from ..instrument.log import Log
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import storage_key
 from ..record.origins import KEY, origin_of
+from ..schema.events import SideEffect
+from ..schema.places import Stack
 
 
 @dataclass
@@ -41,7 +43,7 @@ class WrittenArguments(Watcher):
             if any(frame.f_code is write.function for frame in frames()):
                 write.is_consumed = key not in map(storage_key, operation.outputs)
             elif write.is_consumed:
-                self.log.write_if_new(write.place, "side effect", stack=write.place, read_at=stack())
+                self.log.write_if_new(SideEffect(write.place, read_at=stack()), write.place)
                 del self.written[key]
 
     def after_backward(self, backward: BackwardCall) -> None:

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
-from ..instrument.frames import Stack, real_path
 from ..instrument.log import Log
-
-
-def as_stack(places: list[list[Any]]) -> Stack:
-    return tuple((real_path(path), line, last, column, end) for path, line, last, column, end in places)
+from ..schema.events import ImpliedDifference, VariantMattered
+from ..schema.meaning import Meaning
+from ..schema.places import Stack
 
 
 class Sites:
     """Call stacks without their outer frames: a training function may be called from several lines."""
 
-    def __init__(self, stacks: Iterable[list[list[Any]]]) -> None:
-        self.stacks = list(map(as_stack, stacks))
+    def __init__(self, stacks: Iterable[Stack]) -> None:
+        self.stacks = list(stacks)
         self.answers: dict[int, bool] = {}  # each stack exists once, and for good
 
     def __contains__(self, stack: Stack) -> bool:
@@ -27,23 +24,18 @@ class Sites:
 
 
 class ActiveMeaning:
-    """See `verifier.meanings.Meaning`."""
+    """One of the plan's meanings, with fast tests for its places and a way to report back."""
 
-    def __init__(self, log: Log, index: int, fields: dict[str, Any]) -> None:
-        self.log, self.index = log, index
-        self.kind: str = fields["kind"]
-        self.form: str = fields["form"]
-        self.made, self.used, self.calls = (Sites(fields[name]) for name in ("made", "used", "calls"))
-        self.leaves: list[str] = fields["leaves"]
-        self.holders: list[dict[str, Any]] = fields["holders"]
-        self.start = as_stack(fields["start"])
-        self.variants: list[str] = fields["variants"]
+    def __init__(self, log: Log, index: int, planned: Meaning) -> None:
+        self.log, self.index, self.planned = log, index, planned
+        self.kind, self.form = planned.kind, planned.form
+        self.made, self.used, self.calls = Sites(planned.made), Sites(planned.used), Sites(planned.calls)
 
     def has(self, variant: str) -> bool:
         """To be asked only where the answer makes a difference, so that the verifier knows what else to run."""
-        self.log.write_if_new((self.index, variant), "variant", meaning=self.index, name=variant)
-        return variant in self.variants
+        self.log.write_if_new(VariantMattered(self.index, variant), (self.index, variant))
+        return variant in self.planned.variants
 
     def implies(self, difference: str) -> None:
         """Something that a right patch may do in more than one way, and that is therefore not compared."""
-        self.log.write_if_new((self.index, difference), "implied", name=difference)
+        self.log.write_if_new(ImpliedDifference(difference), difference)

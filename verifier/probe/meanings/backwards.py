@@ -6,6 +6,7 @@ import torch
 
 from ..instrument.operations import BackwardCall, Watcher
 from ..record.leaves import Leaves
+from ..schema.meaning import MeaningKind
 from .active import ActiveMeaning
 
 
@@ -15,14 +16,16 @@ class ChangedPasses(Watcher):
 
     def before_backward(self, backward: BackwardCall) -> None:
         for meaning in self.meanings:
-            is_listed = backward.event["stack"] in meaning.calls
-            if meaning.kind == "differentiable" and backward.event["returns"]:
+            is_listed = backward.event.stack in meaning.calls
+            if meaning.kind is MeaningKind.DIFFERENTIABLE and backward.event.returns:
                 backward.options.update(create_graph=True, retain_graph=True)
-                backward.retained = backward.event["creates_graph"] = True
-            elif is_listed and meaning.kind == "kept":
+                backward.retained = backward.event.creates_graph = True
+            elif is_listed and meaning.kind is MeaningKind.KEPT:
                 backward.options["retain_graph"] = backward.retained = True
-            elif is_listed and meaning.kind == "delayed":  # the weights are read as they were, so they are not stale
-                backward.event.update(stale=[], behind_stale=[])
+            elif (
+                is_listed and meaning.kind is MeaningKind.DELAYED
+            ):  # the weights are read as they were, so they are not stale
+                backward.event.stale, backward.event.behind_stale = [], []
 
 
 class LeftOutWeights(Watcher):
@@ -33,7 +36,8 @@ class LeftOutWeights(Watcher):
         self.before_the_pass: list[tuple[torch.Tensor, torch.Tensor | None]] = []
 
     def before_backward(self, backward: BackwardCall) -> None:
-        keys = {key for meaning in self.meanings if backward.event["stack"] in meaning.calls for key in meaning.leaves}
+        listed = (meaning for meaning in self.meanings if backward.event.stack in meaning.calls)
+        keys = {key for meaning in listed for key in meaning.planned.leaves}
         weights = (tensor for leaf, tensor in self.leaves.live() if leaf.key in keys)
         self.before_the_pass = [(tensor, None if tensor.grad is None else tensor.grad.clone()) for tensor in weights]
 
@@ -49,7 +53,7 @@ class FrozenConstants(Watcher):
     That differs between right patches, so the compared runs all go without it.
     """
 
-    def __init__(self, keys: list[str], leaves: Leaves) -> None:
+    def __init__(self, keys: tuple[str, ...], leaves: Leaves) -> None:
         self.keys, self.leaves = set(keys), leaves
 
     def after_backward(self, backward: BackwardCall) -> None:

@@ -8,6 +8,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..instrument.frames import frames, stack
 from ..instrument.operations import BackwardCall, Operation, Watcher, written_leaves
 from ..instrument.tensors import base_of
+from ..schema.meaning import MeaningKind
 from .active import ActiveMeaning
 
 
@@ -52,7 +53,7 @@ class WrittenLeaves(Watcher):
     def before(self, operation: Operation) -> None:
         for leaf in written_leaves(operation):
             kinds = [meaning.kind for meaning in self.meanings if stack() in meaning.used]
-            if "untracked" in kinds:
+            if MeaningKind.UNTRACKED in kinds:
                 operation.call = torch.no_grad()(operation.call)
             elif kinds and 0 in operation.written[0].stride():  # an expanded view has no room for the result
                 self.copies[operation.written[0]] = operation.written[0].contiguous()
@@ -68,7 +69,7 @@ class WrittenLeaves(Watcher):
         return copy.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     def after_backward(self, backward: BackwardCall) -> None:
-        if not backward.event["returns"]:
+        if not backward.event.returns:
             self.copies.clear()
 
 

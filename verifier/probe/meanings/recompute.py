@@ -16,6 +16,7 @@ from ..instrument.operations import Operations
 from ..instrument.tensors import mapped, tensors_in
 from ..record.program_state import ProgramState
 from ..record.random_draws import Draws
+from ..schema.meaning import Form, MeaningKind
 from .active import ActiveMeaning
 from .graph_ages import GraphAges
 from .tape import ModuleCall, Operand, Tape, TapeEntry, TapeValue
@@ -53,10 +54,10 @@ class Replay:
         return self.tensors.get(self.tape.value_of(tensor), tensor) if self.epoch == self.ages.epoch else tensor
 
     def computed(self, operand: Operand, meaning: ActiveMeaning) -> torch.Tensor:
-        if self.epoch != self.ages.epoch or meaning.kind == "restarted":
+        if self.epoch != self.ages.epoch or meaning.kind is MeaningKind.RESTARTED:
             self.epoch, self.tensors, self.done = self.ages.epoch, {}, set()
         # A cache is filled somewhere in a forward pass. Any other value is the result of one, which runs whole.
-        steps = self._on_the_graph(operand, whole_calls=meaning.form == "forward")
+        steps = self._on_the_graph(operand, whole_calls=meaning.form is Form.FORWARD)
         steps |= self._derived(steps, meaning)
         self.is_running, outer = True, self.tape.call
         try:
@@ -97,7 +98,9 @@ class Replay:
         calls, found = {step.call for step in steps}, set(steps)
         for step in sorted(seen - steps, key=lambda step: step.order):
             follows = any(s in found or s in self.done for operand in step.operands for s in _sources(operand))
-            follows |= step.call in calls and (bool(step.call) or meaning.form != "forward") and self._is_outdated(step)
+            follows |= (
+                step.call in calls and (bool(step.call) or meaning.form is not Form.FORWARD) and self._is_outdated(step)
+            )
             if follows and not meaning.has("except what was detached"):
                 found.add(step)
         return found - self.done

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..instrument.lines import LineTracer
 from ..instrument.log import Log
@@ -11,6 +10,8 @@ from ..instrument.operations import Watcher
 from ..record.program_state import ProgramState
 from ..record.random_draws import Draws
 from ..record.updates import Updates
+from ..schema.meaning import Form, MeaningKind
+from ..schema.run_plan import Plan
 from .active import ActiveMeaning
 from .backwards import ChangedPasses, FrozenConstants, LeftOutWeights
 from .graph_ages import GraphAges
@@ -29,40 +30,37 @@ class MeaningWatchers:
 
 
 def watchers_for(
-    plan: dict[str, Any], log: Log, tracer: LineTracer, updates: Updates, draws: Draws, state: ProgramState
+    plan: Plan, log: Log, tracer: LineTracer, updates: Updates, draws: Draws, state: ProgramState
 ) -> MeaningWatchers:
-    meanings = [ActiveMeaning(log, index, fields) for index, fields in enumerate(plan["meanings"])]
+    meanings = [ActiveMeaning(log, index, planned) for index, planned in enumerate(plan.meanings)]
     result, ages = MeaningWatchers(), GraphAges(updates, updates.progress)
 
-    def those(*kinds: str, forms: tuple[str, ...] = ()) -> list[ActiveMeaning]:
+    def those(*kinds: MeaningKind, forms: tuple[Form, ...] = ()) -> list[ActiveMeaning]:
         return [meaning for meaning in meanings if meaning.kind in kinds and (not forms or meaning.form in forms)]
 
-    if plan["frozen"]:
-        result.first.append(FrozenConstants(plan["frozen"], updates.leaves))
-    if found := those("confined", "delayed", "dropped"):
+    if plan.frozen:
+        result.first.append(FrozenConstants(plan.frozen, updates.leaves))
+    if found := those(MeaningKind.CONFINED, MeaningKind.DELAYED, MeaningKind.DROPPED):
         result.first.append(LeftOutWeights(found, updates.leaves))
-    if found := those("untracked", "rebound", forms=("",)):
+    if found := those(MeaningKind.UNTRACKED, MeaningKind.REBOUND, forms=(Form.PLAIN,)):
         result.first.append(WrittenLeaves(found))
-    if found := those("rebound", forms=("local",)):
+    if found := those(MeaningKind.REBOUND, forms=(Form.LOCAL,)):
         result.first.append(LocalWrites(found))
-    if found := those("kept", "differentiable", "delayed"):
+    if found := those(MeaningKind.KEPT, MeaningKind.DIFFERENTIABLE, MeaningKind.DELAYED):
         result.last.append(ChangedPasses(found))
-    if those("recomputed") or those("restarted", forms=("state",)):
+    if those(MeaningKind.RECOMPUTED) or those(MeaningKind.RESTARTED, forms=(Form.STATE,)):
         result.replay = Replay(Tape(updates, updates.progress), ages, draws, state)
-    if found := those(
-        "constant", "recomputed", "restarted", forms=("when old", "forward", "made once", "cached", "sum")
-    ):
+    when_used = (Form.WHEN_OLD, Form.FORWARD, Form.MADE_ONCE, Form.CACHED, Form.SUM)
+    if found := those(MeaningKind.CONSTANT, MeaningKind.RECOMPUTED, MeaningKind.RESTARTED, forms=when_used):
         result.first += [OldOperands(found, ages, result.replay), ages]
-    if found := those("constant", forms=("at its uses",)):
+    if found := those(MeaningKind.CONSTANT, forms=(Form.AT_ITS_USES,)):
         result.first.append(ConstantOperands(found))
-    if found := those("constant", "new leaf", forms=("from the start",)):
+    if found := those(MeaningKind.CONSTANT, MeaningKind.NEW_LEAF, forms=(Form.FROM_THE_START,)):
         result.last.append(ConstantResults(found))
-    for meaning in those("restarted", forms=("state", "list")):
-        is_state = meaning.form == "state"
-        restart = (
-            RestartedState(meaning, result.replay) if result.replay and is_state else RestartedLists(meaning, state)
-        )
-        tracer.listeners.append(restart.on_line)
+    for meaning in those(MeaningKind.RESTARTED, forms=(Form.STATE, Form.LIST)):
+        replay = result.replay if meaning.form is Form.STATE else None
+        restart = RestartedState(meaning, replay) if replay else RestartedLists(meaning, state)
+        tracer.listen(restart.on_line)
         result.last.append(restart)
     result.last += [result.replay.tape] if result.replay else []
     return result

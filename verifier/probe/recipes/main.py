@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import json
 import os
 import sys
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..schema.encoding import json_line, read_request
 from . import inputs, limits, resets, screening, signatures, variations
 from .attempts import Attempt, Evaluator, Phase
 from .constructors import KnownClasses
@@ -20,10 +20,9 @@ from .protocol import (
     ANSWERS,
     MOST_TRIES,
     QUESTIONS,
-    Example,
     Line,
-    Reset,
     SearchOutcome,
+    SearchQuestions,
     SearchRequest,
     SearchResult,
     WorkingRecipe,
@@ -115,17 +114,15 @@ def _is_about_training(attempt: Attempt) -> bool:
 
 def main() -> None:
     folder = os.environ["FIXGRAPH_TRACE"]
-    with open(os.path.join(folder, QUESTIONS), encoding="utf-8") as file:
-        questions = json.load(file)
-    sys.path[:1] = questions["search_path"]
+    questions: SearchQuestions = read_request(os.path.join(folder, QUESTIONS))
+    sys.path[:1] = questions.search_path
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # the tensors are small
-    subjects = {int(key): _subject(fields) for key, fields in questions["subjects"].items()}
-    session = SearchSession(set(questions["files"]))
+    subjects, session = questions.subjects, SearchSession(questions.files)
 
     def tell(key: int, answer: SearchResult | None) -> None:
-        with open(os.path.join(folder, ANSWERS), "a", encoding="utf-8") as file:
-            file.write(json.dumps([key, answer and asdict(answer)]) + "\n")
+        with open(os.path.join(folder, ANSWERS), "ab") as file:
+            file.write(json_line([key, answer]))
 
     def has_failed(key: int) -> bool:
         tell(key, None)  # if nothing follows, this one ended the process
@@ -135,11 +132,3 @@ def main() -> None:
     failed = [key for key in subjects if has_failed(key)]
     for key in failed if session.known.builds else ():  # a later class may be what one of them needs, or may contain it
         has_failed(key)
-
-
-def _subject(fields: dict[str, Any]) -> SearchRequest:
-    lines: dict[str, Any] = {name: [*map(tuple, fields[name])] for name in ("suspected", "writes")}
-    examples = [Example(**example) for example in fields["examples"]]
-    return replace(
-        SearchRequest(**fields), examples=examples, resets=[Reset(**reset) for reset in fields["resets"]], **lines
-    )

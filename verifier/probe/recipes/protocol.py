@@ -8,9 +8,16 @@ from enum import Enum
 from .recipe import Conditions, Recipe
 
 MOST_TRIES = 250  # to build and call one class
-QUESTIONS, ANSWERS = "questions.json", "answers.txt"
+QUESTIONS, ANSWERS = "questions.pickle", "answers.txt"
 
 Line = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class SearchQuestions:
+    search_path: list[str]  # for `sys.path`
+    files: set[str]  # the project's
+    subjects: dict[int, SearchRequest]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..instrument.torch_errors import kind_of
+from ..schema.events import FaultKind
 from . import limits, script
 from .protocol import Screened
 from .recipe import UNFROZEN, Conditions, Recipe
@@ -35,7 +36,7 @@ def _has_fault(recipe: Recipe, device: str, conditions: Conditions) -> bool:
         loaded(recipe, device, conditions)[script.test_name(recipe)]()
     except RuntimeError as error:
         # A module that updates a frozen weight by hand does not take it unfrozen.
-        if not kind_of(error) or (kind_of(error) == "leaf" and UNFROZEN in conditions):
+        if not kind_of(error) or (kind_of(error) is FaultKind.LEAF and UNFROZEN in conditions):
             raise
         return True
     return False

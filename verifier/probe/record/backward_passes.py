@@ -18,6 +18,7 @@ from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Watcher, Watching
 from ..instrument.tensors import is_readable, sketch, tensors_in
 from ..instrument.torch_errors import kind_of
+from ..schema.events import Backward, Sketch
 from .ending import Ending, describe_process
 from .leaves import Leaves
 
@@ -38,15 +39,15 @@ def _roots(options: dict[str, Any]) -> list[torch.Tensor]:
     return list(tensors_in(options.get("tensors", options.get("outputs"))))
 
 
-def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> dict[str, Any]:
-    """`y.backward(w)` is the same pass as `(y * w).sum().backward()`."""
+def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> tuple[list[Sketch], float | None]:
+    """Each loss, and their sum. `y.backward(w)` is the same pass as `(y * w).sum().backward()`."""
     given = options.get("grad_tensors", options.get("grad_outputs"))
     weights = given if isinstance(given, (list, tuple)) else [given] * len(roots)
     losses = [root.detach() if w is None else (root.detach() * w.detach()).sum() for root, w in zip(roots, weights)]
     are_numbers = all(
         type(x) is torch.Tensor and is_readable(x) and x.numel() == 1 and x.is_floating_point() for x in losses
     )
-    return {"losses": list(map(sketch, losses)), "loss": sum(map(float, losses)) if are_numbers else None}
+    return list(map(sketch, losses)), sum(map(float, losses)) if are_numbers else None
 
 
 class Passes:
@@ -80,9 +81,9 @@ class Passes:
             roots = _roots(options)
             if self.running is None and roots:
                 return self._run(function, options)
-            if self.running and "reached" in self.running.event and torch._C._current_graph_task_id() != -1:
+            if self.running and self.running.is_recorded and torch._C._current_graph_task_id() != -1:
                 with Watching(self.ending.give_up):  # reentrant checkpointing: part of the same pass
-                    self.running.event["reached"] += self.leaves.keys(graph.walk(r.grad_fn for r in roots))
+                    self.running.event.reached += self.leaves.keys(graph.walk(r.grad_fn for r in roots))
             return function(*args, **kwargs)
 
         return recorded
@@ -98,9 +99,9 @@ class Passes:
         try:
             backward.result = function(**backward.options)
         except Exception as error:
-            if kind_of(error, of_a_derivative=bool(backward.event["graphless"])):
+            if kind_of(error, of_a_derivative=bool(backward.event.graphless)):
                 with Watching(self.ending.give_up):
-                    self.log.write("backward", finished=False, **backward.event)
+                    self.log.write(backward.event)
                     self.ending.fail(error)
             raise
         finally:
@@ -108,7 +109,8 @@ class Passes:
         with Watching(self.ending.give_up):
             for watcher in self.watchers:
                 watcher.after_backward(backward)
-            self.log.write("backward", finished=True, **backward.event)
+            backward.event.finished = True
+            self.log.write(backward.event)
         self.progress.backwards += 1
         return backward.result
 
@@ -120,13 +122,12 @@ class Passes:
                 self.leaves.use(tensor).uses.add("read")
         creates_graph, places = bool(options.get("create_graph")), stack()
         retained = creates_graph if options.get("retain_graph") is None else bool(options["retain_graph"])
-        event = {"stack": places, "device": str(roots[0].device), "retained": retained, "returns": returns}
-        event["creates_graph"] = creates_graph
+        event = Backward(places, str(roots[0].device), retained, returns, creates_graph)
         nodes = graph.leading_to(nodes, inputs) if inputs else nodes
         backward = BackwardCall(self.progress.backwards, roots, nodes, options, retained, event)
         for watcher in self.watchers:
             watcher.before_backward(backward)
         if self.progress.recording:
-            lines = [text_of(path, line) for path, line, *_ in places]
-            event.update(_losses(roots, options), lines=lines)
+            backward.is_recorded, event.lines = True, list(map(text_of, places))
+            event.losses, event.loss = _losses(roots, options)
         return backward

@@ -11,9 +11,10 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..instrument.frames import Place, caller, is_program, stack
+from ..instrument.frames import caller, is_program, stack
 from ..instrument.modules import outermost
 from ..instrument.operations import Operation, Watcher
+from ..schema.places import Place
 
 
 @dataclass

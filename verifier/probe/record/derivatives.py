@@ -26,7 +26,7 @@ class Derivatives(Watcher):
     def after_backward(self, backward: BackwardCall) -> None:
         if all(isinstance(tensor, torch.nn.Parameter) for tensor in tensors_in(backward.options.get("inputs"))):
             self.of_weights.add(backward.index)
-        if not backward.event.get("creates_graph"):
+        if not backward.event.creates_graph:
             for tensor in tensors_in(backward.result):
                 self.sources[tensor] = backward.index
                 if not tensor.dim():
@@ -66,5 +66,5 @@ class Derivatives(Watcher):
                 self.inert[total] = self.sources[term]
 
     def before_backward(self, backward: BackwardCall) -> None:
-        backward.event["graphless"] = [self.sources[root] for root in backward.roots if root in self.sources]
-        backward.event["inert"] = [self.inert[root] for root in backward.roots if root in self.inert]
+        backward.event.graphless = [self.sources[root] for root in backward.roots if root in self.sources]
+        backward.event.inert = [self.inert[root] for root in backward.roots if root in self.inert]

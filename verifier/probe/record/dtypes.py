@@ -7,6 +7,7 @@ import torch
 from ..instrument.frames import text_of
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
+from ..schema.events import OperationDtypes
 from .leaves import Leaves
 
 
@@ -27,14 +28,14 @@ class Dtypes(Watcher):
                 self.seen.add((subject, operation.name, dtypes))
                 units = [torch.finfo(t.dtype).eps for t in operation.outputs if t.requires_grad]
                 self.rounding = max([self.rounding, *units])
-                self.log.write(
-                    "dtypes",
-                    subject=subject if isinstance(subject, str) else text_of(*subject[:2]),
+                event = OperationDtypes(
+                    subject=subject if isinstance(subject, str) else text_of(subject),
                     stack=operation.built_at[:1],
                     operation=operation.name,
                     dtypes=[str(dtype).replace("torch.", "") for dtype in dtypes],
                     after=self.progress.backwards,
                 )
+                self.log.write(event)
 
     def before_backward(self, backward: BackwardCall) -> None:
-        backward.event["rounding"] = self.rounding or torch.finfo(torch.float32).eps
+        backward.event.rounding = self.rounding or torch.finfo(torch.float32).eps

@@ -7,16 +7,18 @@ import os
 import sys
 import time
 import traceback
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
-from ..instrument.frames import is_of_the_project, is_program, real_path, stack
+from ..instrument.frames import is_of_the_project, is_program, path_of, stack
 from ..instrument.log import Log, Progress
 from ..instrument.operations import Operation, Watcher
 from ..instrument.tensors import unobserved
 from ..instrument.torch_errors import graph_error
+from ..schema.events import Crash, Fault, Imported, ProbeError, Stopped, TrainingStarted, Write
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -27,13 +29,14 @@ def rank_and_count() -> tuple[int, int]:
 
 
 def describe_process(log: Log) -> None:
-    if ("process", None) not in log.said:
-        facts = {"torch": torch.__version__, "gpu_present": torch.cuda.is_available(), "since": time.time()}
-        log.write_if_new(None, "process", rank=rank_and_count()[0], **facts)
+    if not log.has_written(TrainingStarted):
+        log.write_if_new(
+            TrainingStarted(rank_and_count()[0], torch.__version__, torch.cuda.is_available(), time.time())
+        )
 
 
 class Ending(Watcher):
-    def __init__(self, log: Log, progress: Progress, watchers: list[Watcher], project: str) -> None:
+    def __init__(self, log: Log, progress: Progress, watchers: list[Watcher], project: Path) -> None:
         self.log, self.progress, self.watchers, self.project = log, progress, watchers, project
         self.operations = 0
 
@@ -54,7 +57,7 @@ class Ending(Watcher):
             lines = [frame for frame in traceback.extract_tb(error.__traceback__) if is_program(frame.filename)]
             place = "".join(f" at {os.path.basename(line.filename)}:{line.lineno}" for line in lines[-1:])
             text = f"raised {type(error).__name__}{place}{f' on rank {rank}' * (ranks > 1)}: {str(error)[:300]!r}"
-            self.log.write("crash", text=text, time=time.time())
+            self.log.write(Crash(text, time.time()))
         if ranks > 1:
             self.log.mark("failure", ranks)
 
@@ -65,7 +68,7 @@ class Ending(Watcher):
         """Only the files that the program has imported may choose an edit."""
         paths = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
         own = [path for path in paths if isinstance(path, str) and is_of_the_project(path, self.project)]
-        self.log.write("imported", paths=list(map(real_path, own)))
+        self.log.write(Imported(list(map(path_of, own))))
 
     def _finish(self, watchers: list[Watcher]) -> None:
         with unobserved():
@@ -74,26 +77,20 @@ class Ending(Watcher):
 
     def give_up(self, error: Exception) -> NoReturn:
         """With a record that is not whole, nothing may be concluded from the run."""
-        self.log.write("probe error", stack=stack()[:1], text=f"{type(error).__name__}: {str(error)[:300]}")
+        self.log.write(ProbeError(stack()[:1], f"{type(error).__name__}: {str(error)[:300]}"))
         self.log.halt("failure", rank_and_count()[1])
 
     def stop(self) -> NoReturn:
         self._finish(self.watchers)
-        self.log.write("stopped")
+        self.log.write(Stopped())
         self.log.halt("window", rank_and_count()[1])
 
-    def fail(self, error: BaseException, write: dict[str, Any] | None = None) -> NoReturn:
+    def fail(self, error: BaseException, write: Write | None = None) -> NoReturn:
         describe_process(self.log)
         self._finish(self.watchers)
-        kind, line = graph_error(error) or ("", "")
-        self.log.write(
-            "failure",
-            kind=kind,
-            message=line.split(". ")[0].split(": [")[0],
-            stack=stack(),
-            step=self.progress.steps + 1,
-            backward=self.progress.backwards,
-            write=write,
-            operations=self.operations,
-        )
+        found = graph_error(error)
+        assert found
+        kind, message = found[0], found[1].split(". ")[0].split(": [")[0]
+        step, backward = self.progress.steps + 1, self.progress.backwards
+        self.log.write(Fault(kind, message, stack(), step, backward, write, self.operations))
         self.log.halt("failure", rank_and_count()[1])

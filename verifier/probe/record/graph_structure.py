@@ -19,9 +19,8 @@ class GraphStructure(Watcher):
     def after(self, operation: Operation) -> None:
         if operation.name == "register_hook" and (node := node_of(operation.args[0])) is not None:
             hook = (*operation.args, *operation.kwargs.values())[1]
-            node.metadata[HOOKED] = not str(getattr(hook, "func", hook).__module__).startswith(
-                "torch."
-            )  # as FSDP's are
+            is_torchs = str(getattr(hook, "func", hook).__module__).startswith("torch.")  # as FSDP's are
+            node.metadata[HOOKED] = not is_torchs
 
     def before_backward(self, backward: BackwardCall) -> None:
         reached = self.leaves.keys(backward.nodes)
@@ -38,18 +37,17 @@ class GraphStructure(Watcher):
                     stale.add(leaf.key)
                     stale_nodes.append(node)
         old = [node for node in inner if origin_of(node).last_pass is not None]
-        passes = {origin_of(node).last_pass for node in old}
-        backward.event.update(
-            reached=reached,
-            has_hooks=any(node.metadata.get(HOOKED) or "BackwardHook" in graph.name_of(node) for node in inner),
-            afresh=sorted(afresh),
-            stale=sorted(stale),
-            stale_from=origin_of(stale_nodes[0]).stack if stale_nodes else (),
-            behind_stale=self._behind(stale_nodes),
-            shared={index: self._behind([n for n in old if origin_of(n).last_pass == index]) for index in passes},
-            built_for=list({origin_of(node).first_pass for node in old}),
-            uses_freed_nodes=any(origin_of(node).freed_by is not None and graph.saves_tensors(node) for node in old),
-        )
+        passes = {index for node in old if (index := origin_of(node).last_pass) is not None}
+        event = backward.event
+        event.reached = reached
+        event.has_hooks = any(node.metadata.get(HOOKED) or "BackwardHook" in graph.name_of(node) for node in inner)
+        event.afresh = sorted(afresh)
+        event.stale = sorted(stale)
+        event.stale_from = origin_of(stale_nodes[0]).stack if stale_nodes else ()
+        event.behind_stale = self._behind(stale_nodes)
+        event.shared = {index: self._behind([n for n in old if origin_of(n).last_pass == index]) for index in passes}
+        event.built_for = list({index for node in old if (index := origin_of(node).first_pass) is not None})
+        event.uses_freed_nodes = any(origin_of(node).freed_by is not None and graph.saves_tensors(node) for node in old)
 
     def _behind(self, nodes: list[graph.Node]) -> list[str]:
         return [self.leaves.of(tensor).key for tensor in graph.leaves_in(graph.walk(nodes))]

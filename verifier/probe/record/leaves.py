@@ -17,7 +17,8 @@ from ..instrument.frames import caller, is_program, stack
 from ..instrument.log import Log
 from ..instrument.modules import live_modules, outermost, variable_names
 from ..instrument.operations import BackwardCall, Operation, Watcher
-from ..instrument.tensors import Sketch, is_readable, unobserved
+from ..instrument.tensors import is_readable, unobserved
+from ..schema.events import Leaf, ParamGroupAdded, Sketch
 from .constants import Constants
 
 
@@ -34,7 +35,7 @@ class TrackedLeaf:
     value: Sketch = None
     changed_at: int = 0  # in the time of `Origins`
     written_at: int = 0  # known at once, where a change is known only once the values have been compared
-    logged: dict[str, Any] = field(default_factory=dict)
+    logged: tuple[object, ...] = ()
 
 
 class Leaves(Watcher):
@@ -59,7 +60,7 @@ class Leaves(Watcher):
             add_param_group(optimizer, param_group)
             for tensor in optimizer.param_groups[-1]["params"]:
                 self.use(tensor).uses.add("optimizer")
-            self.log.write("optimizer", stack=stack())
+            self.log.write(ParamGroupAdded(stack()))
 
         nn.Parameter.__new__ = staticmethod(numbered)  # type: ignore[method-assign]
         torch.optim.Optimizer.add_param_group = owning  # type: ignore[assignment]
@@ -106,7 +107,7 @@ class Leaves(Watcher):
                 self._report(leaf)
 
     def before_backward(self, backward: BackwardCall) -> None:
-        backward.event["gradients_were_read"], self.were_read = self.were_read, False
+        backward.event.gradients_were_read, self.were_read = self.were_read, False
 
     def after_backward(self, backward: BackwardCall) -> None:
         for leaf, tensor in self.live():
@@ -128,11 +129,11 @@ class Leaves(Watcher):
 
     def _report(self, leaf: TrackedLeaf) -> None:
         tensor = leaf.tensor()
-        facts = {"name": leaf.name, "uses": sorted(leaf.uses), "asked": leaf.asked, "constant": leaf.constant}
+        facts = leaf.name, sorted(leaf.uses), leaf.asked, leaf.constant
         if leaf.name and facts != leaf.logged and tensor is not None:
             leaf.logged = facts
             rounding = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() or tensor.is_complex() else 0
-            self.log.write("leaf", key=leaf.key, rounding=rounding, **facts)
+            self.log.write(Leaf(leaf.key, *facts, rounding))
 
     def _name_leaves(self) -> None:
         unnamed = [(leaf, tensor) for leaf, tensor in self.live() if not leaf.name]

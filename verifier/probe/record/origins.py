@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..instrument import graph
-from ..instrument.frames import Stack
 from ..instrument.log import Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
+from ..schema.old_tensors import Access
+from ..schema.places import Stack
 
 KEY = "fixgraph"
 # Outside this range the count needs no collection: a loop holds a few steps, and many are a leak.
@@ -37,7 +38,7 @@ class Origin:
         self.fresh_for: object = None  # the last question about its age that was answered with no
         self.oldest = generation.step  # of any node behind it
         self.users: frozenset[Stack] = frozenset()  # the places that earlier losses took it from, before a fault
-        self.accesses: dict[Any, dict[str, Any]] = {}  # the expressions that held its tensor, near the fault
+        self.accesses: dict[Any, Access] = {}  # the expressions that held its tensor, near the fault
 
 
 def origin_of(node: graph.Node) -> Origin:
@@ -89,9 +90,10 @@ class Origins(Watcher):
             return
         if len(self.alive) > self.most_alive and len(self.alive) in DOUBTFUL:
             gc.collect()  # a graph that only a cycle holds is no leak
-            backward.event["kept_from"] = self._last_line_kept()
+            backward.event.kept_from = self._last_line_kept()
         self.most_alive = max(self.most_alive, len(self.alive))
-        backward.event.update(generations=len(self.alive), live_nodes=sys.getrefcount(TALLY) - self.tally_of_none)
+        backward.event.generations = len(self.alive)
+        backward.event.live_nodes = sys.getrefcount(TALLY) - self.tally_of_none
 
     def _last_line_kept(self) -> Stack:
         """Where the newest node that has outlived its step was built."""

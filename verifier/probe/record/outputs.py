@@ -9,15 +9,18 @@ import re
 import sys
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..instrument.frames import Place, caller, is_of_the_project, is_program, place_of, real_path, stack, text_of
+from ..instrument.frames import caller, is_of_the_project, is_program, path_of, place_of, stack, text_of
 from ..instrument.graph import node_of
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
-from ..instrument.tensors import Sketch, is_readable, sketch, tensors_in
+from ..instrument.tensors import is_readable, sketch, tensors_in
+from ..schema.events import Output, Sketch
+from ..schema.places import Place
 from .origins import is_of_one_step
 
 READS = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__format__", "__int__", "__repr__"}
@@ -38,7 +41,7 @@ def as_number(value: Any) -> Sketch:
 
 
 class Outputs(Watcher):
-    def __init__(self, log: Log, progress: Progress, project: str) -> None:
+    def __init__(self, log: Log, progress: Progress, project: Path) -> None:
         self.log, self.progress, self.project = log, progress, project
         self.counts: Counter[tuple[str, str]] = Counter()
         self.step = 0
@@ -47,9 +50,9 @@ class Outputs(Watcher):
         return is_of_the_project(path, self.project) and is_program(path)
 
     def write(self, kind: str, name: str, values: list[Sketch], **facts: Any) -> None:
+        """`facts` are further fields of `Output`."""
         if self.progress.recording:
-            when = {"after": self.progress.backwards, "step": self.progress.steps + 1}
-            self.log.write("output", kind=kind, name=name, values=values, **when, **facts)
+            self.log.write(Output(kind, name, values, self.progress.backwards, self.progress.steps + 1, **facts))
 
     def _has_room(self, kind: str, line: str) -> bool:
         if self.step != self.progress.steps:
@@ -68,7 +71,7 @@ class Outputs(Watcher):
         def logged(logger: logging.Logger, record: logging.LogRecord) -> None:
             if self.is_ours(record.pathname):
                 with contextlib.suppress(Exception):  # logging forgives a message that cannot be formatted
-                    self._printed(record.getMessage(), (real_path(record.pathname), record.lineno, None, None, None))
+                    self._printed(record.getMessage(), Place(path_of(record.pathname), record.lineno))
             handle(logger, record)
 
         logging.Logger.handle = logged  # type: ignore[method-assign, assignment]
@@ -83,11 +86,11 @@ class Outputs(Watcher):
         return printing
 
     def _printed(self, text: str, place: Place) -> None:
-        numbers, line = NUMBER.findall(text)[:MOST_NUMBERS], text_of(*place[:2])
+        numbers, line = NUMBER.findall(text)[:MOST_NUMBERS], text_of(place)
         if numbers and self._has_room("printed", line):
             exponents = (Decimal(number).as_tuple().exponent for number in numbers)
             digits = [10.0**e if isinstance(e, int) and "." in n and e < 99 else 0 for e, n in zip(exponents, numbers)]
-            self.write("printed", line, list(map(as_number, numbers)), stack=[place], last_digits=digits)
+            self.write("printed", line, list(map(as_number, numbers)), stack=(place,), last_digits=digits)
 
     def after(self, operation: Operation) -> None:
         # A weight's gradient is compared in its update.
@@ -97,12 +100,12 @@ class Outputs(Watcher):
             return
         place, tensor = stack()[0], operation.result if is_a_gradient else operation.args[0]
         # What a library reads in later steps, for a progress bar say, depends on the clock.
-        if (self.progress.steps <= 1 or self.is_ours(place[0])) and self._has_room("read", text_of(*place[:2])):
+        if (self.progress.steps <= 1 or self.is_ours(str(place.path))) and self._has_room("read", text_of(place)):
             is_a_total = node_of(tensor) is not None and not is_of_one_step(node_of(tensor))
             may_go = is_a_total or is_a_gradient or operation.name == "__bool__"
-            self.write("read", text_of(*place[:2]), [as_number(tensor)], stack=[place], may_go=may_go)
+            self.write("read", text_of(place), [as_number(tensor)], stack=(place,), may_go=may_go)
 
     def after_backward(self, backward: BackwardCall) -> None:
-        for place in backward.event["stack"][:1]:
+        for place in backward.event.stack[:1]:
             if returned := list(map(sketch, tensors_in(backward.result))):
-                self.write("derivative", text_of(*place[:2]), returned, stack=[place], may_go=True)
+                self.write("derivative", text_of(place), returned, stack=(place,), may_go=True)

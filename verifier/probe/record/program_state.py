@@ -17,7 +17,7 @@ import torch
 from ..instrument.frames import frames
 from ..instrument.holders import form_of, members_of
 from ..instrument.operations import Operation, Watcher
-from ..instrument.tensors import Sketch
+from ..schema.events import Sketch
 from .outputs import Outputs, as_number
 from .repeatability import generator_states
 

@@ -13,6 +13,7 @@ import torch
 
 from ..instrument.frames import stack, text_of
 from ..instrument.operations import SHAPE_ONLY, Operation, Watcher
+from ..schema.run_plan import Seeding
 from .outputs import Outputs
 from .repeatability import SEED
 
@@ -39,7 +40,7 @@ def _set(states: list[torch.Tensor]) -> None:
 
 
 class Draws(Watcher):
-    def __init__(self, outputs: Outputs, seeding: dict[str, list[str]] | None) -> None:
+    def __init__(self, outputs: Outputs, seeding: Seeding | None) -> None:
         """With `seeding`, each draw has a seed of its own, from its operation and the listed ones of its lines."""
         self.outputs, self.seeding = outputs, seeding
         self.counts: Counter[str] = Counter()
@@ -50,12 +51,12 @@ class Draws(Watcher):
 
     def _key(self, operation: Operation) -> str:
         assert self.seeding is not None
-        lines = [text for text in (text_of(*place[:2]) for place in stack()) if text in self.seeding["lines"]]
+        lines = [text for text in map(text_of, stack()) if text in self.seeding.lines]
         return repr((operation.name, lines))
 
     def before(self, operation: Operation) -> None:
         if self._is_watched(operation):
-            if self.seeding is not None and operation.name in self.seeding["operations"]:
+            if self.seeding is not None and operation.name in self.seeding.operations:
                 key = self._key(operation)
                 for generator in _generators():
                     generator.manual_seed(zlib.crc32(f"{SEED} {key} {self.counts[key]}".encode()))
@@ -68,7 +69,7 @@ class Draws(Watcher):
         if self.seeding is not None:
             self.counts[self._key(operation)] += 1
         shape = [list(tensor.shape) for tensor in operation.outputs if not tensor.is_nested][:1]
-        lines = [text_of(*place[:2]) for place in stack()]
+        lines = [text_of(place) for place in stack()]
         self.outputs.write("draw", operation.name, [], stack=stack()[:1], lines=lines, shape=str(shape))
 
     @contextmanager

@@ -11,25 +11,26 @@ from ..instrument.modules import running_layer
 from ..instrument.operations import Operation, Watcher
 from ..instrument.tensors import base_of, is_weight, storage_key
 from ..instrument.torch_errors import kind_of
+from ..schema.events import Write
 from .ending import Ending
 
 
-def describe_write(operation: Operation, tensor: torch.Tensor) -> dict[str, Any]:
+def describe_write(operation: Operation, tensor: torch.Tensor) -> Write:
     """Must be called before the write, which may give the tensor a graph."""
-    return {
-        "stack": stack(),
-        "operation": operation.name,
-        "weights": is_weight(tensor),
-        "to_parameter": isinstance(base_of(tensor), torch.nn.Parameter),
-        "layer": running_layer() if operation.kwargs.get("inplace") else (),
-        "untracked": tensor.requires_grad and not torch.is_grad_enabled(),
-    }
+    return Write(
+        stack=stack(),
+        operation=operation.name,
+        weights=is_weight(tensor),
+        to_parameter=isinstance(base_of(tensor), torch.nn.Parameter),
+        layer=running_layer() if operation.kwargs.get("inplace") else (),
+        untracked=tensor.requires_grad and not torch.is_grad_enabled(),
+    )
 
 
 class RefusedWrites(Watcher):
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
-        self.writes: dict[int | None, dict[str, Any]] = {}  # the last to each storage, since the last backward
+        self.writes: dict[int | None, Write] = {}  # the last to each storage, since the last backward
 
     def before(self, operation: Operation) -> None:
         if operation.written and torch.is_grad_enabled():

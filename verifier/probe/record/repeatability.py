@@ -10,10 +10,12 @@ import random
 import sys
 import time
 import zlib
+from pathlib import Path
 from typing import Any
 
 from ..instrument.frames import is_of_the_project, stack
 from ..instrument.log import Log
+from ..schema.events import Seeded, Shuffled
 
 # Ranks that the program leaves unseeded must still differ from each other.
 SEED = int(os.environ.get("RANK") or 0) << 16
@@ -24,8 +26,8 @@ def _noting(log: Log, seed: Any) -> Any:
     @functools.wraps(seed)
     def noted(*args: Any, **kwargs: Any) -> Any:
         given = [value for value in (*args, *kwargs.values()) if isinstance(value, (int, float))]
-        if given and "torch" in sys.modules and (("seed", stack()) not in log.said):
-            log.write_if_new(stack(), "seed", value=given[0], stack=stack())
+        if given and "torch" in sys.modules and not log.has_written(Seeded, stack()):
+            log.write_if_new(Seeded(stack(), given[0]), stack())
         return seed(*args, **kwargs)
 
     return noted
@@ -36,7 +38,7 @@ def _shuffling(log: Log, shuffle: Any) -> Any:
 
     @functools.wraps(shuffle)
     def noted(*args: Any, **kwargs: Any) -> Any:
-        log.write_if_new(None, "shuffled")
+        log.write_if_new(Shuffled())
         return shuffle(*args, **kwargs)
 
     return noted
@@ -86,7 +88,7 @@ def generator_states() -> dict[str, int]:
 JUMP_SECONDS = 3661.111
 
 
-def run_the_clock_fast(project: str) -> None:
+def run_the_clock_fast(project: Path) -> None:
     jumps = itertools.count(1)
 
     def fast(clock: Any) -> Any:

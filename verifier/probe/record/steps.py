@@ -10,6 +10,7 @@ import torch
 from ..instrument.frames import stack
 from ..instrument.log import Log
 from ..instrument.operations import BackwardCall, Watcher
+from ..schema.events import OptimizerLeaves, OptimizerStep, StepsDone
 from .ending import Ending
 from .leaves import Leaves
 from .outputs import Outputs, as_number
@@ -51,13 +52,13 @@ class StepCounter(Watcher):
         if self.passes_in_step == MOST_PASSES_PER_STEP or self.progress.steps >= self.length:
             self.ending.stop()
         self.passes_in_step += 1
-        backward.event.update(step=self.progress.steps + 1, optimizer_steps=self.optimizer_steps)
+        backward.event.step, backward.event.optimizer_steps = self.progress.steps + 1, self.optimizer_steps
 
     def _reach(self, steps: int) -> None:
         for watcher in self.ending.watchers:
             watcher.step_ended()
         self.progress.steps, self.passes_in_step = steps, 0
-        self.log.write("steps", count=steps)
+        self.log.write(StepsDone(steps))
         if steps >= self.length or self.awaited_have_run():
             self.ending.stop()
 
@@ -74,8 +75,8 @@ class OptimizerSettings(Watcher):
         if not self.outputs.progress.recording:
             return
         owned = [self.leaves.of(tensor).key for group in optimizer.param_groups for tensor in group["params"]]
-        self.log.write_if_new(id(optimizer), "owns", optimizer=id(optimizer), keys=owned)
-        self.log.write("optimizer step", optimizer=id(optimizer), after=self.outputs.progress.backwards, stack=stack())
+        self.log.write_if_new(OptimizerLeaves(id(optimizer), owned), id(optimizer))
+        self.log.write(OptimizerStep(id(optimizer), self.outputs.progress.backwards, stack()))
         for group in optimizer.param_groups:
             for leaf in map(self.leaves.of, group["params"][:1]):
                 for name in (

@@ -1,10 +1,12 @@
 """What a run showed about the tensors that hold an old graph."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from __future__ import annotations
 
-from verifier.record.places import Label, Place, Stack, label
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .places import Label, Place, Stack, label
+from .str_enum import StrEnum
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Access:
     role: str  # "read", "stored" or "returned"
     stack: Stack  # the expression, and the calls that led to it
     inside: Route  # from the expression's value on to the tensor
+    order: int = field(default=0, compare=False)  # among all accesses of the run
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Weight:
     learns_from_second: bool
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class OldValue:
     """The old tensors that one place has computed."""
 
@@ -98,16 +101,16 @@ class Role(StrEnum):
     SHARED = "shared"  # by two losses of one update
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class OldTensor(OldValue):
     """A value that brings an old graph in, or keeps one alive. That of a leak lacks the fields from `used` on."""
 
-    holders: tuple[Holder, ...]
-    shape: list[int]
-    spent: bool  # a backward has freed what its graph saved
-    copies_weights: bool
-    pooled: bool  # it is a statistic over examples, or a collection of them
-    retains_gradient: bool  # the program has asked for its `.grad`
+    holders: tuple[Holder, ...] = ()
+    shape: list[int] = field(default_factory=list)
+    spent: bool = False  # a backward has freed what its graph saved
+    copies_weights: bool = False
+    pooled: bool = False  # it is a statistic over examples, or a collection of them
+    retains_gradient: bool = False  # the program has asked for its `.grad`
     is_of_this_batch: bool = False  # a leak that has taken in a value whose backward is still to come
     used: tuple[Stack, ...] = ()  # for the failing backward, the earliest first
     first_used: tuple[Stack, ...] = ()  # for the one before
@@ -191,14 +194,3 @@ class Batches:
         """As in a table of prototypes, which lasts whatever the order of the data."""
         is_a_layers_input = len(state.shape) == 1 and state.feeds_weights
         return len(self.shape) > 1 and set(state.shape[:-1][:2]).isdisjoint(self.shape[:2]) and not is_a_layers_input
-
-
-@dataclass(frozen=True)
-class Reuse:
-    old_tensors: tuple[OldTensor, ...]  # where the two graphs fork
-    operands: tuple[OldTensor, ...]  # the values as they stood at the earlier backward, and those whose weights changed
-    start: Stack  # where the first node since the earlier backward was built
-    freed_nodes: int
-    values: tuple[OldValue, ...]  # the earliest first
-    fresh_leaves: list[str]
-    batches: Batches

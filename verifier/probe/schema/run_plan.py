@@ -1,0 +1,120 @@
+"""What the probe is to do in one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .events import FaultKind
+from .meaning import Meaning
+from .places import Span
+
+PLAN_FILE = "plan.pickle"  # in the trace folder. It holds `ProbeSettings`, or None for a run without the probe
+
+
+@dataclass(frozen=True)
+class HarnessProgram:
+    """A program that fixgraph wrote. It exists only in the runs."""
+
+    path: Path
+    text: str
+    line: int  # on which the function that makes the call returns
+    arguments: tuple[str, ...]  # that function's variables which the call is given
+    spare: tuple[str, ...]  # those whose write an edit may drop
+    keeps_graphs: bool  # an attribute that has a graph after a call must keep it
+
+
+@dataclass(frozen=True)
+class OutOfPlace:
+    """A statement that now rebinds, or returns, what it used to write to."""
+
+    path: Path
+    line: int
+    target: str
+    returns: bool
+
+
+@dataclass(frozen=True)
+class EditedLines:
+    """What one edit does, in the patched files' lines. It decides what the probe watches."""
+
+    statements: tuple[Span, ...]
+    repeats_forward: bool = False
+    out_of_place: OutOfPlace | None = None
+    generated: bool = True  # by a rule. A person may also write branches that no run needs
+    optional: bool = False  # it need not run at all
+    meaning: str = ""  # the one that it has to equal, if the report names one
+    is_chosen: bool = False  # by the user, among edits that each train differently
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Which of the wrappers that hide lines and tensors from the probe are left on."""
+
+    checkpointing: bool = False
+    compiling: bool = False
+
+
+@dataclass(frozen=True)
+class Seeding:
+    """Gives each random draw a seed of its own, so that two programs may draw in different orders."""
+
+    operations: tuple[str, ...]
+    lines: tuple[str, ...]  # the texts that tell draws apart, since both programs have them
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: float  # infinite: until the program fails, ends or runs out of time
+    files: Mapping[Path, bytes | None] = field(default_factory=dict)  # in place of the user's; None hides one
+    edits: tuple[EditedLines, ...] = ()
+    watched: tuple[Span, ...] = ()  # further lines, of which the trace should say whether they ran
+    mode: Mode = Mode()
+    unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept
+    timeout_factor: float = 1  # in time-outs
+    awaited: tuple[Span, ...] = ()  # the run ends with the step in which the last of these lines has run
+    meanings: tuple[Meaning, ...] = ()  # for a reference
+    frozen: tuple[str, ...] = ()  # constants that were unfrozen by accident, and get no gradient
+    seeding: Seeding | None = None
+    other_clock: bool = False
+    # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.
+    tolerated: frozenset[FaultKind] = frozenset()
+    explained: int | None = None  # the backward pass
+    derivatives_with_graphs: bool = False
+    followed: int | None = None  # the backward pass near which tensors are followed through the statements
+
+    @property
+    def window(self) -> tuple[object, ...]:
+        return self.steps, self.unrecorded
+
+    def covering(self, step: int, ahead: int) -> Plan:
+        """With that step in its window, and so many before and after it."""
+        gap = (self.steps + 1, step - ahead - 1)
+        if step + ahead <= self.steps:
+            return self
+        return replace(self, steps=step + ahead, unrecorded=(*self.unrecorded, *[gap] * (gap[0] <= gap[1])))
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """All that the probe is told. It arrives with each path as the run sees it."""
+
+    plan: Plan
+    project: Path
+    harness: HarnessProgram | None
+    remote: bool  # the job may run on other machines
+
+    @property
+    def watched(self) -> list[Span]:
+        """The lines that the tracer has to see."""
+        plan = self.plan
+        calls = [(self.harness.path, self.harness.line, self.harness.line)] if self.harness else []
+        starts = [(frame.path, frame.line, frame.line) for meaning in plan.meanings for frame in meaning.start]
+        return [*plan.watched, *plan.awaited, *calls, *starts, *(s for edit in plan.edits for s in edit.statements)]
+
+    @property
+    def traces_to_the_end(self) -> bool:
+        """Otherwise line tracing stops once each watched line has run."""
+        rebinds = any(edit.out_of_place for edit in self.plan.edits)
+        return rebinds or bool(self.harness) or any(meaning.start for meaning in self.plan.meanings)

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import ModuleType
 
-from verifier.checks import enough, needed, reach, replay, reproduced, runs, same_arguments, same_effect, steady
+from verifier.checks import CheckModule, all_checks
 from verifier.compare.evidence import Answer, Evidence, Outcome, Trial
 from verifier.compare.matching import Match, match
 from verifier.compare.reference_runs import References
@@ -12,10 +11,6 @@ from verifier.diagnose.baseline import Baseline, modes_as_written
 from verifier.plan import Plan
 from verifier.plural import counted
 from verifier.run.runner import Runner
-
-# The first failure is the reason that the user is given, so causes come before their symptoms.
-CHECKS = (reproduced, same_effect, runs, replay, enough, reach, steady, needed)
-HARNESS_CHECKS = (*CHECKS, same_arguments)
 
 
 @dataclass(frozen=True)
@@ -61,12 +56,12 @@ def try_patch(runner: Runner, plan: Plan, doing: str) -> Trial:
 def judge(references: References, trial: Trial, judged: Iterable[tuple[Baseline, range]]) -> list[Verdict]:
     """A verdict on each range of the trial's edits, which comes with what the program did before them."""
     found = match(references, trial.plan, trial.run)
-    checks = HARNESS_CHECKS if references.runner.harness else CHECKS
+    checks = [check for check in all_checks() if references.runner.harness or not check.ONLY_FOR_HARNESSES]
     return [Verdict(tuple(_answers(checks, baseline, trial, found, edits)), found) for baseline, edits in judged]
 
 
 def _answers(
-    checks: Sequence[ModuleType], baseline: Baseline, trial: Trial, found: Match, edits: range
+    checks: Sequence[CheckModule], baseline: Baseline, trial: Trial, found: Match, edits: range
 ) -> Iterator[Check]:
     processes = sorted(baseline.original.traces, key=lambda trace: trace is not baseline.process)
     evidences = [Evidence(baseline, trial, found, edits, trace) for trace in processes]

@@ -1,4 +1,6 @@
-"""Finite numbers were compared for three updates past the fault and each edit, or to the program's own end."""
+"""The comparison covers finite numbers for at least three updates after the fault and after each edit, or up to the
+program's end.
+"""
 
 import math
 
@@ -13,6 +15,8 @@ from verifier.trace.output_comparison import ON_LINES
 from verifier.trace.sketches import is_finite
 
 NAME = "enough"
+ORDER = 50
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:

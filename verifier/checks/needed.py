@@ -1,10 +1,12 @@
-"""A `retain_graph=True` that the patch adds keeps something that an update uses."""
+"""Each `retain_graph=True` that the patch adds keeps a graph whose gradients an update or a hook uses."""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.record import where
 from verifier.trace.retain_graph import added, is_needed
 
 NAME = "needed"
+ORDER = 80
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:

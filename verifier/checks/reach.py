@@ -1,13 +1,16 @@
-"""No added detach or restart cuts off a trained parameter, whose own backward may come after the window."""
+"""Each trained parameter behind a tensor that the patch detaches or resets is still reached by a loss."""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.probe.schema.events import Detached
 from verifier.trace.gradients import is_weight
 
 NAME = "reach"
+ORDER = 60
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:
+    # The comparison may miss this, since a parameter's own update can come after the compared steps.
     patched, reuse = evidence.patched, evidence.baseline.located.reuse
     cut = {key for detached in patched.of(Detached) for key in detached.leaves}
     cut.update(key for old_tensor in (reuse.operands if reuse else ()) for key in old_tensor.leaves)

@@ -1,10 +1,14 @@
-"""The patched program equals the original that was run with a meaning for each fault."""
+"""The patched program's losses, gradients, weights, buffers, dtypes, random draws, Python numbers and logged values
+equal those of the reference run.
+"""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.diagnose.baseline import difference_of_gradients
 from verifier.plural import counted
 
 NAME = "replay"
+ORDER = 40
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:

@@ -1,10 +1,12 @@
-"""The program without the edit shows the fault, and shows it again when it is run again."""
+"""Without the patch, the program shows the fault, and shows it again in a second run."""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
 from verifier.probe.schema.events import FaultKind
 
 NAME = "reproduced"
+ORDER = 10
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:

@@ -1,4 +1,6 @@
-"""The patched program gets through the window, with torch's own checks on, and the edited lines ran."""
+"""The patched program runs without a graph fault or a crash, also with its own `checkpoint` and `torch.compile`. Each
+line that `apply` edited has run.
+"""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted, passes
@@ -7,6 +9,8 @@ from verifier.trace import Run
 from verifier.trace.first_fault import first_inert, first_stale
 
 NAME = "runs"
+ORDER = 30
+ONLY_FOR_HARNESSES = False
 NEVER_RAN = "never ran; more --steps may reach it"
 
 

@@ -1,6 +1,5 @@
-"""After each call in a harness, the result, the arguments and the model's attributes are the original's.
-
-A harness has no caller that would miss a write, so the write itself is compared.
+"""After each call in a harness, the result, the arguments and the model's attributes are the same as without the
+patch.
 """
 
 import math
@@ -12,9 +11,12 @@ from verifier.trace.comparison import ROUNDING_UNITS
 from verifier.trace.sketches import gap
 
 NAME = "same arguments"
+ORDER = 90
+ONLY_FOR_HARNESSES = True
 
 
 def check(evidence: Evidence) -> Answer:
+    # A harness has no caller that would miss a write, so the write itself is compared.
     reference, drift = evidence.reference, evidence.comparison.drift
     # From the second call on, what is restarted or computed again is rightly not the original's.
     changes = any(meaning.changes_values for meaning in evidence.match.reference.meanings)

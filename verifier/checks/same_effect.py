@@ -1,6 +1,5 @@
-"""A write that went out of place keeps its dtype, and nothing else depended on it.
-
-Equal numbers cannot show this: a lost write may add zeros at first, or feed only a log.
+"""An in-place write that the patch makes out of place keeps its dtype, and no other code reads or keeps the tensor
+that it used to change.
 """
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
@@ -8,6 +7,8 @@ from verifier.probe.schema.events import Rebinding
 from verifier.record import where
 
 NAME = "same effect"
+ORDER = 20
+ONLY_FOR_HARNESSES = False
 
 PROBLEMS = {
     "dtype": "out of place, the dtype of `{target}` would change from {detail}",
@@ -18,6 +19,7 @@ PROBLEMS = {
 
 
 def check(evidence: Evidence) -> Answer:
+    # Equal numbers cannot show this: a lost write may add zeros at first, or feed only a log.
     seen = []
     for index, edit in evidence.edits.items():
         write = edit.out_of_place

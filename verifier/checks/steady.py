@@ -1,4 +1,6 @@
-"""The live graph does not grow."""
+"""The live autograd graph does not grow from step to step. A leak that is a separate fault does not count against
+the patch.
+"""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
@@ -7,6 +9,8 @@ from verifier.record import where
 from verifier.trace.first_fault import FEWEST_LEAKED_STEPS, growth
 
 NAME = "steady"
+ORDER = 70
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:

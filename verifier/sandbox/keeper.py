@@ -14,11 +14,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import psutil
 
 from verifier.errors import CannotRun
 from verifier.sandbox.folders import remove
-from verifier.sandbox.processes import Runs, try_mounts
+from verifier.sandbox.processes import Launch, Runs, try_mounts
 from verifier.sandbox.supervisor.policy import Supervisor
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -30,7 +31,7 @@ class Keeper:
 
     def __init__(self) -> None:
         # Isolated, so that no module of the project's, and no backport in site-packages, comes before its own.
-        folders = Path(__file__).parents[2], Path(psutil.__file__).parents[1]
+        folders = Path(__file__).parents[2], *(Path(str(package.__file__)).parents[1] for package in (psutil, msgspec))
         command = [sys.executable, "-I", "-S", "-c", PROGRAM, *map(str, folders)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         self.asked = 0
@@ -68,7 +69,7 @@ def main() -> None:
         "folder": make_folder,
         "try": try_mounts,
         "confine": supervisor.confine,
-        "start": runs.start,
+        "start": lambda launch: runs.start(msgspec.convert(launch, Launch)),
         "status": runs.status,
         "stop": runs.stop,
     }

@@ -18,6 +18,7 @@ import psutil
 
 from verifier.probe.guard import mounts
 from verifier.sandbox.supervisor.policy import Denied, Supervisor
+from verifier.sandbox.supervisor.writes import Rules
 
 KILL_SECONDS = 30  # a process that waits on a dead file server outlives even SIGKILL
 
@@ -32,7 +33,7 @@ class Launch:
     warm: bool  # whether the run may be forked
     projects: list[str]  # the project's real path, and that of its copy
     grace: float  # seconds for a launcher to end its processes on other machines
-    rules: dict[str, Any]  # for the supervisor
+    rules: Rules  # for the supervisor
 
 
 def _spawn(
@@ -110,8 +111,8 @@ class Runs:
         self.server: ForkServer | None = None
         self.may_fork = True
 
-    def start(self, **fields: Any) -> None:
-        self.launch = launch = Launch(**fields)
+    def start(self, launch: Launch) -> None:
+        self.launch = launch
         self.supervisor.begin(launch.rules)
         if launch.warm and self.may_fork:
             self.server = self.server or self.supervisor.in_confinement(ForkServer, launch)
@@ -128,7 +129,7 @@ class Runs:
             launch, self.may_fork = self.launch, False
             self.close()
             os.truncate(launch.output, 0)
-            self.start(**vars(launch))
+            self.start(launch)
             return None
         return status
 

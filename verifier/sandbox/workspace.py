@@ -8,6 +8,7 @@ import shutil
 import signal
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from verifier.errors import CannotRun
 from verifier.plan import Job
 from verifier.probe.guard import trackers
 from verifier.probe.guard.shadow import Shadow
+from verifier.probe.schema.guard_settings import GUARD_VARIABLE, GuardSettings
 from verifier.record import Place
 from verifier.sandbox import scratch_copy
 from verifier.sandbox.build_cache import CACHE_VARIABLES, BuildCache
@@ -27,7 +29,7 @@ from verifier.sandbox.processes import Launch
 from verifier.sandbox.supervisor.policy import Denied
 from verifier.sandbox.supervisor.writes import Rules
 
-TAIL_BYTES, TAIL_LINES = 8000, 15  # that are shown
+TAIL_BYTES, TAIL_LINES = 8000, 15
 SEARCHED_BYTES, SEARCHED_LINES = 32_000, 1000  # for the cause of a failure
 LEAST_FREE_BYTES = 1 << 20
 LAUNCHER_SECONDS = 5
@@ -125,9 +127,9 @@ class Workspace:
             warm=self.warm,
             projects=[str(job.project), str(self.inside(job.project))],
             grace=LAUNCHER_SECONDS if job.shared else 0,
-            rules=vars(rules),
+            rules=rules,
         )
-        self.keeper.ask("start", **vars(launch))
+        self.keeper.ask("start", launch=asdict(launch))
 
     def _in_view(self, word: str) -> str:
         """Links stay as they are: a virtual environment's python is one."""
@@ -139,17 +141,17 @@ class Workspace:
     def _environment(self) -> dict[str, str]:
         job, isolation = self.job, self.isolation
         search_path = filter(None, job.environment.get("PYTHONPATH", "").split(os.pathsep))
-        switches = trackers.switched_off(self.folder)
-        guard = {
-            "trackers": switches,
-            "shadow": self.shadow and str(self.folder),
-            "passed": isolation.passed,
-            "network": job.allowed.network,
-            "uncontained": job.allowed.uncontained,
-            "host": os.uname().nodename,
-            "alive_file": job.shared and str(self.alive_file),
-            "stands_in": job.stands_in and [*map(str, job.stands_in)],
-        }
+        switches = trackers.switched_off((self.folder / "mlruns").as_uri())
+        guard = GuardSettings(
+            trackers=switches,
+            shadow=str(self.folder) if self.shadow else "",
+            passed=isolation.passed,
+            network=job.allowed.network,
+            uncontained=job.allowed.uncontained,
+            host=os.uname().nodename,
+            alive_file=str(self.alive_file) if job.shared else "",
+            worktree=[*map(str, job.stands_in or ())],
+        )
         environment = {
             "PYTHONHASHSEED": "0",
             **{name: value for name, value in job.environment.items() if name not in trackers.NOT_IN_AN_EMPTY_STORE},
@@ -159,7 +161,7 @@ class Workspace:
             "PYTHONPATH": os.pathsep.join([str(isolation.probe / "boot"), *map(self._in_view, search_path)]),
             "PYTHONUNBUFFERED": "1",
             "FIXGRAPH_TRACE": str(self.traces),
-            "FIXGRAPH_GUARD": json.dumps(guard),
+            GUARD_VARIABLE: json.dumps(guard._asdict()),
         }
         if self.shadow:
             # Python and native code share temporary files, and `git status` would rewrite the linked index.

@@ -6,8 +6,8 @@ import json
 import os
 import threading
 import time
-from typing import Any
 
+from ..schema.guard_settings import GUARD_VARIABLE, GuardSettings
 from . import landlock
 from .import_paths import WorktreeFinder, redirect_imports
 from .libraries import redirect_libraries
@@ -21,32 +21,32 @@ from .trackers import hold_trackers_off
 def start() -> None:
     """Python would only warn of an error here, and then run the program unguarded."""
     try:
-        settings = json.loads(os.environ["FIXGRAPH_GUARD"])
-        if settings["alive_file"]:
+        settings = GuardSettings(**json.loads(os.environ[GUARD_VARIABLE]))
+        if settings.alive_file:
             _guard_another_machine(settings)
-            threading.Thread(target=_end_with, args=[settings["alive_file"]], daemon=True).start()
+            threading.Thread(target=_end_with, args=[settings.alive_file], daemon=True).start()
         dump_when_asked(os.environ["FIXGRAPH_TRACE"])
-        if not settings["network"]:
+        if not settings.network:
             dump_at_the_hub(os.environ["FIXGRAPH_TRACE"])
-        if settings["stands_in"]:
-            WorktreeFinder(*settings["stands_in"]).install()
-        if settings["shadow"]:
-            shadow = Shadow(settings["shadow"], settings["passed"])
+        if settings.worktree:
+            WorktreeFinder(*settings.worktree).install()
+        if settings.shadow:
+            shadow = Shadow(settings.shadow, settings.passed)
             redirect_files(shadow)
             redirect_imports(shadow)
             redirect_libraries(shadow)
         allow_moves()
-        hold_trackers_off(settings["trackers"])
+        hold_trackers_off(settings.trackers)
     except Exception as error:
         os.write(2, f"fixgraph cannot guard this process's files: {error!r}\n".encode())
         os._exit(1)
 
 
-def _guard_another_machine(settings: dict[str, Any]) -> None:
+def _guard_another_machine(settings: GuardSettings) -> None:
     """No supervisor has started this process there."""
     os.makedirs(os.environ["TMPDIR"], exist_ok=True)
-    is_home = settings["host"] == os.uname().nodename
-    if not (landlock.restrict(settings["passed"]) or is_home or settings["uncontained"]):
+    is_home = settings.host == os.uname().nodename
+    if not (landlock.restrict(settings.passed) or is_home or settings.uncontained):
         raise OSError(f"{os.uname().nodename} has no Landlock, so native writes would be real. See --allow-uncontained")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 from ..instrument.imports import after_import
@@ -25,9 +24,9 @@ OFF_SWITCHES = {
 NOT_IN_AN_EMPTY_STORE = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")
 
 
-def switched_off(scratch: Path) -> dict[str, str]:
-    """MLflow has no switch, so it gets a store that is thrown away."""
-    return OFF_SWITCHES | dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), (scratch / "mlruns").as_uri())
+def switched_off(store: str) -> dict[str, str]:
+    """MLflow has no switch, so it gets the URI of a store that is thrown away."""
+    return OFF_SWITCHES | dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), store)
 
 
 def hold_trackers_off(settings: dict[str, str]) -> None:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from verifier.probe.guard import landlock
 from verifier.probe.guard.shadow import mode_of
@@ -124,8 +124,8 @@ class Supervisor:
         except Exception:
             return -errno.EPERM
 
-    def begin(self, rules: dict[str, Any]) -> None:
-        self.policy = Policy(Rules(**rules))
+    def begin(self, rules: Rules) -> None:
+        self.policy = Policy(rules)
 
     def end(self) -> Denied:
         """Once the run's processes are gone."""

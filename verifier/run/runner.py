@@ -12,6 +12,7 @@ from verifier.plan import HarnessProgram, Plan
 from verifier.probe.schema.encoding import write_request
 from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
 from verifier.record import Place
+from verifier.run import crash_output
 from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
@@ -43,8 +44,9 @@ class Runner:
             settings = ProbeSettings(replace(plan, files={}), job.project, harness, remote=bool(job.shared))
             ending = self._execute(workspace, settings, timeout)
             run = read_run(workspace.traces, workspace.outside, Run(cell_of=cells.of) if cells else Run())
-            run.timed_out, run.output = ending is None, workspace.output()
-            run.crash = ending or run.crash
+            run.timed_out, run.crash = ending is None, ending or run.crash
+            printed = workspace.output(crash_output.READ_BYTES, crash_output.READ_LINES)
+            run.output = crash_output.for_the_user(printed, workspace.isolation.probe, bool(run.crash))
             denials, output = workspace.denials(run.frame), workspace.output(SEARCHED_BYTES, SEARCHED_LINES)
         if run.probe_error and not (plan.meanings or plan.tolerated):
             raise CannotRun(f"fixgraph's probe failed {run.probe_error}")
@@ -69,7 +71,7 @@ class Runner:
         if cause and not (run.probe_error or self.harness):  # a harness may do without the call that was denied
             del known[cause]
             ending = "ran out of time (see --timeout)" if is_too_slow else run.crash or "ended without a backward pass"
-            raise permissions.stopped_by(cause, ending, run.output, self.sandbox.job, self.sandbox.has_overlay)
+            raise permissions.stopped_by(cause, ending, run.output, output, self.sandbox.job, self.sandbox.has_overlay)
 
     @contextlib.contextmanager
     def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:

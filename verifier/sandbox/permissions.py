@@ -16,6 +16,7 @@ NETWORK, UNCONTAINED = "allow-network", "allow-uncontained"
 SEVERAL_MACHINES = re.compile(r"--(nnodes|num[_-]machines|num[_-]nodes)[= ](?![01]\b)\d")
 REAL = "in each run, so uploads and messages are sent several times"
 MOST_NAMED = 3
+RENDEZVOUS_LINES = 15  # from the end of the output, which are searched for one
 
 
 def _needs_the_network(reason: str, output: str = "") -> NotAllowed:
@@ -63,10 +64,12 @@ def require_for_the_system(job: Job, isolation: Isolation) -> str:
     return gap
 
 
-def stopped_by(denial: Denial, ending: str, output: str, job: Job, has_overlay: bool) -> Exception:
+def stopped_by(denial: Denial, ending: str, output: str, raw_output: str, job: Job, has_overlay: bool) -> Exception:
+    """`output` is quoted. `raw_output` still has torch's frames, which show a rendezvous."""
     if denial.kind is DenialKind.SERVER:
         reason = f"the program could not reach {denial}, and {ending}. A run reaches only the servers that it starts"
-        several = ", and no other machine of the job" * bool(re.search(r"c10d|rendezvous|slurm|srun", output))
+        tail = "\n".join(raw_output.splitlines()[-RENDEZVOUS_LINES:])
+        several = ", and no other machine of the job" * bool(re.search(r"c10d|rendezvous|slurm|srun", tail))
         return _needs_the_network(reason + several, output)
     if denial.kind is DenialKind.FILE:
         reason = f"could not change {denial}, and {ending}. {_way_out(Path(denial.target), job, has_overlay)}"

@@ -137,7 +137,7 @@ class Run:
     others: list[Trace] = field(default_factory=list)  # of launchers and data workers
     crash: str = ""  # how it ended, unless normally, by a graph fault or after the planned steps
     timed_out: bool = False
-    output: str = ""  # the last lines
+    output: str = ""  # its last lines, without the frames of torch and the probe
     cell_of: Callable[[Path, int], InCell] = field(default=lambda *_: None, compare=False)
 
     def of(self, kind: type[E]) -> list[E]:

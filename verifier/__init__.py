@@ -1,1 +1,1 @@
-"""Runs a command to a trace, a trace to a fault, and traces to a verdict. Internal: not a public API."""
+"""Runs a program, finds its graph fault, and judges a patch by comparing runs. Internal: not a public API."""

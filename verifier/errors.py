@@ -1,3 +1,6 @@
+"""The errors that the verifier raises for the user."""
+
+
 class CannotRun(Exception):
     """The verifier could not do its job. The message is for the user."""
 

@@ -54,7 +54,7 @@ def try_patch(runner: Runner, plan: Plan, doing: str) -> Trial:
 
 
 def judge(references: References, trial: Trial, judged: Iterable[tuple[Baseline, range]]) -> list[Verdict]:
-    """A verdict on each range of the trial's edits, which comes with what the program did before them."""
+    """A verdict on each range of the trial's edits. Each range comes with the baseline from before those edits."""
     found = match(references, trial.plan, trial.run)
     checks = [check for check in all_checks() if references.runner.harness or not check.ONLY_FOR_HARNESSES]
     return [Verdict(tuple(_answers(checks, baseline, trial, found, edits)), found) for baseline, edits in judged]

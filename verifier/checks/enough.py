@@ -32,7 +32,7 @@ def check(evidence: Evidence) -> Answer:
     updates = f"{counted(count, 'update')} from step {since} on"
     if is_whole:
         return Outcome.HELD, f"the comparison covers {updates}, to the program's end"
-    # If another graph fault ends the reference, the patch has mended that one too, and nothing shows how well.
+    # If another graph fault ends the reference, the patch has fixed that one too, and nothing shows how well.
     if count >= STEPS_PAST_FAULT and reference.early_end == reference.run.crash:
         until = f", until the reference {reference.early_end}" * bool(reference.early_end)
         return Outcome.HELD, f"the comparison covers {updates}{until}"
@@ -42,7 +42,7 @@ def check(evidence: Evidence) -> Answer:
 
 
 def covering_the_edits(plan: Plan, run: Run) -> Plan:
-    """An edit may first run near the window's end, as at the end of an epoch."""
+    """Lengthens the plan if an edit first ran in its last steps, as at the end of an epoch."""
     steps = (run.first_step_of(*span) or 0 for edit in plan.edits for span in edit.statements)
     return plan.covering(max(steps, default=0), STEPS_PAST_FAULT - 1) if run.lead.stopped else plan
 
@@ -58,7 +58,7 @@ def _since(evidence: Evidence) -> int:
 
 
 def _shows_a_number(trace: Trace, since: int) -> bool:
-    """A fault may come after the last update, as in a saliency map."""
+    """Whether a finite value is logged after the fault, which may follow the last update, as in a saliency map."""
     shown = (output for output in trace.outputs if output.step >= since and output.kind in ON_LINES)
     return any(output.values and all(map(is_finite, output.values)) for output in shown) and not _first_nan(trace)
 

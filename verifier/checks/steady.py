@@ -26,7 +26,7 @@ def check(evidence: Evidence) -> Answer:
 
 
 def _is_another_fault(evidence: Evidence) -> bool:
-    """Whether the leak is dead weight that has nothing to do with the fault or the edit."""
+    """Whether the leak has nothing to do with the fault or the edit."""
     fault, patched = evidence.baseline.fault, evidence.patched
     if fault is None or fault.kind is FaultKind.GROWTH or len(patched.finished[-1].built_for) > 1:
         return False

@@ -33,7 +33,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Evidence:
-    """About one process."""
+    """What a check is given: the original, reference and patched runs, seen from one process."""
 
     baseline: Baseline  # what the program did just before the edits that are judged
     trial: Trial

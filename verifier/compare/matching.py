@@ -62,7 +62,7 @@ def match(references: References, plan: Plan, run: Run) -> Match:
 
 
 def _candidates(references: References, plan: Plan) -> Iterator[Reference]:
-    """If the report is to name a meaning, the patch has to equal that one."""
+    """The references to try. If the edits name a meaning, only references with that meaning count."""
     support = Support.SHOWN if plan.edits and all(edit.generated for edit in plan.edits) else Support.POSSIBLE
     support = Support.CHOSEN if any(edit.is_chosen for edit in plan.edits) else support
     named = {edit.meaning for edit in plan.edits if edit.meaning}
@@ -97,7 +97,7 @@ def _compared(reference: Reference, run: Run, again: Run | None = None) -> Match
 
 
 def _without_noise(references: References, found: Match) -> Match:
-    """Numbers speak against a patch only as far as the program agrees with itself."""
+    """Runs the reference again, and compares without the numbers that differ between its own two runs."""
     plan = replace(found.reference.plan, other_clock=True)
     return _compared(found.reference, found.run, references.run(plan, "checking that the program repeats itself"))
 
@@ -107,7 +107,7 @@ def _without_noisy_outputs(references: References, found: Match) -> Match:
 
 
 def _seeding(reference: Run, patched: Run) -> Seeding | None:
-    """If the two make the same draws, in another order."""
+    """Per-draw seeds, if the two runs make the same random draws in another order."""
     draws = [[o for o in run.like(reference.lead).outputs if o.kind == "draw"] for run in (reference, patched)]
     kinds = [[(draw.name, draw.shape) for draw in found] for found in draws]
     lines = [{line for draw in found for line in draw.lines} for found in draws]

@@ -1,4 +1,4 @@
-"""Runs the unedited program with each interpretation of its faults, as far as a patch needs them."""
+"""Makes the reference runs: the unedited program, with a meaning applied to each faulty tensor."""
 
 import itertools
 from collections.abc import Callable, Iterator, Set
@@ -39,7 +39,7 @@ class Reference:
 
     @property
     def early_end(self) -> str:
-        """Why it did not get through the window."""
+        """Why it did not finish the planned steps. Empty if it did."""
         fault = first_fault(self.run)[1]
         if fault and fault.kind is not FaultKind.GROWTH:
             return f'meets another fault in step {fault.step}, at {where(fault.stack)}: "{fault.message}"'
@@ -47,7 +47,7 @@ class Reference:
 
 
 class References:
-    """For one program. Each run is made when it is first asked for, and only once."""
+    """The reference runs of one program. Each is made when it is first asked for, and only once."""
 
     def __init__(self, runner: Runner, baseline: Baseline) -> None:
         self.runner, self.baseline = runner, baseline
@@ -60,7 +60,7 @@ class References:
         return self.runs[_key(plan)]
 
     def like(self, patched: Plan, support: Support, named: Set[str]) -> Iterator[Reference]:
-        """Best first. Those that end early come last, and only if none gets through."""
+        """The references for a patched run, best first. Those that end early count only if all do."""
         first = self.baseline
         plan = Plan(
             patched.steps,
@@ -98,7 +98,7 @@ class References:
             return
         possible = admit(interpretations(baseline))
         if any(interpretation in given for interpretation in possible):
-            return  # it is the same fault again, so that interpretation could not be enacted
+            return  # it is the same fault again, so that interpretation could not be applied
         has_any = False
         for interpretation in possible[: MOST_INTERPRETATIONS * (len(given) < MOST_FAULTS)]:
             for variant in self._variants(
@@ -111,7 +111,7 @@ class References:
             yield Reference(plan, baseline.original)
 
     def _variants(self, baseline: Baseline, plan: Plan, added: int) -> Iterator[Plan]:
-        """The plain interpretation, and then each set of the details that its runs have shown to matter."""
+        """The plan without variants, and then with each set of the variants that its runs showed to matter."""
         forced = baseline.plan
         is_alike = (forced.window, forced.frozen, forced.mode) == (plan.window, plan.frozen, plan.mode)
         only_copies = plan.meanings[-added:] == (Meaning(MeaningKind.COPIED),) and forced.tolerated <= COPIES

@@ -1,4 +1,4 @@
-"""What the program does without the edit: its fault, and where that is."""
+"""Runs the unedited program to find its first fault, and then forces it past the fault to locate the cause."""
 
 import contextlib
 import math
@@ -23,6 +23,8 @@ LOOK_AHEAD_SECONDS = 60
 
 @dataclass(frozen=True)
 class Baseline:
+    """What the program does without the edit."""
+
     plan: Plan  # of the forced run
     original: Run
     process: Trace  # the original's that has the fault
@@ -68,7 +70,7 @@ class Baseline:
 
     @property
     def _leaf_writes(self) -> list[LeafWrite]:
-        """Those from the place of the refused one, which the forced run has let through."""
+        """The forced run's writes to leaves, at the place where torch refused one."""
         refused = self.fault and self.fault.write
         return [write for write in self.located.of(LeafWrite) if refused and write.stack == refused.stack]
 
@@ -99,7 +101,7 @@ class Baseline:
 
     @property
     def progress(self) -> tuple[float, ...]:
-        """Greater when the program gets further, or less stands in the way of the same backward."""
+        """Greater when the program gets further, or when the same backward has fewer faults."""
         passes = self.fault.backward if self.fault else len(self.process.finished)
         if self.fault and self.fault.kind is FaultKind.GROWTH:
             return self.process.launch, math.inf, -len(self.process.kept)
@@ -172,7 +174,7 @@ def look_ahead(runner: Runner, plan: Plan) -> tuple[Plan, Run] | None:
 
 
 def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
-    """Like `locate`, but a fault is only one if the program has it with its own checkpointing and compiler."""
+    """Like `locate`, but a fault counts only if the program also has it with its own checkpointing and compiler."""
     baseline = locate(runner, plan, original)
     for mode in modes_as_written(original):
         as_written = replace(plan, mode=mode)
@@ -187,14 +189,14 @@ def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
 
 
 def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
-    """Checkpointing updates buffers twice and may draw again, so these are left out."""
+    """How a checkpointed run's updates differ from the forced run's. Buffers and draws rightly differ."""
     process = baseline.process
     found = compare(Side(baseline.forced, process), Side(checkpointed, process)).difference
     return found.text if found and not (baseline.first_unsound and found.after > baseline.first_unsound.index) else ""
 
 
 def followed_leak(runner: Runner, baseline: Baseline) -> Baseline:
-    """Any run shows a leak, so none was made to locate it."""
+    """Adds a run that traces the leaked tensors. `locate` makes none for a leak, as any run shows one."""
     if not (baseline.fault and baseline.fault.kind is FaultKind.GROWTH) or baseline.plan.followed is not None:
         return baseline
     shown = [index for index, backward in enumerate(baseline.process.backwards) if backward.kept_from]

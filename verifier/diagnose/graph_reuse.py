@@ -1,4 +1,4 @@
-"""How a backward pass meets the graphs of earlier ones, in a run that was forced on past its fault."""
+"""How a backward pass shares its graph with earlier ones, in a run that was forced past its fault."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,8 @@ from verifier.trace.gradients import trained_by
 
 @dataclass(frozen=True)
 class GraphSharing:
+    """One backward pass, and what its graph has in common with those of earlier passes."""
+
     trace: Trace
     index: int
 
@@ -21,7 +23,7 @@ class GraphSharing:
 
     @cached_property
     def first(self) -> int:
-        """The pass that had the graph before."""
+        """The index of the latest earlier pass that ran a part of this graph."""
         return max(self.backward.shared, default=max(0, self.index - 1))
 
     @cached_property
@@ -47,11 +49,11 @@ class GraphSharing:
 
     @property
     def is_recurrent(self) -> bool:
-        """The loop comes round, and applies the same weights to what they made the last time."""
+        """Whether the next iteration applies the same weights to their own earlier output, as an RNN does."""
         return bool(self.backward.shared) and self.same_call and self.mixes_old_and_new
 
     @property
-    def hands_state_on(self) -> bool:
+    def passes_state_on(self) -> bool:
         return self.is_recurrent and any(self.index in later.built_for for later in self.trace.backwards)
 
     @property
@@ -68,30 +70,30 @@ class GraphSharing:
 
     @property
     def leaked(self) -> list[str]:
-        """Two networks take turns, and the first one's loss has left a gradient in the second."""
+        """The weights of a second network in which the first one's loss has left a gradient, as in a GAN."""
         alternate = not self.moved.isdisjoint(self.backward.afresh)
         pending = self.backward.pending
         waiting = (self.behind - self.moved) & trained_by(self.trace, self.first)
         return sorted(key for key in waiting if alternate and (pending.get(key) or [0])[0])
 
     @property
-    def reuses_old_answers(self) -> bool:
-        """As in PPO: the loss holds a network's answers against those that it gave, to the same examples."""
+    def compares_old_outputs(self) -> bool:
+        """Whether the loss compares a network's outputs with its earlier ones for the same examples, as in PPO."""
         others = self.behind.difference(self.backward.afresh)  # such as a critic that has updates of its own
-        return self.asks_again and others.isdisjoint(self.moved) and not self.hands_state_on
+        return self.repeats_a_forward and others.isdisjoint(self.moved) and not self.passes_state_on
 
     @property
-    def asks_again(self) -> bool:
+    def repeats_a_forward(self) -> bool:
         if not self.is_recurrent:
             return False
         before = [call for backward in self.trace.backwards[: self.first + 1] for call in backward.forwards]
 
-        def asked_before(call: Forward) -> int:
+        def earlier_calls(call: Forward) -> int:
             return sum(old.network == call.network and not set(old.rows).isdisjoint(call.rows) for old in before)
 
-        # The first loss has asked again too, and on the same examples unless they come in minibatches.
+        # The first loss has repeated the call too, and on the same examples unless they come in minibatches.
         again = self.trace.backwards[self.first].forwards[-len(self.backward.forwards) :]
-        return any(asked_before(call) > 1 for call in again if self.backward.forwards)
+        return any(earlier_calls(call) > 1 for call in again if self.backward.forwards)
 
     @property
     def is_sound(self) -> bool:
@@ -103,10 +105,10 @@ class GraphSharing:
 
 
 def first_unsound_pass(trace: Trace, start: int) -> GraphSharing | None:
-    """The first pass that goes through old weights, or hands state on."""
+    """The first pass that is wrong even with its graph kept: it uses old weights, or passes state on."""
     sharings = [GraphSharing(trace, index) for index in range(len(trace.backwards))]
     found = next((sharing for sharing in sharings[start:] if not sharing.is_sound), None)
     earlier = (m for m in sharings[:start] if stale_weights(trace, m.index))
     found = next(earlier, found)
-    # Behind `retain_graph=True`, state was handed on before the first update made it fail.
+    # With `retain_graph=True`, state was passed on before the first update made it fail.
     return next((m for m in sharings[: found.index] if found.is_recurrent and m.is_recurrent), found) if found else None

@@ -37,7 +37,7 @@ def observation(baseline: Baseline) -> Observation:
 
 
 def faulty_places(baseline: Baseline) -> list[Place]:
-    """Those that make a harmful write, or compute a tensor that holds an old graph."""
+    """The places that make a harmful write, or compute a tensor that holds an old graph."""
     located = baseline.located
     stacks = [write.stack for found in baseline.overwrites for write in found.writes]
     stacks += [old_tensor.made for old_tensor in (*(located.reuse.operands if located.reuse else ()), *located.kept)]
@@ -45,7 +45,7 @@ def faulty_places(baseline: Baseline) -> list[Place]:
 
 
 def independent_faults(baseline: Baseline, whole: Observation) -> dict[Place, Observation]:
-    """By their line, the parts of the fault that share no tensor, so that the edit for one leaves the others."""
+    """Splits a fault into parts that share no tensor and can be fixed one by one. The key is each part's line."""
     if isinstance(whole, HarmfulWrite):
         hits = [sorted(found.writes, key=lambda write: write.order) for found in baseline.overwrites if found.writes]
         later = {write.stack[:1] for first, *rest in hits for write in rest if write.stack[:1] != first.stack[:1]}

@@ -1,4 +1,4 @@
-"""From what the runs recorded about a fault to the meanings that it may have, best first. It reads no source."""
+"""Lists the meanings that a fault may have, best first. It uses only the trace, and reads no source."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ CONSTANT, FIXED = (MeaningKind.CONSTANT, Form.WHEN_OLD), (MeaningKind.CONSTANT, 
 
 
 def roles(baseline: Baseline) -> list[tuple[Role, bool]]:
-    """For each operand of a second backward, with whether only the author knows which of two meanings it has."""
+    """The role of each old operand of a second backward, and whether only the author can tell its meaning."""
     assert baseline.fault and baseline.located.reuse
     fault = _OldGraphFault(GraphSharing(baseline.located, baseline.fault.backward), baseline.located.reuse, baseline)
     return [(fault.role(old_tensor), fault.is_in_doubt(old_tensor)) for old_tensor in fault.reuse.operands]
@@ -56,14 +56,14 @@ def interpretations(baseline: Baseline) -> list[Interpretation]:
 
 @dataclass(frozen=True)
 class _OldGraphFault:
-    """A backward that goes through a graph which is spent, or whose weights have changed."""
+    """A backward through a graph that was freed, or whose weights have changed."""
 
     sharing: GraphSharing
     reuse: Reuse
     baseline: Baseline
 
     def interpretations(self) -> Iterator[Interpretation]:
-        """Those that are about the passes come first, as they change no value."""
+        """Meanings that change only the backward calls come first, as they change no value."""
         confinements = list(self._confinements())
         for passes in (*self._kept(), *self._delayed()):
             yield from ((*passes, *confined) for confined in confinements)
@@ -151,29 +151,29 @@ class _OldGraphFault:
         # A memo's line runs again too, but for another key.
         is_a_memo = old_tensor.is_looked_up and not (old_tensor.recurrent or _is_in_a_list(old_tensor))
         is_remade = old_tensor.remade and not is_a_memo
-        is_handed_on = is_remade and (sharing.same_call or self._has_stepped_since(old_tensor))
+        is_passed_on = is_remade and (sharing.same_call or self._has_stepped_since(old_tensor))
         # As a constant, a term that is only added would train nothing. Examples may also come again by chance.
-        may_be_an_answer = not (_is_a_sum(old_tensor) or old_tensor.recurrent)
-        if first_unsound and first_unsound.reuses_old_answers and may_be_an_answer:
+        may_be_an_old_output = not (_is_a_sum(old_tensor) or old_tensor.recurrent)
+        if first_unsound and first_unsound.compares_old_outputs and may_be_an_old_output:
             return Role.ANSWER
         if old_tensor.retains_gradient and old_tensor.used:
             return Role.LEAF
-        if is_handed_on and _is_in_a_list(old_tensor) and self._has_spent_terms:
+        if is_passed_on and _is_in_a_list(old_tensor) and self._has_used_terms_in_a_list:
             return Role.TERMS
-        if _is_a_sum(old_tensor) and is_handed_on and old_tensor.recurrent:
+        if _is_a_sum(old_tensor) and is_passed_on and old_tensor.recurrent:
             return Role.MEAN if old_tensor.is_averaged and old_tensor.is_used_anew else Role.TERMS
-        if _is_a_sum(old_tensor) and not is_handed_on and self._adds_a_new_pass(old_tensor):
+        if _is_a_sum(old_tensor) and not is_passed_on and self._adds_a_new_pass(old_tensor):
             return Role.FORWARD if old_tensor.first_used else Role.FIRST_LOSS
         is_drawn = old_tensor.is_sampled or (
-            _is_in_a_list(old_tensor) and not old_tensor.recurrent and self._stands_in(old_tensor)
+            _is_in_a_list(old_tensor) and not old_tensor.recurrent and self._is_only_gradient_source(old_tensor)
         )
-        if is_handed_on and trained and is_drawn:
+        if is_passed_on and trained and is_drawn:
             return Role.REPLAYED
-        if is_handed_on and ((old_tensor.recurrent and not old_tensor.pooled) or old_tensor.is_overwritten):
+        if is_passed_on and ((old_tensor.recurrent and not old_tensor.pooled) or old_tensor.is_overwritten):
             return Role.STATE
-        if is_handed_on and old_tensor.is_a_statistic_in_use and trained:
+        if is_passed_on and old_tensor.is_a_statistic_in_use and trained:
             return Role.MEAN if old_tensor.feeds_weights else Role.STATISTIC
-        if is_handed_on and old_tensor.used and (old_tensor.pooled or not old_tensor.loses_a_path or not trained):
+        if is_passed_on and old_tensor.used and (old_tensor.pooled or not old_tensor.loses_a_path or not trained):
             return Role.RECORD
         if not trained:
             return Role.UNTRAINED
@@ -181,7 +181,7 @@ class _OldGraphFault:
             return Role.SNAPSHOT if old_tensor.holders else Role.MADE_ONCE  # only autocast holds its copy
         if old_tensor.used and trained_by(sharing.trace, sharing.index).isdisjoint(old_tensor.leaves_of_its_terms):
             return Role.IDLE
-        if sharing.asks_again and may_be_an_answer and not old_tensor.remade:
+        if sharing.repeats_a_forward and may_be_an_old_output and not old_tensor.remade:
             return Role.ANSWER
         if old_tensor.was_run and not is_remade and self._is_made_once(old_tensor):
             return Role.TARGET if self._trains_nothing(old_tensor) and not old_tensor.pooled else Role.MADE_ONCE
@@ -193,10 +193,10 @@ class _OldGraphFault:
         used_afresh = self._is_used_afresh(old_tensor)
         match self.role(old_tensor):
             case Role.ANSWER:
-                yield *FIXED, SHOWN if first_unsound and first_unsound.reuses_old_answers else POSSIBLE
+                yield *FIXED, SHOWN if first_unsound and first_unsound.compares_old_outputs else POSSIBLE
             case Role.LEAF:
                 yield MeaningKind.NEW_LEAF, Form.FROM_THE_START, SHOWN
-            case Role.TERMS if _is_in_a_list(old_tensor) and self._has_spent_terms:
+            case Role.TERMS if _is_in_a_list(old_tensor) and self._has_used_terms_in_a_list:
                 yield MeaningKind.RESTARTED, Form.LIST, SHOWN
             case Role.TERMS:
                 yield MeaningKind.RESTARTED, Form.SUM, SHOWN
@@ -252,7 +252,7 @@ class _OldGraphFault:
             (kind, support) == (MeaningKind.CONSTANT, POSSIBLE) for kind, _, support in self._options(old_tensor)
         )
 
-    def _stands_in(self, old_tensor: OldTensor) -> bool:
+    def _is_only_gradient_source(self, old_tensor: OldTensor) -> bool:
         """Some update of a weight behind it would have no gradient without the old values."""
         trace, call = self.sharing.trace, self.sharing.backward.call
         later = [backward for backward in trace.backwards[self.sharing.index :] if backward.call == call]
@@ -274,12 +274,12 @@ class _OldGraphFault:
         return self.sharing.trace.backwards[old_tensor.freed_by].optimizer_steps < self.sharing.backward.optimizer_steps
 
     def _is_made_once(self, old_tensor: OldTensor) -> bool:
-        """It serves one turn of the loop after the other."""
+        """Whether several iterations of the loop use the same value."""
         between = self.sharing.trace.backwards[old_tensor.freed_by : self.sharing.index]
         return self._spans_steps or any(earlier.call == self.sharing.backward.call for earlier in between)
 
     @cached_property
-    def _has_spent_terms(self) -> bool:
+    def _has_used_terms_in_a_list(self) -> bool:
         return any(old_tensor.is_separable and _is_in_a_list(old_tensor) for old_tensor in self.reuse.operands)
 
     def _adds_a_new_pass(self, old_tensor: OldTensor) -> bool:
@@ -315,7 +315,7 @@ class _OldGraphFault:
 
 
 def _inner(stack: Stack, other: Stack) -> Stack:
-    """Up to the outermost frame in which the two differ."""
+    """`stack` without the outer frames that it shares with `other`."""
     pairs = zip(reversed(stack), reversed(other), strict=False)
     shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
     return stack[: max(1, len(stack) - shared)]
@@ -330,12 +330,12 @@ def _is_a_sum(old_tensor: OldTensor) -> bool:
 
 
 def _is_a_table(old_tensor: OldTensor) -> bool:
-    """Such as the embeddings of other examples."""
+    """Whether it has several features a row, as the embeddings of other examples do."""
     return len(old_tensor.shape) > 1 and old_tensor.shape[-1] > 1
 
 
 def _name(old_tensors: Sequence[OldTensor]) -> str:
-    """The longest way to a tensor goes through what keeps it, and not just through a variable."""
+    """A name for the report. The longest access path names what stores the tensor, and not a mere local."""
     steps = (holder.route for holder in reversed(old_tensors[0].holders))
     ways = ([step.key for step in way if isinstance(step.key, str) and step.how != "layer"] for way in steps)
     longest = max(ways, key=len, default=None)

@@ -1,4 +1,4 @@
-"""Puts together the watchers that a run's plan asks for. Their order is the order in which they are told."""
+"""Attaches the watchers that a run's plan asks for. They are called in the order in which they are listed."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
     else:
         passes.attach(lambda function: function)
         show_assignments()
-        (operations := Operations(watchers, ending.give_up)).attach()
+        (operations := Operations(watchers, ending.abort)).attach()
         if meanings.replay:
             meanings.replay.operations = operations
         switch_off_compilation(log)

@@ -10,7 +10,7 @@ from typing import Any
 from .instrument.imports import after_import
 from .instrument.lines import LineTracer
 from .instrument.log import Log
-from .record.repeatability import run_the_clock_fast, seed_numpy, seed_python, seed_torch
+from .record.repeatability import seed_numpy, seed_python, seed_torch, skew_the_clock
 from .schema.encoding import read_request
 from .schema.run_plan import PLAN_FILE, ProbeSettings
 
@@ -30,10 +30,10 @@ def start() -> None:
         assemble(settings, log, tracer)
 
     if settings.remote:  # a rank may be waiting for another, and never come to a halt of its own
-        threading.Thread(target=log.leave_with_the_run, daemon=True).start()
+        threading.Thread(target=log.exit_when_run_ends, daemon=True).start()
     seed_python(log)
     if settings.plan.other_clock:
-        run_the_clock_fast(settings.project)
+        skew_the_clock(settings.project)
     # torch._dynamo is listed only to be imported at full speed.
     after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach, "torch._dynamo": lambda _: None})
     tracer.start()

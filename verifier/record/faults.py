@@ -21,7 +21,7 @@ class Observation:
 
     @property
     def package(self) -> str:
-        """The installed one that is at fault. Empty if the fault only passes through packages."""
+        """The installed package that is at fault. Empty if the fault only passes through packages."""
         return ""
 
 
@@ -89,7 +89,7 @@ class GrowingGraph(OldGraph):
 
 @dataclass(frozen=True)
 class SecondBackward(OldGraph):
-    """A backward through a graph that is spent or out of date. Its `old_tensors` are the old operands of that graph."""
+    """A backward through a graph that is freed or out of date. Its `old_tensors` are the old operands of that graph."""
 
     forks: tuple[OldTensor, ...]  # where that graph parts from the earlier one
     values: tuple[OldValue, ...]  # all that is behind the old tensors, with them

@@ -1,4 +1,4 @@
-"""Puts questions to the recipe search, and starts it again when a module takes its process down."""
+"""Runs the recipe search in the sandbox, and restarts it when a module crashes its process."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -35,7 +35,7 @@ class RecipeFinder:
     def ask(
         self, search_path: tuple[Path, ...], subjects: Mapping[int, SearchRequest], deadline: float
     ) -> dict[int, SearchResult]:
-        """A subject that the time does not reach gets no answer."""
+        """The result for each subject that is reached before the deadline."""
         answers: dict[int, SearchResult] = {}
         while (open_ones := {k: s for k, s in subjects.items() if k not in answers}) and time.monotonic() < deadline:
             with self.runner.stage({**self.files, self.program: PROGRAM}) as workspace:

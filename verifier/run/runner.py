@@ -55,14 +55,14 @@ class Runner:
         if cells:
             run.output, run.crash = cells.in_text(run.output), cells.in_text(run.crash)
         is_too_slow = run.timed_out and not (math.isinf(plan.steps) and run.lead.steps)
-        self._account_for(denials, run, output, is_too_slow)
+        self._raise_if_denied(denials, run, output, is_too_slow)
         if is_too_slow:
             tail = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
             raise CannotRun(f"a run took more than {timeout:g} s; see --timeout and --steps. {tail}")
         return run
 
-    def _account_for(self, denials: list[Denial], run: Run, output: str, is_too_slow: bool) -> None:
-        """A run that the sandbox has stopped says nothing about the program or a patch."""
+    def _raise_if_denied(self, denials: list[Denial], run: Run, output: str, is_too_slow: bool) -> None:
+        """Raises if a denial stopped the run, since such a run shows nothing about the program or a patch."""
         known = self.sandbox.denials
         has_stopped = bool(run.crash or is_too_slow or not run.traces)
         survived = [denial for denial in known if known[denial]]
@@ -82,7 +82,7 @@ class Runner:
             raise CannotRun(f"cannot run `{self.sandbox.job.command[0]}`: {error}") from error
 
     def unprobed(self, workspace: Workspace, timeout: float) -> str | None:
-        """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
+        """Runs without the probe. Returns "" on success, None after a time-out, and else how the program failed."""
         ending = self._execute(workspace, None, timeout)
         self.sandbox.denials = dict.fromkeys(workspace.denials(Place), False) | self.sandbox.denials
         return ending
@@ -103,7 +103,7 @@ class Runner:
 
 
 def _wait(workspace: Workspace, timeout: float) -> str | None:
-    """How the program failed by itself, if it did. None if it ran out of time."""
+    """Returns how the program failed, "" if it succeeded or the probe halted it, and None after a time-out."""
     deadline, grace_ends = time.monotonic() + timeout, math.inf
     while True:
         ending, now = workspace.ending(), time.monotonic()

@@ -1,4 +1,4 @@
-"""Hands what a run has compiled on to the next run, and nothing else that it wrote."""
+"""Passes what a run has compiled, such as extensions and kernels, on to the next run."""
 
 import os
 import re

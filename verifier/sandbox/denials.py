@@ -1,4 +1,4 @@
-"""What a run was kept from doing, at which of the program's lines, and whether that is what stopped it."""
+"""Reads what the sandbox denied a run, finds the line that tried it, and decides whether that stopped the run."""
 
 import os
 import re
@@ -56,7 +56,7 @@ class Denial:
 def read_denials(
     denied: Denied, traces: Path, hub: str | None, in_project: Callable[[Path, int], Place | None]
 ) -> Iterator[Denial]:
-    """A name that only adds a search domain to another is left out."""
+    """The run's denials. A host name that only adds a search domain to another is left out."""
 
     def innermost(dumps: Iterable[str]) -> Place | None:
         found = (frame for dump in dumps for frame in DUMPED_FRAME.findall(dump))
@@ -92,7 +92,7 @@ def _with_host_name(target: str) -> str:
 
 
 def cause_of(denials: list[Denial], survived: Container[Denial], output: str, has_trained: bool) -> Denial | None:
-    """Of a program that failed, ran out of time or never trained. Other runs have got past those in `survived`."""
+    """The denial that made a program fail, time out or never train. Other runs got past those in `survived`."""
     error = _last_error(output)
     if blamed := [denial for denial in denials if denial.is_in_traceback(error)]:
         return blamed[-1]
@@ -105,6 +105,6 @@ def cause_of(denials: list[Denial], survived: Container[Denial], output: str, ha
 
 
 def _last_error(output: str) -> str:
-    """With the errors that led to it. A launcher's own says only that a child has failed."""
+    """The last traceback with its chain. After a launcher's own traceback, the whole output."""
     start = max((found.start() for found in FIRST_OF_A_CHAIN.finditer(output)), default=0)
     return output if re.search("ChildFailedError|CalledProcessError", output[start:]) else output[start:]

@@ -63,7 +63,7 @@ def _folder(keeper: Keeper, parent: str | None, trouble: str) -> Path:
 
 
 def _tried(overlay: Overlay, keeper: Keeper, scratch: Path) -> Overlay | None:
-    """Only mounting shows what the kernel, its security rules and each disk allow."""
+    """The overlay, if a trial mount works. Nothing else shows what the kernel and each disk allow."""
 
     def trial() -> list[str] | None:
         try:

@@ -1,4 +1,4 @@
-"""Where a run needs more than the sandbox gives: what the user is told, and what they can allow."""
+"""Refuses a job that the sandbox cannot contain, and explains denials and the flags that allow them."""
 
 import os
 import re
@@ -35,7 +35,7 @@ def require_for_the_command(job: Job) -> None:
 
 
 def granted(job: Job) -> Iterator[str]:
-    """A setting may be somebody else's, so each call says what it allows."""
+    """What the user has allowed, to be shown each time, since somebody else may have written the setting."""
     if job.allowed.network:
         yield "the runs may reach servers, and what they send is real"
     if job.allowed.writes:
@@ -72,14 +72,14 @@ def stopped_by(denial: Denial, ending: str, output: str, raw_output: str, job: J
         several = ", and no other machine of the job" * bool(re.search(r"c10d|rendezvous|slurm|srun", tail))
         return _needs_the_network(reason + several, output)
     if denial.kind is DenialKind.FILE:
-        reason = f"could not change {denial}, and {ending}. {_way_out(Path(denial.target), job, has_overlay)}"
+        reason = f"could not change {denial}, and {ending}. {_advice_on(Path(denial.target), job, has_overlay)}"
     else:
         reason = f"could not signal process {denial}, and {ending}. A run may signal only the processes that it starts"
     return CannotRun(f"the program {reason}. Its output ends:\n{output}")
 
 
-def _way_out(path: Path, job: Job, has_overlay: bool) -> str:
-    """A database or a new file needs its folder too."""
+def _advice_on(path: Path, job: Job, has_overlay: bool) -> str:
+    """Advice on a denied write. It names the folder, which a database or a new file needs too."""
     folder = next(parent for parent in path.parents if os.path.isdir(parent))
     place = path if path.is_char_device() or path.is_fifo() or path.is_dir() else folder
     ways = ["give it a path relative to the project, or one under $TMPDIR"] * (not path.is_char_device())
@@ -112,7 +112,7 @@ REPLACES_PATH = re.compile(rb"^[^#\n]*\bPYTHONPATH=(?!.*\$\{?PYTHONPATH)", re.MU
 
 
 def refuse_unguarded(job: Job) -> None:
-    """Such a run could save nothing outside the project, and would leave no trace to judge."""
+    """Refuses a command that ignores or replaces PYTHONPATH, through which the guard and the probe are loaded."""
     scripts = [read(job.cwd / word) for word in job.command[:3] if word.endswith(".sh")]
     for text in (b" ".join(map(os.fsencode, job.command)), *scripts):
         if found := IGNORES_PATH.search(text):

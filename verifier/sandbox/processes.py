@@ -169,13 +169,13 @@ def kill_strays(scratch: str) -> None:
 
 
 def _kill(find: Callable[[], list[psutil.Process]]) -> None:
-    """Again and again, since a process may fork while the others die."""
+    """Kills until none is left, since a process may fork while the others die."""
     deadline = time.monotonic() + KILL_SECONDS
-    while (doomed := find()) and time.monotonic() < deadline:
-        for process in doomed:
+    while (targets := find()) and time.monotonic() < deadline:
+        for process in targets:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         time.sleep(0.002)
-        for process in doomed:
+        for process in targets:
             with contextlib.suppress(psutil.Error):
                 process.wait(0)  # reaps it, if it has come to the keeper

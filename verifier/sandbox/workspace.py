@@ -179,9 +179,9 @@ class Workspace:
         if not self.status:
             return None if self.status is None else ""
         output = self.output()
-        return _in_words(self.status, output) + self._own_part_in(output)
+        return _in_words(self.status, output) + self._sandbox_hint(output)
 
-    def _own_part_in(self, output: str) -> str:
+    def _sandbox_hint(self, output: str) -> str:
         if self.mounts and any(error in output for error in OVERLAY_ERRORS):
             return ", perhaps because of the overlay (see --no-overlay)"
         missed = (line for line in output.splitlines() if os.strerror(errno.ENOENT) in line)
@@ -217,7 +217,7 @@ class Workspace:
         return [*read_denials(self.denied, self.traces, self.job.environment.get("HF_ENDPOINT"), in_project)]
 
     def _require_room(self) -> None:
-        """A trace that lacks its end could pass for that of a run with no fault."""
+        """Raises if the disk is full, since a cut-off trace could look like a run with no fault."""
         for scratch in {self.isolation.local, self.isolation.common}:
             if shutil.disk_usage(scratch).free < LEAST_FREE_BYTES:
                 raise disk_full(scratch, shared=scratch != self.isolation.local)

@@ -192,7 +192,7 @@ class Run:
         return min(self.traces, key=lambda trace: (-trace.launch, trace.rank), default=Trace())
 
     def like(self, other: Trace) -> Trace:
-        """The same process as in another run."""
+        """This run's process that has the same launch and rank as `other`."""
         same = (trace for trace in self.traces if (trace.launch, trace.rank) == (other.launch, other.rank))
         return next(same, Trace(other.rank, other.launch))
 
@@ -215,5 +215,5 @@ class Run:
         return self.first_step_of(path, first, last) is not None
 
     def has_ended(self, trace: Trace) -> bool:
-        """By itself, and normally."""
+        """Whether the program came to its own end without an error."""
         return self.got_through and not (trace.stopped or self.timed_out)

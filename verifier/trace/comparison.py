@@ -1,6 +1,6 @@
-"""Holds a run against a reference, update by update, to the end of the shorter one.
+"""Compares a run with a reference, update by update, to the end of the shorter one.
 
-A patch may merge, split, swap or drop backward passes, so time is told by each weight's updates.
+A patch may merge, split, swap or drop backward passes, so the runs are aligned by each weight's updates.
 """
 
 import math
@@ -49,12 +49,12 @@ class Comparison:
     gaps: dict[int, float] = field(default_factory=dict)  # the largest of each update
     equal: set[int] = field(default_factory=set)  # the other run's steps whose updates were equal and finite
     is_reordered: bool = False
-    # For each run: what it did before so many passes, the other has had the time to do too.
+    # For each run, a number of passes: whatever it did before them, the other run must have done too.
     due: tuple[float, float] = (0, 0)
     end: float = math.inf  # what the reference shows after so many passes is not to be compared
 
     def tolerance(self, after: float) -> float:
-        """Once rounding has made the weights differ, training magnifies the difference."""
+        """The allowed relative gap. It is wider once rounding has made the weights differ, which training magnifies."""
         return ROUNDING_UNITS * (math.sqrt(self.unit) if after > self.drift else self.unit)
 
 
@@ -188,7 +188,7 @@ class _Comparer:
         return is_early and self.sides[0].has_ended and key in passes[-1].reached
 
     def losses(self) -> Iterator[Difference]:
-        """Summed from one update to the next. Where the passes are others, the gradients have to do."""
+        """Compares the losses, summed between updates. If the runs' passes differ, only gradients are compared."""
         spans = (
             _between_updates(side.trace, list(timeline))
             for side, timeline in zip(self.sides, self.timelines, strict=True)

@@ -44,7 +44,7 @@ def growth(trace: Trace) -> Fault | None:
 
 
 def first_fault(run: Run) -> tuple[Trace, Fault | None]:
-    """With the process that has it."""
+    """The run's first fault, and the process that has it."""
     if run.lead.failure:
         return run.lead, run.lead.failure
     found = ((trace, find(trace)) for find in (first_stale, first_inert, growth) for trace in run.traces)

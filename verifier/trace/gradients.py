@@ -4,7 +4,7 @@ from verifier.trace import Trace
 
 
 def _is_used(trace: Trace, index: int, key: str) -> bool | None:
-    """None if the trace ends before it shows."""
+    """Whether an update uses the gradient that this pass gave the leaf. None if the trace ends too soon."""
     for later in range(index + 1, len(trace.backwards) + 1):
         update = trace.updates.get(later, {}).get(key)
         if update and update.gradient:
@@ -39,5 +39,5 @@ def trained_by(trace: Trace, index: int) -> set[str]:
 
 
 def is_weight(trace: Trace, key: str) -> bool:
-    """Unlike an input whose gradient the program reads, it lives from step to step."""
+    """Whether the leaf is a trained weight, and not an input whose gradient the program reads."""
     return trace.learns(key) and trace.leaves[key].uses != ["read"]

@@ -33,7 +33,7 @@ def _series(trace: Trace) -> dict[Key, list[Output]]:
 
 
 def _sample(series: Sequence[Output]) -> float:
-    """A later value may be near zero, and is judged against the largest."""
+    """The largest value of a series. It is the scale for later values, which may be near zero."""
     return max((size(output.values[0]) for output in series if len(output.values) == 1), default=0)
 
 
@@ -161,7 +161,7 @@ class OutputComparison:
         return Difference(f"{_subject(want, name)} differs in step {want.step}{''.join(shown[:1])}", want.after)
 
     def noisy(self) -> Noise:
-        """For two runs of one program."""
+        """The outputs that differ between two runs of the same program."""
         wanted, got, found = _series(self.reference), _series(self.other), Noise()
         for key in wanted.keys() | got.keys():
             ours, theirs = wanted.get(key, []), got.get(key, [])

@@ -1,4 +1,4 @@
-"""Which `retain_graph=True` a program needs."""
+"""Tells which of a program's `retain_graph=True` are needed."""
 
 from verifier.probe.schema.events import Backward
 from verifier.record import Stack
@@ -40,6 +40,6 @@ def needless(run: Run) -> list[Stack]:
 
 
 def hiding(run: Run) -> list[Stack]:
-    """Those of them without which a later backward would fail."""
+    """The needless calls that hide a fault: without `retain_graph=True`, a later backward would fail."""
     shared = {trace.backwards[first].stack for trace in run.traces for b in trace.finished for first in b.shared}
     return [stack for stack in needless(run) if stack in shared]

@@ -14,12 +14,12 @@ from .libraries import redirect_libraries
 from .moves import allow_moves
 from .redirect import redirect_files
 from .shadow import Shadow
-from .stacks import dump_at_the_hub, dump_when_asked
-from .trackers import hold_trackers_off
+from .stacks import dump_on_hub_errors, dump_when_asked
+from .trackers import keep_trackers_off
 
 
 def start() -> None:
-    """Python would only warn of an error here, and then run the program unguarded."""
+    """Exits on any error, since Python would only print a warning and then run the program unguarded."""
     try:
         settings = GuardSettings(**json.loads(os.environ[GUARD_VARIABLE]))
         if settings.alive_file:
@@ -27,7 +27,7 @@ def start() -> None:
             threading.Thread(target=_end_with, args=[settings.alive_file], daemon=True).start()
         dump_when_asked(os.environ["FIXGRAPH_TRACE"])
         if not settings.network:
-            dump_at_the_hub(os.environ["FIXGRAPH_TRACE"])
+            dump_on_hub_errors(os.environ["FIXGRAPH_TRACE"])
         if settings.worktree:
             WorktreeFinder(*settings.worktree).install()
         if settings.shadow:
@@ -36,14 +36,14 @@ def start() -> None:
             redirect_imports(shadow)
             redirect_libraries(shadow)
         allow_moves()
-        hold_trackers_off(settings.trackers)
+        keep_trackers_off(settings.trackers)
     except Exception as error:
         os.write(2, f"fixgraph cannot guard this process's files: {error!r}\n".encode())
         os._exit(1)
 
 
 def _guard_another_machine(settings: GuardSettings) -> None:
-    """No supervisor has started this process there."""
+    """Confines the process with Landlock, since another machine has no supervisor."""
     os.makedirs(os.environ["TMPDIR"], exist_ok=True)
     is_home = settings.host == os.uname().nodename
     if not (landlock.restrict(settings.passed) or is_home or settings.uncontained):
@@ -51,7 +51,7 @@ def _guard_another_machine(settings: GuardSettings) -> None:
 
 
 def _end_with(alive_file: str) -> None:
-    """The keeper cannot kill a process on another machine, but it removes this file."""
+    """Exits once the file is removed, since the keeper cannot kill a process on another machine."""
     while os.path.exists(alive_file):
         time.sleep(0.5)
     os._exit(1)

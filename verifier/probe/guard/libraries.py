@@ -1,4 +1,4 @@
-"""Sends through the shadow the paths that well-known libraries hand to native code."""
+"""Redirects to the shadow tree the paths that well-known libraries pass to native code."""
 
 from __future__ import annotations
 

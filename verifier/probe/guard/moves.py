@@ -1,4 +1,4 @@
-"""An overlay refuses renames that the real disk allows: of an existing folder, and from one overlay to the next."""
+"""Copies and deletes where an overlay refuses a rename: of an existing folder, or between two overlays."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sends the file operations of ordinary Python jobs through the shadow. The kernel denies whatever is missing here."""
+"""Redirects Python's file operations to the shadow tree. The kernel denies any write that is missed here."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ def dump_when_asked(traces: str) -> None:
     os.register_at_fork(after_in_child=register)
 
 
-def dump_at_the_hub(traces: str) -> None:
+def dump_on_hub_errors(traces: str) -> None:
     """Hugging Face's libraries are told that they are offline, so they make no call that could be denied."""
 
     def watch(errors: Any) -> None:

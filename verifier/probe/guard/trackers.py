@@ -29,7 +29,7 @@ def switched_off(store: str) -> dict[str, str]:
     return OFF_SWITCHES | dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), store)
 
 
-def hold_trackers_off(settings: dict[str, str]) -> None:
+def keep_trackers_off(settings: dict[str, str]) -> None:
     def store(*_: Any) -> str:
         return settings["MLFLOW_TRACKING_URI"]
 

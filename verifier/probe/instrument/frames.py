@@ -1,4 +1,4 @@
-"""Where the program is: its stack without the frames of torch, the probe and the standard library."""
+"""The program's call stack, without the frames of torch, the probe and the standard library."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def is_program(filename: str) -> bool:
 
 @functools.cache
 def is_of_the_project(filename: str, project: Path) -> bool:
-    """Libraries are told by their names alone, since resolving thousands of paths takes as long as a small run."""
+    """Rules libraries out by name first, since resolving thousands of paths takes as long as a small run."""
     if "site-packages" in filename or filename.startswith((STANDARD_LIBRARY, "<")):
         return False
     return real_path(filename).startswith(f"{project}{os.sep}")
@@ -74,7 +74,7 @@ _stacks: dict[tuple[tuple[int, int], ...], tuple[Stack, list[CodeType]]] = {}
 
 @functools.cache
 def _unique(places: Stack) -> Stack:
-    """The interpreter moves a call's offset when it specialises the code."""
+    """Interns equal stacks. One call may have several offsets, as the interpreter specialises the code."""
     return places
 
 
@@ -88,5 +88,5 @@ def stack() -> Stack:
 
 @functools.cache
 def text_of(place: Place) -> str:
-    """Stands for the line across a patch, which changes its number but not its text."""
+    """The file's name and the line's text. This identifies a line across a patch, which may change its number."""
     return f"{place.path.name}: {linecache.getline(str(place.path), place.line).strip()}"

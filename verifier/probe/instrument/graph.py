@@ -76,7 +76,7 @@ def leading_to(nodes: list[Node], tensors: list[torch.Tensor]) -> list[Node]:
 
 
 def saves_tensors(node: Node) -> bool:
-    """A node that saved nothing can be used again after its backward."""
+    """Whether the node saves tensors. One that saves none can run again after its backward."""
     return type(node).__name__ == "CopySlices" or any(name.startswith("_raw_saved_") for name in dir(node))
 
 

@@ -1,4 +1,4 @@
-"""Finds the ways from the program's variables to a tensor, as the source could spell them."""
+"""Finds the access paths from the program's variables to a tensor, such as `model.cache[0]`."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def member_of(owner: Any, key: Any, is_attribute: bool) -> Any:
 
 
 def _captured(owner: Any) -> Iterator[tuple[str, Any, Any]]:
-    """What a function, a class or a module holds. The program's variables do not spell the way there."""
+    """What a closure, a class or a module holds. No expression in the source names such a path."""
     kind = type(owner)
     if kind is FunctionType:
         for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or ()):
@@ -156,7 +156,7 @@ def step_of(how: str, key: Any, value: Any, beside: tuple[str, ...] = ()) -> Rou
 
 
 def holders_of(wanted: Callable[[Node], bool]) -> Iterator[tuple[torch.Tensor, Holder]]:
-    """Each way from a frame of the stack to a tensor whose `grad_fn` is wanted."""
+    """Each access path from a frame of the stack to a tensor whose `grad_fn` is wanted."""
     routes: dict[int, list[LiveRoute]] = {}
     opened: set[int] = set()
     for depth, frame in enumerate(frames()):

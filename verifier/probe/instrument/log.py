@@ -47,18 +47,18 @@ class Log:
         return (kind, subject) in self.latest
 
     def halt(self, why: str, ranks: int) -> NoReturn:
-        """Stands still. An exception could be caught, and a rank that left would make the others fail."""
+        """Blocks until the run is ended. An exception could be caught, and an exit would make the other ranks fail."""
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
         self.mark(why, ranks)
-        self.leave_with_the_run()
+        self.exit_when_run_ends()
 
     def mark(self, why: str, ranks: int) -> None:
         open(self._path(f"{ranks}.{why}.halted"), "w").close()
 
-    def leave_with_the_run(self) -> NoReturn:
-        """On another machine fixgraph cannot end this process, but it removes the folder."""
+    def exit_when_run_ends(self) -> NoReturn:
+        """Exits once the trace folder is removed, since fixgraph cannot kill a process on another machine."""
         while os.path.exists(os.path.join(self.folder, PLAN_FILE)):
             time.sleep(POLL_SECONDS)
         os._exit(0)

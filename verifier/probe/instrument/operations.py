@@ -64,6 +64,8 @@ class Operation:
 
 @dataclass
 class BackwardCall:
+    """A call of `backward` or `autograd.grad`, while it runs."""
+
     index: int
     roots: list[torch.Tensor]
     nodes: list[Node]  # those that it runs
@@ -75,7 +77,7 @@ class BackwardCall:
 
 
 class Watcher:
-    """One thing that the probe looks out for. Its own torch calls are not shown to anyone."""
+    """The base of all watchers. Each overrides the callbacks that it needs; its own torch calls are not watched."""
 
     def attach(self) -> None: ...
 
@@ -97,11 +99,11 @@ class Watcher:
     def step_ended(self) -> None: ...
 
     def finish(self) -> None:
-        """The window or the program is over."""
+        """The planned steps are done, or the program has ended."""
 
 
 class Watching:
-    """Around the watchers' work. No mode sees their torch calls, and the program does not see their errors."""
+    """Wraps the watchers' callbacks. It hides their torch calls from modes, and their errors from the program."""
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.on_error, self.hidden = on_error, unobserved()
@@ -146,7 +148,7 @@ class Operations(TorchFunctionMode):
 
         @functools.wraps(apply)
         def shown(cls: Any, *args: Any, **kwargs: Any) -> Any:
-            """A mode sees only the operations inside."""
+            """Shows `apply` itself, since a function mode sees only the operations inside it."""
             if not torch._C._is_torch_function_mode_enabled():
                 return apply(cls, *args, **kwargs)
             return self.run(functools.partial(self._nested, apply, cls), "apply", args, kwargs)

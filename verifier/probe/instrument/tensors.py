@@ -118,6 +118,6 @@ def sketches(tensors: Mapping[str, torch.Tensor]) -> dict[str, Sketch]:
 
 
 def is_weight(tensor: torch.Tensor) -> bool:
-    """A parameter may be frozen only for the moment. One that never had a gradient is as good as a buffer."""
+    """Whether it is a trained leaf or a view of one. A frozen leaf counts if it has had a gradient."""
     base = base_of(tensor)
     return base.is_leaf and (base.requires_grad or base.grad is not None)

@@ -23,6 +23,6 @@ def graph_error(error: BaseException) -> tuple[FaultKind, str] | None:
 
 
 def kind_of(error: BaseException, of_a_derivative: bool = False) -> FaultKind | None:
-    """A loss may lack a graph for many reasons. It is a graph fault only if `autograd.grad` gave it none."""
+    """The kind of graph fault, if it is one. A loss without a graph counts only if `autograd.grad` is the cause."""
     found = graph_error(error)
     return found[0] if found and (of_a_derivative or found[0] is not FaultKind.INERT) else None

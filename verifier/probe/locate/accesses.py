@@ -74,7 +74,7 @@ class Accesses(Watcher):
             self.log.write(StatementsTraced(coverage))
 
     def wants(self, frame: FrameType) -> bool:
-        """Of an installed package, only the layers and the functions that are given a graph."""
+        """Whether to trace the frame. In an installed package, only if it holds a module or a tensor with a graph."""
         code = frame.f_code
         if code.co_filename == "<string>":  # a dataclass's generated methods, which have no source to read
             return False
@@ -153,7 +153,7 @@ def _routes(value: Any) -> list[LiveRoute]:
 def _tensors(
     frame: FrameType, paths: list[ast.expr], of_networks: bool = False
 ) -> Iterator[tuple[ast.expr, LiveRoute]]:
-    """Those with a graph. A network, or an object whose method is called, is not read for all that it holds."""
+    """The tensors with a graph that these paths lead to. Calling an object's method reads none of its members."""
     for path in paths:
         known, value = evaluate(path, frame)
         form = form_of(type(value))

@@ -94,7 +94,7 @@ class BatchSources(Watcher):
             del kept[MOST_KEPT:-MOST_KEPT]
 
     def _overlaps(self, first: int, second: int) -> bool:
-        """The target of one window ends where the input of the next begins, as in a language model."""
+        """Whether one batch's target ends where the next one's input begins, as in a language model."""
         old, new = self.data.get(first, []), self.data.get(second, [])
         for x, dim in itertools.product([tensor for tensor in new[:1] if tensor.dim() > 1 and tensor.numel()], (0, 1)):
             start = x.select(dim, 0)
@@ -158,7 +158,7 @@ def _shifted(window: Slice, steps: int) -> Slice:
 
 
 def _all_follow(window: Slice, windows: set[Slice], before: set[Source]) -> bool:
-    """In shuffled data a single window may follow another by chance. A target may overlap the next input."""
+    """Whether all slices of this shape follow earlier ones. In shuffled data, a single one may do so by chance."""
     alike = [other for other in windows if other._replace(offset=window.offset) == window]
     previous = [{_shifted(other, -other.size), _shifted(other, 1 - other.size)} - {other} for other in alike]
     return any(found & before for found in previous) and all(found & (before | windows) for found in previous)

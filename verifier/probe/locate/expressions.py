@@ -20,7 +20,7 @@ PATHS = (ast.Name, ast.Attribute, ast.Subscript)
 
 @dataclass(eq=False)
 class ParsedStatement:
-    """A compound statement stands for its header."""
+    """The variables that a statement reads and assigns. Of a compound statement, only its header."""
 
     node: ast.stmt
     read: list[ast.expr]
@@ -60,7 +60,7 @@ def _statement(node: ast.stmt) -> ParsedStatement:
 
 @functools.cache
 def statements_by_line(path: str, of_lambdas: bool) -> dict[int, list[ParsedStatement]]:
-    """Without a block that is on its header's line, of which Python does not say whether it runs."""
+    """Omits a block on its header's line, as in `if x: y = 1`, since the tracer cannot tell whether it runs."""
     try:
         tree = ast.parse("".join(linecache.getlines(path)))
     except (SyntaxError, ValueError):  # the code did not come from this file

@@ -1,4 +1,4 @@
-"""Forces the faulty program on where torch would stop it, so that it shows what its tensors are for."""
+"""Lets the faulty program run on where torch would raise, to show how it goes on to use its tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Records the calls of networks, to see one being asked again about the same examples, as in PPO."""
+"""Records each network's forward calls, to notice a second call on the same examples, as in PPO."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Describes the tensors that carry an old graph: where they are kept, and what kind of value they are."""
+"""Describes the tensors that hold an old graph: where they are stored, and how the loss uses them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ MOST_HOLDERS = 200  # of one old tensor
 
 
 class HeldTensors:
-    """What looks at the program's variables have shown about the tensors of each node."""
+    """For each graph node, what scans of the program's variables have found about its tensor."""
 
     def __init__(self) -> None:
         self.holders: dict[graph.Node, dict[Holder, None]] = {}  # in the order found
@@ -74,7 +74,7 @@ def by_origin(nodes: Iterable[graph.Node]) -> dict[Stack, list[graph.Node]]:
 
 
 def _pools_examples(start: graph.Node) -> bool:
-    """Whether the value blends nothing but statistics, or collects rows: no row of it stands for one sequence."""
+    """Whether the value is made only of statistics over examples, or is a collection of rows."""
     pending, seen = [start], {start}
     for node in pending:
         name = graph.name_of(node)
@@ -103,7 +103,7 @@ def _is_linear(node: graph.Node) -> bool:
 
 
 def is_separable(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
-    """Whether they make terms of the loss by themselves, as in a sum of squares, and meet nothing new before that."""
+    """Whether they make terms of the loss by themselves, as in a sum of squares, before any new value joins."""
     after = sorted(set(graph.downstream(held, nodes)).difference(held), key=lambda node: node._sequence_nr())
     known, joined, summed = (
         set(held),

@@ -1,4 +1,4 @@
-"""Says what holds the graphs of steps that are long over."""
+"""Finds the tensors that keep the graphs of old steps alive."""
 
 from __future__ import annotations
 

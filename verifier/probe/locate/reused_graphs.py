@@ -61,7 +61,7 @@ class ReusedGraphs(Watcher):
         return bool(node and KEY in node.metadata and self.times and origin_of(node).time <= self.times[-1])
 
     def before(self, operation: Operation) -> None:
-        """By the time of the backward, the slot that held the old tensor has often been given a new one."""
+        """Scans when an old tensor is used, because its variable is often rebound before the backward."""
         if self._is_near and any(self._is_earlier(node_of(tensor)) for tensor in operation.values):
             is_read = operation.name in ("item", "detach", "get data", "backward", "__float__", "__format__")
             if not is_read and stack() not in self.scanned_from and len(self.scanned_from) < MOST_SCANS:
@@ -182,7 +182,7 @@ class ReusedGraphs(Watcher):
             remade=(bool(successors) or self.last_built.get(made, 0) > self._time_of(first)) and not is_a_cast,
             recurrent=not ours.isdisjoint(graph.walk(successors)),
             is_overwritten=bool(users) and all(graph.name_of(node) in ("Fill", "Zero") for node in users),
-            is_looked_up=bool(users) and all(_stands_in_alone(user, ours, made) for user in users),
+            is_looked_up=bool(users) and all(_is_memo_lookup(user, ours, made) for user in users),
             is_separable=is_separable(ours, nodes),
             is_sampled=is_sampled(ours, nodes),
             leaves_of_its_terms=self.leaves.keys(graph.walk(terms_with(ours, nodes))),
@@ -197,7 +197,7 @@ class ReusedGraphs(Watcher):
         )
 
 
-def _stands_in_alone(user: graph.Node, held: set[graph.Node], made: Stack) -> bool:
+def _is_memo_lookup(user: graph.Node, held: set[graph.Node], made: Stack) -> bool:
     """Whether the operation takes one value from that place, and took this very one when it was new."""
     alike = {child for child in graph.inputs_of(user) if KEY in child.metadata and origin_of(child).stack == made}
     is_gathered = graph.name_of(user) in ("Cat", "Stack") and len(alike) > 1

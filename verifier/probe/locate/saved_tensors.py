@@ -34,7 +34,7 @@ class Saved:
 
 class SavedTensors(Watcher):
     def __init__(self, log: Log, with_weights: bool) -> None:
-        """Weights from before an update are right only for a backward that is meant to come before it."""
+        """`with_weights` also copies saved weights, for a backward that is meant to precede the update."""
         self.log, self.with_weights = log, with_weights
         self.contexts: dict[int | None, list[tuple[weakref.ref[Any], str]]] = {}
         self.by_storage: dict[int | None, weakref.WeakSet[Saved]] = {}

@@ -1,4 +1,4 @@
-"""Notices a function that writes to its argument on the way to another result, and a caller that then reads it."""
+"""Notices when a function writes to an argument as a side effect, and its caller then reads the result."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class WrittenArguments(Watcher):
     def before(self, operation: Operation) -> None:
         for tensor in operation.written:
             if (place := stack()) not in self.places:
-                self.places[place] = _reworks_an_argument(operation, node_of(tensor), place[1:])
+                self.places[place] = _only_rescales_an_argument(operation, node_of(tensor), place[1:])
             if self.places[place]:
                 self.written.setdefault(storage_key(tensor), WrittenArgument(place, next(frames()).f_code, tensor))
 
@@ -50,8 +50,8 @@ class WrittenArguments(Watcher):
         self.written.clear()
 
 
-def _reworks_an_argument(operation: Operation, node: graph.Node | None, callers: Stack) -> bool:
-    """As a scaling or a mask does. A write that brings in other weights is there for whoever holds the tensor."""
+def _only_rescales_an_argument(operation: Operation, node: graph.Node | None, callers: Stack) -> bool:
+    """Whether the write only scales or masks an argument. One that brings in other weights is meant for the caller."""
     if not callers or node is None or KEY not in node.metadata or origin_of(node).stack[1:][-len(callers) :] == callers:
         return False
     nodes = [found for found in map(node_of, operation.inputs) if found is not None]

@@ -1,4 +1,4 @@
-"""The meanings that a run is to enact, and the places where each applies."""
+"""A meaning that this run applies, and the call sites at which it applies."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ class ActiveMeaning:
         self.made, self.used, self.calls = Sites(planned.made), Sites(planned.used), Sites(planned.calls)
 
     def has(self, variant: str) -> bool:
-        """To be asked only where the answer makes a difference, so that the verifier knows what else to run."""
+        """Whether the variant is on. Ask only where it matters: the verifier then also runs the other way."""
         self.log.write_if_new(VariantMattered(self.index, variant), (self.index, variant))
         return variant in self.planned.variants
 
     def implies(self, difference: str) -> None:
-        """Something that a right patch may do in more than one way, and that is therefore not compared."""
+        """Logs something that right patches may do in several ways, and that is therefore not compared."""
         self.log.write_if_new(ImpliedDifference(difference), difference)

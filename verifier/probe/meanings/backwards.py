@@ -29,7 +29,7 @@ class ChangedPasses(Watcher):
 
 
 class LeftOutWeights(Watcher):
-    """Puts their gradients back as they were before the pass."""
+    """Leaves some weights out of a backward, by restoring their gradients after it."""
 
     def __init__(self, meanings: list[ActiveMeaning], leaves: Leaves) -> None:
         self.meanings, self.leaves = meanings, leaves

@@ -1,4 +1,4 @@
-"""Tells an old graph from one that a backward may rightly go through."""
+"""Tells whether a graph is old: already backpropagated, or built from weights that have since changed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class GraphAges(Watcher):
 
     @property
     def epoch(self) -> tuple[int, int]:
-        """While it stays the same, no graph grows old."""
+        """Changes with each backward and each write to a weight. In between, no graph becomes old."""
         return self.progress.backwards, self.updates.writes
 
     def after_backward(self, backward: BackwardCall) -> None:
@@ -24,7 +24,7 @@ class GraphAges(Watcher):
             self.higher_order.add(backward.index)
 
     def is_left_over(self, node: graph.Node | None) -> bool:
-        """Built before the last backward or update."""
+        """Whether the node was built before the last backward or update."""
         since = max(self.updates.last_backward_at, self.updates.last_write_at)
         return node is not None and KEY in node.metadata and origin_of(node).time <= since
 

@@ -47,7 +47,7 @@ class Replay:
         self.is_running = False
 
     def recomputed(self, tensor: torch.Tensor, meaning: ActiveMeaning) -> torch.Tensor:
-        """The tensor itself if it was not seen being made, as in TorchScript."""
+        """Computes the tensor again. Returns it unchanged if the tape did not see it made, as in TorchScript."""
         return self.computed(self.tape.operand(tensor), meaning)
 
     def standing_for(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -114,7 +114,7 @@ class Replay:
         return False
 
     def _changed(self, steps: list[TapeEntry]) -> set[TapeEntry]:
-        """The rest is run only for a graph that is whole, and gives the values that it gave before."""
+        """The entries whose results change. The others run only to rebuild the graph, and give their old values."""
         changed: set[TapeEntry] = set()
         for step in steps:
             if self._is_outdated(step) or any(s in changed for operand in step.operands for s in _sources(operand)):

@@ -1,4 +1,4 @@
-"""The watchers that enact a plan's meanings."""
+"""Picks the watchers that apply a plan's meanings."""
 
 from __future__ import annotations
 

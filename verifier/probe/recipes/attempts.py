@@ -75,7 +75,7 @@ class Evaluator:
     trains: bool = True  # else one call is enough
 
     def attempt(self, guess: Guess, is_new: Callable[[Recipe], bool]) -> Attempt | None:
-        """None if it comes to a recipe that was tried before."""
+        """Builds, calls and trains a guess. None if its recipe was tried before."""
         attempt = Attempt(guess, guess.recipe())
         if guess.call and not is_new(attempt.recipe):
             return None
@@ -97,12 +97,12 @@ class Evaluator:
         guess = attempt.guess
         torch.manual_seed(0)
         if guess.build:
-            space = screening.loaded(attempt.recipe, self.device)
+            namespace = screening.loaded(attempt.recipe, self.device)
             with (
                 limits.at_most(limits.LARGE_MODEL if guess.may_be_large else limits.SMALL_MODEL),
                 _traced(attempt, self.files),
             ):
-                attempt.model = eval(attempt.recipe.build, space).to(self.device)
+                attempt.model = eval(attempt.recipe.build, namespace).to(self.device)
             if self.inferring:
                 attempt.model.eval()
         attempt.tensors = inputs.likely_tensors(attempt.model, self.examples)
@@ -121,11 +121,11 @@ class Evaluator:
         attempt.used.clear()
 
     def _call(self, attempt: Attempt) -> None:
-        space = screening.loaded(attempt.recipe, self.device) | {"model": attempt.model}
+        namespace = screening.loaded(attempt.recipe, self.device) | {"model": attempt.model}
         try:
             with torch.set_grad_enabled(not self.inferring), _traced(attempt, self.files):
-                output = screening.call(attempt.recipe, space)
-            trains = any(tensor.requires_grad for tensor in space["floats"](output))
+                output = screening.call(attempt.recipe, namespace)
+            trains = any(tensor.requires_grad for tensor in namespace["floats"](output))
         except RuntimeError as error:
             if not kind_of(error):
                 raise
@@ -133,11 +133,11 @@ class Evaluator:
                 torch.no_grad(),
                 _traced(attempt, self.files),
             ):  # the fault is what we are after, and must not hide a wrong shape
-                output, trains = screening.call(attempt.recipe, space), False
-        given = {item.name: space[item.name] for item in attempt.recipe.inputs}
+                output, trains = screening.call(attempt.recipe, namespace), False
+        given = {item.name: namespace[item.name] for item in attempt.recipe.inputs}
         recipe = attempt.guess.recipe(returned=next((name for name in given if given[name] is output), ""))
-        if not space["floats"](output):
-            written = next((name for name in given if any(t._version for t in space["floats"](given[name]))), "")
+        if not namespace["floats"](output):
+            written = next((name for name in given if any(t._version for t in namespace["floats"](given[name]))), "")
             if not written:
                 raise ValueError("it returns no floating-point tensor")
             recipe = replace(recipe, written=written, inputs=[replace(item, spare=False) for item in recipe.inputs])
@@ -148,7 +148,7 @@ class Evaluator:
             has_frozen=any(weight.is_floating_point() and not weight.requires_grad for weight in weights),
         )
         with contextlib.suppress(Exception), torch.no_grad(), _traced(attempt, self.files):
-            screening.call(attempt.recipe, space)  # for the lines that only a later call runs
+            screening.call(attempt.recipe, namespace)  # for the lines that only a later call runs
 
 
 @contextlib.contextmanager

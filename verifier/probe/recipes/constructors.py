@@ -100,7 +100,7 @@ def objects(parameter: Parameter, known: KnownClasses, depth: int) -> list[Value
 
 
 def _configs(owner: type, known: KnownClasses, depth: int) -> list[Value]:
-    """The empty ones get each field that the constructor asks them for."""
+    """Candidate config objects. The empty ones later get each field that the constructor asks for."""
     nearby = vars(sys.modules[owner.__module__]).values()
     classes = [getattr(owner, "config_class", None)]
     classes += [cls for cls in nearby if isinstance(cls, type) and re.search(CONFIG_CLASS, cls.__name__)]

@@ -1,4 +1,4 @@
-"""Answers fixgraph's questions one by one, so that a crash loses no earlier answer."""
+"""The recipe search's entry point. It writes each answer at once, so that a crash loses no earlier one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What fixgraph asks the recipe search, and what the recipe search answers."""
+"""The requests to the recipe search, and its results."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class SearchQuestions:
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """A class or a function that the recipe search is asked about. Paths are as the recipe search sees them."""
+    """A class or a function to find a recipe for. Paths are as the sandbox shows them."""
 
     path: str
     module: str

@@ -39,7 +39,7 @@ class Recipe:
     may_use_gpu: bool = True
 
     def condition_sets(self) -> list[Conditions]:
-        """The mildest first, so that a fault is put down to no more conditions than it needs."""
+        """The sets of conditions to train under, smallest first, so that a fault is reported with the fewest."""
         graph = [GRAPH] * any(given.code != given.with_graph for given in self.inputs)
         # What happens between two calls is up to the caller of a module that has a reset.
         twice = [TWICE] * bool(self.build and not self.reset)

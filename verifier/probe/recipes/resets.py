@@ -1,4 +1,4 @@
-"""Finds, by calling it, the way that a module offers to drop the graph that it keeps from a call."""
+"""Finds a module's own way to drop the graph that it keeps between calls, by trying each likely method."""
 
 from __future__ import annotations
 
@@ -75,13 +75,13 @@ def _candidates(model: nn.Module, held: Held, functions: list[Reset]) -> list[Re
 
 
 def _after_a_call(recipe: Recipe, device: str) -> dict[str, Any]:
-    space = screening.loaded(recipe, device)
-    space["model"] = eval(recipe.build, space).to(device)
-    space["gain"] = torch.ones((), device=device, requires_grad=True)
-    for weight in (weight for weight in space["model"].parameters() if weight.is_floating_point()):
+    namespace = screening.loaded(recipe, device)
+    namespace["model"] = eval(recipe.build, namespace).to(device)
+    namespace["gain"] = torch.ones((), device=device, requires_grad=True)
+    for weight in (weight for weight in namespace["model"].parameters() if weight.is_floating_point()):
         weight.requires_grad_(True)
-    screening.call(recipe, space, graph=True)
-    return space
+    screening.call(recipe, namespace, graph=True)
+    return namespace
 
 
 def with_reset(guess: Guess, recipe: Recipe, functions: list[Reset], device: str) -> Recipe:
@@ -101,14 +101,14 @@ def with_reset(guess: Guess, recipe: Recipe, functions: list[Reset], device: str
 
 
 def _if_it_works(recipe: Recipe, reset: Reset, device: str) -> Recipe:
-    """A trained start has a graph too, so what counts is that the old one is dropped."""
+    """Adds the reset if it drops the old graph. A learned initial state may still have a new one."""
     imports, after = [*dict.fromkeys([*recipe.imports, *reset.imports])], f"{recipe.after}\n{reset.code}".strip()
     resetting = replace(recipe, imports=imports, after=after, reset=recipe.reset or reset.name)
-    space = _after_a_call(resetting, device)
-    exec(recipe.after, space)
-    model = space["model"]
+    namespace = _after_a_call(resetting, device)
+    exec(recipe.after, namespace)
+    model = namespace["model"]
     before, weights = _graph_of(model), [weight.detach().clone() for weight in model.parameters()]
-    exec(reset.code, space)
+    exec(reset.code, namespace)
     if before <= _graph_of(model) or not all(map(torch.equal, weights, model.parameters())):
         return recipe
     screening.require_training(resetting, device)

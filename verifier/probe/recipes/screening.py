@@ -15,16 +15,16 @@ STEPS = 2
 
 
 def loaded(recipe: Recipe, device: str, conditions: Conditions = ()) -> dict[str, Any]:
-    space: dict[str, Any] = {"__name__": "harness"}
-    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, STEPS, []), space)
-    return space
+    namespace: dict[str, Any] = {"__name__": "harness"}
+    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, STEPS, []), namespace)
+    return namespace
 
 
-def call(recipe: Recipe, space: dict[str, Any], graph: bool = False) -> Any:
-    exec(recipe.before, space)
+def call(recipe: Recipe, namespace: dict[str, Any], graph: bool = False) -> Any:
+    exec(recipe.before, namespace)
     for given in recipe.inputs:
-        space[given.name] = eval(given.with_graph if graph else given.code, space)
-    return eval(recipe.call, space)
+        namespace[given.name] = eval(given.with_graph if graph else given.code, namespace)
+    return eval(recipe.call, namespace)
 
 
 def in_words(error: BaseException) -> str:

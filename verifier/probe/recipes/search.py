@@ -40,7 +40,7 @@ from .values import (
     with_value,
 )
 
-# Of the tries, so that the other starts get their turn.
+# Of the tries, so that some are left for the other starts.
 FIRST_SHARE, LATER_SHARE = 100, 20
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
@@ -133,7 +133,7 @@ def _following(build: Group, example: Example) -> Group:
 
 
 def _with_examples(slot: Slot, examples: list[Group]) -> Slot:
-    """A number or an object is better guessed small. Any other value is better taken from the project."""
+    """Adds the values that the project passes. They come first, except for numbers and objects, guessed small."""
     seen = [s.value for example in examples for s in example.slots if s.name == slot.name and s.value != slot.value]
     values = [value for value in seen if value is not None]
     words = [value for value in values if isinstance(value, Code) and not value.text.isdigit()]
@@ -208,7 +208,7 @@ def _hints(attempt: Attempt, known: KnownClasses) -> list[Value]:
 
 
 def _missing(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool) -> Iterator[Mutation]:
-    """A field that a config or a batch lacks, or an argument that `**kwargs` should have carried."""
+    """A field that a config or a batch lacks, or an argument that `**kwargs` should have passed on."""
     error = attempt.error
     names = re.findall(r"(?:has no attribute|required .*?arguments?:) '(\w+)'", str(error))
     names += [key for key in error.args[:1] if isinstance(key, str)] if isinstance(error, KeyError) else []

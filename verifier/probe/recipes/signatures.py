@@ -63,8 +63,8 @@ def _leaves(annotation: Any) -> Iterator[Any]:
 def _resolved(annotation: Any, function: Any) -> Any:
     """An annotation may be a string that only a type checker can read."""
     try:
-        space = vars(sys.modules[function.__module__])
-        return eval(annotation, dict(space)) if isinstance(annotation, str) else annotation
+        namespace = vars(sys.modules[function.__module__])
+        return eval(annotation, dict(namespace)) if isinstance(annotation, str) else annotation
     except Exception:
         return annotation
 

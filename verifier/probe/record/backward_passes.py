@@ -24,7 +24,7 @@ from .leaves import Leaves
 
 
 def _is_torchs_own() -> bool:
-    """The inner passes of `torch.func` and of the compiler train nothing."""
+    """Whether `torch.func` or the compiler makes this backward call. Such a pass trains nothing."""
     frame = sys._getframe(1)
     while frame.f_back and (real_path(frame.f_code.co_filename).startswith(PROBE) or _is_in(frame, "torch._dynamo")):
         frame = frame.f_back
@@ -62,7 +62,7 @@ class Passes:
         register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._stepped(optimizer)))
 
     def _stepped(self, optimizer: Any) -> None:
-        with Watching(self.ending.give_up):
+        with Watching(self.ending.abort):
             for watcher in self.watchers:
                 watcher.stepped(optimizer)
 
@@ -82,7 +82,7 @@ class Passes:
             if self.running is None and roots:
                 return self._run(function, options)
             if self.running and self.running.is_recorded and torch._C._current_graph_task_id() != -1:
-                with Watching(self.ending.give_up):  # reentrant checkpointing: part of the same pass
+                with Watching(self.ending.abort):  # reentrant checkpointing: part of the same pass
                     self.running.event.reached += self.leaves.keys(graph.walk(r.grad_fn for r in roots))
             return function(*args, **kwargs)
 
@@ -91,7 +91,7 @@ class Passes:
     def _run(self, function: Any, options: dict[str, Any]) -> Any:
         if options.get("inputs") is not None and inspect.isgenerator(options["inputs"]):
             options["inputs"] = tuple(options["inputs"])
-        with Watching(self.ending.give_up):
+        with Watching(self.ending.abort):
             for watcher in self.watchers:
                 watcher.prepare_backward(options)
             backward = self._begin(_roots(options), options, returns=function.__name__ == "grad")
@@ -100,13 +100,13 @@ class Passes:
             backward.result = function(**backward.options)
         except Exception as error:
             if kind_of(error, of_a_derivative=bool(backward.event.graphless)):
-                with Watching(self.ending.give_up):
+                with Watching(self.ending.abort):
                     self.log.write(backward.event)
                     self.ending.fail(error)
             raise
         finally:
             self.running = None
-        with Watching(self.ending.give_up):
+        with Watching(self.ending.abort):
             for watcher in self.watchers:
                 watcher.after_backward(backward)
             backward.event.finished = True

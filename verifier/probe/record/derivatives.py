@@ -1,4 +1,4 @@
-"""Sees a result of `autograd.grad` enter a loss without a graph, where it can teach nothing."""
+"""Notices when a result of `autograd.grad` enters a loss without a graph, so that the term trains nothing."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import tensors_in
 
-# By these the author says that the result is meant as a constant.
+# These show that the author means the result as a constant.
 CONSTANT_MAKERS = {"detach", "detach_", "get data", "sign", "sign_", "sgn"}
 SCALINGS = {"clamp", "div", "mul", "neg", "__mul__", "__neg__", "__rmul__", "__truediv__"}
 SUMS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
@@ -51,7 +51,7 @@ class Derivatives(Watcher):
                     self._note_inert_terms(operation, tensor)
 
     def _weighs_a_loss(self, operation: Operation) -> bool:
-        """As VQGAN and GradNorm balance their losses by the sizes of their gradients."""
+        """Whether a gradient's size only scales a loss, as in VQGAN and GradNorm."""
         factors = [tensor for tensor in operation.inputs if tensor in self.sources]
         are_numbers = all(
             t.numel() == 1 and not t.requires_grad and self.sources[t] in self.of_weights for t in factors

@@ -51,7 +51,7 @@ class Ending(Watcher):
         sys.excepthook = uncaught
 
     def _crashed(self, error: BaseException) -> None:
-        """A launcher may bury the cause in its own output, lose the exit status, or leave the other ranks waiting."""
+        """Logs the error, as a launcher may hide it, lose the exit status, or leave the other ranks waiting."""
         rank, ranks = rank_and_count()
         if ranks > 1 or self.progress.backwards:
             lines = [frame for frame in traceback.extract_tb(error.__traceback__) if is_program(frame.filename)]
@@ -65,7 +65,7 @@ class Ending(Watcher):
         self.operations += 1
 
     def finish(self) -> None:
-        """Only the files that the program has imported may choose an edit."""
+        """Logs the project's imported files. Only they are considered when an edit is chosen."""
         paths = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
         own = [path for path in paths if isinstance(path, str) and is_of_the_project(path, self.project)]
         self.log.write(Imported(list(map(path_of, own))))
@@ -75,8 +75,8 @@ class Ending(Watcher):
             for watcher in watchers:
                 watcher.finish()
 
-    def give_up(self, error: Exception) -> NoReturn:
-        """With a record that is not whole, nothing may be concluded from the run."""
+    def abort(self, error: Exception) -> NoReturn:
+        """Ends the run after an error in the probe, because an incomplete trace proves nothing."""
         self.log.write(ProbeError(stack()[:1], f"{type(error).__name__}: {str(error)[:300]}"))
         self.log.halt("failure", rank_and_count()[1])
 

@@ -1,4 +1,4 @@
-"""Marks each graph node with where and when it was built, and sees how many steps' nodes stay alive."""
+"""Marks each graph node with where and when it was built, and counts the steps whose nodes are still alive."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*(?:e[-+]?\d{1,3}\b)?|nan\b|inf\b)"
 
 
 def as_number(value: Any) -> Sketch:
-    """A tensor of one element looks like the plain number, which a patch may put in its place."""
+    """A sketch in which a one-element tensor equals the plain number, since a patch may add `.item()`."""
     with contextlib.suppress(OverflowError, RuntimeError):  # some dtypes and layouts have no arithmetic
         if isinstance(value, torch.Tensor):
             if type(value) is not torch.Tensor or not is_readable(value) or value.numel() != 1 or value.is_complex():

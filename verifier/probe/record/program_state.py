@@ -43,7 +43,7 @@ class ProgramState(Watcher):
         self.large: dict[str, tuple[weakref.ref[torch.Tensor], int]] = {}
 
     def exempt(self, holder: Any) -> None:
-        """The meaning itself changes it."""
+        """Leaves an object out of the comparison, because the meaning itself changes it."""
         self.exempted[id(holder)] = holder
 
     def step_ended(self) -> None:
@@ -51,7 +51,7 @@ class ProgramState(Watcher):
         self.is_between_steps = True
 
     def after(self, operation: Operation) -> None:
-        """A patch may move a line across the update, or across the start of the next forward pass, but not both."""
+        """Records the state again as the next forward starts. A patch may move a line across one of the two points."""
         if self.is_between_steps and operation.built_at is not None:
             self.is_between_steps = False
             self._record("next state")

@@ -34,7 +34,7 @@ def _noting(log: Log, seed: Any) -> Any:
 
 
 def _shuffling(log: Log, shuffle: Any) -> Any:
-    """Shuffled examples are independent, which decides what becomes of state between batches."""
+    """Logs a shuffle. Shuffled batches are independent, so state should not pass from one to the next."""
 
     @functools.wraps(shuffle)
     def noted(*args: Any, **kwargs: Any) -> Any:
@@ -77,7 +77,7 @@ def seed_torch(log: Log, torch: Any) -> None:
 
 
 def generator_states() -> dict[str, int]:
-    """A fingerprint of each. torch's are followed draw by draw."""
+    """A checksum of Python's and NumPy's generators. torch's are compared draw by draw instead."""
     states: dict[str, Any] = {"Python": random.getstate()}
     if "numpy.random" in sys.modules:
         states["NumPy"] = sys.modules["numpy.random"].get_state()
@@ -88,7 +88,7 @@ def generator_states() -> dict[str, int]:
 JUMP_SECONDS = 3661.111
 
 
-def run_the_clock_fast(project: Path) -> None:
+def skew_the_clock(project: Path) -> None:
     jumps = itertools.count(1)
 
     def fast(clock: Any) -> Any:

@@ -139,7 +139,7 @@ class Leaf(Event):
 
     @property
     def learns(self) -> bool:
-        """It counts, and is not just a moving average of other weights."""
+        """Whether it is trained by its gradient, and is not just a moving average of other weights."""
         return self.counts and (self.asked or self.uses != ["updated"])
 
 
@@ -189,7 +189,7 @@ class Backward(Event):
 
     @cached_property
     def call(self) -> Stack:
-        """A trainer reaches the same backward by several ways, as when it accumulates gradients."""
+        """Identifies the call. It omits library frames, as a trainer may reach one backward by several paths."""
         return self.stack[:1] + tuple(frame for frame in self.stack if not frame.package)
 
 
@@ -227,7 +227,7 @@ class OptimizerStep(Event):
 
 @dataclass(frozen=True)
 class Output(Event):
-    """Numbers that a run shows besides its updates."""
+    """Numbers that a run shows besides its updates, such as printed values and buffers."""
 
     kind: str  # "read", "printed", "derivative", "state", "next state", "setting" or "draw"
     name: str  # a line's text, the way to a variable, or an operation

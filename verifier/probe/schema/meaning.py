@@ -28,7 +28,7 @@ class MeaningKind(StrEnum):
 
 
 class Form(StrEnum):
-    """Which way a meaning is enacted, where it has several."""
+    """How a meaning is applied, where there are several ways."""
 
     PLAIN = ""
     WHEN_OLD = "when old"  # a constant
@@ -44,7 +44,7 @@ class Form(StrEnum):
 
 
 class Support(IntEnum):
-    """How well the run speaks for a meaning. Each level also admits the ones before it."""
+    """How strong the run's evidence for a meaning is. Each level also admits the ones before it."""
 
     SHOWN = 0  # `apply` may write it unasked
     POSSIBLE = 1  # nothing speaks against it, so `verify` accepts it from a person
@@ -53,7 +53,7 @@ class Support(IntEnum):
 
 @dataclass(frozen=True)
 class Meaning:
-    """Its stacks lack the outer frames, which they share with the faulty backward."""
+    """How a reference run treats one faulty tensor. Its stacks omit the frames shared with the faulty backward."""
 
     kind: MeaningKind
     form: Form = Form.PLAIN

@@ -1,4 +1,4 @@
-"""What a run showed about the tensors that hold an old graph."""
+"""What a run records about an old tensor: one whose graph is from before an earlier backward or update."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .str_enum import StrEnum
 
 @dataclass(frozen=True)
 class RouteStep:
-    """One step of the way from a variable to a tensor, and the value that it leads to."""
+    """One step of an access path such as `model.cache[0]`, and the value that it leads to."""
 
     how: str  # "variable", "attribute", "item", "layer" in one of torch's containers, or "captured" by a function
     key: str | int | None
@@ -27,7 +27,9 @@ Route = tuple[RouteStep, ...]
 
 @dataclass(frozen=True)
 class Holder:
-    frame: Place  # whose variable the way starts from
+    """An access path from one of the program's variables to the tensor."""
+
+    frame: Place  # whose variable the path starts from
     route: Route
 
     @property
@@ -81,9 +83,9 @@ class OldValue:
 
 
 class Role(StrEnum):
-    """What an old tensor is to the program, by what the run did with it."""
+    """What the program uses an old tensor for, judged by what the run did with it."""
 
-    ANSWER = "answer"  # a network's earlier one, which the loss holds against its present one
+    ANSWER = "answer"  # a network's earlier output, which the loss compares with its present one
     LEAF = "leaf"  # a copy whose gradient the program reads
     TERMS = "terms"  # a list or a sum of losses that an update has used
     FIRST_LOSS = "first loss"  # of a step, to which its second pass is added
@@ -94,7 +96,7 @@ class Role(StrEnum):
     REPLAYED = "replayed"  # an earlier batch's result in a buffer, through which alone some weights learn
     IDLE = "idle"  # part of a loss term whose gradient no update uses, so perhaps the wrong variable
     UNTRAINED = "untrained"
-    TARGET = "target"  # a network's answers from before the updates, whose gradient is always thrown away
+    TARGET = "target"  # a network's outputs from before the updates, whose gradient is always thrown away
     SNAPSHOT = "snapshot"  # of the weights, as in FedProx
     MADE_ONCE = "made once"
     FORWARD = "forward"  # from before the weights changed
@@ -103,7 +105,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class OldTensor(OldValue):
-    """A value that brings an old graph in, or keeps one alive. That of a leak lacks the fields from `used` on."""
+    """A tensor that brings an old graph into a backward, or leaks one. A leak has no fields from `used` on."""
 
     holders: tuple[Holder, ...] = ()
     shape: list[int] = field(default_factory=list)
@@ -135,7 +137,7 @@ class OldTensor(OldValue):
     role: Role = Role.RECORD
     is_in_doubt: bool = False  # it may be meant as a constant, and only the author knows
     freed_at: Stack = ()
-    same_call: bool = False  # that is the failing call, in an earlier turn of the loop
+    same_call: bool = False  # that is the failing call, in an earlier iteration
     same_step: bool = False  # no optimizer has finished a step since
 
     @property
@@ -144,13 +146,13 @@ class OldTensor(OldValue):
 
     @property
     def is_running(self) -> bool:
-        """Unlike a mean that is only derived from a total, it is read where its next value is made."""
+        """Whether the line that computes it also reads its previous value, as in `total = total + loss`."""
         reads = (access.stack[0] for access in self.accesses if access.role == "read")
         return any((read.path, read.line) == (made.path, made.line) for read in reads for made in self.made[:1])
 
     @property
     def is_a_statistic_in_use(self) -> bool:
-        """As a running mean that scales the loss which has just updated it."""
+        """Whether it is a running statistic that scales the very loss which has just updated it."""
         return self.pooled and self.recurrent and self.is_used_anew and not self.only_added
 
 
@@ -173,13 +175,13 @@ class Batches:
 
     @property
     def continue_each_other(self) -> bool:
-        """Slices along the batch dimension follow each other too, but the state has a row for each of theirs."""
+        """Whether the batches are consecutive slices of one sequence, along another dimension than the batch's."""
         windows = (moved or shape[dim] not in self._rows for shape, dim, moved in self.following)
         return self.overlap or (any(self.state) and any(windows))
 
     @property
     def hold_other_rows(self) -> bool:
-        """Unless the batch dimension may as well be another one."""
+        """Whether the batches are consecutive slices along what is clearly the batch dimension."""
         others = {
             n for shape, dim, _ in self.following for axis, n in enumerate(shape[:-1][:2]) if axis != dim and n > 1
         }
@@ -187,10 +189,10 @@ class Batches:
 
     @property
     def are_drawn_apart(self) -> bool:
-        """With no batch dimension, fresh draws are as well the next moments of one stream."""
+        """Whether each batch is a fresh random draw. Without a batch dimension, draws may be one stream."""
         return self.drawn_apart and len(self.shape) > 1
 
     def have_no_rows_in(self, state: OldTensor) -> bool:
-        """As in a table of prototypes, which lasts whatever the order of the data."""
+        """Whether the state has no row for each example, as a table of prototypes has none."""
         is_a_layers_input = len(state.shape) == 1 and state.feeds_weights
         return len(self.shape) > 1 and set(state.shape[:-1][:2]).isdisjoint(self.shape[:2]) and not is_a_layers_input

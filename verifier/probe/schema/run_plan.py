@@ -50,7 +50,7 @@ class EditedLines:
 
 @dataclass(frozen=True)
 class Mode:
-    """Which of the wrappers that hide lines and tensors from the probe are left on."""
+    """Whether checkpointing and `torch.compile` stay on. Both hide lines and tensors from the probe."""
 
     checkpointing: bool = False
     compiling: bool = False
@@ -66,21 +66,23 @@ class Seeding:
 
 @dataclass(frozen=True)
 class Plan:
+    """One run. Its `window` is the steps that it runs and records."""
+
     steps: float  # infinite: until the program fails, ends or runs out of time
     files: Mapping[Path, bytes | None] = field(default_factory=dict)  # in place of the user's; None hides one
     edits: tuple[EditedLines, ...] = ()
     watched: tuple[Span, ...] = ()  # further lines, of which the trace should say whether they ran
     mode: Mode = Mode()
     unrecorded: tuple[tuple[float, float], ...] = ()  # from and to which step no numbers are kept
-    timeout_factor: float = 1  # in time-outs
+    timeout_factor: float = 1  # times the job's time-out
     awaited: tuple[Span, ...] = ()  # the run ends with the step in which the last of these lines has run
     meanings: tuple[Meaning, ...] = ()  # for a reference
     frozen: tuple[str, ...] = ()  # constants that were unfrozen by accident, and get no gradient
     seeding: Seeding | None = None
     other_clock: bool = False
     # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.
-    tolerated: frozenset[FaultKind] = frozenset()
-    explained: int | None = None  # the backward pass
+    tolerated: frozenset[FaultKind] = frozenset()  # the program goes on past these
+    explained: int | None = None  # the backward pass whose reuse of old graphs is recorded
     derivatives_with_graphs: bool = False
     followed: int | None = None  # the backward pass near which tensors are followed through the statements
 
@@ -89,7 +91,7 @@ class Plan:
         return self.steps, self.unrecorded
 
     def covering(self, step: int, ahead: int) -> Plan:
-        """With that step in its window, and so many before and after it."""
+        """A plan that also records this step, and `ahead` steps before and after it."""
         gap = (self.steps + 1, step - ahead - 1)
         if step + ahead <= self.steps:
             return self

@@ -116,7 +116,7 @@ class Supervisor:
                 call.answer(self._decide(call))
 
     def _decide(self, call: SystemCall) -> int | None:
-        """What cannot be judged is denied."""
+        """Denies a call that cannot be judged."""
         try:
             return self.policy.decide(call)
         except OSError as error:

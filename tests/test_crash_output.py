@@ -34,6 +34,10 @@ def traceback(*paths, error="ValueError: no good", prefix=""):
     return [prefix + line for line in (HEADER, *frames, error)]
 
 
+def shown(*paths, prefix=""):
+    return traceback(*paths, prefix=prefix)[1:]
+
+
 def quoted(*lines):
     return for_the_user("\n".join(lines), PROBE, has_crashed=True).split("\n")
 
@@ -67,11 +71,11 @@ def test_frames_of_torch_python_and_the_probe_are_dropped_before_the_cut(prefix)
     inner = [TORCH, f"{PROBE}/instrument/operations.py", "/usr/lib/python3.11/contextlib.py"] * 5
     printed = traceback("<frozen runpy>", "/job/train.py", *inner, "/job/torch/model.py", *inner, prefix=prefix)
 
-    assert quoted("epoch 1", *printed) == ["epoch 1", *traceback("/job/train.py", "/job/torch/model.py", prefix=prefix)]
+    assert quoted("epoch 1", *printed) == ["epoch 1", *shown("/job/train.py", "/job/torch/model.py", prefix=prefix)]
 
 
 def test_of_another_library_only_the_frame_that_failed_is_kept():
-    assert quoted(*traceback("train.py", KIT, "model.py", KIT, KIT, TORCH)) == traceback("train.py", "model.py", KIT)
+    assert quoted(*traceback("train.py", KIT, "model.py", KIT, KIT, TORCH)) == shown("train.py", "model.py", KIT)
 
 
 def test_mixed_lines_of_two_ranks_are_told_apart():
@@ -79,9 +83,7 @@ def test_mixed_lines_of_two_ranks_are_told_apart():
 
     lines = quoted(*(line for pair in zip(first, second, strict=True) for line in pair))
 
-    assert sorted(lines) == sorted(
-        traceback("train.py", prefix="[rank0]: ") + traceback("train.py", prefix="[rank1]: ")
-    )
+    assert sorted(lines) == sorted(shown("train.py", prefix="[rank0]: ") + shown("train.py", prefix="[rank1]: "))
 
 
 def test_the_report_of_torchrun_is_kept_only_if_no_rank_has_printed_an_error():
@@ -89,16 +91,14 @@ def test_the_report_of_torchrun_is_kept_only_if_no_rank_has_printed_an_error():
     error = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: "
     report = [log, *traceback("/env/bin/torchrun", TORCH, error=error), *["=" * 60] * 20, "train.py FAILED"]
 
-    assert quoted(*traceback("train.py", TORCH, prefix="[rank0]: "), *report) == traceback(
-        "train.py", prefix="[rank0]: "
-    )
+    assert quoted(*traceback("train.py", TORCH, prefix="[rank0]: "), *report) == shown("train.py", prefix="[rank0]: ")
     assert quoted(*report)[-1] == "train.py FAILED"
 
 
 def test_a_long_message_does_not_push_the_line_that_failed_out():
     lines = quoted(*traceback("train.py", TORCH), *(f"missing key {number}" for number in range(40)))
 
-    assert lines[:4] == traceback("train.py")[1:]
+    assert lines[:4] == shown("train.py")
     assert (len(lines), lines[-1]) == (15, "missing key 39")
 
 

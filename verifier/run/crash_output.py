@@ -76,7 +76,8 @@ def _hidden(traceback: PrintedTraceback, probe: Path) -> Iterator[int]:
     candidates = [frame for frame in traceback.frames if not _is_internal(frame.path, probe)]
     kept = [frame for frame in candidates if not PACKAGE.match(frame.path) or frame is candidates[-1]]
     yield from (index for frame in traceback.frames if frame not in kept for index in frame.lines)
-    yield from traceback.header if traceback.frames and not kept else ()
+    # Under its heading the quote would look like a crash of fixgraph itself.
+    yield from traceback.header if traceback.frames else ()
 
 
 def _is_internal(path: str, probe: Path) -> bool:

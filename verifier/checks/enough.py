@@ -1,4 +1,6 @@
-"""Finite numbers were compared for three updates past the fault and each edit, or to the program's own end."""
+"""The comparison covers finite numbers for at least three updates after the fault and after each edit, or up to the
+program's end.
+"""
 
 import math
 
@@ -6,12 +8,15 @@ from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.diagnose.baseline import STEPS_PAST_FAULT
 from verifier.plan import Plan
 from verifier.plural import counted
-from verifier.record.places import where
-from verifier.trace import FaultKind, Run, Trace
+from verifier.probe.schema.events import FaultKind
+from verifier.record import where
+from verifier.trace import Run, Trace
 from verifier.trace.output_comparison import ON_LINES
 from verifier.trace.sketches import is_finite
 
 NAME = "enough"
+ORDER = 50
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:
@@ -27,7 +32,7 @@ def check(evidence: Evidence) -> Answer:
     updates = f"{counted(count, 'update')} from step {since} on"
     if is_whole:
         return Outcome.HELD, f"the comparison covers {updates}, to the program's end"
-    # If another graph fault ends the reference, the patch has mended that one too, and nothing shows how well.
+    # If another graph fault ends the reference, the patch has fixed that one too, and nothing shows how well.
     if count >= STEPS_PAST_FAULT and reference.early_end == reference.run.crash:
         until = f", until the reference {reference.early_end}" * bool(reference.early_end)
         return Outcome.HELD, f"the comparison covers {updates}{until}"
@@ -37,7 +42,7 @@ def check(evidence: Evidence) -> Answer:
 
 
 def covering_the_edits(plan: Plan, run: Run) -> Plan:
-    """An edit may first run near the window's end, as at the end of an epoch."""
+    """Lengthens the plan if an edit first ran in its last steps, as at the end of an epoch."""
     steps = (run.first_step_of(*span) or 0 for edit in plan.edits for span in edit.statements)
     return plan.covering(max(steps, default=0), STEPS_PAST_FAULT - 1) if run.lead.stopped else plan
 
@@ -45,13 +50,15 @@ def covering_the_edits(plan: Plan, run: Run) -> Plan:
 def _since(evidence: Evidence) -> int:
     """The first step that comes after the fault and after every edit."""
     fault, run = evidence.baseline.fault, evidence.trial.run
-    is_here = fault and fault.kind is not FaultKind.GROWTH and evidence.original.turn == evidence.baseline.process.turn
+    is_here = (
+        fault and fault.kind is not FaultKind.GROWTH and evidence.original.launch == evidence.baseline.process.launch
+    )
     spans = (span for edit in evidence.edits.values() for span in edit.statements)
     return max(fault.step if fault and is_here else 1, *(run.first_step_of(*span) or 1 for span in spans), 1)
 
 
 def _shows_a_number(trace: Trace, since: int) -> bool:
-    """A fault may come after the last update, as in a saliency map."""
+    """Whether a finite value is logged after the fault, which may follow the last update, as in a saliency map."""
     shown = (output for output in trace.outputs if output.step >= since and output.kind in ON_LINES)
     return any(output.values and all(map(is_finite, output.values)) for output in shown) and not _first_nan(trace)
 

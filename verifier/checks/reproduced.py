@@ -1,10 +1,12 @@
-"""The program without the edit shows the fault, and shows it again when it is run again."""
+"""Without the patch, the program shows the fault, and shows it again in a second run."""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.trace import FaultKind
+from verifier.probe.schema.events import FaultKind
 
 NAME = "reproduced"
+ORDER = 10
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:
@@ -17,8 +19,8 @@ def check(evidence: Evidence) -> Answer:
     if fault.kind in (FaultKind.STALE, FaultKind.INERT):
         return Outcome.HELD, f"without the edit, in step {fault.step}, {fault.message}"
     located = baseline.located
-    revived = any(backward.revived for backward in located.backwards[fault.backward :][:1])
-    shown_again = baseline.first_write if baseline.in_place else revived
+    uses_freed_nodes = any(backward.uses_freed_nodes for backward in located.backwards[fault.backward :][:1])
+    shown_again = baseline.first_write if baseline.in_place else uses_freed_nodes
     # A closer look may itself fail, as under `torch.func`. Only getting past the place speaks against the fault.
     if not shown_again and len(located.finished) > fault.backward:
         return Outcome.FAILED, "a second run without the edit did not show the same fault"

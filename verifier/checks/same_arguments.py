@@ -1,25 +1,27 @@
-"""After each call in a harness, the result, the arguments and the model's attributes are the original's.
-
-A harness has no caller that would miss a write, so the write itself is compared.
+"""After each call in a harness, the result, the arguments and the model's attributes are the same as without the
+patch.
 """
 
 import math
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.trace import Left
+from verifier.probe.schema.events import CallValue, HarnessCall
 from verifier.trace.comparison import ROUNDING_UNITS
 from verifier.trace.sketches import gap
 
 NAME = "same arguments"
+ORDER = 90
+ONLY_FOR_HARNESSES = True
 
 
 def check(evidence: Evidence) -> Answer:
+    # A harness has no caller that would miss a write, so the write itself is compared.
     reference, drift = evidence.reference, evidence.comparison.drift
     # From the second call on, what is restarted or computed again is rightly not the original's.
     changes = any(meaning.changes_values for meaning in evidence.match.reference.meanings)
     until = 1 if changes else math.inf
-    calls = zip(reference.calls, evidence.patched.calls, strict=False)
+    calls = zip(reference.of(HarnessCall), evidence.patched.of(HarnessCall), strict=False)
     pairs = [(wanted, got) for wanted, got in calls if wanted.after < until and wanted.after <= drift]
     if not pairs or not reference.backwards:
         return Outcome.NOT_APPLICABLE, "the original finishes no call"
@@ -27,7 +29,7 @@ def check(evidence: Evidence) -> Answer:
     for wanted, got in pairs:
         tolerance = ROUNDING_UNITS * (math.sqrt(unit) if wanted.after == drift else unit)
         for name, before in wanted.values.items():
-            after = got.values.get(name, Left(before.role, None))
+            after = got.values.get(name, CallValue(before.role, None))
             if before.role == "spare argument" and evidence.baseline.in_place and before.is_written > after.is_written:
                 spared.add(name)
             elif problem := _difference(name, before, after, tolerance):
@@ -39,7 +41,7 @@ def check(evidence: Evidence) -> Answer:
     )
 
 
-def _difference(name: str, before: Left, after: Left, tolerance: float) -> str:
+def _difference(name: str, before: CallValue, after: CallValue, tolerance: float) -> str:
     if before.is_written and not after.is_written:
         return f"the call no longer writes to its argument `{name}`, which may be its purpose"
     if gap(before.value, after.value) > tolerance:

@@ -1,12 +1,16 @@
-"""The live graph does not grow."""
+"""The live autograd graph does not grow from step to step. A leak that is a separate fault does not count against
+the patch.
+"""
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.plural import counted
-from verifier.record.places import where
-from verifier.trace import FaultKind
+from verifier.probe.schema.events import FaultKind
+from verifier.record import where
 from verifier.trace.first_fault import FEWEST_LEAKED_STEPS, growth
 
 NAME = "steady"
+ORDER = 70
+ONLY_FOR_HARNESSES = False
 
 
 def check(evidence: Evidence) -> Answer:
@@ -22,7 +26,7 @@ def check(evidence: Evidence) -> Answer:
 
 
 def _is_another_fault(evidence: Evidence) -> bool:
-    """Whether the leak is dead weight that has nothing to do with the fault or the edit."""
+    """Whether the leak has nothing to do with the fault or the edit."""
     fault, patched = evidence.baseline.fault, evidence.patched
     if fault is None or fault.kind is FaultKind.GROWTH or len(patched.finished[-1].built_for) > 1:
         return False

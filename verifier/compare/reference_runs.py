@@ -1,4 +1,4 @@
-"""Runs the unedited program with each reading of its faults, as far as a patch needs them."""
+"""Makes the reference runs: the unedited program, with a meaning applied to each faulty tensor."""
 
 import itertools
 from collections.abc import Callable, Iterator, Set
@@ -6,20 +6,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from verifier.diagnose.baseline import Baseline, locate
-from verifier.diagnose.possible_meanings import Reading, readings
-from verifier.meanings import Meaning, MeaningKind, Support
+from verifier.diagnose.possible_meanings import Interpretation, interpretations
 from verifier.plan import Plan
-from verifier.record.places import where
+from verifier.probe.schema.events import FaultKind, VariantMattered
+from verifier.probe.schema.meaning import Meaning, MeaningKind, Support
+from verifier.record import where
 from verifier.run.runner import Runner
-from verifier.trace import FaultKind, Run
+from verifier.trace import Run
 from verifier.trace.first_fault import first_fault
 
-MOST_READINGS = 8  # of one fault
-MOST_VARIANTS = 8  # of one reading
+MOST_INTERPRETATIONS = 8  # of one fault
+MOST_VARIANTS = 8  # of one interpretation
 MOST_FAULTS = 32
 COPIES = {FaultKind.OVERWRITTEN, FaultKind.VIEW}
 
-Admit = Callable[[list[Reading]], list[Reading]]
+Admit = Callable[[list[Interpretation]], list[Interpretation]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Reference:
 
     @property
     def early_end(self) -> str:
-        """Why it did not get through the window."""
+        """Why it did not finish the planned steps. Empty if it did."""
         fault = first_fault(self.run)[1]
         if fault and fault.kind is not FaultKind.GROWTH:
             return f'meets another fault in step {fault.step}, at {where(fault.stack)}: "{fault.message}"'
@@ -46,7 +47,7 @@ class Reference:
 
 
 class References:
-    """For one program. Each run is made when it is first asked for, and only once."""
+    """The reference runs of one program. Each is made when it is first asked for, and only once."""
 
     def __init__(self, runner: Runner, baseline: Baseline) -> None:
         self.runner, self.baseline = runner, baseline
@@ -59,14 +60,14 @@ class References:
         return self.runs[_key(plan)]
 
     def like(self, patched: Plan, support: Support, named: Set[str]) -> Iterator[Reference]:
-        """Best first. Those that end early come last, and only if none gets through."""
+        """The references for a patched run, best first. Those that end early count only if all do."""
         first = self.baseline
         plan = Plan(
             patched.steps,
             first.plan.files,
             mode=patched.mode,
             unrecorded=patched.unrecorded,
-            patience=patched.patience,
+            timeout_factor=patched.timeout_factor,
             frozen=patched.frozen,
         )
         # Within its window, the first fault is the same however long the run goes on.
@@ -88,28 +89,32 @@ class References:
             self.located[_key(plan)] = locate(self.runner, plan, self.run(plan, "running the reference"))
         return self.located[_key(plan)]
 
-    def _past(self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Reading, ...]) -> Iterator[Reference]:
+    def _past(
+        self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Interpretation, ...]
+    ) -> Iterator[Reference]:
         """`baseline` is what the program does under the plan's meanings, which are those `given` so far."""
         if baseline.fault is None or baseline.fault.kind is FaultKind.GROWTH:
             yield Reference(plan, baseline.original)
             return
-        possible = admit(readings(baseline))
-        if any(reading in given for reading in possible):
-            return  # it is the same fault again, so that reading could not be enacted
+        possible = admit(interpretations(baseline))
+        if any(interpretation in given for interpretation in possible):
+            return  # it is the same fault again, so that interpretation could not be applied
         has_any = False
-        for reading in possible[: MOST_READINGS * (len(given) < MOST_FAULTS)]:
-            for variant in self._variants(baseline, replace(plan, meanings=plan.meanings + reading), len(reading)):
-                for reference in self._past(self._locate(variant), variant, admit, (*given, reading)):
+        for interpretation in possible[: MOST_INTERPRETATIONS * (len(given) < MOST_FAULTS)]:
+            for variant in self._variants(
+                baseline, replace(plan, meanings=plan.meanings + interpretation), len(interpretation)
+            ):
+                for reference in self._past(self._locate(variant), variant, admit, (*given, interpretation)):
                     has_any = True
                     yield reference
         if not has_any:
             yield Reference(plan, baseline.original)
 
     def _variants(self, baseline: Baseline, plan: Plan, added: int) -> Iterator[Plan]:
-        """The plain reading, and then each set of the details that its runs have shown to matter."""
+        """The plan without variants, and then with each set of the variants that its runs showed to matter."""
         forced = baseline.plan
         is_alike = (forced.window, forced.frozen, forced.mode) == (plan.window, plan.frozen, plan.mode)
-        only_copies = plan.meanings[-added:] == (Meaning(MeaningKind.COPIED),) and forced.excused <= COPIES
+        only_copies = plan.meanings[-added:] == (Meaning(MeaningKind.COPIED),) and forced.tolerated <= COPIES
         if is_alike and only_copies and not baseline.forced.lead.failure:
             self.runs.setdefault(_key(plan), baseline.forced)  # locating the write took just that
         own, tried = range(len(plan.meanings) - added, len(plan.meanings)), list[set[tuple[int, str]]]()
@@ -126,13 +131,16 @@ class References:
                 for index, meaning in enumerate(plan.meanings)
             )
             yield (variant := replace(plan, meanings=tuple(meanings)))
-            known |= {found for found in self.runs[_key(variant)].variants if found[0] in own}
+            mattered = self.runs[_key(variant)].of(VariantMattered)
+            known |= {(found.meaning, found.name) for found in mattered if found.meaning in own}
 
 
-def _admitted(support: Support, named: Set[str], found: list[Reading]) -> list[Reading]:
+def _admitted(support: Support, named: Set[str], found: list[Interpretation]) -> list[Interpretation]:
     """Those with a meaning that the edits name come first."""
-    allowed = (reading for reading in found if max(meaning.support for meaning in reading) <= support)
-    return sorted(allowed, key=lambda reading: named.isdisjoint(meaning.kind for meaning in reading))
+    allowed = (
+        interpretation for interpretation in found if max(meaning.support for meaning in interpretation) <= support
+    )
+    return sorted(allowed, key=lambda interpretation: named.isdisjoint(meaning.kind for meaning in interpretation))
 
 
 def _key(plan: Plan) -> object:

@@ -1,4 +1,4 @@
-"""What the program does without the edit: its fault, and where that is."""
+"""Runs the unedited program to find its first fault, and then forces it past the fault to locate the cause."""
 
 import contextlib
 import math
@@ -6,22 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from verifier.diagnose.graph_reuse import Meeting, horizon
+from verifier.diagnose.graph_reuse import GraphSharing, first_unsound_pass
 from verifier.errors import CannotRun, NotAllowed
 from verifier.plan import Mode, Plan, Span
+from verifier.probe.schema.events import Fault, FaultKind, LeafWrite, Overwrite, Write
 from verifier.run.runner import Runner
-from verifier.trace import Fault, FaultKind, LeafWrite, Overwrite, Run, Trace, Write
+from verifier.trace import Run, Trace
 from verifier.trace.comparison import Side, compare
 from verifier.trace.first_fault import first_fault
 
 STEPS_PAST_FAULT = 3
 # Later runs repeat the steps that the search had one time-out for, and watch them more closely.
-PATIENCE_AFTER_A_SEARCH = 4
+TIMEOUT_FACTOR_AFTER_SEARCH = 4
 LOOK_AHEAD_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """What the program does without the edit."""
+
     plan: Plan  # of the forced run
     original: Run
     process: Trace  # the original's that has the fault
@@ -42,8 +45,8 @@ class Baseline:
         return bool(self.fault and self.fault.backward < len(self.process.backwards))
 
     @cached_property
-    def horizon(self) -> Meeting | None:
-        return horizon(self.located, self.fault.backward) if self.fault else None
+    def first_unsound(self) -> GraphSharing | None:
+        return first_unsound_pass(self.located, self.fault.backward) if self.fault else None
 
     @property
     def overwrites(self) -> list[Overwrite]:
@@ -67,9 +70,9 @@ class Baseline:
 
     @property
     def _leaf_writes(self) -> list[LeafWrite]:
-        """Those from the place of the refused one, which the forced run has let through."""
+        """The forced run's writes to leaves, at the place where torch refused one."""
         refused = self.fault and self.fault.write
-        return [write for write in self.located.leaf_writes if refused and write.stack == refused.stack]
+        return [write for write in self.located.of(LeafWrite) if refused and write.stack == refused.stack]
 
     @property
     def updates_a_leaf(self) -> bool:
@@ -98,17 +101,17 @@ class Baseline:
 
     @property
     def progress(self) -> tuple[float, ...]:
-        """Greater when the program gets further, or less stands in the way of the same backward."""
+        """Greater when the program gets further, or when the same backward has fewer faults."""
         passes = self.fault.backward if self.fault else len(self.process.finished)
         if self.fault and self.fault.kind is FaultKind.GROWTH:
-            return self.process.turn, math.inf, -len(self.process.kept)
+            return self.process.launch, math.inf, -len(self.process.kept)
         if self.fault and self.fault.kind is FaultKind.STALE:  # an edit that only silences the error is no progress
-            return self.process.turn, passes, -1, -len(self.process.backwards[passes].stale)
+            return self.process.launch, passes, -1, -len(self.process.backwards[passes].stale)
         if self.fault and not self.in_backward:
-            return self.process.turn, passes, 0, self.fault.operations
+            return self.process.launch, passes, 0, self.fault.operations
         if self.in_place:
-            return self.process.turn, passes, 1, -sum(len(found.writes) for found in self.overwrites)
-        return self.process.turn, passes, 1, -(self.located.reuse.freed_nodes if self.located.reuse else 0)
+            return self.process.launch, passes, 1, -sum(len(found.writes) for found in self.overwrites)
+        return self.process.launch, passes, 1, -(self.located.reuse.freed_nodes if self.located.reuse else 0)
 
     def comes_after(self, earlier: "Baseline") -> bool:
         same_backward = self.progress[:3] == earlier.progress[:3] and self.in_backward
@@ -124,7 +127,9 @@ class Baseline:
         )
         # The numbers come from eager runs, unless the program gets through only as it is written.
         mode = Mode() if self.fault else plan.mode
-        return replace(window, mode=mode, patience=max(plan.patience, patched.patience), frozen=tuple(frozen))
+        return replace(
+            window, mode=mode, timeout_factor=max(plan.timeout_factor, patched.timeout_factor), frozen=tuple(frozen)
+        )
 
 
 def modes_as_written(run: Run) -> list[Mode]:
@@ -143,7 +148,7 @@ def search(runner: Runner, plan: Plan, awaited: Sequence[Span] = ()) -> tuple[Pl
     failure = run.lead.failure
     if failure is None or failure.step + STEPS_PAST_FAULT <= plan.steps:
         return plan, run
-    plan = replace(plan.covering(failure.step, STEPS_PAST_FAULT), patience=PATIENCE_AFTER_A_SEARCH)
+    plan = replace(plan.covering(failure.step, STEPS_PAST_FAULT), timeout_factor=TIMEOUT_FACTOR_AFTER_SEARCH)
     return plan, runner.run(plan, f"recording the steps before step {failure.step}")
 
 
@@ -154,7 +159,7 @@ def run_on(runner: Runner, plan: Plan, awaited: Sequence[Span]) -> tuple[Plan, l
     ending = [] if run.got_through else [run.lead.steps + 1]
     longer = plan
     for step in sorted(step for step in (*steps.values(), *ending) if step and step >= plan.steps - 1):
-        longer = replace(longer.covering(step, STEPS_PAST_FAULT), patience=PATIENCE_AFTER_A_SEARCH)
+        longer = replace(longer.covering(step, STEPS_PAST_FAULT), timeout_factor=TIMEOUT_FACTOR_AFTER_SEARCH)
     return longer, [span for span, step in steps.items() if step is None and run.timed_out]
 
 
@@ -162,14 +167,14 @@ def look_ahead(runner: Runner, plan: Plan) -> tuple[Plan, Run] | None:
     """A short search. None unless it came to a failure, or to the program's end."""
     share = min(1, LOOK_AHEAD_SECONDS / runner.sandbox.job.timeout)
     with contextlib.suppress(CannotRun, NotAllowed):
-        found, run = search(runner, replace(plan, patience=share))
+        found, run = search(runner, replace(plan, timeout_factor=share))
         if not (run.timed_out or run.crash):
-            return replace(found, patience=max(found.patience, plan.patience)), run
+            return replace(found, timeout_factor=max(found.timeout_factor, plan.timeout_factor)), run
     return None
 
 
 def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
-    """Like `locate`, but a fault is only one if the program has it with its own checkpointing and compiler."""
+    """Like `locate`, but a fault counts only if the program also has it with its own checkpointing and compiler."""
     baseline = locate(runner, plan, original)
     for mode in modes_as_written(original):
         as_written = replace(plan, mode=mode)
@@ -184,14 +189,14 @@ def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
 
 
 def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
-    """Checkpointing updates buffers twice and may draw again, so these are left out."""
+    """How a checkpointed run's updates differ from the forced run's. Buffers and draws rightly differ."""
     process = baseline.process
     found = compare(Side(baseline.forced, process), Side(checkpointed, process)).difference
-    return found.text if found and not (baseline.horizon and found.after > baseline.horizon.index) else ""
+    return found.text if found and not (baseline.first_unsound and found.after > baseline.first_unsound.index) else ""
 
 
 def followed_leak(runner: Runner, baseline: Baseline) -> Baseline:
-    """Any run shows a leak, so none was made to locate it."""
+    """Adds a run that traces the leaked tensors. `locate` makes none for a leak, as any run shows one."""
     if not (baseline.fault and baseline.fault.kind is FaultKind.GROWTH) or baseline.plan.followed is not None:
         return baseline
     shown = [index for index, backward in enumerate(baseline.process.backwards) if backward.kept_from]
@@ -204,24 +209,24 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
     if fault is None or fault.kind is FaultKind.GROWTH or plan.mode.compiling:
         return Baseline(plan, original, process, fault, original)
     failing = process.backwards[fault.backward :][:1]
-    excused = {fault.kind}
+    tolerated = {fault.kind}
     if fault.kind is FaultKind.VIEW or (fault.kind is FaultKind.SECOND_BACKWARD and any(b.stale for b in failing)):
-        excused.add(FaultKind.OVERWRITTEN)
+        tolerated.add(FaultKind.OVERWRITTEN)
     if fault.kind is FaultKind.INERT:
-        excused.add(FaultKind.SECOND_BACKWARD)
+        tolerated.add(FaultKind.SECOND_BACKWARD)
     plan = replace(
         plan,
         steps=max(plan.steps, fault.step + STEPS_PAST_FAULT),
         edits=(),
-        excused=frozenset(excused),
+        tolerated=frozenset(tolerated),
         explained=fault.backward,
         followed=None if plan.meanings else fault.backward,  # only an edit needs that
-        derivatives_with_graphs=FaultKind.SECOND_BACKWARD in excused and any(b.graphless for b in failing),
+        derivatives_with_graphs=FaultKind.SECOND_BACKWARD in tolerated and any(b.graphless for b in failing),
     )
     doing = f"locating the fault in step {fault.step}"
     forced = runner.run(plan, doing)
-    while (next_failure := forced.lead.failure) and next_failure.kind not in plan.excused:
-        plan = replace(plan, excused=plan.excused | {next_failure.kind})
+    while (next_failure := forced.lead.failure) and next_failure.kind not in plan.tolerated:
+        plan = replace(plan, tolerated=plan.tolerated | {next_failure.kind})
         forced = runner.run(plan, doing)
     # Only that run shows whether a derivative that fails was meant for a loss, or for another derivative.
     later = forced.like(process).backwards[fault.backward :]

@@ -1,22 +1,23 @@
 """Runs the user's command under the probe, and stops all its ranks together."""
 
 import contextlib
-import json
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from verifier.errors import CannotRun
-from verifier.meanings import Meaning
-from verifier.plan import HarnessProgram, Plan, Span
-from verifier.record.places import Place, Stack
+from verifier.plan import HarnessProgram, Plan
+from verifier.probe.schema.encoding import write_request
+from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
+from verifier.record import Place
+from verifier.run import crash_output
 from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
 from verifier.sandbox.sandbox import Sandbox
-from verifier.sandbox.stage import SEARCHED_BYTES, SEARCHED_LINES, Stage
+from verifier.sandbox.workspace import SEARCHED_BYTES, SEARCHED_LINES, Workspace
 from verifier.trace import Run
 
 POLL_SECONDS = 0.02
@@ -36,31 +37,32 @@ class Runner:
         self.count += 1
         self.progress(f"run {self.count}: {doing}")
         job, harness = self.sandbox.job, self.harness
-        timeout = job.timeout * plan.patience
+        timeout = job.timeout * plan.timeout_factor
         files = {**(job.notebooks.scripts if job.notebooks else {}), **plan.files}
         cells = job.notebooks and Cells(job.notebooks, files)
-        with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as stage:
-            settings = {**_probe_plan(plan, harness, stage), "project": str(stage.inside(job.project))}
-            ending = self._execute(stage, settings | {"remote": bool(job.shared)}, timeout)
-            run = read_run(stage.traces, stage.outside, Run(cell_of=cells.of) if cells else Run())
-            run.timed_out, run.output = ending is None, stage.output()
-            run.crash = ending or run.crash
-            denials, output = stage.denials(run.frame), stage.output(SEARCHED_BYTES, SEARCHED_LINES)
-        if run.probe_error and not (plan.meanings or plan.excused):
+        with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as workspace:
+            settings = ProbeSettings(replace(plan, files={}), job.project, harness, remote=bool(job.shared))
+            ending = self._execute(workspace, settings, timeout)
+            run = read_run(workspace.traces, workspace.outside, Run(cell_of=cells.of) if cells else Run())
+            run.timed_out, run.crash = ending is None, ending or run.crash
+            printed = workspace.output(crash_output.READ_BYTES, crash_output.READ_LINES)
+            run.output = crash_output.for_the_user(printed, workspace.isolation.probe, bool(run.crash))
+            denials, output = workspace.denials(run.frame), workspace.output(SEARCHED_BYTES, SEARCHED_LINES)
+        if run.probe_error and not (plan.meanings or plan.tolerated):
             raise CannotRun(f"fixgraph's probe failed {run.probe_error}")
         if run.probe_error:  # another meaning may do
             run.crash = f"was ended by fixgraph's probe {run.probe_error}"
         if cells:
             run.output, run.crash = cells.in_text(run.output), cells.in_text(run.crash)
         is_too_slow = run.timed_out and not (math.isinf(plan.steps) and run.lead.steps)
-        self._account_for(denials, run, output, is_too_slow)
+        self._raise_if_denied(denials, run, output, is_too_slow)
         if is_too_slow:
             tail = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
             raise CannotRun(f"a run took more than {timeout:g} s; see --timeout and --steps. {tail}")
         return run
 
-    def _account_for(self, denials: list[Denial], run: Run, output: str, is_too_slow: bool) -> None:
-        """A run that the sandbox has stopped says nothing about the program or a patch."""
+    def _raise_if_denied(self, denials: list[Denial], run: Run, output: str, is_too_slow: bool) -> None:
+        """Raises if a denial stopped the run, since such a run shows nothing about the program or a patch."""
         known = self.sandbox.denials
         has_stopped = bool(run.crash or is_too_slow or not run.traces)
         survived = [denial for denial in known if known[denial]]
@@ -69,92 +71,49 @@ class Runner:
         if cause and not (run.probe_error or self.harness):  # a harness may do without the call that was denied
             del known[cause]
             ending = "ran out of time (see --timeout)" if is_too_slow else run.crash or "ended without a backward pass"
-            raise permissions.stopped_by(cause, ending, run.output, self.sandbox.job, self.sandbox.has_overlay)
+            raise permissions.stopped_by(cause, ending, run.output, output, self.sandbox.job, self.sandbox.has_overlay)
 
     @contextlib.contextmanager
-    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Stage]:
+    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:
         try:
-            with self.sandbox.stage(files) as stage:
-                yield stage
+            with self.sandbox.stage(files) as workspace:
+                yield workspace
         except OSError as error:
             raise CannotRun(f"cannot run `{self.sandbox.job.command[0]}`: {error}") from error
 
-    def unprobed(self, stage: Stage, timeout: float) -> str | None:
-        """Guarded, but not watched. Empty if the program succeeded, None if it ran out of time, else how it failed."""
-        ending = self._execute(stage, {}, timeout)
-        self.sandbox.denials = dict.fromkeys(stage.denials(Place), False) | self.sandbox.denials
+    def unprobed(self, workspace: Workspace, timeout: float) -> str | None:
+        """Runs without the probe. Returns "" on success, None after a time-out, and else how the program failed."""
+        ending = self._execute(workspace, None, timeout)
+        self.sandbox.denials = dict.fromkeys(workspace.denials(Place), False) | self.sandbox.denials
         return ending
 
-    def _execute(self, stage: Stage, settings: dict[str, Any], timeout: float) -> str | None:
-        (stage.traces / "plan.json").write_text(json.dumps(settings), "utf-8")
-        stage.start()
+    def _execute(self, workspace: Workspace, settings: ProbeSettings | None, timeout: float) -> str | None:
+        write_request(workspace.traces / PLAN_FILE, settings, workspace.inside)
+        workspace.start()
         while self.chores:
             self.chores.pop()()
-        ending = _wait(stage, timeout)
-        stage.stop()
+        ending = _wait(workspace, timeout)
+        workspace.stop()
         if ending is not None:  # or a compiler may have been killed halfway
-            stage.keep_what_was_compiled()
+            workspace.keep_what_was_compiled()
         program = self.sandbox.job.command[0]
-        if stage.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
+        if workspace.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
             raise CannotRun(f"{program} has no torch. Activate the environment that you train in, or pass --python.")
         return ending
 
 
-def _wait(stage: Stage, timeout: float) -> str | None:
-    """How the program failed by itself, if it did. None if it ran out of time."""
-    deadline, patience = time.monotonic() + timeout, math.inf
+def _wait(workspace: Workspace, timeout: float) -> str | None:
+    """Returns how the program failed, "" if it succeeded or the probe halted it, and None after a time-out."""
+    deadline, grace_ends = time.monotonic() + timeout, math.inf
     while True:
-        ending, now = stage.ending(), time.monotonic()
-        halted = [marker.name.split(".")[-3:-1] for marker in stage.traces.glob("*.halted")]
+        ending, now = workspace.ending(), time.monotonic()
+        halted = [marker.name.split(".")[-3:-1] for marker in workspace.traces.glob("*.halted")]
         failed = any(why == "failure" for _, why in halted)
-        patience = min([patience, *(now + GRACE_SECONDS[why] for _, why in halted)])
-        if halted and (len(halted) >= max(int(ranks) for ranks, _ in halted) or now > patience):
+        grace_ends = min([grace_ends, *(now + GRACE_SECONDS[why] for _, why in halted)])
+        if halted and (len(halted) >= max(int(ranks) for ranks, _ in halted) or now > grace_ends):
             return ""
         if ending is not None:
             return "" if failed else ending
         if now > deadline:
             return "" if failed else None
         time.sleep(POLL_SECONDS)
-
-
-def _probe_plan(plan: Plan, harness: HarnessProgram | None, stage: Stage) -> dict[str, Any]:
-    def placed(items: Iterable[tuple[Path, *tuple[Any, ...]]]) -> list[tuple[Any, ...]]:
-        return [(str(stage.inside(path)), *position) for path, *position in items]
-
-    def statements(wanted: Callable[[Any], bool]) -> list[Span]:
-        return [span for edit in plan.edits if wanted(edit) for span in edit.statements]
-
-    def stack(frames: Stack) -> list[tuple[Any, ...]]:
-        return placed((frame.path, *frame.extent) for frame in frames)
-
-    def enacted(meaning: Meaning) -> dict[str, Any]:
-        sites = {name: list(map(stack, getattr(meaning, name))) for name in ("made", "used", "calls")}
-        holders = [{"frame": stack((frame,))[0], "keys": keys} for frame, keys in meaning.holders]
-        return vars(meaning) | sites | {"holders": holders, "start": stack(meaning.start)}
-
-    starts = [(frame.path, frame.line, frame.line) for meaning in plan.meanings for frame in meaning.start]
-    calls = [(harness.path, harness.line, harness.line)] if harness else []
-    return {
-        "harness": harness and vars(harness) | {"path": str(stage.inside(harness.path))},
-        "steps": plan.steps,
-        "unrecorded": plan.unrecorded,
-        "awaited": placed(plan.awaited),
-        "meanings": list(map(enacted, plan.meanings)),
-        "frozen": plan.frozen,
-        "seeding": plan.seeding and vars(plan.seeding),
-        "other_clock": plan.other_clock,
-        "checkpointing": plan.mode.checkpointing,
-        "compiling": plan.mode.compiling,
-        "excused": sorted(plan.excused),
-        "explained": plan.explained,
-        "followed": plan.followed,
-        "derivatives_with_graphs": plan.derivatives_with_graphs,
-        "watched": placed([*plan.watched, *plan.awaited, *calls, *starts, *statements(lambda _: True)]),
-        # A repeated forward may copy a detach that the author wrote, and going out of place adds none.
-        "detaching": placed(statements(lambda edit: not (edit.repeats_forward or edit.out_of_place))),
-        "rebindings": [
-            vars(write) | {"path": str(stage.inside(write.path)), "edit": index}
-            for index, edit in enumerate(plan.edits)
-            if (write := edit.out_of_place)
-        ],
-    }

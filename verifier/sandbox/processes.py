@@ -17,7 +17,8 @@ from typing import Any
 import psutil
 
 from verifier.probe.guard import mounts
-from verifier.sandbox.supervisor import Denied, Supervisor
+from verifier.sandbox.supervisor.policy import Denied, Supervisor
+from verifier.sandbox.supervisor.writes import Rules
 
 KILL_SECONDS = 30  # a process that waits on a dead file server outlives even SIGKILL
 
@@ -32,7 +33,7 @@ class Launch:
     warm: bool  # whether the run may be forked
     projects: list[str]  # the project's real path, and that of its copy
     grace: float  # seconds for a launcher to end its processes on other machines
-    rules: dict[str, Any]  # for the supervisor
+    rules: Rules  # for the supervisor
 
 
 def _spawn(
@@ -75,7 +76,7 @@ def try_mounts(layout: dict[str, Any]) -> list[str] | None:
     return refused
 
 
-class Server:
+class ForkServer:
     """The keeper's end of probe/guard/warm.py. For each run it hears "started", and then the exit status."""
 
     def __init__(self, launch: Launch) -> None:
@@ -107,14 +108,14 @@ class Runs:
         self.supervisor = supervisor
         self.launch: Launch | None = None
         self.fresh: subprocess.Popen[bytes] | None = None
-        self.server: Server | None = None
+        self.server: ForkServer | None = None
         self.may_fork = True
 
-    def start(self, **fields: Any) -> None:
-        self.launch = launch = Launch(**fields)
+    def start(self, launch: Launch) -> None:
+        self.launch = launch
         self.supervisor.begin(launch.rules)
         if launch.warm and self.may_fork:
-            self.server = self.server or self.supervisor.in_confinement(Server, launch)
+            self.server = self.server or self.supervisor.in_confinement(ForkServer, launch)
             self.server.fork(launch)
         else:
             prepare = functools.partial(_enter, launch.mounts) if launch.mounts else None
@@ -128,7 +129,7 @@ class Runs:
             launch, self.may_fork = self.launch, False
             self.close()
             os.truncate(launch.output, 0)
-            self.start(**vars(launch))
+            self.start(launch)
             return None
         return status
 
@@ -168,13 +169,13 @@ def kill_strays(scratch: str) -> None:
 
 
 def _kill(find: Callable[[], list[psutil.Process]]) -> None:
-    """Again and again, since a process may fork while the others die."""
+    """Kills until none is left, since a process may fork while the others die."""
     deadline = time.monotonic() + KILL_SECONDS
-    while (doomed := find()) and time.monotonic() < deadline:
-        for process in doomed:
+    while (targets := find()) and time.monotonic() < deadline:
+        for process in targets:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         time.sleep(0.002)
-        for process in doomed:
+        for process in targets:
             with contextlib.suppress(psutil.Error):
                 process.wait(0)  # reaps it, if it has come to the keeper

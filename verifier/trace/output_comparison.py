@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from verifier.record.places import where
-from verifier.trace import Output, Signature, Trace
+from verifier.probe.schema.events import OperationDtypes, Output
+from verifier.record import where
+from verifier.trace import Trace
 from verifier.trace.comparison import Comparison, Difference
 from verifier.trace.sketches import gap, size, total
 
@@ -32,7 +33,7 @@ def _series(trace: Trace) -> dict[Key, list[Output]]:
 
 
 def _sample(series: Sequence[Output]) -> float:
-    """A later value may be near zero, and is judged against the largest."""
+    """The largest value of a series. It is the scale for later values, which may be near zero."""
     return max((size(output.values[0]) for output in series if len(output.values) == 1), default=0)
 
 
@@ -160,7 +161,7 @@ class OutputComparison:
         return Difference(f"{_subject(want, name)} differs in step {want.step}{''.join(shown[:1])}", want.after)
 
     def noisy(self) -> Noise:
-        """For two runs of one program."""
+        """The outputs that differ between two runs of the same program."""
         wanted, got, found = _series(self.reference), _series(self.other), Noise()
         for key in wanted.keys() | got.keys():
             ours, theirs = wanted.get(key, []), got.get(key, [])
@@ -205,8 +206,8 @@ def _unmatched(output: Output, is_lost: bool) -> str:
     return f"{_subject(output, output.name)} {'no longer' if is_lost else 'now'} changes {step}"
 
 
-def _by_operation(signatures: Iterable[Signature]) -> dict[tuple[str, str], dict[str, Signature]]:
-    found: defaultdict[tuple[str, str], dict[str, Signature]] = defaultdict(dict)
+def _by_operation(signatures: Iterable[OperationDtypes]) -> dict[tuple[str, str], dict[str, OperationDtypes]]:
+    found: defaultdict[tuple[str, str], dict[str, OperationDtypes]] = defaultdict(dict)
     for signature in signatures:
         *inputs, result = signature.dtypes or [""]
         found[signature.subject, signature.operation][f"{result} from {' and '.join(dict.fromkeys(inputs))}"] = (
@@ -215,7 +216,9 @@ def _by_operation(signatures: Iterable[Signature]) -> dict[tuple[str, str], dict
     return found
 
 
-def _changed_dtypes(wanted: Iterable[Signature], got: Iterable[Signature], until: float) -> Iterator[Difference]:
+def _changed_dtypes(
+    wanted: Iterable[OperationDtypes], got: Iterable[OperationDtypes], until: float
+) -> Iterator[Difference]:
     before = _by_operation(wanted)
     for operation, now in _by_operation(got).items():
         old = before.get(operation, {})

@@ -1,4 +1,4 @@
-"""Sends through the shadow the paths that well-known libraries hand to native code."""
+"""Redirects to the shadow tree the paths that well-known libraries pass to native code."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..imports import after_import
+from ..instrument.imports import after_import
 from .patching import change_argument
 from .redirect import is_path
 from .shadow import Shadow

@@ -1,4 +1,4 @@
-"""Keeps trackers switched off where the program's own settings would outrank those that it was started with."""
+"""Switches experiment trackers off: by environment variables, and by patches where a program overrides those."""
 
 from __future__ import annotations
 
@@ -6,11 +6,30 @@ import functools
 import os
 from typing import Any
 
-from ..imports import after_import
+from ..instrument.imports import after_import
 from .patching import change_argument
 
+OFF_SWITCHES = {
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "NEPTUNE_MODE": "offline",  # the one quiet mode that both of its clients know
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+NOT_IN_AN_EMPTY_STORE = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")
 
-def hold_trackers_off(settings: dict[str, str]) -> None:
+
+def switched_off(store: str) -> dict[str, str]:
+    """MLflow has no switch, so it gets the URI of a store that is thrown away."""
+    return OFF_SWITCHES | dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), store)
+
+
+def keep_trackers_off(settings: dict[str, str]) -> None:
     def store(*_: Any) -> str:
         return settings["MLFLOW_TRACKING_URI"]
 

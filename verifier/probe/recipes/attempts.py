@@ -16,17 +16,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..ending import kind_of
-from ..places import is_program, real_path
+from ..instrument.frames import is_program, real_path
+from ..instrument.torch_errors import kind_of
 from . import inputs, limits, screening, signatures
-from .constructors import Known
+from .constructors import KnownClasses
 from .guesses import Guess
 from .protocol import Line
 from .recipe import Recipe
 from .values import Random
 
 
-class Stage(IntEnum):
+class Phase(IntEnum):
     BUILDING = 0
     CALLING = 1
     TRAINING = 2
@@ -37,17 +37,17 @@ class Stage(IntEnum):
 class Attempt:
     guess: Guess
     recipe: Recipe
-    stage: Stage = Stage.BUILDING
+    phase: Phase = Phase.BUILDING
     error: BaseException | None = None
     model: Any = None
     tensors: list[Random] = field(default_factory=list)  # that the model is likely to take
     lines: set[Line] = field(default_factory=set)  # that ran
     used: set[type] = field(default_factory=set)  # the classes whose code ran in the call
-    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this stage
+    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this phase
 
     @property
     def progress(self) -> tuple[int, int]:
-        return self.stage, len(self.steps)
+        return self.phase, len(self.steps)
 
     @property
     def frames(self) -> list[tuple[FrameType, int]]:
@@ -66,16 +66,16 @@ class Attempt:
 
 
 @dataclass
-class Bench:
+class Evaluator:
     files: set[str]  # the project's
-    known: Known
+    known: KnownClasses
     examples: list[Random]
     device: str = "cpu"
     inferring: bool = False  # in eval mode and without gradients
     trains: bool = True  # else one call is enough
 
     def attempt(self, guess: Guess, is_new: Callable[[Recipe], bool]) -> Attempt | None:
-        """None if it comes to a recipe that was tried before."""
+        """Builds, calls and trains a guess. None if its recipe was tried before."""
         attempt = Attempt(guess, guess.recipe())
         if guess.call and not is_new(attempt.recipe):
             return None
@@ -85,10 +85,10 @@ class Bench:
                 if not guess.call and not is_new(attempt.recipe):
                     return None
                 self._call(attempt)
-                attempt.stage = Stage.TRAINING
+                attempt.phase = Phase.TRAINING
                 if self.trains:
                     screening.require_training(attempt.recipe, self.device)
-                attempt.stage = Stage.DONE
+                attempt.phase = Phase.DONE
         except (Exception, SystemExit, limits.Exceeded) as error:
             attempt.error = error
         return attempt
@@ -97,12 +97,12 @@ class Bench:
         guess = attempt.guess
         torch.manual_seed(0)
         if guess.build:
-            space = screening.loaded(attempt.recipe, self.device)
+            namespace = screening.loaded(attempt.recipe, self.device)
             with (
-                limits.at_most(limits.LARGE_MODEL if guess.roomy else limits.SMALL_MODEL),
+                limits.at_most(limits.LARGE_MODEL if guess.may_be_large else limits.SMALL_MODEL),
                 _traced(attempt, self.files),
             ):
-                attempt.model = eval(attempt.recipe.build, space).to(self.device)
+                attempt.model = eval(attempt.recipe.build, namespace).to(self.device)
             if self.inferring:
                 attempt.model.eval()
         attempt.tensors = inputs.likely_tensors(attempt.model, self.examples)
@@ -111,21 +111,21 @@ class Bench:
             attempt.guess = replace(guess, call=inputs.arguments(parameters, attempt.tensors, self.known))
         if (
             guess.build
-            and not guess.roomy
+            and not guess.may_be_large
             and not guess.call
             and math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
         ):
             raise limits.TooLarge("it is set up for large inputs")
-        attempt.recipe, attempt.stage = attempt.guess.recipe(), Stage.CALLING
+        attempt.recipe, attempt.phase = attempt.guess.recipe(), Phase.CALLING
         attempt.steps.clear()
         attempt.used.clear()
 
     def _call(self, attempt: Attempt) -> None:
-        space = screening.loaded(attempt.recipe, self.device) | {"model": attempt.model}
+        namespace = screening.loaded(attempt.recipe, self.device) | {"model": attempt.model}
         try:
             with torch.set_grad_enabled(not self.inferring), _traced(attempt, self.files):
-                output = screening.call(attempt.recipe, space)
-            trains = any(tensor.requires_grad for tensor in space["floats"](output))
+                output = screening.call(attempt.recipe, namespace)
+            trains = any(tensor.requires_grad for tensor in namespace["floats"](output))
         except RuntimeError as error:
             if not kind_of(error):
                 raise
@@ -133,11 +133,11 @@ class Bench:
                 torch.no_grad(),
                 _traced(attempt, self.files),
             ):  # the fault is what we are after, and must not hide a wrong shape
-                output, trains = screening.call(attempt.recipe, space), False
-        given = {item.name: space[item.name] for item in attempt.recipe.inputs}
+                output, trains = screening.call(attempt.recipe, namespace), False
+        given = {item.name: namespace[item.name] for item in attempt.recipe.inputs}
         recipe = attempt.guess.recipe(returned=next((name for name in given if given[name] is output), ""))
-        if not space["floats"](output):
-            written = next((name for name in given if any(t._version for t in space["floats"](given[name]))), "")
+        if not namespace["floats"](output):
+            written = next((name for name in given if any(t._version for t in namespace["floats"](given[name]))), "")
             if not written:
                 raise ValueError("it returns no floating-point tensor")
             recipe = replace(recipe, written=written, inputs=[replace(item, spare=False) for item in recipe.inputs])
@@ -148,7 +148,7 @@ class Bench:
             has_frozen=any(weight.is_floating_point() and not weight.requires_grad for weight in weights),
         )
         with contextlib.suppress(Exception), torch.no_grad(), _traced(attempt, self.files):
-            screening.call(attempt.recipe, space)  # for the lines that only a later call runs
+            screening.call(attempt.recipe, namespace)  # for the lines that only a later call runs
 
 
 @contextlib.contextmanager

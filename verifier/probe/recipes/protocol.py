@@ -1,4 +1,4 @@
-"""What fixgraph asks the scout, and what the scout answers."""
+"""The requests to the recipe search, and its results."""
 
 from __future__ import annotations
 
@@ -8,14 +8,21 @@ from enum import Enum
 from .recipe import Conditions, Recipe
 
 MOST_TRIES = 250  # to build and call one class
-QUESTIONS, ANSWERS = "questions.json", "answers.txt"
+QUESTIONS, ANSWERS = "questions.pickle", "answers.txt"
 
 Line = tuple[str, int]
 
 
 @dataclass(frozen=True)
+class SearchQuestions:
+    search_path: list[str]  # for `sys.path`
+    files: set[str]  # the project's
+    subjects: dict[int, SearchRequest]
+
+
+@dataclass(frozen=True)
 class SearchRequest:
-    """A class or a function that the scout is asked about. Paths are as the scout sees them."""
+    """A class or a function to find a recipe for. Paths are as the sandbox shows them."""
 
     path: str
     module: str

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..ending import kind_of
+from ..instrument.torch_errors import kind_of
+from ..schema.events import FaultKind
 from . import limits, script
 from .protocol import Screened
 from .recipe import UNFROZEN, Conditions, Recipe
@@ -14,16 +15,16 @@ STEPS = 2
 
 
 def loaded(recipe: Recipe, device: str, conditions: Conditions = ()) -> dict[str, Any]:
-    space: dict[str, Any] = {"__name__": "harness"}
-    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, STEPS, []), space)
-    return space
+    namespace: dict[str, Any] = {"__name__": "harness"}
+    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, STEPS, []), namespace)
+    return namespace
 
 
-def call(recipe: Recipe, space: dict[str, Any], graph: bool = False) -> Any:
-    exec(recipe.before, space)
+def call(recipe: Recipe, namespace: dict[str, Any], graph: bool = False) -> Any:
+    exec(recipe.before, namespace)
     for given in recipe.inputs:
-        space[given.name] = eval(given.with_graph if graph else given.code, space)
-    return eval(recipe.call, space)
+        namespace[given.name] = eval(given.with_graph if graph else given.code, namespace)
+    return eval(recipe.call, namespace)
 
 
 def in_words(error: BaseException) -> str:
@@ -35,7 +36,7 @@ def _has_fault(recipe: Recipe, device: str, conditions: Conditions) -> bool:
         loaded(recipe, device, conditions)[script.test_name(recipe)]()
     except RuntimeError as error:
         # A module that updates a frozen weight by hand does not take it unfrozen.
-        if not kind_of(error) or (kind_of(error) == "leaf" and UNFROZEN in conditions):
+        if not kind_of(error) or (kind_of(error) is FaultKind.LEAF and UNFROZEN in conditions):
             raise
         return True
     return False
@@ -47,7 +48,7 @@ def require_training(recipe: Recipe, device: str) -> None:
 
 def screen(recipe: Recipe, device: str) -> list[Screened]:
     found: list[Screened] = []
-    for conditions in recipe.ladder():
+    for conditions in recipe.condition_sets():
         if any(earlier.refusal and set(earlier.conditions) <= set(conditions) for earlier in found):
             continue
         try:

@@ -25,7 +25,7 @@ lint: $(VENV)/installed
 	"$(BIN)/lint-imports" --no-cache
 
 docs: $(VENV)/installed
-	"$(BIN)/python" docs/make_rule_pages.py
+	"$(BIN)/python" docs/make_pages.py
 	"$(BIN)/python" docs/make_schema.py
 
 # All that the demo needs.

@@ -13,7 +13,7 @@ import pytest
 from sandboxed import both_users, both_ways, in_a_sandbox, job_in, lay_out, output_of, printed, snapshot, without
 from support import committed
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Allowed, Plan
 from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox

@@ -10,7 +10,7 @@ from sandboxed import both_users, both_ways, in_a_sandbox, job_in, lay_out, need
 from support import BROKEN, MENDED
 
 import fixgraph
-from verifier.errors import NotAllowed
+from verifier.exceptions import NotAllowed
 
 CALLS_EVERYONE = """\
 import contextlib, os, socket, subprocess

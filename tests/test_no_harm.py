@@ -23,7 +23,7 @@ from sandboxed import (
 )
 from support import BROKEN, FIXGRAPH, MENDED, ROOT, report_of
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.sandbox.overlay import Overlay
 from verifier.sandbox.sandbox import Sandbox
 

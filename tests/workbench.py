@@ -52,7 +52,7 @@ class Workbench:
         return write(self.clear(), **files)
 
     def _lend(self, job):
-        key = job.command, job.cwd, job.project, job.overlay, job.stands_in, job.allowed
+        key = job.command, job.cwd, job.project, job.overlay, job.checkout_and_worktree, job.allowed
         key += (job.environment.get("CUDA_VISIBLE_DEVICES"),)
         if key not in self.sandboxes:
             with mock.patch.dict(os.environ, IN_MEMORY):

@@ -50,5 +50,7 @@ class Job:
     allowed: Allowed = Allowed()
     is_harness: bool = False  # fixgraph writes the program, which imports torch before any of the project's code
     notebooks: Notebooks | None = None  # then the command is the interpreter and the notebook
-    stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree whose code is imported in its place
+    checkout_and_worktree: tuple[Path, Path] | None = (
+        None  # a checkout, and the worktree whose code is imported in its place
+    )
     interpreter: str = ""  # for the user: which Python was chosen, and why

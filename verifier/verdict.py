@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.checks import CheckModule, all_checks
-from verifier.compare.evidence import Answer, Evidence, Outcome, Trial
+from verifier.compare.evidence import Answer, Evidence, Outcome, PatchedRuns
 from verifier.compare.matching import Match, match
 from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import Baseline, modes_as_written
@@ -42,7 +42,7 @@ class Verdict:
         return any((check.name, check.outcome) == (name, Outcome.HELD) for check in self.checks)
 
 
-def try_patch(runner: Runner, plan: Plan, doing: str) -> Trial:
+def try_patch(runner: Runner, plan: Plan, doing: str) -> PatchedRuns:
     run = runner.run(plan, doing)
     as_written = {
         "compiled" if mode.compiling else "checkpointed": runner.run(
@@ -50,10 +50,10 @@ def try_patch(runner: Runner, plan: Plan, doing: str) -> Trial:
         )
         for mode in (modes_as_written(run) if run.got_through else ())
     }
-    return Trial(plan, run, **as_written)
+    return PatchedRuns(plan, run, **as_written)
 
 
-def judge(references: References, trial: Trial, judged: Iterable[tuple[Baseline, range]]) -> list[Verdict]:
+def judge(references: References, trial: PatchedRuns, judged: Iterable[tuple[Baseline, range]]) -> list[Verdict]:
     """A verdict on each range of the trial's edits. Each range comes with the baseline from before those edits."""
     found = match(references, trial.plan, trial.run)
     checks = [check for check in all_checks() if references.runner.harness or not check.ONLY_FOR_HARNESSES]
@@ -61,7 +61,7 @@ def judge(references: References, trial: Trial, judged: Iterable[tuple[Baseline,
 
 
 def _answers(
-    checks: Sequence[CheckModule], baseline: Baseline, trial: Trial, found: Match, edits: range
+    checks: Sequence[CheckModule], baseline: Baseline, trial: PatchedRuns, found: Match, edits: range
 ) -> Iterator[Check]:
     processes = sorted(baseline.original.traces, key=lambda trace: trace is not baseline.process)
     evidences = [Evidence(baseline, trial, found, edits, trace) for trace in processes]

@@ -94,7 +94,7 @@ def base_run_in(
     given["allow_write"] = flags["allow_write"] and [*map(os.path.abspath, flags["allow_write"])]
     with contextlib.chdir(here):
         relative = Path(os.path.relpath(target))
-        options = replace(configured([relative], **given), stands_in=(worktree.checkout, worktree.top))
+        options = replace(configured([relative], **given), checkout_and_worktree=(worktree.checkout, worktree.top))
         start = here if options.command else project_root(options.paths)
         words = ["fixgraph", "apply", "--dry-run", str(relative)]
         words += as_flags({name: value for name, value in flags.items() if name not in OF_THIS_MACHINE})

@@ -22,7 +22,7 @@ from fixgraph.repair.diagnosis import files_that_ran
 from fixgraph.repair.loop import Repair
 from fixgraph.report.model import Report, Result, Status
 from fixgraph.scan.scanner import scanned
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plural import counted
 
 

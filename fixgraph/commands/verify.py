@@ -25,7 +25,7 @@ from fixgraph.repair.longer_runs import judge_until_read, suspected_lines_ahead
 from fixgraph.report.model import Report, Result, Status
 from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import examine, locate, search
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import EditedLines, Job, Plan
 from verifier.run.runner import Runner
 from verifier.trace import Run

@@ -18,7 +18,7 @@ from fixgraph.project.files import shown
 from fixgraph.project.options import Options, project_root
 from fixgraph.repair import results
 from fixgraph.report.model import Report, Result
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.record import Place
 from verifier.run.runner import Runner
 from verifier.trace import Run

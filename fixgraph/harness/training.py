@@ -15,7 +15,7 @@ from fixgraph.project.options import Options
 from fixgraph.repair import results
 from fixgraph.repair.loop import Repair
 from fixgraph.report.model import Result
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Plan
 from verifier.probe.recipes.recipe import Conditions
 from verifier.record import Label, Place

@@ -53,7 +53,9 @@ def job_for(command: list[str], cwd: Path, options: Options) -> Job:
     allowed = Allowed(bool(options.allow_network), writes, bool(options.allow_uncontained))
     job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, allowed)
     job = replace(job, interpreter=f"{'interpreter' if command[0] == python else 'first on PATH'}: {python} ({why})")
-    return replace(job, notebooks=staged(notebook) if notebook else None, stands_in=options.stands_in)
+    return replace(
+        job, notebooks=staged(notebook) if notebook else None, checkout_and_worktree=options.checkout_and_worktree
+    )
 
 
 def own_scripts(project: Project) -> list[Source]:

@@ -11,7 +11,7 @@ from fixgraph.jobs.user import User
 from fixgraph.project.options import Options
 from fixgraph.report.escaping import inert
 from fixgraph.report.model import Report
-from verifier.errors import NotAllowed
+from verifier.exceptions import NotAllowed
 from verifier.plan import Job
 from verifier.run.runner import Runner
 from verifier.sandbox import permissions

@@ -44,7 +44,7 @@ class Options:
     dry_run: bool = False
     no_verify: bool = False
     cache: bool = False
-    stands_in: tuple[Path, Path] | None = None  # a checkout, and the worktree that is run in its place
+    checkout_and_worktree: tuple[Path, Path] | None = None  # a checkout, and the worktree that is run in its place
     typed: Sequence[str] = ()  # the command line up to `--`
 
     def line_for(self, command: Sequence[str], *flags: str) -> str:

@@ -13,7 +13,7 @@ from fixgraph.repair.diagnosis import files_that_ran
 from fixgraph.repair.trials import Acceptance, Rejected, TrialRunner
 from verifier.diagnose.baseline import Baseline
 from verifier.diagnose.observation import faulty_places, independent_faults
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plural import counted
 from verifier.record import Observation
 

@@ -12,8 +12,8 @@ from fixgraph.project.files import shown
 from fixgraph.repair.diagnosis import files_that_ran
 from verifier.compare.matching import Match
 from verifier.diagnose.baseline import Baseline
-from verifier.meanings import Form, MeaningKind, Support
 from verifier.plural import counted
+from verifier.probe.schema.meaning import Form, MeaningKind, Support
 from verifier.record import where
 from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import Run, retain_graph

@@ -9,12 +9,12 @@ from codemods.source.project import HELPER_DEPTH, Project
 from fixgraph.patch.rewrites import header_span
 from fixgraph.project.files import shown
 from verifier.checks import enough
-from verifier.compare.evidence import Outcome, Trial
+from verifier.compare.evidence import Outcome, PatchedRuns
 from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import Baseline, run_on
-from verifier.meanings import Meaning
 from verifier.plan import Span
 from verifier.plural import counted
+from verifier.probe.schema.meaning import Meaning
 from verifier.record import Place
 from verifier.trace import Run
 from verifier.verdict import Check, Verdict, judge, try_patch
@@ -38,7 +38,7 @@ def suspected_lines_ahead(project: Project, run: Run, suspects: Sequence[Sequenc
     return list(dict.fromkeys(span for spans in begun for span in spans if not run.ran_any(*span)))
 
 
-def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> list[Span]:
+def _readers(project: Project, trial: PatchedRuns, meanings: Sequence[Meaning]) -> list[Span]:
     """Those that were not seen to run. A detach changes no value, and neither does a write that goes out of place."""
     if not any(meaning.changes_values for meaning in meanings):
         return []
@@ -54,8 +54,8 @@ def _readers(project: Project, trial: Trial, meanings: Sequence[Meaning]) -> lis
 
 
 def judge_until_read(
-    project: Project, references: References, trial: Trial, judged: Sequence[tuple[Baseline, range]]
-) -> tuple[Trial, list[Verdict]]:
+    project: Project, references: References, trial: PatchedRuns, judged: Sequence[tuple[Baseline, range]]
+) -> tuple[PatchedRuns, list[Verdict]]:
     """`project` has the edits. If they hold, the window grows until it shows each of them and what they change."""
     verdicts = judge(references, trial, judged)
     if not trial.run.lead.stopped or any(verdict.failed_apart_from([enough.NAME]) for verdict in verdicts):

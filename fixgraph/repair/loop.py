@@ -19,7 +19,7 @@ from fixgraph.report.model import Result, Status
 from verifier.compare.reference_runs import MOST_FAULTS, References
 from verifier.diagnose.baseline import Baseline, examine, followed_leak, look_ahead, search
 from verifier.diagnose.observation import observation
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Plan, Span
 from verifier.record import Place
 from verifier.run.runner import Runner
@@ -56,7 +56,7 @@ class Repair:
         self.last = Run()
 
     def run(self, until_failure: bool) -> None:
-        self.runner.chores.append(
+        self.runner.background_tasks.append(
             lambda: importlib.import_module("codemods.rewriting.editor")
         )  # LibCST is slow to import
         first = self._examine(until_failure)

@@ -15,7 +15,7 @@ from fixgraph.repair.diagnosis import files_that_ran
 from fixgraph.repair.longer_runs import judge_until_read
 from fixgraph.report.model import Result, Status, Traces
 from verifier.checks import enough, needed, runs, steady
-from verifier.compare.evidence import Trial
+from verifier.compare.evidence import PatchedRuns
 from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import Baseline, locate
 from verifier.plan import Plan
@@ -133,11 +133,11 @@ class TrialRunner:
         reason = f"{_named(tried, self.patch)} was tried and rejected by the {check.name} check: {evidence}"
         return (Decline if never_ran or check.name == enough.NAME else Rejected)(reason)
 
-    def run(self, patch: Patch) -> Trial:
+    def run(self, patch: Patch) -> PatchedRuns:
         plan, files = replace(self.plan_for(patch), edits=patch.edits), ", ".join(map(shown, patch.files))
         return try_patch(self.references.runner, plan, f"verifying an edit to {files}")
 
-    def judged(self, patch: Patch, trial: Trial, baselines: list[Baseline]) -> tuple[Trial, list[Verdict]]:
+    def judged(self, patch: Patch, trial: PatchedRuns, baselines: list[Baseline]) -> tuple[PatchedRuns, list[Verdict]]:
         return judge_until_read(files_that_ran(patch.project, trial.run), self.references, trial, _each(baselines))
 
 
@@ -161,7 +161,7 @@ def _named(patch: Patch, before: Patch) -> str:
 
 def _require(
     verdicts: list[Verdict],
-    trial: Trial,
+    trial: PatchedRuns,
     baselines: list[Baseline],
     rejection: Callable[[Check], Decline],
     excused: Sequence[str] = (),

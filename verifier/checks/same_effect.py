@@ -1,5 +1,5 @@
-"""An in-place write that the patch makes out of place keeps its dtype, and no other code reads or keeps the tensor
-that it used to change.
+"""An in-place write that the patch makes out of place keeps its dtype, and no code that ran reads or keeps the
+tensor that it used to change.
 """
 
 from verifier.compare.evidence import Answer, Evidence, Outcome

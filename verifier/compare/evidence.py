@@ -22,7 +22,7 @@ Answer = tuple[Outcome, str]
 
 
 @dataclass(frozen=True)
-class Trial:
+class PatchedRuns:
     """The runs of a patched program."""
 
     plan: Plan
@@ -36,7 +36,7 @@ class Evidence:
     """What a check is given: the original, reference and patched runs, seen from one process."""
 
     baseline: Baseline  # what the program did just before the edits that are judged
-    trial: Trial
+    trial: PatchedRuns
     match: Match
     judged: range  # which of the trial's edits
     original: Trace

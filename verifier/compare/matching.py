@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.compare.reference_runs import Reference, References
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Plan, Seeding
 from verifier.probe.schema.meaning import Support
 from verifier.record import where

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from verifier.diagnose.graph_reuse import GraphSharing, first_unsound_pass
-from verifier.errors import CannotRun, NotAllowed
+from verifier.exceptions import CannotRun, NotAllowed
 from verifier.plan import Mode, Plan, Span
 from verifier.probe.schema.events import Fault, FaultKind, LeafWrite, Overwrite, Write
 from verifier.run.runner import Runner

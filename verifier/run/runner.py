@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import HarnessProgram, Plan
 from verifier.probe.schema.encoding import write_request
 from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
@@ -31,7 +31,7 @@ class Runner:
     ) -> None:
         self.sandbox, self.progress, self.harness = sandbox, progress, harness
         self.count = 0
-        self.chores: list[Callable[[], object]] = []  # done while the next run is under way
+        self.background_tasks: list[Callable[[], object]] = []  # done while the next run is under way
 
     def run(self, plan: Plan, doing: str) -> Run:
         self.count += 1
@@ -90,8 +90,8 @@ class Runner:
     def _execute(self, workspace: Workspace, settings: ProbeSettings | None, timeout: float) -> str | None:
         write_request(workspace.traces / PLAN_FILE, settings, workspace.inside)
         workspace.start()
-        while self.chores:
-            self.chores.pop()()
+        while self.background_tasks:
+            self.background_tasks.pop()()
         ending = _wait(workspace, timeout)
         workspace.stop()
         if ending is not None:  # or a compiler may have been killed halfway

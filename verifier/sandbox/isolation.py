@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Job
 from verifier.sandbox.folders import remove
 from verifier.sandbox.job_text import JobText

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 import psutil
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.sandbox.folders import remove
 from verifier.sandbox.processes import Launch, Runs, try_mounts
 from verifier.sandbox.supervisor.policy import Supervisor

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from verifier.errors import CannotRun, NotAllowed
+from verifier.exceptions import CannotRun, NotAllowed
 from verifier.plan import Job
 from verifier.sandbox.denials import Denial, DenialKind
 from verifier.sandbox.isolation import Isolation

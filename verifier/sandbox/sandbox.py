@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Job
 from verifier.sandbox import permissions, preload
 from verifier.sandbox.build_cache import BuildCache

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from verifier.errors import CannotRun
+from verifier.exceptions import CannotRun
 from verifier.plan import Job
 from verifier.probe.guard import trackers
 from verifier.probe.guard.shadow import Shadow
@@ -150,7 +150,7 @@ class Workspace:
             uncontained=job.allowed.uncontained,
             host=os.uname().nodename,
             alive_file=str(self.alive_file) if job.shared else "",
-            worktree=[*map(str, job.stands_in or ())],
+            worktree=[*map(str, job.checkout_and_worktree or ())],
         )
         environment = {
             "PYTHONHASHSEED": "0",

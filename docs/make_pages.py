@@ -1,17 +1,20 @@
-"""Writes a page for each rule from its fixtures, so that every example is a tested one, and the table of all rules."""
+"""Writes a page for each rule from its fixtures, so that every example is a tested one, and the manual's tables
+of rules and checks.
+"""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from codemods.rules import Rule, all_rules
+from verifier.checks import all_checks
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 PAGES = ROOT / "fixgraph" / "rule_pages"  # in the package, for `fixgraph explain`
-OVERVIEW = ROOT / "docs" / "rules.md"
-TABLE_START, TABLE_END = "<!-- rules -->", "<!-- /rules -->"
+RULES, CHECKS = ROOT / "docs" / "rules.md", ROOT / "docs" / "verification.md"
+RULE_COLUMNS = "Rule", "The fault and its fix", "Does [`check`](check.md) find it without a run?"
 KEYS = ("what", "why", "declines", "check", "examples")  # of a rule.toml
 
 
@@ -19,7 +22,11 @@ def pages() -> dict[Path, str]:
     """The text that each generated file should have."""
     rules = list(all_rules().values())
     rule_pages = {PAGES / f"{rule.NAME}.md": "\n\n".join(_sections(rule)) + "\n" for rule in rules}
-    return rule_pages | {OVERVIEW: _overview(rules)}
+    checks = ((check.NAME, check.__doc__ or "") for check in all_checks())
+    return rule_pages | {
+        RULES: _with_table(RULES, "rules", RULE_COLUMNS, map(_row, rules)),
+        CHECKS: _with_table(CHECKS, "checks", ("Check", "What must hold"), checks),
+    }
 
 
 def _texts(rule: Rule) -> dict[str, Any]:
@@ -30,21 +37,19 @@ def _texts(rule: Rule) -> dict[str, Any]:
     return texts
 
 
-def _overview(rules: list[Rule]) -> str:
+def _with_table(page: Path, name: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """The page as it is, with a new table between its two markers."""
-    before, _, rest = OVERVIEW.read_text("utf-8").partition(TABLE_START)
-    _, end, after = rest.partition(TABLE_END)
-    if not end:
-        raise SystemExit(f"{OVERVIEW} must have {TABLE_START} and then {TABLE_END}")
-    head = ["| Rule | The fault and its fix | Does [`check`](check.md) find it without a run? |", "|---|---|---|"]
-    return "\n".join([before + TABLE_START, *head, *map(_row, rules), TABLE_END + after])
+    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    before, _, rest = page.read_text("utf-8").partition(start)
+    if end not in rest:
+        raise SystemExit(f"{page} must have {start} and then {end}")
+    cells = ((" ".join(text.split()).replace("|", r"\|") for text in row) for row in (head, ["---"] * len(head), *rows))
+    return "\n".join([before + start, *(f"| {' | '.join(row)} |" for row in cells), rest[rest.index(end) :]])
 
 
-def _row(rule: Rule) -> str:
+def _row(rule: Rule) -> tuple[str, str, str]:
     link = f"[{rule.CODE} {rule.NAME}](../fixgraph/rule_pages/{rule.NAME}.md)"
-    summary = (rule.__doc__ or "").partition("\n\n")[0]
-    cells = (" ".join(text.split()).replace("|", r"\|") for text in (link, summary, _texts(rule)["check"]))
-    return f"| {' | '.join(cells)} |"
+    return link, (rule.__doc__ or "").partition("\n\n")[0], _texts(rule)["check"]
 
 
 def _sections(rule: Rule) -> Iterator[str]:

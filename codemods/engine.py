@@ -8,7 +8,7 @@ from pathlib import Path
 from codemods import suppression
 from codemods.findings import Confidence, Finding
 from codemods.rules import all_rules, scanners
-from codemods.scan.suspects import flows_from
+from codemods.scan.flow_selection import flows_from
 from codemods.source.project import Project
 from verifier.record import Observation
 

@@ -4,19 +4,16 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from codemods.source.file import Source
 from verifier.record import Label, Place
-
-if TYPE_CHECKING:  # LibCST is slow to import, and only needed once a file is rewritten
-    from codemods.rewriting.editor import Editor
 
 
 @dataclass(frozen=True)
 class Edit:
     source: Source
-    make: Callable[["Editor"], object]
+    make: Callable[[Any], object]  # takes the `rewriting.editor.Editor` of that file
 
 
 Edits = tuple[Edit, ...]

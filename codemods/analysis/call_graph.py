@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from codemods.flow import flow_of
+from codemods.flow.interpreter import flow_of
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.procedures import Class, Procedure, procedures_in

@@ -4,13 +4,13 @@ import ast
 from collections.abc import Iterator
 
 from codemods.analysis.def_use import reaching
-from codemods.analysis.layers import parameter_declaration
 from codemods.analysis.stores import conditions_of
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name
 from codemods.source.procedures import Class, Site, attribute_of_self, procedures_in
 from codemods.source.project import Project, of_all_files
+from codemods.torch_usage.layer_types import parameter_declaration
 
 
 def _switches(project: Project) -> Iterator[tuple[Source, ast.Attribute]]:

@@ -5,15 +5,11 @@ from collections.abc import Generator, Iterable, Iterator
 
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
-from codemods.source.nodes import last_name, walk_scope
+from codemods.source.nodes import last_name, root_name, statements_in
 from codemods.source.outline import Function, Loop, blocks_of, header
 
 CUTS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
-
-
-def statements_in(statement: ast.stmt) -> list[ast.stmt]:
-    inner = () if isinstance(statement, Function | ast.ClassDef) else walk_scope(statement)
-    return [statement, *(node for node in inner if isinstance(node, ast.stmt))]
+SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
 
 
 def names(statement: ast.stmt) -> list[ast.Name]:
@@ -132,3 +128,21 @@ def terms(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         return [*terms(node.left), *terms(node.right)]
     return [node]
+
+
+def shared_by(node: ast.expr) -> Iterator[ast.Name]:
+    """The variables whose memory the expression's value may share, or hold."""
+    match node:
+        case ast.Name():
+            yield node
+        case ast.Subscript(value=inner):
+            yield from shared_by(inner)
+        case ast.Attribute(value=inner, attr=name) if name in SHARING:
+            yield from shared_by(inner)
+        case ast.Call(func=function, args=arguments) if last_name(node) in SHARING:
+            is_method = isinstance(function, ast.Attribute) and root_name(function) not in ("torch", "einops")
+            for inner in [function] if is_method else arguments[:1]:
+                yield from shared_by(inner)
+        case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts):
+            for part in parts:
+                yield from shared_by(part)

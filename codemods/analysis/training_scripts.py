@@ -2,12 +2,12 @@
 
 import ast
 
-from codemods.analysis.backward_calls import backward_call
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name, walk_scope
 from codemods.source.outline import Function
 from codemods.source.procedures import Class
 from codemods.source.project import Project, remembered
+from codemods.torch_usage.backward_calls import backward_call
 
 TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", "pytorch_lightning", "skorch",
     "stable_baselines3", "transformers", "trl"}  # fmt: skip

@@ -1,29 +1,14 @@
-"""Follows a function as autograd would, from its source: which graphs it builds, saves, overwrites and frees.
+"""Interprets one function abstractly, to see which graphs autograd would build, save, overwrite and free.
 
-One object does it, whose class is built up file by file: `memory`, `training`, `keeping`, `operations`, `calls`,
-`expressions`, `builtins`, `callees`, `statements`. Each uses only those before it.
+`interpreter.flow_of` returns a `Flow`, which `flow_facts` declares. The work is done by plain functions over one
+`FlowState`. Each line below imports only from the lines under it:
+
+    interpreter                                    statements, branches and loops
+    evaluation                                     expressions and assignment targets
+    call_dispatch                                  what a call calls
+    callees                                        the effects of a layer or of another function
+    tensor_ops                                     torch's operations
+    containers                                     lists, tuples and dicts
+    overwrites, stored_graphs, training_events     the faults that are looked for
+    flow_state, flow_facts, abstract_values, graph_nodes
 """
-
-import contextlib
-from typing import cast
-
-from codemods.flow.records import Flow
-from codemods.flow.statements import Follower
-from codemods.source.procedures import Procedure
-from codemods.source.project import Project
-
-MOST_NESTED_CALLS = 3
-
-
-def flow_of(project: Project, procedure: Procedure, depth: int = 0) -> Flow:
-    """`depth` counts the calls that have led here."""
-    known_at, flow = project.memo.get(key := (Flow, procedure), (MOST_NESTED_CALLS + 1, None))
-    if flow and (known_at <= depth or not flow.is_cut_short):
-        return cast(Flow, flow)
-    if depth > MOST_NESTED_CALLS:
-        return Flow(procedure, is_cut_short=True)
-    project.memo[key] = depth, (flow := Flow(procedure))  # what a recursive call sees
-    follower = Follower(project, procedure, lambda callee: flow_of(project, callee, depth + 1))
-    with contextlib.suppress(RecursionError):  # an expression of many hundred terms: nothing is known
-        project.memo[key] = depth, (flow := follower.follow())
-    return flow

@@ -1,173 +1,250 @@
-"""Works out what a call calls: torch, a layer, the project, or something unseen."""
+"""Applies the effects of a layer, or of a function of the project, to the function that calls it."""
 
 import ast
-import sys
+from collections.abc import Iterable, Sequence
 
-from codemods.analysis.backward_calls import backward_call, keeps_graph
-from codemods.analysis.layers import MOVES, UNKNOWN, Group, layer_of
-from codemods.analysis.optimizers import is_trained
-from codemods.flow.builtins import Builtins
-from codemods.flow.calls import Named
-from codemods.flow.graphs import GUESS, PART, SURE, USUAL
-from codemods.flow.records import Backward, Harm, Step, Write
-from codemods.flow.values import NOTHING, PLAIN, Spot, Value, joined
+from codemods.flow.abstract_values import NOTHING, Spot, Value, joined
+from codemods.flow.flow_facts import Backward, Flow, Harm, Hazard, Save, Summary, Write
+from codemods.flow.flow_state import FlowState
+from codemods.flow.graph_nodes import (
+    CERTAIN,
+    GUESS,
+    PART,
+    SURE,
+    UNKNOWN,
+    USUAL,
+    Argument,
+    Graph,
+    Origin,
+    Weights,
+    behind,
+    is_pooled,
+)
+from codemods.flow.overwrites import record_save, record_write
+from codemods.flow.stored_graphs import read_attribute, record_escape, record_in_place_store
+from codemods.flow.tensor_ops import apply_in_place, apply_operation
+from codemods.flow.training_events import record_backward, record_step
 from codemods.source import torch_facts as facts
-from codemods.source.nodes import dotted, is_constant, keyed, keyword, root_name
-from codemods.source.procedures import Class, Procedure, attribute_of_self
+from codemods.source.nodes import dotted, keyed
+from codemods.source.procedures import Class, Procedure
+from codemods.torch_usage.layer_types import Chain, Layer, TorchLayer
 
-WITHOUT_TENSORS = sys.stdlib_module_names | {"numpy", "scipy"}
-WITHOUT_GRAPHS = ("torch.cuda.", "torch.distributed.", "torch.nn.init.", "torch.nn.utils.", "torch.optim.")
+LONGEST_FAR_CALLEE = 20  # statements
+RECURRENT = ("gru", "lstm", "lstmcell", "multiheadattention", "rnn")  # they give several tensors
+WITH_WEIGHTS = ("bilinear", "conv", "convtranspose", "embedding", "grucell", "linear", "prelu", "rnncell", *RECURRENT)
+MOST_NETWORKS, MOST_HAZARDS = 8, 32  # that a caller sees
+
+Named = dict[str, Value]
 
 
-class Caller(Builtins):
-    def call(self, call: ast.Call) -> Value:
-        function = call.func
-        imported, on_self = self.source.imported_name(function), attribute_of_self(function)
-        if imported and ((root := root_name(function)) in self.variables or root in self.source.rebound):
-            imported = ""
-        method = function if isinstance(function, ast.Attribute) and not imported and not on_self else None
-        receiver = self.value(method.value) if method else NOTHING
-        arguments = [self.value(node) for node in call.args]
-        named = {given.arg or "**": self.value(given.value) for given in call.keywords}
-        if imported.startswith(("torch.", "einops.")):
-            return self._torch(call, imported, arguments, named)
-        if imported.partition(".")[0] in WITHOUT_TENSORS:
-            return self.container([]) if imported.startswith("collections.") else NOTHING
-        if method:
-            return self._method(call, method, receiver, arguments, named)
-        if on_self:
-            return self._on_self(call, on_self, arguments, named)
-        return self.builtin(call, arguments, named) or self._function(call, imported, arguments, named)
+def apply_layer(state: FlowState, call: ast.Call, layer: Layer, arguments: Sequence[Value], named: Named) -> Value:
+    if isinstance(layer, Chain) and layer.parts:
+        for part in layer.parts:
+            arguments, named = [apply_layer(state, call, part, arguments, named)], {}
+        return arguments[0]
+    if isinstance(layer, TorchLayer):
+        return _apply_torch_layer(state, call, layer, [*arguments, *named.values()])
+    if isinstance(layer, Class):
+        entry = state.project.method(layer, "forward") or state.project.method(layer, "__call__")
+        if entry and (inner := state.flow_of(entry)).returned:
+            return call_procedure(state, call, entry, arguments, named, keyed(call.func))
+        state.flow.is_cut_short |= bool(entry and inner.is_cut_short)
+    return apply_opaque_layer(state, call, [*arguments, *named.values()], has_weights=True)
 
-    def _torch(self, call: ast.Call, imported: str, arguments: list[Value], named: Named) -> Value:
-        name, values = imported.rpartition(".")[2], [*arguments, *named.values()]
-        if imported.startswith("torch.autograd.") and name in ("backward", "grad") and values:
-            return self._backward(call, values[0], is_whole=name != "grad")
-        if name == "set_grad_enabled":
-            self.grad_enabled = not is_constant(keyword(call, "mode", 0), False)
-        flag = keyword(call, "requires_grad", 1 if name == "Parameter" else None)
-        if is_constant(flag, True) or (name == "Parameter" and flag is None):
-            return self.weights("")
-        if imported.startswith(WITHOUT_GRAPHS):
-            return NOTHING
-        if name[0].isupper() and name not in facts.CONSTANT_RESULTS:
-            if layer := layer_of(self.project, self.procedure, call):
-                return Value(layer=layer)
-            return self.unseen(call, values, SURE if ".distributions." in imported else GUESS)
-        if imported.startswith(("torch.utils.", "torch.func.")):  # they are given a function
-            return self.unseen(call, values, PART if name == "checkpoint" else GUESS)
-        is_formula_first = name == "einsum" and arguments[:1] == [PLAIN]
-        return self._operate(call, name, call.args[0] if call.args else call, arguments[is_formula_first:], named)
 
-    def _operate(self, call: ast.Call, name: str, subject: ast.expr, operands: list[Value], named: Named) -> Value:
-        out = named.pop("out", None)
-        operands = [*operands, *named.values()]
-        if out or (operands and (facts.is_in_place(name) or is_constant(keyword(call, "inplace"), True))):
-            writer = f"`{name}`" if name.endswith("_") else f"an in-place `{name}`"
-            operand = Value(graph=joined(other.graph for other in operands[1:]))
-            write = Write(Spot(self.procedure, call), writer, out or operands[0], operand)
-            if (
-                out
-                and self.grad_enabled
-                and name not in facts.CONSTANT_RESULTS
-                and (needs := joined(other.graph for other in operands))
-            ):
-                self.suspect(Harm.OUT, write._replace(writer="`out=`"), None, needs, is_sure=not self.guards)
-            return self.in_place(write, name.rstrip("_"), operands, "" if out else dotted(subject))
-        if name in ("max", "min") and len(operands) == 2 and operands[1].memory and not named:
-            name = f"{name}imum"
-        result = self.operation(call, name, operands)
-        if name in facts.WITH_INDICES and (len(operands) > 1 or name == "sort"):
-            return result._replace(items=(result, Value((object(),), is_tensor=True)))
+def apply_opaque_layer(state: FlowState, call: ast.Call, arguments: Sequence[Value], has_weights: bool) -> Value:
+    weights = state.layer_weights(call, keyed(call.func)).graph if has_weights else None
+    graph = state.add_node(call, [*(argument.graph for argument in arguments), weights])
+    if graph and state.has_backward:
+        graph.network = keyed(call.func)
+    if graph and arguments and has_weights:
+        graph.operation = "call"
+        record_save(state, arguments[0], Save(Spot(state.procedure, call), graph, graph, state.guards, is_unseen=True))
+    return Value((object(),), graph)
+
+
+def opaque_result(state: FlowState, call: ast.Call, values: Sequence[Value], link: int) -> Value:
+    """The result of code that is not followed, and is no layer."""
+    return Value((object(),), state.add_node(call, [value.graph for value in values], link))
+
+
+def _apply_torch_layer(state: FlowState, call: ast.Call, layer: TorchLayer, arguments: list[Value]) -> Value:
+    if layer.name in WITH_WEIGHTS or "norm" in layer.name or layer.name.startswith("transformer"):
+        arguments.append(state.layer_weights(call, keyed(call.func)))
+    if layer.in_place and arguments:
+        write = Write(Spot(layer.procedure, layer.built), f"an in-place `{layer.name}`", arguments[0], NOTHING)
+        result = apply_in_place(state, write, layer.name, arguments, dotted(call.args[0]) if call.args else "")
+    else:
+        result = apply_operation(state, call, layer.name, arguments)
+    for saves in (state.saved.get(part, []) for part in result.memory[-1:] if layer.is_optional):
+        saves[:] = [save._replace(is_optional=True) for save in saves]
+    return Value(result.memory, result.graph) if layer.name in RECURRENT else result
+
+
+def call_procedure(
+    state: FlowState, call: ast.Call, callee: Procedure, arguments: Sequence[Value], named: Named, holder: str
+) -> Value:
+    """`holder` is what the callee's `self` is called here. Gives the result in the caller's terms."""
+    state.flow.callees[callee] = state.flow.callees.get(callee) or state.grad_enabled
+    inner = state.flow_of(callee) if _is_worth_analysing(state, callee) else None
+    state.flow.is_cut_short |= bool(inner and inner.is_cut_short)
+    if not inner or not inner.is_known:
+        return opaque_result(state, call, [*arguments, *named.values()], GUESS)
+    starred = next((i for i, node in enumerate(call.args) if isinstance(node, ast.Starred)), len(arguments))
+    bound = dict(zip(callee.parameters, arguments[:starred], strict=False)) | named
+    visit = Visit(state, call, inner, bound, holder)
+    return visit.result([*arguments[starred:], *arguments[len(callee.parameters) :], *named.values()])
+
+
+def _is_worth_analysing(state: FlowState, callee: Procedure) -> bool:
+    """A long function of another file is mostly a library's plumbing."""
+    is_near = callee.source is state.source or callee.name == "forward" or state.has_backward
+    return is_near or len(callee.statements) <= LONGEST_FAR_CALLEE
+
+
+def _summary_of(flow: Flow, graph: Graph) -> Summary:
+    if graph not in flow.summaries:
+        nodes = list(behind([graph]))
+        origins = {node.origin: GUESS for node in nodes if node.origin}
+        origins |= {node.origin: SURE for node in behind([graph], PART) if node.origin}
+        operations = {node.operation for node in nodes}
+        flow.summaries[graph] = Summary(
+            origins,
+            list(dict.fromkeys(node.network for node in nodes if node.network))[:MOST_NETWORKS],
+            {node for node in nodes if node.saves},
+            CERTAIN if graph.need == CERTAIN else UNKNOWN if operations.isdisjoint(facts.ACTIVATIONS) else USUAL,
+            "mean" if is_pooled(graph) else min(operations & facts.ACTIVATIONS, default=""),
+        )
+    return flow.summaries[graph]
+
+
+class Visit:
+    """One call of a function of the project."""
+
+    def __init__(self, caller: FlowState, call: ast.Call, inner: Flow, bound: dict[str, Value], holder: str) -> None:
+        self.caller, self.call, self.inner, self.bound, self.holder = caller, call, inner, bound, holder
+        self.memories: dict[object, tuple[object, ...]] = {}
+        self.graphs: dict[Graph, Graph | None] = {}
+        self.alternatives: set[object] = set()  # memories of a result, beside one that is not saved
+        self.cores: list[tuple[set[Graph], Graph]] = []
+
+    def result(self, others: Iterable[Value]) -> Value:
+        caller, inner = self.caller, self.inner
+        for origin, write in inner.outer_writes:
+            self._write(origin, write)
+        result = self.value(inner.returned) if inner.returned else NOTHING
+        stored = {name: self.value(value) for name, value in inner.stored.items() if self.holder == "self"}
+        for part, save in inner.saved.items() if caller.grad_enabled else ():
+            self._save(part, save, result)
+        for hazard in inner.hazards[:MOST_HAZARDS] if caller.grad_enabled else ():
+            self._suspect(hazard, result)
+        for event in inner.training:
+            spot = Spot(caller.procedure, self.call)
+            if not isinstance(event, Backward):
+                record_step(caller, event._replace(spot=spot, optimizer=self._name(event.optimizer)))
+            elif root := self.graph(event.root):
+                record_backward(caller, event._replace(spot=spot, root=root))
+        for name, value in stored.items():
+            caller.assign(f"self.{name}", value)
+            record_escape(caller, value.graph)
+        if result.graph or not inner.returned or inner.returned.graph is None:
+            return result
+        return result._replace(graph=caller.add_node(self.call, [value.graph for value in others], GUESS))
+
+    def _outer(self, origin: Origin) -> Value:
+        if isinstance(origin, Argument):
+            return self.bound.get(origin.name, NOTHING)
+        return read_attribute(self.caller, origin.name) if self.holder == "self" and "." not in origin.name else NOTHING
+
+    def _name(self, name: str) -> str:
+        if passed := self.inner.procedure.bind(self.call).get(name):
+            return keyed(passed)
+        return self.holder if name.startswith("self.") and self.holder != "self" else name
+
+    def graph(self, graph: Graph | None) -> Graph | None:
+        if graph and graph not in self.graphs:
+            self.graphs[graph] = self._translated(graph) if self.caller.grad_enabled or graph.origin else None
+        return graph and self.graphs[graph]
+
+    def _translated(self, graph: Graph) -> Graph | None:
+        if graph.origin and (outer := self._outer(graph.origin)) is not NOTHING:
+            return outer.graph
+        summary, caller = _summary_of(self.inner, graph), self.caller
+        inputs = [joined([self._outer(origin).graph], link) for origin, link in summary.origins.items()]
+        if summary.need == CERTAIN:
+            has_own = self.holder != "self" and any(isinstance(origin, Weights) for origin in summary.origins)
+            names = dict.fromkeys([*map(self._name, summary.networks), *[self.holder] * has_own])
+            inputs += [self._core(summary.savers, name) for name in names or [""]]
+        result = caller.add_node(self.call, inputs)
+        if result:
+            result.operation, result.saves = summary.operation, bool(summary.savers)
+            result.need = max(result.need, summary.need) if result.need else UNKNOWN
         return result
 
-    def _method(
-        self, call: ast.Call, function: ast.Attribute, receiver: Value, arguments: list[Value], named: Named
-    ) -> Value:
-        name, subject = function.attr, function.value
-        if method := self._method_of(subject, receiver, name):
-            return self.enter(call, method, arguments, named, dotted(subject) or "self")
-        if backward_call(call):
-            is_helper = arguments and (receiver.graph is None or receiver.graph.origin)
-            return self._backward(call, arguments[0] if is_helper else receiver)
-        if name == "step" and not named and len(arguments) < 2:  # a scaler is given the optimizer
-            self.step(Step(Spot(self.procedure, call), keyed(call.args[0] if call.args else subject)))
-        if name in facts.NO_WRITES:
-            is_on = name == "requires_grad_" and not is_constant(keyword(call, "requires_grad", 0), False)
-            return self.switch(subject, is_on)
-        if name == "eval" and not self.guards:
-            self.evaluated.add(dotted(subject))
-        if receiver.layer and name in MOVES:
-            return receiver
-        if result := self.container_method(call, function, receiver, arguments):
-            return result
-        may_be_tensor = receiver.graph and not receiver.layer and not receiver.is_plain
-        if receiver.is_tensor or (may_be_tensor and (name in facts.KNOWN or facts.is_in_place(name))):
-            operands = [*arguments[:1], receiver, *arguments[1:]] if name == "where" else [receiver, *arguments]
-            return self._operate(call, name, subject, operands, named)
-        if (layer := self.value(function).layer) or name == "forward":
-            return self.apply(call, layer or receiver.layer or UNKNOWN, arguments, named)
-        values = [receiver, *arguments, *named.values()]
-        if self.has_backward and arguments and is_trained(self.source, dotted(subject)):
-            values.append(self.through_weights(call, dotted(subject)))
-        return self.unseen(call, values, SURE if name == "scale" else GUESS)  # a gradient scaler's
+    def _core(self, savers: set[Graph], network: str) -> Graph | None:
+        """Results that share a node of the callee's graph share one here."""
+        for known, core in self.cores:
+            if core.network == network and not known.isdisjoint(savers):
+                return core
+        made = self.caller.layer_weights(self.call, network).graph
+        assert made
+        made.saves = bool(savers)
+        self.cores.append((savers, made))
+        return made
 
-    def _method_of(self, subject: ast.expr, receiver: Value, name: str) -> Procedure | None:
-        if isinstance(subject, ast.Call) and getattr(subject.func, "id", "") == "super" and self.owner:
-            return self.project.inherited(self.owner, name) if self.procedure.name != "__init__" else None
-        return self.project.method(receiver.layer, name) if isinstance(receiver.layer, Class) else None
+    def _memory(self, part: object) -> tuple[object, ...]:
+        if part not in self.memories:
+            self.memories[part] = (self._outer(part).memory if isinstance(part, Origin) else ()) or (object(),)
+        return self.memories[part]
 
-    def _backward(self, call: ast.Call, loss: Value, is_whole: bool = True) -> Value:
-        """`autograd.grad` goes through only a part of the graph."""
-        is_whole &= not keyword(call, "inputs")
-        if root := loss.graph if is_whole else joined([loss.graph], GUESS):
-            self.backward(Backward(Spot(self.procedure, call), root, is_whole and not keeps_graph(call), is_whole))
-        return Value(graph=root) if keyword(call, "create_graph") else NOTHING
-
-    def _on_self(self, call: ast.Call, name: str, arguments: list[Value], named: Named) -> Value:
-        if name == "register_buffer" and len(arguments) > 1:
-            self.store(Spot(self.procedure, call), self.slot(call.args[0]), arguments[1])
-            return NOTHING
-        if method := self.project.method(self.owner, name):
-            return self.enter(call, method, arguments, named, "self")
-        if backward_call(call) and arguments:
-            return self._backward(call, arguments[0])
-        return self._object(call, self.value(call.func), arguments, named)
-
-    def _function(self, call: ast.Call, imported: str, arguments: list[Value], named: Named) -> Value:
-        values, name = [*arguments, *named.values()], getattr(call.func, "id", "")
-        if name == "self" and self.owner:
-            return self.apply(call, self.owner, arguments, named)
-        if name in self.variables or not (name or imported):
-            return self._object(call, self.value(call.func), arguments, named)
-        for value in values if call.args and dotted(call.args[0]) == "self" else ():  # it may store them
-            self.keep(value.graph)
-        # Finding a definition may take parsing its file, which is in vain if no tensor goes in.
-        has_tensors = any(value.is_tensor or (value.graph and value.graph.need >= USUAL) for value in values)
-        if imported and not has_tensors and not self.has_backward:
-            return self.unseen(call, values, GUESS)
-        found = self.project.resolve(self.source, call.func)
-        if isinstance(found, Procedure):
-            return self.enter(call, found, arguments, named, "")
-        if found or imported:
-            return self.unseen(call, values, GUESS)._replace(
-                layer=found and layer_of(self.project, self.procedure, call)
-            )
-        return self._object(call, Value(layer=layer_of(self.project, self.procedure, call.func)), arguments, named)
-
-    def _object(self, call: ast.Call, callee: Value, arguments: list[Value], named: Named) -> Value:
-        """What is held in a variable and called is a layer, or acts as one."""
-        self.flow.values.setdefault(call.func, callee)
-        if callee.layer and not isinstance(callee.layer, Group):
-            return self.apply(call, callee.layer, arguments, named)
-        name, values = dotted(call.func), [*arguments, *named.values()]
-        is_a_part = bool(self.owner and name.startswith("self.") and self.project.assigned(self.owner, name[5:]))
-        is_fed = any(value.is_tensor or (value.graph and value.graph.need) for value in values)
-        has_weights = (
-            (is_a_part and is_fed and self.project.is_network(self.owner))
-            or is_trained(self.source, name)
-            or name in self.evaluated
+    def value(self, value: Value) -> Value:
+        graph = self.graph(value.graph)
+        if not all(part in self.inner.saved for part in value.memory):
+            self.alternatives.update(value.memory)
+        is_mixed = len(value.memory) > 1 and any(isinstance(part, Origin) for part in value.memory)
+        return value._replace(
+            memory=tuple(dict.fromkeys(outer for part in value.memory for outer in self._memory(part)))[-8:],
+            graph=graph,
+            may_be_copy=value.may_be_copy or is_mixed,
+            guarded_by=value.guarded_by if graph else None,
+            items=tuple(map(self.value, value.items)),
+            element=value.element and self.value(value.element),
         )
-        if len(values) == 1 and not has_weights and not self.has_backward:  # it may be a detach
-            return self.unseen(call, values, GUESS)
-        return self.apply_unseen(call, values, has_weights)
+
+    def _write(self, origin: Origin, write: Write) -> None:
+        caller, target = self.caller, self._outer(origin)
+        if target.memory and not target.is_plain:
+            graph = None if write.target.graph is None else target.graph
+            operand = Value(graph=self.graph(write.operand.graph))
+            is_recorded = write.is_recorded and caller.grad_enabled
+            write = write._replace(target=target._replace(graph=graph), operand=operand, is_recorded=is_recorded)
+            record_write(caller, write)
+            if is_recorded and isinstance(origin, Argument) and (total := joined([graph, operand.graph])):
+                record_in_place_store(caller, write, total)
+
+    def _save(self, part: object, save: Save, result: Value) -> None:
+        if (part in self.memories or isinstance(part, Origin)) and result.graph and (needs := self.graph(save.needs)):
+            is_sure = save.is_sure and not (self.holder != "self" and (save.guards or save.is_optional))
+            save = save._replace(saver=self._saver(result), needs=needs, guards=self.caller.guards, is_sure=is_sure)
+            may_be_copy = self._outer(part).may_be_copy if isinstance(part, Origin) else part in self.alternatives
+            record_save(self.caller, Value(self._memory(part), may_be_copy=may_be_copy), save)
+
+    def _saver(self, result: Value) -> Graph:
+        saver = next((item.graph for item in result.items if item.graph), result.graph)
+        assert saver
+        return saver
+
+    def _suspect(self, hazard: Hazard, result: Value) -> None:
+        caller, is_other = self.caller, self.holder not in ("", "self")
+        is_adding = hazard.harm in (Harm.RECORD, Harm.BLEND, Harm.STATISTIC)
+        if is_other and is_adding and not caller.project.is_network(self.inner.procedure.owner):
+            # A meter is right to add up what it is given. The fault is the caller's.
+            if hazard.is_sure and caller.has_backward and (term := self.graph(hazard.needs)):
+                caller.totals.append((Spot(caller.procedure, self.call), self.holder, term, term))
+        elif hazard.harm is not Harm.LEAK and (needs := self.graph(hazard.needs)):
+            # A branch that hands over a tensor to be written to is mostly there for decoding with a cache.
+            is_sure = hazard.is_sure and not (hazard.is_to_argument and hazard.harm is Harm.SAVED and caller.guards)
+            saver = self._saver(result) if hazard.saver and result.graph else None
+            if hazard.harm is Harm.BLEND and is_pooled(needs):
+                hazard = hazard._replace(harm=Harm.STATISTIC)
+            caller.flow.hazards.append(hazard._replace(needs=needs, is_sure=is_sure, saver=saver, time=caller.time))

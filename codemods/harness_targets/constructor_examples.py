@@ -18,7 +18,7 @@ NAME_DEPTH = 3
 FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
 PROMPTED = re.compile(r"^[ \t]*(?:>>>|\.\.\.) (.*)", re.MULTILINE)
 FLOAT_MAKERS = ("randn", "rand", "zeros", "ones", "empty")
-PLAIN = (ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.UnaryOp, ast.BinOp, ast.keyword)
+LITERALS = (ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.UnaryOp, ast.BinOp, ast.keyword)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class _Reader:
         """The expression with its variables filled in. It may call only the project's classes and torch's layers."""
         if isinstance(node, ast.Name | ast.Attribute):
             return self._named(node, depth)
-        if isinstance(node, ast.expr) and not isinstance(node, (*PLAIN, ast.Call)):
+        if isinstance(node, ast.expr) and not isinstance(node, (*LITERALS, ast.Call)):
             raise _Unknown
         filled = copy.copy(node)
         for field, value in ast.iter_fields(node):

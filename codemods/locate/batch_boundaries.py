@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from codemods.analysis.backward_calls import backward_calls
-from codemods.analysis.def_use import bound, statements_in
+from codemods.analysis.def_use import bound
 from codemods.source.file import Source
+from codemods.source.nodes import statements_in
 from codemods.source.outline import Loop
 from codemods.source.procedures import Procedure, Site
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls
 from verifier.record import OldTensor, SecondBackward, Stack
 
 JUMPS = (ast.Return, ast.Break, ast.Continue)

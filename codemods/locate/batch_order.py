@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from codemods.analysis.def_use import bound, dependencies
 from codemods.locate.batch_boundaries import Turn, turns_of
 from codemods.locate.reset_methods import restarting_statements
-from codemods.locate.slots import slots_of
+from codemods.locate.tensor_slots import slots_of
 from codemods.source.nodes import last_name
 from codemods.source.outline import Loop
 from codemods.source.project import Project

@@ -4,11 +4,10 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from codemods.analysis.def_use import statements_in
 from codemods.analysis.naming import free_names, means_the_same
 from codemods.locate.tensor_uses import accesses
 from codemods.source.file import Source
-from codemods.source.nodes import entry_key, is_store, paths_in
+from codemods.source.nodes import entry_key, is_store, paths_in, statements_in
 from codemods.source.outline import header
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project

@@ -2,12 +2,11 @@
 
 import ast
 
-from codemods.analysis.def_use import reaching
+from codemods.analysis.def_use import reaching, shared_by
 from codemods.source import torch_facts as facts
 from codemods.source.nodes import is_store, keyword, last_name, root_name
 from codemods.source.procedures import Procedure, Site
 from codemods.source.project import Project
-from codemods.vetoes.aliases import shared_by
 from verifier.record import HarmfulWrite
 
 

@@ -4,13 +4,13 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.analysis.backward_calls import calls_backward
 from codemods.analysis.naming import spelled
-from codemods.locate.slots import Code, Slot, address, plain_text
+from codemods.locate.tensor_slots import Code, Slot, address, plain_text
 from codemods.source.nodes import is_store, last_name, paths_in
 from codemods.source.procedures import Procedure, procedures_in
 from codemods.source.project import Project
 from codemods.source.torch_facts import is_in_place
+from codemods.torch_usage.backward_calls import calls_backward
 from verifier.record import OldTensor
 
 CLEARS = {"clear", "detach_", "fill_", "zero_"}

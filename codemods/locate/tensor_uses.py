@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from codemods.analysis.def_use import reaching, terms
 from codemods.analysis.stores import MEMOIZERS
-from codemods.locate.slots import name_of, slot_in
+from codemods.locate.tensor_slots import name_of, slot_in
 from codemods.source import torch_facts as facts
 from codemods.source.nodes import is_store, last_name
 from codemods.source.procedures import Site

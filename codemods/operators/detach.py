@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from codemods.analysis.naming import is_tensor_test
 from codemods.findings import Decline, Edit, Edits, Fix
-from codemods.locate.slots import mapped
+from codemods.locate.tensor_slots import mapped
 from codemods.locate.tensor_uses import Held, accesses, handed_to_calls, held_at, stores_of
 from codemods.rewriting import edits
 from codemods.source import torch_facts as facts

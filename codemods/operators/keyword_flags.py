@@ -4,13 +4,13 @@ import ast
 from collections.abc import Iterable, Sequence
 from itertools import takewhile, zip_longest
 
-from codemods.analysis.backward_calls import backward_calls
 from codemods.analysis.naming import mentions
 from codemods.findings import Edit, Fix
 from codemods.rewriting import edits
 from codemods.source.nodes import is_constant, keyword, last_name
 from codemods.source.procedures import Site
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls
 from verifier.record import Stack
 
 

@@ -3,13 +3,13 @@
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.backward_calls import backward_calls, touches_gradients
 from codemods.analysis.def_use import bound, names
 from codemods.analysis.naming import unused_name
 from codemods.findings import Fix
 from codemods.rewriting import edits
 from codemods.source.procedures import Site
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls, touches_gradients
 
 TERMS = ast.Name | ast.Attribute | ast.Subscript | ast.BinOp | ast.Call
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import cast
 
 from codemods.findings import Decline, Edit, Fix, Rebinding
-from codemods.flow import flow_of
-from codemods.flow.records import Write
+from codemods.flow.flow_facts import Write
+from codemods.flow.interpreter import flow_of
 from codemods.locate.in_place_writes import is_a_buffer, written_by
 from codemods.operators.keyword_flags import flag_of, set_flag
 from codemods.rewriting import edits

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from codemods.analysis.backward_calls import backward_call
-from codemods.analysis.def_use import blocks_around, statements_in
+from codemods.analysis.def_use import blocks_around
 from codemods.findings import Choice, Edit, Fix
 from codemods.locate.forward_slices import Forward, forwards
 from codemods.rewriting import edits
 from codemods.source.file import Source
-from codemods.source.nodes import is_store, last_name, paths_in
+from codemods.source.nodes import is_store, last_name, paths_in, statements_in
 from codemods.source.outline import Function, Loop
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_call
 from codemods.vetoes.overrides import changed_between, set_elsewhere
 from verifier.record import OldTensor, OldValue, SecondBackward
 

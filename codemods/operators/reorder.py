@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from codemods.analysis.backward_calls import backward_calls, touches_gradients
 from codemods.analysis.def_use import blocks_around
 from codemods.findings import Fix
 from codemods.locate.batch_boundaries import outermost_first
@@ -11,6 +10,7 @@ from codemods.rewriting import edits
 from codemods.source.nodes import last_name
 from codemods.source.procedures import Site
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls, touches_gradients
 from verifier.record import SecondBackward, Stack
 
 

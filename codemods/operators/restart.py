@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from codemods.analysis.def_use import bound, statements_in
+from codemods.analysis.def_use import bound
 from codemods.analysis.naming import free_names, kept_as, means_the_same, mentions, substituted
 from codemods.findings import Decline, Edit, Fix
 from codemods.locate.batch_boundaries import Turn, turns_of
 from codemods.locate.reset_methods import calls_that, functions_that, restarting_statements, undoes_more
-from codemods.locate.slots import Code, Slot, address, inserted, reassigned, slots_of
+from codemods.locate.tensor_slots import Code, Slot, address, inserted, reassigned, slots_of
 from codemods.rewriting import edits
-from codemods.source.nodes import is_constant, is_store, last_name
+from codemods.source.nodes import is_constant, is_store, last_name, statements_in
 from codemods.source.outline import header
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project

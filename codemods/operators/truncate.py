@@ -8,7 +8,7 @@ from itertools import zip_longest
 from codemods.findings import Edit, Fix, in_turn
 from codemods.locate.batch_boundaries import turns_of
 from codemods.locate.reset_methods import calls_that
-from codemods.locate.slots import Code, inserted, reassigned, slot_in, slots_of
+from codemods.locate.tensor_slots import Code, inserted, reassigned, slot_in, slots_of
 from codemods.locate.tensor_uses import accesses
 from codemods.operators.detach import DETACH, where_taken_up
 from codemods.rewriting import edits

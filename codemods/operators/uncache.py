@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from codemods.analysis.constant_parameters import setting_that_trains
-from codemods.analysis.def_use import dependencies, reaching, statements_in
+from codemods.analysis.def_use import dependencies, reaching
 from codemods.analysis.naming import kept_as
 from codemods.analysis.stores import MEMOIZERS
 from codemods.findings import Edits, Fix
@@ -14,7 +14,7 @@ from codemods.locate.batch_boundaries import turns_of
 from codemods.locate.tensor_uses import held_at, stores_of
 from codemods.operators import restart
 from codemods.rewriting import edits
-from codemods.source.nodes import is_store, last_name
+from codemods.source.nodes import is_store, last_name, statements_in
 from codemods.source.outline import Function
 from codemods.source.procedures import Site
 from codemods.source.project import Project

@@ -9,10 +9,9 @@ from typing import Any
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from codemods.analysis.def_use import statements_in
 from codemods.findings import Decline, Fix
 from codemods.source.file import Source, characters
-from codemods.source.nodes import Positioned, keyword, last_line
+from codemods.source.nodes import Positioned, keyword, last_line, statements_in
 from codemods.source.outline import Function
 
 Change = Callable[[Any], Any]  # from a node, with its children already changed, to what replaces it

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol, cast, runtime_checkable
 
 from codemods.findings import Finding, Suspicion
-from codemods.flow.records import Flow
+from codemods.flow.flow_facts import Flow
 from codemods.source.project import Project
 from verifier.record import Observation
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from codemods.analysis.constant_parameters import is_declared_constant, is_made_only_of, unfreezes_selectively
 from codemods.analysis.stores import Store, conditions_of, is_read_back, stores_in
 from codemods.findings import Confidence, Decline, Finding, Fix, Suspicion, in_turn, observed
-from codemods.flow.graphs import PART, Argument, Weights, close_behind
-from codemods.flow.records import Flow
-from codemods.locate.slots import name_of
+from codemods.flow.flow_facts import Flow
+from codemods.flow.graph_nodes import PART, Argument, Weights, close_behind
+from codemods.locate.tensor_slots import name_of
 from codemods.locate.tensor_uses import accumulation, stores_of
 from codemods.operators import detach, truncate
 from codemods.rewriting import edits

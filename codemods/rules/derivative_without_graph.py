@@ -3,12 +3,12 @@
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.backward_calls import backward_calls
 from codemods.findings import Edit, Finding, Fix, observed
 from codemods.rewriting import edits
 from codemods.source.nodes import is_constant, keyword, last_name
 from codemods.source.procedures import Site
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls
 from verifier.record import InertDerivative, Label
 
 CODE, NAME, FAULT, REMEDY = "FG206", "derivative-without-graph", InertDerivative, "pass `create_graph=True`"

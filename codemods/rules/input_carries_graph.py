@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from enum import Enum
 
 from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
-from codemods.flow.records import Flow
+from codemods.flow.flow_facts import Flow
 from codemods.locate.tensor_uses import held_at
 from codemods.operators import detach
 from codemods.operators.recompute import IN_EACH_STEP
-from codemods.scan.second_backward import Kind, first_use, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import Kind, first_use, made, passes_of, reuses_of
 from codemods.source.project import Project
 from codemods.vetoes.trained_later import as_untrained
 from verifier.record import Label, OldTensor, Role, SecondBackward, Stack, label

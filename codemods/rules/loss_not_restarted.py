@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import takewhile
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, observed
-from codemods.flow.records import Flow
+from codemods.flow.flow_facts import Flow
 from codemods.locate.batch_boundaries import Turn, turns_of
 from codemods.locate.reset_methods import restarting_statements
-from codemods.locate.slots import Slot, name_of, slots_of
+from codemods.locate.tensor_slots import Slot, name_of, slots_of
 from codemods.operators import restart
-from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of
 from codemods.source.nodes import is_store, last_name, paths_in
 from codemods.source.project import Project
 from codemods.vetoes.loss_reach import loss_reached_from, name_in, uses_of

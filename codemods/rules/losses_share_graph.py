@@ -3,15 +3,15 @@
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.backward_calls import backward_calls
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed
-from codemods.flow.records import Flow
+from codemods.flow.flow_facts import Flow
 from codemods.operators import merge
 from codemods.operators.keyword_flags import set_flag
 from codemods.rewriting import edits
-from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of
 from codemods.source.procedures import Site
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls
 from verifier.record import OldTensor, Role, SecondBackward, label
 
 CODE, NAME, FAULT, REMEDY = "FG205", "losses-share-graph", SecondBackward, "add up the losses"

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
-from codemods.flow.records import Flow, Harm
+from codemods.flow.flow_facts import Flow, Harm
 from codemods.locate.tensor_uses import handed_to_calls, stored_as, stores_of, updates_of
 from codemods.operators import detach, totals, truncate
+from codemods.scan.flow_selection import confidence_in
 from codemods.scan.lifetimes import confidence_of_kept, is_bounded
-from codemods.scan.second_backward import statement_label
-from codemods.scan.suspects import confidence_in
+from codemods.scan.reused_graphs import statement_label
 from codemods.source.project import Project
 from codemods.vetoes.loss_reach import needed_by_a_later_loss
 from codemods.vetoes.trained_later import may_be_trained

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, observed
-from codemods.flow.records import Flow, Harm
+from codemods.flow.flow_facts import Flow, Harm
 from codemods.locate.in_place_writes import changes_the_weights, is_a_buffer, is_handed_back, written_by
 from codemods.operators import copy, out_of_place
-from codemods.scan.suspects import confidence_in
+from codemods.scan.flow_selection import confidence_in
 from codemods.source.nodes import last_name
 from codemods.source.procedures import Site
 from codemods.source.project import Project

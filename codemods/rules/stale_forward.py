@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, listed, observed
-from codemods.flow.records import Flow
+from codemods.flow.flow_facts import Flow
 from codemods.operators import recompute
-from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward, label
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed, possible
-from codemods.flow.records import Flow, Harm
+from codemods.flow.flow_facts import Flow, Harm
 from codemods.locate import batch_order
 from codemods.locate.batch_boundaries import turns_of
 from codemods.locate.reset_methods import is_a_neuron
-from codemods.locate.slots import name_of
+from codemods.locate.tensor_slots import name_of
 from codemods.locate.tensor_uses import stored_as
 from codemods.operators import restart, truncate
 from codemods.scan.lifetimes import confidence_of_kept
-from codemods.scan.second_backward import Kind, made, passes_of, reuses_of, statement_label
+from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of, statement_label
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward, label
 

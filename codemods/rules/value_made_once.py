@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
-from codemods.flow.records import Flow, Harm
-from codemods.locate.slots import name_of
+from codemods.flow.flow_facts import Flow, Harm
+from codemods.locate.tensor_slots import name_of
 from codemods.operators import detach, recompute, to_property, uncache
 from codemods.scan.lifetimes import confidence_of_derived
-from codemods.scan.second_backward import Kind, made, passes_of, reuses_of, statement_label
+from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of, statement_label
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward
 

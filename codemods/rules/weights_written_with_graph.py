@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from codemods.analysis.naming import spelled
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, observed
-from codemods.flow.records import Flow, Harm
+from codemods.flow.flow_facts import Flow, Harm
 from codemods.locate.in_place_writes import changes_the_weights, continues_the_update
 from codemods.rewriting import edits
-from codemods.scan.second_backward import statement_label
-from codemods.scan.suspects import confidence_in
+from codemods.scan.flow_selection import confidence_in
+from codemods.scan.reused_graphs import statement_label
 from codemods.source.procedures import Site
 from codemods.source.project import Project
 from verifier.record import HarmfulWrite

@@ -7,9 +7,9 @@ from itertools import islice
 
 from codemods.analysis.call_graph import MOST_SEARCHED
 from codemods.findings import Confidence
-from codemods.flow.graphs import is_pooled
-from codemods.flow.records import Flow, Harm, Hazard
-from codemods.scan.suspects import confidence_in
+from codemods.flow.flow_facts import Flow, Harm, Hazard
+from codemods.flow.graph_nodes import is_pooled
+from codemods.scan.flow_selection import confidence_in
 from codemods.source.nodes import last_name
 from codemods.source.procedures import Procedure, attribute_of_self, procedures_in
 from codemods.source.project import Project, of_all_files

@@ -90,3 +90,8 @@ def paths_in(statement: ast.stmt) -> list[ast.expr]:
 
 def is_text(node: ast.AST) -> bool:
     return isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str))
+
+
+def statements_in(statement: ast.stmt) -> list[ast.stmt]:
+    inner = () if isinstance(statement, Function | ast.ClassDef) else walk_scope(statement)
+    return [statement, *(node for node in inner if isinstance(node, ast.stmt))]

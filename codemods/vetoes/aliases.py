@@ -10,39 +10,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from codemods.analysis.def_use import bound, later_reads, reaching, value_uses
+from codemods.analysis.def_use import bound, later_reads, reaching, shared_by, value_uses
 from codemods.findings import Decline
-from codemods.flow import flow_of
-from codemods.flow.graphs import Argument
-from codemods.flow.values import NOTHING
-from codemods.source import torch_facts as facts
+from codemods.flow.abstract_values import NOTHING
+from codemods.flow.graph_nodes import Argument
+from codemods.flow.interpreter import flow_of
 from codemods.source.file import Source
-from codemods.source.nodes import last_name, root_name
+from codemods.source.nodes import root_name
 from codemods.source.procedures import Procedure, Site
 from codemods.source.project import Project, remembered
 from codemods.vetoes.loss_reach import uses_of
 
-SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
 CALLER_DEPTH = 3
 CONDITIONAL = ast.BoolOp | ast.DictComp | ast.GeneratorExp | ast.IfExp | ast.Lambda | ast.ListComp
-
-
-def shared_by(node: ast.expr) -> Iterator[ast.Name]:
-    """The variables whose memory the expression's value may share, or hold."""
-    match node:
-        case ast.Name():
-            yield node
-        case ast.Subscript(value=inner):
-            yield from shared_by(inner)
-        case ast.Attribute(value=inner, attr=name) if name in SHARING:
-            yield from shared_by(inner)
-        case ast.Call(func=function, args=arguments) if last_name(node) in SHARING:
-            is_method = isinstance(function, ast.Attribute) and root_name(function) not in ("torch", "einops")
-            for inner in [function] if is_method else arguments[:1]:
-                yield from shared_by(inner)
-        case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts):
-            for part in parts:
-                yield from shared_by(part)
 
 
 def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -2,12 +2,12 @@
 
 import ast
 
-from codemods.analysis.backward_calls import backward_calls
 from codemods.analysis.def_use import CUTS_GRAPH
 from codemods.source.nodes import is_store, last_name
 from codemods.source.outline import header
 from codemods.source.procedures import Procedure, Site, procedures_in
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import backward_calls
 from verifier.record import OldTensor, Route
 
 # A variable of one function, an attribute of any object (no function), or a function's result (no name).

@@ -4,11 +4,11 @@ import ast
 from collections.abc import Sequence
 
 from codemods.analysis.constant_parameters import setting_that_trains
-from codemods.analysis.optimizers import later_optimizer
 from codemods.findings import Fixes, amended, listed
 from codemods.source.nodes import is_constant, last_name
 from codemods.source.outline import header
 from codemods.source.project import Project
+from codemods.vetoes.later_optimizers import later_optimizer
 from verifier.record import OldTensor, SecondBackward
 
 UNFROZEN = (

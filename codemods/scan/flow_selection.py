@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from codemods.analysis.backward_calls import calls_backward, is_evaluating_loop
 from codemods.analysis.call_graph import (
     CALLER_DEPTH,
     MOST_IMPORTERS,
@@ -11,14 +10,15 @@ from codemods.analysis.call_graph import (
     runs_without_gradients,
 )
 from codemods.findings import Confidence
-from codemods.flow import flow_of
-from codemods.flow.graphs import CERTAIN, POSSIBLE, USUAL, Argument
-from codemods.flow.records import Backward, Flow, Harm, Hazard
-from codemods.scan.screening import SHORT, is_of_a_network, suspects_in
+from codemods.flow.flow_facts import Backward, Flow, Harm, Hazard
+from codemods.flow.graph_nodes import CERTAIN, POSSIBLE, USUAL, Argument
+from codemods.flow.interpreter import flow_of
+from codemods.scan.prefilter import SHORT, is_of_a_network, suspects_in
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project
+from codemods.torch_usage.backward_calls import calls_backward, is_evaluating_loop
 
 KEEPING = (Harm.STATE, Harm.BLEND, Harm.STATISTIC, Harm.RECORD)
 

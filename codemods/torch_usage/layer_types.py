@@ -40,11 +40,11 @@ class Group:
 
     @property
     def member(self) -> "Layer":
-        return self.members[0] if len(set(map(_kind, self.members))) == 1 else UNKNOWN
+        return self.members[0] if len(set(map(_kind, self.members))) == 1 else UNKNOWN_LAYER
 
 
 Layer = TorchLayer | Class | Chain | Group
-UNKNOWN = Chain()
+UNKNOWN_LAYER = Chain()
 
 
 def _kind(layer: Layer) -> object:
@@ -61,7 +61,9 @@ def _optional(layer: Layer) -> Layer:
 
 
 def _one_of(choices: list[Layer | None]) -> Layer | None:
-    layers = sorted(filter(None, choices), key=lambda layer: layer == UNKNOWN or _kind(layer) == ("identity", False))
+    layers = sorted(
+        filter(None, choices), key=lambda layer: layer == UNKNOWN_LAYER or _kind(layer) == ("identity", False)
+    )
     return (layers[0] if len(set(map(_kind, layers))) == 1 else _optional(layers[0])) if layers else None
 
 
@@ -105,7 +107,7 @@ def _as_ordered(layer: Layer, builder: Procedure, call: ast.Call) -> Layer:
 def _without_options(layer: Layer) -> Layer:
     if isinstance(layer, Chain):
         return Chain(tuple(map(_without_options, layer.parts)))
-    return UNKNOWN if isinstance(layer, TorchLayer) and layer.is_optional else layer
+    return UNKNOWN_LAYER if isinstance(layer, TorchLayer) and layer.is_optional else layer
 
 
 def _first_branches(block: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
@@ -139,8 +141,8 @@ class _Builder:
         if assigned and isinstance(assigned[0][1], ast.List) and not assigned[0][1].elts and not any(layers[1:]):
             return None
         if layers and isinstance(layers[0], Group):  # the others are appended to it
-            return Group((*layers[0].members, *(layer or UNKNOWN for layer in layers[1:])))
-        return UNKNOWN if len(layers) > 1 and layers[0] == UNKNOWN else _one_of(layers)
+            return Group((*layers[0].members, *(layer or UNKNOWN_LAYER for layer in layers[1:])))
+        return UNKNOWN_LAYER if len(layers) > 1 and layers[0] == UNKNOWN_LAYER else _one_of(layers)
 
     def _detour(self, procedure: Procedure, node: ast.expr) -> Layer | None:
         if node in self.open or len(self.open) > MOST_DETOURS:
@@ -160,10 +162,10 @@ class _Builder:
                 return self.attribute(owner, name)
             case ast.IfExp(body=body, orelse=orelse):
                 choices = [self.layer(procedure, body), self.layer(procedure, orelse)]
-                return _one_of([choice or UNKNOWN for choice in choices]) if any(choices) else None
+                return _one_of([choice or UNKNOWN_LAYER for choice in choices]) if any(choices) else None
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 members = self._members(procedure, parts)
-                return Group(members) if not parts or set(members) != {UNKNOWN} else None
+                return Group(members) if not parts or set(members) != {UNKNOWN_LAYER} else None
             case ast.ListComp(elt=part) | ast.GeneratorExp(elt=part):
                 return (member := self.layer(procedure, part)) and Group((member,))
         return None
@@ -171,7 +173,7 @@ class _Builder:
     def _members(self, procedure: Procedure, parts: list[ast.expr]) -> tuple[Layer, ...]:
         members: list[Layer] = []
         for part in parts:
-            layer = self.layer(procedure, part.value if isinstance(part, ast.Starred) else part) or UNKNOWN
+            layer = self.layer(procedure, part.value if isinstance(part, ast.Starred) else part) or UNKNOWN_LAYER
             members += layer.members if isinstance(part, ast.Starred) and isinstance(layer, Group) else [layer]
         return tuple(members)
 
@@ -201,7 +203,7 @@ class _Builder:
                 case _:
                     continue
 
-            members = added.members if is_many and isinstance(added, Group) else [added or UNKNOWN]
+            members = added.members if is_many and isinstance(added, Group) else [added or UNKNOWN_LAYER]
             yield from map(_optional, members) if is_conditional else members
 
     def _called(self, procedure: Procedure, call: ast.Call) -> Layer | None:
@@ -218,7 +220,7 @@ class _Builder:
         if isinstance(found, Procedure):
             results = [s.value for s in found.statements if isinstance(s, ast.Return) and s.value]
             layers = [self._detour(found, result) for result in results[:MOST_DETOURS]]
-            layer = _one_of([layer or UNKNOWN for layer in layers]) if any(layers) else None
+            layer = _one_of([layer or UNKNOWN_LAYER for layer in layers]) if any(layers) else None
             return layer and _as_ordered(layer, found, call)
         return found and (self._sequential(found, call) or found)
 
@@ -236,14 +238,14 @@ class _Builder:
     def _of_torch(self, procedure: Procedure, call: ast.Call, imported: str) -> Layer | None:
         kind = imported.rpartition(".")[2]
         if kind in WRAPPERS:
-            return (self.layer(procedure, call.args[0]) if call.args else None) or UNKNOWN
+            return (self.layer(procedure, call.args[0]) if call.args else None) or UNKNOWN_LAYER
         if not imported.startswith("torch.nn.") or not kind[0].isupper() or kind.startswith(("Parameter", "Buffer")):
             return None
         if kind == "Sequential":
             return Chain(self._members(procedure, call.args))
         if kind in ("ModuleList", "ModuleDict"):
             given = self.layer(procedure, call.args[0]) if call.args else Group(())
-            return given if isinstance(given, Group) else Group((UNKNOWN,))
+            return given if isinstance(given, Group) else Group((UNKNOWN_LAYER,))
         name = re.sub(r"[123]d$", "", kind.lower())
         flag, rate = keyword(call, "inplace", FLAG_POSITIONS.get(name)), keyword(call, "p", 0)
         if name == "dropout" and getattr(_usual(procedure, rate), "value", None) == 0:  # it returns its very input

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from codemods.analysis.layers import Layer
-from codemods.flow.graphs import SURE, Graph, Origin
+from codemods.flow.graph_nodes import SURE, Graph, Origin
 from codemods.source.procedures import Procedure
+from codemods.torch_usage.layer_types import Layer
 from verifier.record import Place
 
 MOST_MEMORIES = 16

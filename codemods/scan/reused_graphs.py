@@ -5,15 +5,15 @@ from bisect import bisect
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from codemods.analysis.backward_calls import moves_weights
-from codemods.analysis.layers import Chain, TorchLayer, layer_of
-from codemods.analysis.optimizers import is_optimized, is_trained
 from codemods.findings import Confidence
-from codemods.flow.graphs import PART, Graph, Weights, close_behind
-from codemods.flow.records import Backward, Flow, Reuse, Step
-from codemods.flow.values import Spot
+from codemods.flow.abstract_values import Spot
+from codemods.flow.flow_facts import Backward, Flow, Reuse, Step
+from codemods.flow.graph_nodes import PART, Graph, Weights, close_behind
 from codemods.source.nodes import last_name
 from codemods.source.project import Project, remembered
+from codemods.torch_usage.backward_calls import moves_weights
+from codemods.torch_usage.layer_types import Chain, TorchLayer, layer_of
+from codemods.torch_usage.optimizer_calls import is_optimized, is_trained
 from verifier.record import Label
 
 

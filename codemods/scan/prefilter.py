@@ -3,15 +3,15 @@
 import ast
 import re
 
-from codemods.analysis.backward_calls import calls_backward, is_evaluating_loop
 from codemods.analysis.call_graph import texts_of
-from codemods.flow.glance import may_do_harm
+from codemods.analysis.def_use import shared_by
+from codemods.flow.interpreter import may_have_faulty_write
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.nodes import is_text, last_name, root_name
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project
-from codemods.vetoes.aliases import shared_by
+from codemods.torch_usage.backward_calls import calls_backward, is_evaluating_loop
 
 # Most patterns start with a fixed text, which makes `re` many times quicker.
 IN_PLACE_CALL, OUT = re.compile(r"_\((?<!__\()"), re.compile(r"out *=(?<=[(, ]out=)")
@@ -105,7 +105,7 @@ def _may_do_harm(project: Project, procedure: Procedure, text: str, changes: lis
             pending += (origin.id for value in values.get(name, ()) for origin in shared_by(value))
     if not names.isdisjoint(("self", "")) or (names and procedure.owner and not is_of_a_network(project, procedure)):
         return True
-    return bool(names) and may_do_harm(project, procedure, names, max(target.lineno for target in targets))
+    return bool(names) and may_have_faulty_write(project, procedure, names, max(target.lineno for target in targets))
 
 
 def _values_and_receivers(procedure: Procedure) -> tuple[dict[str, list[ast.expr]], list[ast.expr]]:

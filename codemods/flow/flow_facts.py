@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from codemods.flow.graphs import Graph, Origin
-from codemods.flow.values import Spot, Value
+from codemods.flow.abstract_values import Spot, Value
+from codemods.flow.graph_nodes import Graph, Origin
 from codemods.source.procedures import Procedure
 
 Branch = tuple[ast.AST, int]

@@ -1,0 +1,1 @@
+"""Recognises PyTorch's constructs in the source: backward calls, layers and optimizers."""

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from codemods import suppression
-from codemods.findings import Confidence, Finding
-from codemods.rules import all_rules, scanners
+from codemods.findings import Confidence, Finding, Suspicion
+from codemods.rules import diagnosers, flow_scanners, function_scanners
 from codemods.scan.flow_selection import flows_from
+from codemods.source.file import Source
+from codemods.source.procedures import procedures_in
 from codemods.source.project import Project
 from verifier.record import Observation
 
@@ -18,12 +20,20 @@ NEEDS_A_RUN = "only a run shows which edit is right"
 def scan(project: Project, paths: Iterable[Path] | None = None, include_possible: bool = True) -> list[Finding]:
     """What starts in these files, or in all. A fault may lie in a function of another file that they call."""
     sources = filter(None, map(project.sources.get, project.sources if paths is None else paths))
-    flows = (flow for source in sources for flow in flows_from(project, source, include_possible))
-    suspicions = dict(suspicion for flow in flows for rule in scanners() for suspicion in rule.scan(project, flow))
+    suspicions = dict(found for source in sources for found in _scan_file(project, source, include_possible))
     wanted = (f for f in one_for_each_fault(suspicions) if include_possible or f.confidence is Confidence.LIKELY)
     kept = (f for f in wanted if not (suppression.on_its_line(project, f) or suppression.wholesale(project, f)))
     found = (finding.with_fixes(suspicions[finding]) for finding in kept)
     return [f if f.fixes else replace(f, declined=f.declined or NEEDS_A_RUN, suggested=None) for f in found]
+
+
+def _scan_file(project: Project, source: Source, include_possible: bool) -> Iterator[Suspicion]:
+    for flow in flows_from(project, source, include_possible):
+        for flow_rule in flow_scanners():
+            yield from flow_rule.scan_flow(project, flow)
+    for function_rule in function_scanners():
+        for procedure in procedures_in(source):
+            yield from function_rule.scan_function(project, procedure)
 
 
 def one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
@@ -55,9 +65,10 @@ def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> 
 
 def _findings(project: Project, seen: Observation) -> Iterator[Finding]:
     """One from each rule that knows the fault."""
-    for rule in all_rules().values():
+    for rule in diagnosers():
         if isinstance(seen, rule.FAULT) and (finding := rule.diagnose(project, seen)):
-            reason = finding.declined or ("" if finding.fixes else f"fixgraph found no way to {rule.REMEDY}")
+            remedy = getattr(rule, "REMEDY", "fix it")
+            reason = finding.declined or ("" if finding.fixes else f"fixgraph found no way to {remedy}")
             message = finding.message + (f" (in the installed package `{seen.package}`)" if seen.package else "")
             yield replace(finding, message=message, declined=with_its_place(project, finding, reason))
 

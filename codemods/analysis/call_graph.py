@@ -2,13 +2,15 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
 from itertools import islice
 
+from codemods.flow.abstract_values import NOTHING
 from codemods.flow.interpreter import flow_of
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.procedures import Class, Procedure, procedures_in
-from codemods.source.project import Project, remembered
+from codemods.source.project import MOST_NAMESAKES, Project, remembered
 
 CALLER_DEPTH = 3
 MOST_SEARCHED, MOST_IMPORTERS = 50, 6  # files
@@ -19,21 +21,73 @@ def texts_of(project: Project, source: Source) -> dict[Procedure, str]:
     return {procedure: procedure.text for procedure in procedures_in(source)}
 
 
-def near_callers(project: Project, callee: Procedure, importers: int) -> Iterator[Procedure]:
-    """By their text alone, in so many `importers` too. Following each shows whether it is one."""
+class CallMatch(Enum):
+    """What makes a call count as a call of one definition."""
+
+    SAME_NAME = auto()
+    NOT_ANOTHER = auto()  # the name is the same, and does not resolve to another definition
+    RESOLVED = auto()  # the definition is among the call's possible callees. `layer(x)` counts for a `forward`
+
+
+@remembered
+def calls_to(
+    project: Project,
+    callee: Class | Procedure,
+    match: CallMatch = CallMatch.SAME_NAME,
+    also_in: tuple[Procedure, ...] = (),
+) -> list[tuple[Procedure, ast.Call]]:
+    """Every call of a function or class, with its caller.
+
+    The calls of a layer are looked for where it is built, and in `also_in`. Only direct ones count, because a
+    `Sequential` gives its layers other tensors than it was given.
+    """
+    name, owner = getattr(callee.node, "name", ""), callee.owner if isinstance(callee, Procedure) else None
+    if match is CallMatch.RESOLVED and name == "forward" and owner:
+        builders = [caller for caller, _ in _calls_named(project, owner.node.name, owner.source)]
+        methods = [method for builder in builders if builder.owner for method in project.methods(builder.owner)]
+        callers = dict.fromkeys([*builders, *methods, *also_in])
+        calls = ((caller, node) for caller in callers for node in caller.nodes if isinstance(node, ast.Call))
+        return [(c, call) for c, call in calls if flow_of(project, c).values.get(call.func, NOTHING).layer == owner]
+    found = _calls_named(project, name, callee.source if match is CallMatch.RESOLVED and not owner else None)
+    if match is CallMatch.RESOLVED:
+        return [(caller, call) for caller, call in found if callee in project.possible_callees(caller, call)]
+    if match is CallMatch.NOT_ANOTHER:
+        return [(caller, call) for caller, call in found if project.resolve(caller.source, call.func) in (None, callee)]
+    return found
+
+
+@remembered
+def _calls_named(project: Project, name: str, defined_in: Source | None) -> list[tuple[Procedure, ast.Call]]:
+    """If many files define the name, only `defined_in` and its importers are searched."""
+    is_common = defined_in and project.sources.has_more_definitions(name, MOST_NAMESAKES)
+    files = [defined_in, *importers(project, defined_in, name)] if defined_in and is_common else None
+    calls = project.nodes_named(name, ast.Call, files) if name else ()
+    return [(caller, call) for caller, call in calls if caller.mentions(name)]  # not those in its decorators
+
+
+def importers(project: Project, source: Source, name: str, most: int | None = None, text: str = "") -> Iterator[Source]:
+    """The files that may import the name from the source and contain the text, among the `most` nearest importers."""
+    paths = islice(project.sources.importing(source.path, name), most)
+    wanted = (path for path in paths if text.encode(errors="replace") in project.sources.code[path])
+    return filter(None, map(project.sources.get, wanted))
+
+
+def near_callers(project: Project, callee: Procedure, most_importers: int) -> Iterator[Procedure]:
+    """The functions whose text may call the callee, in its own file and in a few that import it.
+
+    `check` cannot afford `calls_to`, which parses every file that has the name. `Flow.callees` confirms each result.
+    """
     source, owner = callee.source, callee.owner
     name = owner.node.name if owner else callee.name
     is_called_as_layer = callee.name in ("forward", "__call__")
     call = f"{name if is_called_as_layer else callee.name}("
-    paths = islice(project.sources.importing(source.path, name), MOST_SEARCHED if importers else 0)
-    calling = (path for path in paths if call.encode(errors="replace") in project.sources.code[path])
-    others = filter(None, map(project.sources.get, islice(calling, importers)))
+    others = islice(importers(project, source, name, MOST_SEARCHED, call), most_importers)
     for file in dict.fromkeys([source, *(other for other in others if not other.is_test_or_setup)]):
         texts = texts_of(project, file)
         found = [procedure for procedure, text in texts.items() if call in text and procedure != callee]
         if is_called_as_layer:
             builders = {procedure.owner or procedure for procedure in found}
-            found = [r for r in texts if (r.owner or r) in builders and r.name != "__init__"]
+            found = [other for other in texts if (other.owner or other) in builders and other.name != "__init__"]
         yield from found if callee.name != "__init__" else ()
 
 
@@ -63,7 +117,7 @@ def with_callers(project: Project, frames: Sequence[Procedure]) -> list[Procedur
     """People paste only a traceback's end, and the model is built further out."""
     outer = list(frames[:1])
     for procedure in outer:
-        outer += dict.fromkeys(caller for caller, _ in project.calls_named(procedure.name) if caller not in outer)
+        outer += dict.fromkeys(caller for caller, _ in calls_to(project, procedure) if caller not in outer)
     return [*outer, *frames]
 
 

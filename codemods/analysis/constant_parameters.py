@@ -8,7 +8,7 @@ from codemods.analysis.stores import conditions_of
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name
-from codemods.source.procedures import Class, Site, attribute_of_self, procedures_in
+from codemods.source.procedures import Class, Site, attribute_of_self
 from codemods.source.project import Project, of_all_files
 from codemods.torch_usage.layer_types import parameter_declaration
 
@@ -16,13 +16,9 @@ from codemods.torch_usage.layer_types import parameter_declaration
 def _switches(project: Project) -> Iterator[tuple[Source, ast.Attribute]]:
     """Each `x.requires_grad = ...` and `x.requires_grad_(...)`."""
     for name in ("requires_grad", "requires_grad_"):
-        for source in project.sources.mentioning(name):
-            nodes = (
-                node for procedure in procedures_in(source) if procedure.mentions(name) for node in procedure.nodes
-            )
-            for node in (node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name):
-                if name.endswith("_") or isinstance(node.ctx, ast.Store):
-                    yield source, node
+        for procedure, node in project.nodes_named(name, ast.Attribute):
+            if name.endswith("_") or isinstance(node.ctx, ast.Store):
+                yield procedure.source, node
 
 
 @of_all_files

@@ -90,6 +90,23 @@ class Reuse(NamedTuple):
     turn_start: int  # of the innermost loop around both; 0 if they are in one turn
     loop_start: int
 
+    @property
+    def is_from_before_the_loop(self) -> bool:
+        return bool(self.turn_start) and self.node.time < self.loop_start
+
+    @property
+    def is_from_an_earlier_iteration(self) -> bool:
+        return self.loop_start <= self.node.time < self.turn_start
+
+    @property
+    def is_from_this_iteration(self) -> bool:
+        """Also true outside any loop."""
+        return self.node.time >= self.turn_start
+
+    @property
+    def is_freed_in_this_iteration(self) -> bool:
+        return self.is_from_this_iteration and isinstance(self.earlier, Backward)
+
 
 @dataclass
 class Flow:

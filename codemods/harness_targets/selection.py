@@ -1,12 +1,13 @@
 """What a harness could be built around: the project's modules, and whatever holds or calls a line."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
+from codemods.analysis.attribute_resets import reset_names
+from codemods.analysis.call_graph import CALLER_DEPTH, calls_to
 from codemods.analysis.stores import stores_in
 from codemods.analysis.training_scripts import trains_when_imported
-from codemods.locate.reset_methods import changed_by
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_line, last_name
 from codemods.source.outline import Function
@@ -17,7 +18,6 @@ from verifier.record import Place
 
 Definition = Class | Procedure
 FunctionName = tuple[Path, str, str]  # with its class. Edits move lines, and leave names
-CALLER_DEPTH = 3
 
 
 def name_of(definition: Definition) -> str:
@@ -71,7 +71,7 @@ def users(project: Project, definition: Definition) -> list[Definition]:
     """The modules that build, extend or call it, directly or not. The nearest come first."""
     found, newest = {definition: None}, [definition]
     for _ in range(CALLER_DEPTH):
-        named = (user for known in newest for user in _users_by_name(project).get(name_of(known), ()))
+        named = (user for known in newest for user in _direct_users(project, name_of(known)))
         newest = [user for user in dict.fromkeys(named) if user not in found]
         found |= dict.fromkeys(newest)
     layers = set(modules(project))
@@ -79,19 +79,16 @@ def users(project: Project, definition: Definition) -> list[Definition]:
 
 
 @remembered
-def _users_by_name(project: Project) -> dict[str, dict[Definition, None]]:
-    found: dict[str, dict[Definition, None]] = {}
-    bodies: list[tuple[Definition, Sequence[ast.AST]]] = [(cls, cls.node.bases) for cls in modules(project)]
-    bodies += [(user, procedure.nodes) for procedure in project.procedures() if (user := definition_of(procedure))]
-    for user, nodes in bodies:
-        for node in (node for node in nodes if isinstance(node, ast.Name | ast.Attribute)):
-            found.setdefault(last_name(node), {})[user] = None
-    return found
+def _direct_users(project: Project, name: str) -> list[Definition]:
+    bases = ((cls, base) for cls in modules(project) for base in cls.node.bases)
+    subclasses = (cls for cls, base in bases if isinstance(base, ast.Name | ast.Attribute) and last_name(base) == name)
+    readers = (definition_of(procedure) for procedure, _ in project.nodes_named(name, (ast.Name, ast.Attribute)))
+    return [*subclasses, *filter(None, readers)]
 
 
 def is_for_outside_use(project: Project, procedure: Procedure) -> bool:
     """A public function that nothing in the project calls, so that no module's harness would run it."""
-    callers = (caller for caller, _ in project.calls_named(procedure.name) if not caller.source.is_test_or_setup)
+    callers = (caller for caller, _ in calls_to(project, procedure) if not caller.source.is_test_or_setup)
     return not procedure.owner and not procedure.name.startswith("_") and not any(callers)
 
 
@@ -120,5 +117,5 @@ def resetting_functions(project: Project) -> Iterator[tuple[Procedure, set[str]]
     """The functions of one argument that set or clear attributes and do not train, each with those attributes."""
     for procedure in (r for r in project.procedures() if definition_of(r) == r and len(r.required_parameters) == 1):
         trains = any(getattr(node, "attr", "") == "backward" for node in procedure.nodes)
-        if (names := changed_by(procedure)) and not trains and not trains_when_imported(project, procedure.source):
+        if (names := reset_names(procedure)) and not trains and not trains_when_imported(project, procedure.source):
             yield procedure, names

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from codemods.analysis.attribute_resets import RESETTING_METHODS, effect_on, reset_names
 from codemods.analysis.naming import spelled
 from codemods.locate.tensor_slots import Code, Slot, address, plain_text
 from codemods.source.nodes import is_store, last_name, paths_in
@@ -13,7 +14,6 @@ from codemods.source.torch_facts import is_in_place
 from codemods.torch_usage.backward_calls import calls_backward
 from verifier.record import OldTensor
 
-CLEARS = {"clear", "detach_", "fill_", "zero_"}
 # By package and action: the function that takes a network, and the method of one neuron, for those that it misses.
 LIBRARIES = {
     "sinabs": {"reset": ("reset_states", "reset_states"), "detach": ("zero_grad", "zero_grad")},
@@ -34,7 +34,7 @@ def calls_that(
     yield from _of_a_library(action, user, slot)
     for function, index in functions_that(action, project, user, slot):
         parts = function, *project.helpers(function, function.node)
-        changes_others = only is not None and not all(changed_by(part) <= only for part in parts)
+        changes_others = only is not None and not all(reset_names(part) <= only for part in parts)
         if changes_others or undoes_more(project, user, function, slot) or any(_calls_out(project, p) for p in parts):
             continue
         needed, route = function.required_parameters, slot.route[: index + 1]
@@ -77,20 +77,8 @@ def functions_that(action: str, project: Project, user: Procedure, slot: Slot) -
         results = {ast.unparse(statement) for statement in procedure.statements if isinstance(statement, ast.Return)}
         if results <= {"return", "return self"} and not calls_backward(procedure.text):
             parts = (procedure, *project.helpers(procedure, procedure.node))
-            if {_action(statement, wanted) for part in parts for statement in part.statements} - {""} == {action}:
+            if {effect_on(statement, wanted) for part in parts for statement in part.statements} - {""} == {action}:
                 yield procedure, index
-
-
-def _action(statement: ast.stmt, names: set[str]) -> str:
-    """Whether it would "reset", "detach" or "update" one of them."""
-    nodes = list(ast.walk(statement)) if isinstance(statement, ast.Assign | ast.Delete | ast.Expr) else []
-    words = set(map(last_name, nodes))
-    if names.isdisjoint(words if words & CLEARS else map(last_name, filter(is_store, nodes))):
-        return ""
-    if words & {"detach", "detach_"} and "zero_" not in words:
-        return "detach"
-    value = set(map(last_name, ast.walk(statement.value))) if isinstance(statement, ast.Assign) else set()
-    return "update" if value & names and not value & {"new_zeros", "zeros_like"} else "reset"
 
 
 def _procedures_near(project: Project, user: Procedure, slot: Slot) -> list[Procedure]:
@@ -102,23 +90,17 @@ def _procedures_near(project: Project, user: Procedure, slot: Slot) -> list[Proc
     return list(dict.fromkeys([*(procedure for source in sources for procedure in procedures_in(source)), *imported]))
 
 
-def changed_by(procedure: Procedure) -> set[str]:
-    """The attributes that it sets or clears."""
-    nodes = [node for node in procedure.nodes if isinstance(node, ast.Attribute)]
-    return {node.attr for node in nodes if is_store(node)} | {last_name(n.value) for n in nodes if n.attr in CLEARS}
-
-
 def _calls_out(project: Project, procedure: Procedure) -> bool:
     """For an effect that a run may not compare, such as saving a checkpoint."""
     calls = (s.value for s in procedure.statements if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call))
-    others = (call for call in calls if last_name(call) not in CLEARS and not is_in_place(last_name(call)))
+    others = (call for call in calls if last_name(call) not in RESETTING_METHODS and not is_in_place(last_name(call)))
     return not all(project.possible_callees(procedure, call) for call in others)
 
 
 def undoes_more(project: Project, user: Procedure, function: Procedure, slot: Slot) -> bool:
     """Whether it also sets something that the program changes apart from the state, such as a schedule."""
-    others = (changed_by(r) for r in _procedures_near(project, user, slot) if r.name not in ("__init__", "forward"))
-    return any(found & changed_by(function) and slot.name not in found for found in others)
+    others = (reset_names(r) for r in _procedures_near(project, user, slot) if r.name not in ("__init__", "forward"))
+    return any(found & reset_names(function) and slot.name not in found for found in others)
 
 
 def restarting_statements(project: Project, procedure: Procedure, slot: Slot) -> list[ast.stmt]:

@@ -12,7 +12,7 @@ from codemods.locate.tensor_uses import accumulation, stores_of
 from codemods.rewriting import edits
 from codemods.source.nodes import is_store, last_name
 from codemods.source.outline import Function
-from codemods.source.procedures import Class, Site, attribute_of_self, procedures_in
+from codemods.source.procedures import Class, Site, attribute_of_self
 from codemods.source.project import Project
 from verifier.record import OldTensor, SecondBackward
 
@@ -29,8 +29,7 @@ def _as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator
     name, value = attribute_of_self(target), getattr(statement, "value", None)
     if not (owner and name and value and isinstance(method, Function) and statement in method.body):
         raise Decline(f"{site.where} stores the value in a way that a property cannot replace")
-    procedures = (procedure for other in project.sources.mentioning(name) for procedure in procedures_in(other))
-    stores = ((r, n) for r in procedures for n in r.nodes if getattr(n, "attr", "") == name and is_store(n))
+    stores = ((procedure, node) for procedure, node in project.nodes_named(name, ast.Attribute) if is_store(node))
     others = [Site(procedure, procedure.source.statement_of(node)) for procedure, node in stores if node is not target]
     if accumulation(site) and len(others) == 1 and isinstance(start := others[0].statement, ast.Assign):
         yield from _sum_of_terms(project, site, name, others[0], start.value)

@@ -1,13 +1,44 @@
-"""One file a rule. A rule is found by being here, and rules are asked in the order of their codes."""
+"""The rules. Each is one module in this folder, and is found by being here: nothing else lists them.
+
+Every rule has:
+
+- A docstring of two sentences, the fault and then the edit. Reports and docs quote it.
+- `CODE`, such as "FG301", and `NAME`, such as "saved-tensor-overwritten". Its fixtures are in `fixtures/NAME/`.
+
+It also has one or more of these functions. The protocols below give their signatures.
+
+- `scan_function(project, procedure)` finds a fault in the syntax. It is called for every function, and for the top
+  level of every file, so it should start with a quick test such as `procedure.mentions("retain_graph")`. If it needs
+  to know about tensors, it can call `flow.interpreter.flow_of(project, procedure)`.
+- `scan_flow(project, flow)` reports what the flow analysis has found in a function. That analysis is slow, so it is
+  run only on the functions that write in place, store a value or call backward, and on their callers.
+- `diagnose(project, seen)` explains a fault that a run has shown, and proposes fixes. With it goes `FAULT`, the class
+  from `verifier.record` that it is asked about. `REMEDY` is optional, and completes "fixgraph found no way to ...".
+
+A scan reads other files only through `project`, because that is how the cache learns what a result depends on. Of
+several scan findings that start at one place, only the most confident is shown. Rules diagnose in the order of their
+codes, and FG901 accepts every fault, so a new code must sort before it. This is a whole rule:
+
+    '''A backward always keeps its graph. The flag is left to the author to remove.'''
+
+    CODE, NAME = "FG401", "graph-always-retained"
+
+    def scan_function(project: Project, procedure: Procedure) -> Iterator[Suspicion]:
+        for node in procedure.nodes if procedure.mentions("retain_graph") else ():
+            if (call := backward_call(node)) and is_constant(keyword(call, "retain_graph"), True):
+                at = Label(procedure.source.place(call), "retained here")
+                yield Suspicion(Finding(CODE, "this keeps the graph alive", Confidence.POSSIBLE, at))
+"""
 
 import functools
 import importlib
 import pkgutil
 from collections.abc import Iterator
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any, Protocol, cast
 
 from codemods.findings import Finding, Suspicion
 from codemods.flow.flow_facts import Flow
+from codemods.source.procedures import Procedure
 from codemods.source.project import Project
 from verifier.record import Observation
 
@@ -15,27 +46,41 @@ from verifier.record import Observation
 class Rule(Protocol):
     CODE: str
     NAME: str
-    FAULT: type[Observation]  # the kind that it is asked about
-    REMEDY: str  # what its edits do, for the reason when none fits
+
+
+class FunctionScanner(Protocol):
+    def scan_function(self, project: Project, procedure: Procedure) -> Iterator[Suspicion]: ...
+
+
+class FlowScanner(Protocol):
+    def scan_flow(self, project: Project, flow: Flow) -> Iterator[Suspicion]: ...
+
+
+class Diagnoser(Protocol):
+    FAULT: type[Observation]
 
     def diagnose(self, project: Project, seen: Any) -> Finding | None:
-        """The finding for a fault that a run has shown, if it is of this rule's kind."""
-
-
-@runtime_checkable
-class Scanner(Protocol):
-    """A rule whose faults may show without a run."""
-
-    def scan(self, project: Project, flow: Flow) -> Iterator[Suspicion]:
-        """What following one function has shown."""
+        """`seen` is an instance of `FAULT`. Returns None if the fault is another rule's."""
 
 
 @functools.cache
 def all_rules() -> dict[str, Rule]:
+    """By code, in order."""
     modules = (importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
     return {rule.CODE: rule for rule in sorted((cast(Rule, m) for m in modules), key=lambda rule: rule.CODE)}
 
 
-@functools.cache
-def scanners() -> list[Scanner]:
-    return [rule for rule in all_rules().values() if isinstance(rule, Scanner)]
+def function_scanners() -> list[FunctionScanner]:
+    return _rules_with("scan_function")
+
+
+def flow_scanners() -> list[FlowScanner]:
+    return _rules_with("scan_flow")
+
+
+def diagnosers() -> list[Diagnoser]:
+    return _rules_with("diagnose")
+
+
+def _rules_with(function: str) -> list[Any]:
+    return [rule for rule in all_rules().values() if hasattr(rule, function)]

@@ -35,7 +35,7 @@ def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     return None
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
     procedure, owner = flow.procedure, flow.procedure.owner
     if owner is None or procedure.name == "__init__" or not flow.keeps_weights or not project.is_network(owner):
         return

@@ -4,11 +4,20 @@ from collections.abc import Iterator
 from enum import Enum
 
 from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
-from codemods.flow.flow_facts import Flow
+from codemods.flow.abstract_values import Spot
+from codemods.flow.flow_facts import Backward, Flow, Reuse
+from codemods.flow.graph_nodes import close_behind
 from codemods.locate.tensor_uses import held_at
 from codemods.operators import detach
 from codemods.operators.recompute import IN_EACH_STEP
-from codemods.scan.reused_graphs import Kind, first_use, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import (
+    confidence_of_reuse,
+    has_step_between,
+    is_input_of_a_new_forward,
+    made,
+    moves_weights_between,
+    passes_of,
+)
 from codemods.source.project import Project
 from codemods.vetoes.trained_later import as_untrained
 from verifier.record import Label, OldTensor, Role, SecondBackward, Stack, label
@@ -97,7 +106,25 @@ def _for_one_loss(project: Project, seen: SecondBackward, old_tensors: list[OldT
     )
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, confidence in reuses_of(project, flow, Kind.INPUT):
-        labels = (made(flow, reuse), *passes_of(reuse))
-        yield Suspicion(Finding(CODE, MESSAGE, confidence, first_use(flow, reuse), labels))
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse in flow.reuses:
+        if reuse.is_freed_in_this_iteration and _is_an_input(project, flow, reuse):
+            confidence = confidence_of_reuse(project, flow, reuse)
+            labels = (made(flow, reuse), *passes_of(reuse))
+            yield Suspicion(Finding(CODE, MESSAGE, confidence, _first_use(flow, reuse), labels))
+
+
+def _first_use(flow: Flow, reuse: Reuse) -> Label:
+    """Where the first loss takes in the value that the second one needs too."""
+    assert isinstance(reuse.earlier, Backward)
+    shared = set(close_behind(reuse.later.root))
+    users = [node for node in close_behind(reuse.earlier.root) if node not in shared and node.at]
+    at = next((node.at for node in users if any(g in shared and g.time >= reuse.node.time for g in node.inputs)), None)
+    return Label(Spot(flow.procedure, at or reuse.earlier.spot.node).place, "used here")
+
+
+def _is_an_input(project: Project, flow: Flow, reuse: Reuse) -> bool:
+    """Whether the reused value only feeds the second loss, which has an update or a forward pass of its own."""
+    if moves_weights_between(project, flow, reuse):
+        return is_input_of_a_new_forward(flow, reuse)
+    return has_step_between(project, reuse)

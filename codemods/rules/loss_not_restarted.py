@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, observed
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Suspicion, observed
 from codemods.flow.flow_facts import Flow
 from codemods.locate.batch_boundaries import Turn, turns_of
 from codemods.locate.reset_methods import restarting_statements
 from codemods.locate.tensor_slots import Slot, name_of, slots_of
 from codemods.operators import restart
-from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import includes_an_earlier_loss, made, passes_of
 from codemods.source.nodes import is_store, last_name, paths_in
 from codemods.source.project import Project
 from codemods.vetoes.loss_reach import loss_reached_from, name_in, uses_of
@@ -81,7 +81,8 @@ def _reported(turn: Turn, slot: Slot) -> str:
     return ""
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, confidence in reuses_of(project, flow, Kind.OLD_TERMS):
-        message = "this loss still holds terms that an earlier backward has used"
-        yield Suspicion(Finding(CODE, message, confidence, passes_of(reuse)[1], (made(flow, reuse),)))
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse in flow.reuses:
+        if reuse.is_from_an_earlier_iteration and includes_an_earlier_loss(flow, reuse):
+            message = "this loss still holds terms that an earlier backward has used"
+            yield Suspicion(Finding(CODE, message, Confidence.LIKELY, passes_of(reuse)[1], (made(flow, reuse),)))

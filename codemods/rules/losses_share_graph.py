@@ -4,11 +4,11 @@ import ast
 from collections.abc import Iterator
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed
-from codemods.flow.flow_facts import Flow
+from codemods.flow.flow_facts import Flow, Reuse
 from codemods.operators import merge
 from codemods.operators.keyword_flags import set_flag
 from codemods.rewriting import edits
-from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import confidence_of_reuse, has_step_between, made, moves_weights_between, passes_of
 from codemods.source.procedures import Site
 from codemods.source.project import Project
 from codemods.torch_usage.backward_calls import backward_calls
@@ -51,7 +51,13 @@ def _fixes(project: Project, seen: SecondBackward, old_tensor: OldTensor, first:
         yield kept
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, confidence in reuses_of(project, flow, Kind.SHARED):
-        freed, needed = passes_of(reuse)
-        yield Suspicion(Finding(CODE, MESSAGE, confidence, freed, (made(flow, reuse), needed)))
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse in flow.reuses:
+        if reuse.is_freed_in_this_iteration and _is_for_one_update(project, flow, reuse):
+            confidence = confidence_of_reuse(project, flow, reuse)
+            freed, needed = passes_of(reuse)
+            yield Suspicion(Finding(CODE, MESSAGE, confidence, freed, (made(flow, reuse), needed)))
+
+
+def _is_for_one_update(project: Project, flow: Flow, reuse: Reuse) -> bool:
+    return not (moves_weights_between(project, flow, reuse) or has_step_between(project, reuse))

@@ -4,7 +4,7 @@ from codemods.findings import Confidence, Finding, listed
 from codemods.source.project import Project
 from verifier.record import GrowingGraph, HarmfulWrite, Label, Observation, SecondBackward, label
 
-CODE, NAME, FAULT, REMEDY = "FG901", "other-graph-fault", Observation, ""
+CODE, NAME, FAULT = "FG901", "other-graph-fault", Observation
 
 
 def diagnose(project: Project, seen: Observation) -> Finding:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
-from codemods.flow.flow_facts import Flow, Harm
+from codemods.flow.flow_facts import Flow, Harm, Hazard
 from codemods.locate.tensor_uses import handed_to_calls, stored_as, stores_of, updates_of
 from codemods.operators import detach, totals, truncate
 from codemods.scan.flow_selection import confidence_in
-from codemods.scan.lifetimes import confidence_of_kept, is_bounded
+from codemods.scan.lifetimes import confidence_of_kept
 from codemods.scan.reused_graphs import statement_label
 from codemods.source.project import Project
 from codemods.vetoes.loss_reach import needed_by_a_later_loss
@@ -79,10 +79,10 @@ def _kept_at(project: Project, old_tensor: OldTensor) -> Label:
     return sites[0].label("kept here") if sites else Label(project.own_place(old_tensor.made), "kept here")
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for hazard in flow.hazards:
         if hazard.harm is Harm.LEAK:
-            is_harmless = is_bounded(hazard) or flow.procedure.source.is_test_or_setup
+            is_harmless = _is_bounded(hazard) or flow.procedure.source.is_test_or_setup
             confidence = None if is_harmless else confidence_in(project, flow, hazard)
         else:
             is_a_record = hazard.harm in (Harm.STATISTIC, Harm.RECORD)
@@ -90,3 +90,9 @@ def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
         if confidence:
             at = statement_label(hazard.spot, "kept here")
             yield Suspicion(Finding(CODE, LEAKS.format(f"`{hazard.name}`"), confidence, at))
+
+
+def _is_bounded(hazard: Hazard) -> bool:
+    """As a deque with a `maxlen` is."""
+    name = hazard.name.rpartition(".")[2]
+    return any(name in line.partition("=")[0] for line in hazard.spot.procedure.source.lines if "maxlen" in line)

@@ -66,7 +66,7 @@ def _writer(site: Site | None, operation: str) -> str:
     return f"`{operation}`" if operation.endswith("_") else f"an in-place `{operation}`"
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for hazard in flow.hazards:
         if hazard.harm in HARMS and (confidence := confidence_in(project, flow, hazard)):
             (harm, cause), (procedure, node) = HARMS[hazard.harm], hazard.spot

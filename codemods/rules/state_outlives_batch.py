@@ -12,7 +12,7 @@ from codemods.locate.tensor_slots import name_of
 from codemods.locate.tensor_uses import stored_as
 from codemods.operators import restart, truncate
 from codemods.scan.lifetimes import confidence_of_kept
-from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of, statement_label
+from codemods.scan.reused_graphs import confidence_of_reuse, includes_an_earlier_loss, made, passes_of, statement_label
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward, label
 
@@ -88,11 +88,13 @@ def _evidence(
     yield None, "the run does not show whether each batch continues the last, so only you can choose"
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, likelihood in reuses_of(project, flow, Kind.STATE):
-        message = MESSAGE.format("a result of this call")
-        yield Suspicion(Finding(CODE, message, likelihood, made(flow, reuse), passes_of(reuse)[1:]))
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse in flow.reuses:
+        if reuse.is_from_an_earlier_iteration and not includes_an_earlier_loss(flow, reuse):
+            confidence = confidence_of_reuse(project, flow, reuse)
+            message = MESSAGE.format("a result of this call")
+            yield Suspicion(Finding(CODE, message, confidence, made(flow, reuse), passes_of(reuse)[1:]))
     for hazard in (hazard for hazard in flow.hazards if hazard.harm in (Harm.STATE, Harm.BLEND)):
-        if confidence := confidence_of_kept(project, flow, hazard):
+        if found := confidence_of_kept(project, flow, hazard):
             at = statement_label(hazard.spot, "kept here")
-            yield Suspicion(Finding(CODE, MESSAGE.format(f"`{hazard.name}`"), confidence, at))
+            yield Suspicion(Finding(CODE, MESSAGE.format(f"`{hazard.name}`"), found, at))

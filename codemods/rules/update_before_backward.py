@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
-from codemods.flow.flow_facts import Flow
+from codemods.flow.flow_facts import Flow, Step
 from codemods.operators import recompute, reorder
-from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of
+from codemods.scan.reused_graphs import confidence_of_reuse, made, passes_of
 from codemods.source.project import Project
 from verifier.record import Label, Role, SecondBackward, label
 
@@ -45,7 +45,9 @@ def _again(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         yield from recompute.before_its_use(project, seen, seen.of(Role.FORWARD), values)
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, confidence in reuses_of(project, flow, Kind.STEP_TOO_EARLY):
-        updated, needed = passes_of(reuse)
-        yield Suspicion(Finding(CODE, MESSAGE, confidence, needed, (made(flow, reuse), updated)))
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse in flow.reuses:
+        if reuse.is_from_this_iteration and isinstance(reuse.earlier, Step):
+            confidence = confidence_of_reuse(project, flow, reuse)
+            updated, needed = passes_of(reuse)
+            yield Suspicion(Finding(CODE, MESSAGE, confidence, needed, (made(flow, reuse), updated)))

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
-from codemods.flow.flow_facts import Flow, Harm
+from codemods.analysis.attribute_resets import is_detached_anywhere, is_reset_elsewhere
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
+from codemods.flow.flow_facts import Flow, Harm, Hazard
 from codemods.locate.tensor_slots import name_of
 from codemods.operators import detach, recompute, to_property, uncache
-from codemods.scan.lifetimes import confidence_of_derived
-from codemods.scan.reused_graphs import Kind, made, passes_of, reuses_of, statement_label
+from codemods.scan.reused_graphs import confidence_of_reuse, made, passes_of, statement_label
+from codemods.source.procedures import attribute_of_self
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward
 
@@ -50,11 +51,23 @@ def _doubt(project: Project, old_tensor: OldTensor) -> str:
     return "the loss also computes it anew, so this may be meant as its first value"
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, likelihood in reuses_of(project, flow, Kind.MADE_ONCE):
-        message = "this is computed once, before the loop, and each step's backward goes through its graph"
-        yield Suspicion(Finding(CODE, message, likelihood, made(flow, reuse), passes_of(reuse)[1:]))
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+    for reuse in flow.reuses:
+        if reuse.is_from_before_the_loop:
+            confidence = confidence_of_reuse(project, flow, reuse)
+            message = "this is computed once, before the loop, and each step's backward goes through its graph"
+            yield Suspicion(Finding(CODE, message, confidence, made(flow, reuse), passes_of(reuse)[1:]))
     for hazard in flow.hazards:
-        if hazard.harm is Harm.ONCE and (confidence := confidence_of_derived(project, hazard)):
+        if hazard.harm is Harm.ONCE and (found := _confidence_of_attribute(project, hazard)):
             message = f"`{hazard.name}` is computed once from trained weights, and used in every step"
-            yield Suspicion(Finding(CODE, message, confidence, statement_label(hazard.spot, "computed here")))
+            yield Suspicion(Finding(CODE, message, found, statement_label(hazard.spot, "computed here")))
+
+
+def _confidence_of_attribute(project: Project, hazard: Hazard) -> Confidence | None:
+    """None if no method reads it."""
+    owner = hazard.spot.procedure.owner
+    methods = [method for method in project.methods(owner) if method.name != "__init__"] if owner else []
+    if not any(hazard.name == attribute_of_self(node) for method in methods for node in method.nodes):
+        return None
+    is_renewed = is_reset_elsewhere(project, *hazard.spot, hazard.name) or is_detached_anywhere(project, hazard.name)
+    return Confidence.POSSIBLE if is_renewed else Confidence.LIKELY

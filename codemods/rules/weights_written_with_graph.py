@@ -46,7 +46,7 @@ def _block(site: Site) -> list[ast.stmt]:
     return [outer] if isinstance(outer, ast.For) and writes == block else writes
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
     for hazard in flow.hazards:
         if hazard.harm is Harm.LEAF and (confidence := confidence_in(project, flow, hazard)):
             yield Suspicion(Finding(CODE, MESSAGE, confidence, statement_label(hazard.spot, "written here")))

@@ -2,12 +2,10 @@
 
 import ast
 from bisect import bisect
-from collections.abc import Iterator
-from enum import Enum, auto
 
 from codemods.findings import Confidence
 from codemods.flow.abstract_values import Spot
-from codemods.flow.flow_facts import Backward, Flow, Reuse, Step
+from codemods.flow.flow_facts import Flow, Reuse, Step
 from codemods.flow.graph_nodes import PART, Graph, Weights, close_behind
 from codemods.source.nodes import last_name
 from codemods.source.project import Project, remembered
@@ -17,23 +15,10 @@ from codemods.torch_usage.optimizer_calls import is_optimized, is_trained
 from verifier.record import Label
 
 
-class Kind(Enum):
-    STATE = auto()  # from the loop's last turn
-    MADE_ONCE = auto()  # before the loop
-    OLD_TERMS = auto()  # the last turn's loss itself
-    WEIGHTS_MOVED = auto()  # by a two-pass optimizer
-    INPUT = auto()
-    STEP_TOO_EARLY = auto()
-    SHARED = auto()  # by losses that feed one step
-
-
-def reuses_of(project: Project, flow: Flow, kind: Kind) -> Iterator[tuple[Reuse, Confidence]]:
-    for reuse in flow.reuses:
-        if _kind(project, flow, reuse) is kind:
-            has_graph = kind in (Kind.WEIGHTS_MOVED, Kind.OLD_TERMS) or any(
-                shows(project, flow, reuse.node) for shows in (_is_trained, _is_in_plain_sight)
-            )
-            yield reuse, Confidence.LIKELY if has_graph else Confidence.POSSIBLE
+def confidence_of_reuse(project: Project, flow: Flow, reuse: Reuse) -> Confidence:
+    """Likely only if the source shows that the reused value has a graph."""
+    has_graph = _is_trained(project, flow, reuse.node) or _is_in_plain_sight(project, flow, reuse.node)
+    return Confidence.LIKELY if has_graph else Confidence.POSSIBLE
 
 
 def _is_trained(project: Project, flow: Flow, node: Graph) -> bool:
@@ -52,24 +37,29 @@ def _is_in_plain_sight(project: Project, flow: Flow, node: Graph) -> bool:
     return is_built and b"requires_grad" not in flow.procedure.source.data
 
 
-def _kind(project: Project, flow: Flow, reuse: Reuse) -> Kind:
-    node, earlier = reuse.node, reuse.earlier
-    if reuse.turn_start and node.time < reuse.loop_start:
-        return Kind.MADE_ONCE
-    if reuse.turn_start and node.time < reuse.turn_start:
-        terms = close_behind(reuse.later.root)
-        return (
-            Kind.OLD_TERMS if any(root in terms for root in flow.losses if root.time < reuse.turn_start) else Kind.STATE
-        )
-    if isinstance(earlier, Step):
-        return Kind.STEP_TOO_EARLY
-    calls = _calls_between(project, earlier.spot, reuse.later.spot)
-    if any(last_name(call) != "step" and moves_weights(project, flow.procedure, call) for call in calls):
-        fresh = (other for other in close_behind(reuse.later.root, PART) if other.time > earlier.time)
-        is_repeated = any(other.network and not other.inputs for other in fresh)
-        is_moved = any(is_trained(flow.procedure.source, other.network) for other in close_behind(node, PART))
-        return Kind.INPUT if is_repeated and not is_moved else Kind.WEIGHTS_MOVED
-    return Kind.INPUT if any(last_name(call) == "step" for call in calls) else Kind.SHARED
+def includes_an_earlier_loss(flow: Flow, reuse: Reuse) -> bool:
+    """Whether the failing loss is computed from a loss of an earlier iteration."""
+    terms = close_behind(reuse.later.root)
+    return any(root in terms for root in flow.losses if root.time < reuse.turn_start)
+
+
+def has_step_between(project: Project, reuse: Reuse) -> bool:
+    """Whether `step()` is called between the two backward calls."""
+    return any(last_name(call) == "step" for call in _calls_between(project, reuse.earlier.spot, reuse.later.spot))
+
+
+def moves_weights_between(project: Project, flow: Flow, reuse: Reuse) -> bool:
+    """Whether a call other than `step()` changes the weights between the two backward calls, as in SAM."""
+    calls = _calls_between(project, reuse.earlier.spot, reuse.later.spot)
+    return any(last_name(call) != "step" and moves_weights(project, flow.procedure, call) for call in calls)
+
+
+def is_input_of_a_new_forward(flow: Flow, reuse: Reuse) -> bool:
+    """Whether a network runs again for the second loss, and the reused value comes from no trained network."""
+    fresh = (node for node in close_behind(reuse.later.root, PART) if node.time > reuse.earlier.time)
+    runs_again = any(node.network and not node.inputs for node in fresh)
+    old = close_behind(reuse.node, PART)
+    return runs_again and not any(is_trained(flow.procedure.source, node.network) for node in old)
 
 
 @remembered
@@ -83,15 +73,6 @@ def made(flow: Flow, reuse: Reuse) -> Label:
     nodes = close_behind(reuse.node, PART)
     node = next((node for node in nodes if node.network), reuse.node)
     return Label(Spot(flow.procedure, node.at or reuse.later.spot.node).place, "computed here")
-
-
-def first_use(flow: Flow, reuse: Reuse) -> Label:
-    """Where the first loss takes in the value that the second one needs too."""
-    assert isinstance(reuse.earlier, Backward)
-    shared = set(close_behind(reuse.later.root))
-    users = [node for node in close_behind(reuse.earlier.root) if node not in shared and node.at]
-    at = next((node.at for node in users if any(g in shared and g.time >= reuse.node.time for g in node.inputs)), None)
-    return Label(Spot(flow.procedure, at or reuse.earlier.spot.node).place, "used here")
 
 
 def statement_label(spot: Spot, text: str) -> Label:

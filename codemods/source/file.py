@@ -169,6 +169,10 @@ class Source:
         """The innermost first."""
         return [outer for outer in self.ancestors(node) if isinstance(outer, Loop)]
 
+    def tests_around(self, node: ast.AST) -> list[ast.expr]:
+        """The conditions of the enclosing `if` statements, the innermost first."""
+        return [outer.test for outer in self.ancestors(node) if isinstance(outer, ast.If)]
+
     def scope_of(self, node: ast.AST) -> Scope:
         return next((outer for outer in self.ancestors(node) if isinstance(outer, Function)), self.tree)
 

@@ -17,6 +17,7 @@ from verifier.record import LineCoverage, Place, where
 
 P = ParamSpec("P")
 T = TypeVar("T")
+N = TypeVar("N", bound=ast.expr)
 
 # With more methods of one name than this, the name says nothing about which is called.
 MOST_NAMESAKES = 8
@@ -102,23 +103,14 @@ class Project:
                     return found
         return None
 
-    @remembered
-    def calls_named(self, name: str, of: Source | None = None) -> list[tuple[Procedure, ast.Call]]:
-        """If many files define the name, then `of` leaves out those that cannot mean the one of that file."""
-        if of and self.sources.has_more_definitions(name, MOST_NAMESAKES):
-            sources: Iterable[Source] = [
-                of,
-                *filter(None, map(self.sources.get, self.sources.importing(of.path, name))),
-            ]
-        else:
-            sources = self.sources.mentioning(name) if name else ()
-        procedures = (
-            procedure for source in sources for procedure in procedures_in(source) if procedure.mentions(name)
-        )
-        calls = (
-            (procedure, node) for procedure in procedures for node in procedure.nodes if isinstance(node, ast.Call)
-        )
-        return [(procedure, call) for procedure, call in calls if last_name(call) == name]
+    def nodes_named(
+        self, name: str, kind: type[N] | tuple[type[N], ...], files: Iterable[Source] | None = None
+    ) -> Iterator[tuple[Procedure, N]]:
+        """Every node of this kind whose last name is `name`, with its function. By default all files are searched."""
+        for source in self.sources.mentioning(name) if files is None else files:
+            for procedure in procedures_in(source):
+                if procedure.mentions(name) or procedure.decorators:  # its text leaves the decorators out
+                    yield from ((procedure, n) for n in procedure.nodes if isinstance(n, kind) and last_name(n) == name)
 
     @remembered
     def named(self, name: str) -> list[Class | Procedure]:

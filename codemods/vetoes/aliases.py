@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from codemods.analysis.call_graph import CALLER_DEPTH, CallMatch, calls_to
 from codemods.analysis.def_use import bound, later_reads, reaching, shared_by, value_uses
 from codemods.findings import Decline
 from codemods.flow.abstract_values import NOTHING
@@ -21,7 +22,6 @@ from codemods.source.procedures import Procedure, Site
 from codemods.source.project import Project, remembered
 from codemods.vetoes.loss_reach import uses_of
 
-CALLER_DEPTH = 3
 CONDITIONAL = ast.BoolOp | ast.DictComp | ast.GeneratorExp | ast.IfExp | ast.Lambda | ast.ListComp
 
 
@@ -54,20 +54,6 @@ def _handing_on(project: Project, procedure: Procedure) -> dict[str, list[ast.st
         for name in {origin.id for _, value in _handed_over(statement) for origin in shared_by(value)}:
             found.setdefault(name, []).append(statement)
     return found
-
-
-def _calls_of(project: Project, callee: Procedure, observed: Sequence[Site]) -> Iterator[tuple[Procedure, ast.Call]]:
-    """Direct calls only: a `Sequential` hands its layers other tensors than it was given."""
-    owner = callee.owner
-    if callee.name != "forward" or owner is None:
-        calls = project.calls_named(callee.name, None if owner else callee.source)
-        yield from ((caller, call) for caller, call in calls if callee in project.possible_callees(caller, call))
-        return
-    builders = [caller for caller, _ in project.calls_named(owner.node.name, owner.source)]
-    users = [method for builder in builders if builder.owner for method in project.methods(builder.owner)]
-    for caller in dict.fromkeys([*builders, *users, *(site.procedure for site in observed)]):
-        values, calls_in = flow_of(project, caller).values, (n for n in caller.nodes if isinstance(n, ast.Call))
-        yield from ((caller, call) for call in calls_in if values.get(call.func, NOTHING).layer == owner)
 
 
 @dataclass(frozen=True)
@@ -168,7 +154,7 @@ class OtherReaders:
         project, name = self.project, callee.owner.node.name if callee.owner else callee.name
         if project is not project.whole:
             project = project.only([*project.sources, *project.whole.sources.importing(callee.source.path, name)])
-        for caller, call in _calls_of(project, callee, observed):
+        for caller, call in calls_to(project, callee, CallMatch.RESOLVED, tuple(site.procedure for site in observed)):
             site, passed = Site(caller, caller.source.statement_of(call)), callee.bind(call).get(argument)
             is_judged = isinstance(passed, ast.Name) and not self._is_unseen(caller.source, call)
             if passed and not is_judged and isinstance(caller.source.parents[call], ast.Expr):

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Collection, Iterator, Sequence
 
+from codemods.analysis.call_graph import CallMatch, calls_to
 from codemods.analysis.training_scripts import imported_files
 from codemods.source.nodes import keyword, last_name
 from codemods.source.outline import header
@@ -65,7 +66,6 @@ def _repeats(project: Project, site: Site, ran: Collection[ast.stmt]) -> Iterato
     if site.source.loops_around(site.statement):
         yield site
     callee = site.procedure.owner if site.procedure.name == "__init__" else site.procedure
-    named = project.calls_named(getattr(callee.node, "name", "")) if callee else ()
-    meant = ((r, call) for r, call in named if project.resolve(r.source, call.func) in (None, callee))
-    calls = (Site(caller, caller.source.statement_of(call)) for caller, call in meant)
-    yield from (call for call in calls if call.statement not in ran)
+    for caller, call in calls_to(project, callee, CallMatch.NOT_ANOTHER) if callee else ():
+        if (statement := caller.source.statement_of(call)) not in ran:
+            yield Site(caller, statement)

@@ -2,10 +2,11 @@
 
 import ast
 
+from codemods.analysis.call_graph import calls_to
 from codemods.analysis.def_use import CUTS_GRAPH
 from codemods.source.nodes import is_store, last_name
 from codemods.source.outline import header
-from codemods.source.procedures import Procedure, Site, procedures_in
+from codemods.source.procedures import Procedure, Site
 from codemods.source.project import Project
 from codemods.torch_usage.backward_calls import backward_calls
 from verifier.record import OldTensor, Route
@@ -47,13 +48,16 @@ def loss_reached_from(project: Project, name: Name, as_graph: bool = True) -> Si
 
 
 def uses_of(project: Project, scope: Procedure | None, name: str) -> list[tuple[Procedure, ast.expr]]:
-    if scope and not name:
-        return list(project.calls_named(scope.name))
-    kind, sources = (ast.Name, [scope.source]) if scope else (ast.Attribute, project.sources.mentioning(name))
-    procedures = (procedure for source in sources for procedure in procedures_in(source))
-    inner = (r for r in procedures if not scope or r == scope or scope.node in r.source.ancestors(r.node))
-    found = ((r, node) for r in inner for node in r.nodes if isinstance(node, kind) and last_name(node) == name)
-    return [(r, n) for r, n in found if isinstance(n, ast.expr) and not is_store(n)]
+    """The reads of a `Name`: of a variable, of an attribute, or of a function's result at its calls."""
+    if scope is None:
+        return [(reader, node) for reader, node in project.nodes_named(name, ast.Attribute) if not is_store(node)]
+    if not name:
+        return list(calls_to(project, scope))
+    return [
+        (reader, node)
+        for reader, node in project.nodes_named(name, ast.Name, [scope.source])
+        if not is_store(node) and (reader == scope or scope.node in reader.source.ancestors(reader.node))
+    ]
 
 
 def _receivers(project: Project, procedure: Procedure, statement: ast.stmt, use: ast.expr) -> list[Name]:

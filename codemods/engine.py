@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from codemods import suppression
-from codemods.findings import Confidence, Finding, Suspicion
+from codemods.findings import Confidence, Finding, StaticFinding
 from codemods.rules import diagnosers, flow_scanners, function_scanners
 from codemods.scan.flow_selection import flows_from
 from codemods.source.file import Source
@@ -18,16 +18,18 @@ NEEDS_A_RUN = "only a run shows which edit is right"
 
 
 def scan(project: Project, paths: Iterable[Path] | None = None, include_possible: bool = True) -> list[Finding]:
-    """What starts in these files, or in all. A fault may lie in a function of another file that they call."""
+    """Scans these files, or all. A finding may lie in another file, in a function that they call."""
     sources = filter(None, map(project.sources.get, project.sources if paths is None else paths))
-    suspicions = dict(found for source in sources for found in _scan_file(project, source, include_possible))
-    wanted = (f for f in one_for_each_fault(suspicions) if include_possible or f.confidence is Confidence.LIKELY)
-    kept = (f for f in wanted if not (suppression.on_its_line(project, f) or suppression.wholesale(project, f)))
-    found = (finding.with_fixes(suspicions[finding]) for finding in kept)
+    fixes_of = dict(found for source in sources for found in _scan_file(project, source, include_possible))
+    wanted = (f for f in one_for_each_fault(fixes_of) if include_possible or f.confidence is Confidence.LIKELY)
+    kept = (
+        f for f in wanted if not (suppression.on_its_line(project, f) or suppression.for_the_whole_file(project, f))
+    )
+    found = (finding.with_fixes(fixes_of[finding]) for finding in kept)
     return [f if f.fixes else replace(f, declined=f.declined or NEEDS_A_RUN, suggested=None) for f in found]
 
 
-def _scan_file(project: Project, source: Source, include_possible: bool) -> Iterator[Suspicion]:
+def _scan_file(project: Project, source: Source, include_possible: bool) -> Iterator[StaticFinding]:
     for flow in flows_from(project, source, include_possible):
         for flow_rule in flow_scanners():
             yield from flow_rule.scan_flow(project, flow)
@@ -37,7 +39,7 @@ def _scan_file(project: Project, source: Source, include_possible: bool) -> Iter
 
 
 def one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
-    """The surest for each place, in the order of the files."""
+    """The most confident finding for each place, sorted by file and line."""
     found: dict[tuple[Path, int, int], Finding] = {}
     for finding in sorted(findings, key=lambda finding: finding.confidence is not Confidence.LIKELY):
         place = finding.at.place
@@ -46,7 +48,7 @@ def one_for_each_fault(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> list[Finding]:
-    """The findings that have fixes, best first, and then one that says why none may hold. `chosen` names a choice."""
+    """The findings with fixes, best first, then one that needs the user's choice. `chosen` is from `--state`."""
     project.coverage, found = seen.coverage, []
     for finding in _findings(project, seen):
         if reason := suppression.on_its_line(project, finding):
@@ -54,17 +56,17 @@ def diagnose(project: Project, seen: Observation, chosen: str | None = None) -> 
         for choice in (choice for choice in finding.choices if choice.name == chosen):
             reason = f"fixgraph found no way to {chosen} the value of {project.where(finding.at.place)}"
             found = [replace(finding, fixes=choice.fixes, declined="" if choice.fixes else reason, choices=())]
-            return [_silenced(finding, why)] if (why := suppression.wholesale(project, finding)) else found
+            return [_silenced(finding, why)] if (why := suppression.for_the_whole_file(project, finding)) else found
         found.append(finding)
     questions = [finding for finding in found if finding.choices and not finding.fixes]
     best, *others = [finding for finding in found if finding.fixes] + questions[:1] or found[:1]
-    if reason := suppression.wholesale(project, best):
+    if reason := suppression.for_the_whole_file(project, best):
         return [_silenced(best, reason)]
-    return [best, *(finding for finding in others if not suppression.wholesale(project, finding))]
+    return [best, *(finding for finding in others if not suppression.for_the_whole_file(project, finding))]
 
 
 def _findings(project: Project, seen: Observation) -> Iterator[Finding]:
-    """One from each rule that knows the fault."""
+    """One finding from each rule that recognises the fault."""
     for rule in diagnosers():
         if isinstance(seen, rule.FAULT) and (finding := rule.diagnose(project, seen)):
             remedy = getattr(rule, "REMEDY", "fix it")
@@ -74,7 +76,7 @@ def _findings(project: Project, seen: Observation) -> Iterator[Finding]:
 
 
 def with_its_place(project: Project, finding: Finding, reason: str) -> str:
-    """A veto or a rejected edit names a line by itself."""
+    """Puts the finding's place before the reason, unless that already names a line."""
     is_placed = not finding.choices and re.search(r"\w:(cell )?\d", reason)
     return reason if is_placed or not reason else f"at {project.where(finding.at.place)}, {reason}"
 

@@ -26,7 +26,7 @@ class Confidence(StrEnum):
 
 
 @dataclass(frozen=True)
-class Rebinding:
+class ReboundWrite:
     """The statement that starts on `line` now rebinds, or returns, what it used to write to."""
 
     line: int
@@ -37,13 +37,13 @@ class Rebinding:
 @dataclass(frozen=True)
 class Fix:
     edits: Edits
-    safe: bool = False  # the source alone shows that it keeps the meaning
+    safe: bool = False  # the source alone shows that it keeps the program's meaning
     repeats_forward: bool = False
-    rebinding: Rebinding | None = None
+    rebinding: ReboundWrite | None = None
     notes: tuple[str, ...] = ()
     meaning: str = ""  # "constant" or "restarted", where the notes tell the user which it is
-    is_chosen: bool = False  # by the user, so it may give something up
-    veto: str = ""  # what code that did not run has against it. It is then only suggested
+    is_chosen: bool = False  # the user chose it, so it may change what the program computes
+    veto: str = ""  # why code that did not run forbids it; a vetoed fix is only suggested
 
 
 Fixes = Iterable[Fix]  # best first. A generator of them may raise `Decline`
@@ -57,8 +57,8 @@ class Decline(Exception):
         self.choices = choices
 
 
-def in_turn(*proposals: Fixes) -> Iterator[Fix]:
-    """The fixes of each proposal. With none at all, the first reason is raised."""
+def chain_fixes(*proposals: Fixes) -> Iterator[Fix]:
+    """The fixes of all proposals, in order. If there are none, the first `Decline` is raised again."""
     reasons, has_any = [], False
     for proposal in proposals:
         try:
@@ -71,13 +71,13 @@ def in_turn(*proposals: Fixes) -> Iterator[Fix]:
         raise reasons[0]
 
 
-def possible(fixes: Fixes) -> list[Fix]:
+def allowed_fixes(fixes: Fixes) -> list[Fix]:
     with contextlib.suppress(Decline):
-        return [fix for fix in in_turn(fixes) if not fix.veto]
+        return [fix for fix in chain_fixes(fixes) if not fix.veto]
     return []
 
 
-def amended(fixes: Fixes, *notes: str, veto: str = "", meaning: str = "") -> Iterator[Fix]:
+def annotated(fixes: Fixes, *notes: str, veto: str = "", meaning: str = "") -> Iterator[Fix]:
     for fix in fixes:
         yield replace(fix, notes=(*notes, *fix.notes), veto=fix.veto or veto, meaning=meaning or fix.meaning)
 
@@ -87,11 +87,11 @@ class Choice:
     """One of several edits that each train differently."""
 
     effect: str
-    name: str = ""  # by which `--state` picks it
-    fixes: tuple[Fix, ...] = ()  # with none, the author makes it by hand
+    name: str = ""  # what `--state` calls it
+    fixes: tuple[Fix, ...] = ()  # if empty, the author has to make the edit
 
     def made_by(self, fixes: Fixes, note: str = "") -> "Choice":
-        noted = amended(possible(fixes), note or f"you chose to {self.effect}")
+        noted = annotated(allowed_fixes(fixes), note or f"you chose to {self.effect}")
         return replace(self, fixes=tuple(replace(fix, is_chosen=True) for fix in noted))
 
 
@@ -106,7 +106,7 @@ class Finding:
     declined: str = ""
     choices: tuple[Choice, ...] = ()
     suggested: Fix | None = None  # it is shown, but nothing has verified it
-    is_silenced: bool = False  # by the user, although a run has shown it
+    is_silenced: bool = False  # the user has silenced it, although a run has shown it
 
     @property
     def places(self) -> tuple[Place, ...]:
@@ -114,7 +114,7 @@ class Finding:
 
     def with_fixes(self, fixes: Fixes) -> "Finding":
         try:
-            found = list(in_turn(fixes))
+            found = list(chain_fixes(fixes))
         except Decline as reason:
             return replace(self, declined=str(reason), choices=reason.choices)
         if allowed := tuple(fix for fix in found if not fix.veto):
@@ -126,8 +126,8 @@ def observed(rule: str, message: str, at: Label, labels: Iterable[Label], fixes:
     return Finding(rule, message, Confidence.OBSERVED, at, tuple(labels)).with_fixes(fixes)
 
 
-class Suspicion(NamedTuple):
-    """A finding from the source. Its fixes take long to work out, so a generator does that if it is shown."""
+class StaticFinding(NamedTuple):
+    """A finding from the source alone. Fixes are slow to work out, so pass a generator: it runs only if needed."""
 
     finding: Finding
     fixes: Fixes = ()

@@ -1,4 +1,4 @@
-"""The ways in which a user switches a rule off: a comment on a line, a comment for a file, and the settings."""
+"""How a user switches a rule off: with a comment on a line, a comment for a file, or the settings."""
 
 import ast
 import re
@@ -33,7 +33,7 @@ def on_its_line(project: Project, finding: Finding) -> str:
     return f"the line is marked `{ignore_comment(finding)}`" * _names(lines, finding)
 
 
-def wholesale(project: Project, finding: Finding) -> str:
+def for_the_whole_file(project: Project, finding: Finding) -> str:
     source = project.sources.get(finding.at.place.path)
     if source and _names(_header(project, source), finding):
         return f"the file is marked `{ignore_comment(finding)}`"

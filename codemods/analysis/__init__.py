@@ -1,1 +1,1 @@
-"""What several rules need to know about the source."""
+"""Questions about the source that several rules share: definitions and uses, callers, stores, resets and names."""

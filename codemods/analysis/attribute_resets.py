@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from codemods.analysis.call_graph import MOST_SEARCHED, importers
 from codemods.source.nodes import is_store, last_name
 from codemods.source.procedures import Procedure, attribute_of_self, procedures_in
-from codemods.source.project import Project, of_all_files
+from codemods.source.project import Project, cached_across_files
 
 EMPTYING_METHODS = frozenset({"clear", "fill_", "zero_"})
 RESETTING_METHODS = EMPTYING_METHODS | {"detach_"}
@@ -46,7 +46,7 @@ def effect_on(statement: ast.stmt, names: set[str]) -> str:
     return "update" if value & names and not value & {"new_zeros", "zeros_like"} else "reset"
 
 
-@of_all_files
+@cached_across_files
 def is_detached_anywhere(project: Project, name: str) -> bool:
     """Goes by the text of each line, because a scan cannot afford to walk every file."""
     held = rf"\.{re.escape(name)}\b"
@@ -82,7 +82,7 @@ def _resets_of(procedure: Procedure, name: str) -> list[ast.Attribute]:
     return [node for node in targets if isinstance(node, ast.Attribute) and node.attr == name]
 
 
-@of_all_files
+@cached_across_files
 def _is_reset_from_outside(project: Project, name: str) -> bool:
     procedures = (found for source in project.sources.mentioning(name, f".{name}") for found in procedures_in(source))
     return any(not attribute_of_self(node) for procedure in procedures for node in _resets_of(procedure, name))
@@ -97,7 +97,7 @@ def _is_unused_reset(project: Project, reset: Procedure) -> bool:
     return not is_called and _some_file_has(project, owner.node.name, ".backward(")
 
 
-@of_all_files
+@cached_across_files
 def _some_file_has(project: Project, name: str, text: str) -> bool:
     return any(project.sources.mentioning(name, text))
 

@@ -1,16 +1,16 @@
-"""Finds a function's callers near by: in its own file, and in a few that import it. A full search is far slower."""
+"""Finds the callers of a function, and what a function can reach."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import islice
 
-from codemods.flow.abstract_values import NOTHING
+from codemods.flow.abstract_values import OPAQUE
 from codemods.flow.interpreter import flow_of
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.procedures import Class, Procedure, procedures_in
-from codemods.source.project import MOST_NAMESAKES, Project, remembered
+from codemods.source.project import MOST_SAME_NAMED, Project, remembered
 
 CALLER_DEPTH = 3
 MOST_SEARCHED, MOST_IMPORTERS = 50, 6  # files
@@ -47,7 +47,7 @@ def calls_to(
         methods = [method for builder in builders if builder.owner for method in project.methods(builder.owner)]
         callers = dict.fromkeys([*builders, *methods, *also_in])
         calls = ((caller, node) for caller in callers for node in caller.nodes if isinstance(node, ast.Call))
-        return [(c, call) for c, call in calls if flow_of(project, c).values.get(call.func, NOTHING).layer == owner]
+        return [(c, call) for c, call in calls if flow_of(project, c).values.get(call.func, OPAQUE).layer == owner]
     found = _calls_named(project, name, callee.source if match is CallMatch.RESOLVED and not owner else None)
     if match is CallMatch.RESOLVED:
         return [(caller, call) for caller, call in found if callee in project.possible_callees(caller, call)]
@@ -59,7 +59,7 @@ def calls_to(
 @remembered
 def _calls_named(project: Project, name: str, defined_in: Source | None) -> list[tuple[Procedure, ast.Call]]:
     """If many files define the name, only `defined_in` and its importers are searched."""
-    is_common = defined_in and project.sources.has_more_definitions(name, MOST_NAMESAKES)
+    is_common = defined_in and project.sources.has_more_definitions(name, MOST_SAME_NAMED)
     files = [defined_in, *importers(project, defined_in, name)] if defined_in and is_common else None
     calls = project.nodes_named(name, ast.Call, files) if name else ()
     return [(caller, call) for caller, call in calls if caller.mentions(name)]  # not those in its decorators
@@ -72,7 +72,7 @@ def importers(project: Project, source: Source, name: str, most: int | None = No
     return filter(None, map(project.sources.get, wanted))
 
 
-def near_callers(project: Project, callee: Procedure, most_importers: int) -> Iterator[Procedure]:
+def nearby_callers(project: Project, callee: Procedure, most_importers: int) -> Iterator[Procedure]:
     """The functions whose text may call the callee, in its own file and in a few that import it.
 
     `check` cannot afford `calls_to`, which parses every file that has the name. `Flow.callees` confirms each result.
@@ -93,10 +93,10 @@ def near_callers(project: Project, callee: Procedure, most_importers: int) -> It
 
 @remembered
 def runs_without_gradients(project: Project, procedure: Procedure, depth: int = CALLER_DEPTH) -> bool:
-    """Wherever the code near by calls it. A script that evaluates a model says nothing of that."""
+    """Whether every nearby caller turns gradients off. A script that evaluates a model does not count as a caller."""
     if not procedure.decorators.isdisjoint(facts.NO_GRAD) or _has_a_decorator_that_does(project, procedure):
         return True
-    callers = near_callers(project, procedure, MOST_IMPORTERS) if depth and procedure.name else ()
+    callers = nearby_callers(project, procedure, MOST_IMPORTERS) if depth and procedure.name else ()
     calls = {caller: flow_of(project, caller).callees.get(procedure) for caller in callers}
     calls = {caller: is_recorded for caller, is_recorded in calls.items() if is_recorded is not None}
     is_a_part = procedure.name != "forward" or all(project.is_network(caller.owner) for caller in calls)
@@ -114,7 +114,7 @@ def _has_a_decorator_that_does(project: Project, procedure: Procedure) -> bool:
 
 
 def with_callers(project: Project, frames: Sequence[Procedure]) -> list[Procedure]:
-    """People paste only a traceback's end, and the model is built further out."""
+    """The frames, after all callers of the outermost. A pasted traceback often lacks its start."""
     outer = list(frames[:1])
     for procedure in outer:
         outer += dict.fromkeys(caller for caller, _ in calls_to(project, procedure) if caller not in outer)
@@ -122,7 +122,7 @@ def with_callers(project: Project, frames: Sequence[Procedure]) -> list[Procedur
 
 
 def reached_from(project: Project, procedures: Iterable[Procedure]) -> set[Procedure]:
-    """With all that they name, and all that this names. Whoever builds a class may call any of its methods."""
+    """The functions, and all that they name, directly or not. Naming a class reaches all its methods."""
     found = dict.fromkeys(procedures)
     pending = list(found)
     for procedure in pending:

@@ -9,7 +9,7 @@ from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name
 from codemods.source.procedures import Class, Site, attribute_of_self
-from codemods.source.project import Project, of_all_files
+from codemods.source.project import Project, cached_across_files
 from codemods.torch_usage.layer_types import parameter_declaration
 
 
@@ -21,19 +21,19 @@ def _switches(project: Project) -> Iterator[tuple[Source, ast.Attribute]]:
                 yield procedure.source, node
 
 
-@of_all_files
+@cached_across_files
 def _switched_names(project: Project) -> set[str]:
     return {last_name(switch.value) for _, switch in _switches(project)}
 
 
 def is_declared_constant(project: Project, owner: Class, name: str, store: Site) -> bool:
-    """Outright, or by a flag that also guards the store; and nothing switches this very parameter."""
+    """Whether `requires_grad` is False, or a flag that is false at the store, and no line changes it later."""
     flag = _flag(project, owner, name)
     return flag is not None and name not in _switched_names(project) and _is_false_at(project, owner, flag, store)
 
 
 def setting_that_trains(project: Project, name: str, store: Site) -> str:
-    """The setting by which the class's users choose to train this parameter, if those that do come to the store."""
+    """The constructor setting that makes the parameter trainable, if the store also runs when that is on."""
     owner = store.procedure.owner
     flag = owner and _flag(project, owner, name)
     if not (owner and flag) or isinstance(flag, ast.Constant) or _is_false_at(project, owner, flag, store):
@@ -52,9 +52,9 @@ def _is_false_at(project: Project, owner: Class, flag: ast.expr, store: Site) ->
     return is_constant(flag, False) or any(f"not {copy}" in conditions_of(store) for copy in {last_name(flag), *copies})
 
 
-@of_all_files
+@cached_across_files
 def unfreezes_selectively(project: Project) -> bool:
-    """Whether some line picks out a layer, or some of the parameters, and so may mean to train a constant."""
+    """Whether some line unfreezes one layer or some parameters, and so may mean to train a constant."""
     for source, switch in _switches(project):
         statement = source.statement_of(switch)
         if any(is_constant(node, False) for node in ast.walk(statement)):

@@ -8,7 +8,7 @@ from codemods.source.file import Source
 from codemods.source.nodes import last_name, root_name, statements_in
 from codemods.source.outline import Function, Loop, blocks_of, header
 
-CUTS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
+DROPS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
 SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
 
 
@@ -33,10 +33,10 @@ def read(statement: ast.stmt) -> list[ast.Name]:
 def value_uses(source: Source, statement: ast.stmt) -> list[ast.Name]:
     """The reads through which a graph can enter: not `x.shape`, nor anything under a `.detach()`."""
 
-    def is_cut(node: ast.AST) -> bool:
-        return isinstance(node, ast.Attribute | ast.Call) and last_name(node) in CUTS_GRAPH | {"len"}
+    def drops_graph(node: ast.AST) -> bool:
+        return isinstance(node, ast.Attribute | ast.Call) and last_name(node) in DROPS_GRAPH | {"len"}
 
-    return [use for use in read(statement) if not any(map(is_cut, source.ancestors(use)))]
+    return [use for use in read(statement) if not any(map(drops_graph, source.ancestors(use)))]
 
 
 def _binds(statement: ast.stmt, name: str) -> bool:
@@ -52,7 +52,7 @@ def _always_binds(statement: ast.stmt, name: str) -> bool:
     return not isinstance(statement, Loop) and _binds(statement, name)
 
 
-def entry_of(source: Source, closure: Function) -> ast.stmt:
+def first_call_of(source: Source, closure: Function) -> ast.stmt:
     """The statement from which a nested function is called: the first that mentions it."""
     block = source.block_of(closure)
     later = (inner for statement in block[block.index(closure) + 1 :] for inner in statements_in(statement))
@@ -60,7 +60,7 @@ def entry_of(source: Source, closure: Function) -> ast.stmt:
 
 
 def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
-    """The statements that may have bound `name` when `statement` starts. A function stands for its argument."""
+    """The reaching definitions of `name` at the statement. An argument is defined by its function's node."""
     found: list[ast.stmt] = []
     while True:
         block, position = source.position_in_block(statement)
@@ -74,16 +74,16 @@ def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
         if isinstance(parent, Function):
             if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(parent.args)):
                 return [*found, parent]
-            parent = entry_of(source, parent)
+            parent = first_call_of(source, parent)
         elif _binds(parent, name):
             return [*found, parent]
-        elif isinstance(parent, Loop):  # from the turn before
+        elif isinstance(parent, Loop):  # from the previous iteration
             found += [inner for inner in statements_in(parent) if _binds(inner, name) and inner not in found]
         statement = parent
 
 
 def dependencies(source: Source, statement: ast.stmt, within: ast.AST) -> list[ast.stmt]:
-    """The statement, and those of a loop or a function that its variables get their values from, directly or not."""
+    """The statement, and those inside `within` that its variables depend on, directly or not."""
     found = [statement]
     for known in (known for known in found if not isinstance(known, Function)):
         definitions = (new for name in read(known) if name.id != "self" for new in reaching(source, known, name.id))
@@ -99,7 +99,7 @@ def later_reads(source: Source, statement: ast.stmt, name: str) -> Iterator[ast.
         parent = next(node for node in source.ancestors(statement) if isinstance(node, ast.stmt | ast.Module))
         if ended or isinstance(parent, ast.Module | ast.ClassDef | Function):
             return
-        if isinstance(parent, Loop) and not _binds(parent, name):  # the next turn
+        if isinstance(parent, Loop) and not _binds(parent, name):  # the next iteration
             yield from _reads(source, block[: position + 1], name)
         statement = parent
 

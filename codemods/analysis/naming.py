@@ -11,11 +11,11 @@ from codemods.source.outline import Function
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project
 
-Spelling = tuple[str, tuple[Edit, ...]]  # with the import that it needs
+NameWithImport = tuple[str, tuple[Edit, ...]]  # the name, and the edit that imports it
 
 
 def known_as(source: Source, module: str, name: str) -> str:
-    """Empty if the file would need a new import."""
+    """The name by which the file already knows `module.name`. Empty if it would need a new import."""
     if any(isinstance(node, Function | ast.ClassDef) and node.name == name for node in source.tree.body):
         return name
     package, stem = module.split(".")[0], module.split(".")[-1]
@@ -29,8 +29,8 @@ def known_as(source: Source, module: str, name: str) -> str:
     return next((f"{alias}.{name}" for alias, dotted in source.imports.items() if dotted in (module, stem)), "")
 
 
-def spelled(source: Source, module: str, name: str, whole_module: bool = False) -> Spelling:
-    """A new import is of the name, or with `whole_module` of its module, as a library's examples have it."""
+def name_with_import(source: Source, module: str, name: str, whole_module: bool = False) -> NameWithImport:
+    """How the file can refer to `module.name`. With `whole_module`, a new import is of the module, not the name."""
     if known := known_as(source, module, name):
         return known, ()
     imports = [node for node in source.tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
@@ -66,15 +66,15 @@ def locals_of(procedure: Procedure) -> set[str]:
 
 
 def mentions(procedure: Procedure, name: str) -> list[ast.Name]:
-    """Of the function's variable: also in the functions within it that have none of that name."""
+    """Every use of the function's variable, also in nested functions that do not shadow it."""
     source = procedure.source
     inner = (Procedure(source, scope) for scope in source.scopes if procedure.node in source.ancestors(scope))
     scopes = [procedure, *(other for other in inner if name not in locals_of(other) or other.declares(name))]
     return [node for scope in scopes for node in scope.nodes if isinstance(node, ast.Name) and node.id == name]
 
 
-def means_the_same(name: str, here: Procedure, there: Procedure) -> bool:
-    """Whether code that is taken from one function to another still finds the same thing under the name."""
+def resolves_alike(name: str, here: Procedure, there: Procedure) -> bool:
+    """Whether the name refers to the same thing in both functions, so that code can move between them."""
     if name in locals_of(here) | locals_of(there):
         return False
     imported = here.source.imports.get(name)
@@ -83,8 +83,8 @@ def means_the_same(name: str, here: Procedure, there: Procedure) -> bool:
     return there.source.imports.get(name) in {imported or "", f"{here.source.path.stem}.{name}"}
 
 
-def kept_as(project: Project, method: Procedure, variable: str) -> str:
-    """The attribute in which the method keeps one of its variables for good, if there is one."""
+def attribute_holding(project: Project, method: Procedure, variable: str) -> str:
+    """The attribute that is only ever assigned this variable of the method. Empty if there is none."""
     attributes = project.attributes(method.owner).items() if method.owner else ()
     texts = ((key, [(where, ast.unparse(value)) for where, value in values]) for key, values in attributes)
     return next((key for key, values in texts if values == [(method, variable)]), "")
@@ -101,6 +101,6 @@ def substituted(source: Source, node: ast.expr, names: dict[str, str]) -> str:
 
 
 def is_tensor_test(source: Source) -> str:
-    """With `{}` for the value."""
+    """The code that tests for a tensor in this file, with `{}` for the value."""
     function = known_as(source, "torch", "is_tensor")
     return f"{function}({{}})" if function else 'hasattr({}, "detach")'

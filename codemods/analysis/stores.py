@@ -87,15 +87,15 @@ def _through_helper(project: Project, procedure: Procedure, call: ast.Call, help
         for store in stores_in(project, helper, helpers - 1):
             slot = arguments.get(store.slot.id, store.slot) if isinstance(store.slot, ast.Name) else store.slot
             parts = store.value.elts if isinstance(store.value, ast.Tuple) else [store.value]
-            for value in filter(None, (arguments.get(_handed_on(part)) for part in parts)):
+            for value in filter(None, (arguments.get(_source_variable(part)) for part in parts)):
                 yield slot, value, store.unpacks
 
 
-def _handed_on(value: ast.expr) -> str:
+def _source_variable(value: ast.expr) -> str:
     """The variable whose tensor, or a copy of it, the expression is."""
     match value:
         case ast.Call(func=ast.Attribute(value=inner, attr=method)) if method in facts.VIEWS | {"clone"}:
-            return _handed_on(inner)
+            return _source_variable(inner)
     return value.id if isinstance(value, ast.Name) else ""
 
 
@@ -116,7 +116,7 @@ def _first_tests(project: Project, procedure: Procedure) -> dict[object, int]:
 
 
 def conditions_of(store: Site) -> set[str]:
-    """The names that the `if`s around the store test, and `not name` for each that they need to be false."""
+    """The names that the `if`s around the store test, with `not name` for each that must be false."""
     source = store.procedure.source
     found: set[str] = set()
     tests: list[tuple[ast.stmt, ast.expr, bool]] = [

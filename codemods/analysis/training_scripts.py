@@ -15,7 +15,7 @@ TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", 
 
 def training_scripts(project: Project) -> list[Source]:
     found = [source for source in project.sources.values() if _trains(project, source)]
-    # A file that another one imports only counts if it sets its own start apart.
+    # A file that another script imports counts only if it has a `__main__` guard.
     return [s for s in found if _has_main_guard(s) or not any(s in imported_files(project, o) for o in found)]
 
 
@@ -49,7 +49,7 @@ def _trains(project: Project, source: Source) -> bool:
 
 @remembered
 def training_statements(project: Project, source: Source) -> list[ast.stmt]:
-    """Of the top level."""
+    """The top-level statements that lead to training."""
     alone = {statement: ast.Module([statement], []) for statement in source.tree.body}
     return [statement for statement, module in alone.items() if _reaches_training(project, source, module)]
 
@@ -75,7 +75,7 @@ def _reaches_training(project: Project, source: Source, code: ast.Module) -> boo
 
 
 def _is_used(source: Source, node: ast.Name | ast.Attribute) -> bool:
-    """Called, or handed to a call such as `spawn(main)`; not just listed or renamed."""
+    """Whether the name is called, or passed to a call such as `spawn(main)`."""
     return any(isinstance(outer, ast.Call) for outer in source.ancestors(node))
 
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from codemods.flow.graph_nodes import SURE, Graph, Origin
+from codemods.flow.graph_nodes import SURE, GraphNode, ValueOrigin
 from codemods.source.procedures import Procedure
 from codemods.torch_usage.layer_types import Layer
 from verifier.record import Place
 
 MOST_MEMORIES = 16
-NEED, TIME = attrgetter("need"), attrgetter("time")
+GRAD_LEVEL, TIME = attrgetter("grad_level"), attrgetter("time")
 
 
-class Spot(NamedTuple):
+class CodeLocation(NamedTuple):
     procedure: Procedure
     node: ast.expr | ast.stmt
 
@@ -23,17 +23,17 @@ class Spot(NamedTuple):
         return self.procedure.source.place(self.node)
 
 
-class Value(NamedTuple):
+class AbstractValue(NamedTuple):
     memory: tuple[object, ...] = ()  # equal members mean that two values may share storage
-    graph: Graph | None = None
+    graph: GraphNode | None = None
     is_tensor: bool = False
     is_plain: bool = False  # a number, a text or a container
     is_transposed: bool = False
-    may_be_copy: bool = False  # of its `memory`
-    guarded_by: Spot | None = None  # the `chunk`, or relative, that made this view
+    may_be_copy: bool = False  # it may be a copy, and not share `memory`
+    guarded_by: CodeLocation | None = None  # the `chunk`, `split` or `unbind` whose view autograd forbids writing to
     layer: Layer | None = None
-    items: tuple["Value", ...] = ()  # of a tuple
-    element: "Value | None" = None  # of any other container
+    items: tuple["AbstractValue", ...] = ()  # of a tuple
+    element: "AbstractValue | None" = None  # of any other container
 
     @property
     def is_container(self) -> bool:
@@ -41,43 +41,43 @@ class Value(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        """Or a text."""
+        """Whether it is a number or a string."""
         return self.is_plain and not self.is_container
 
     @property
     def is_own(self) -> bool:
         """Whether the function made the tensor itself."""
-        return bool(self.memory) and not any(isinstance(part, Origin) for part in self.memory)
+        return bool(self.memory) and not any(isinstance(part, ValueOrigin) for part in self.memory)
 
 
-NOTHING, PLAIN = Value(), Value(is_plain=True)
+OPAQUE, PLAIN = AbstractValue(), AbstractValue(is_plain=True)
 
 
-def new_tensor(graph: Graph | None = None) -> Value:
-    return Value((object(),), graph, True)
+def new_tensor(graph: GraphNode | None = None) -> AbstractValue:
+    return AbstractValue((object(),), graph, True)
 
 
-def joined(graphs: Iterable[Graph | None], link: int = SURE) -> Graph | None:
+def join_graphs(graphs: Iterable[GraphNode | None], link: int = SURE) -> GraphNode | None:
     inputs = tuple(dict.fromkeys(filter(None, graphs)))
     if not inputs or (len(inputs) == 1 and link == SURE):
         return inputs[0] if inputs else None
-    return Graph(inputs, max(map(NEED, inputs)), max(map(TIME, inputs)), None, link)
+    return GraphNode(inputs, max(map(GRAD_LEVEL, inputs)), max(map(TIME, inputs)), None, link)
 
 
-def either(first: Value, second: Value, link: int = SURE) -> Value:
+def join_values(first: AbstractValue, second: AbstractValue, link: int = SURE) -> AbstractValue:
     if first is second:
         return first
     memory = first.memory if first.memory == second.memory else tuple(dict.fromkeys(first.memory + second.memory))
-    if len(memory) > MOST_MEMORIES:  # an argument's comes first, and the newest last
-        memory = (*(part for part in memory[:-8] if isinstance(part, Origin)), *memory[-8:])[-MOST_MEMORIES:]
+    if len(memory) > MOST_MEMORIES:  # keep the arguments' memories and the newest ones
+        memory = (*(part for part in memory[:-8] if isinstance(part, ValueOrigin)), *memory[-8:])[-MOST_MEMORIES:]
     items = first.items or second.items
     if first.items and second.items:
         pairs = zip(first.items, second.items, strict=True) if len(first.items) == len(second.items) else ()
-        items = tuple(either(one, other, link) for one, other in pairs)
+        items = tuple(join_values(one, other, link) for one, other in pairs)
     elements = first.element, second.element
-    return Value(
+    return AbstractValue(
         memory,
-        first.graph if first.graph is second.graph else joined((first.graph, second.graph), link),
+        first.graph if first.graph is second.graph else join_graphs((first.graph, second.graph), link),
         first.is_tensor or second.is_tensor,
         first.is_plain and second.is_plain,
         first.is_transposed or second.is_transposed,
@@ -85,5 +85,5 @@ def either(first: Value, second: Value, link: int = SURE) -> Value:
         first.guarded_by if second.guarded_by else None,
         first.layer or second.layer,
         items,
-        either(elements[0], elements[1], link) if elements[0] and elements[1] else elements[0] or elements[1],
+        join_values(elements[0], elements[1], link) if elements[0] and elements[1] else elements[0] or elements[1],
     )

@@ -7,13 +7,21 @@ from collections.abc import Iterator
 from functools import partial
 from typing import cast
 
-from codemods.flow.abstract_values import NOTHING, PLAIN, Spot, Value, either, joined
+from codemods.flow.abstract_values import OPAQUE, PLAIN, AbstractValue, CodeLocation, join_graphs, join_values
 from codemods.flow.call_dispatch import set_requires_grad
 from codemods.flow.containers import member_of
 from codemods.flow.evaluation import bind, evaluate, merge_branches
-from codemods.flow.flow_facts import Backward, Flow, Write
+from codemods.flow.flow_facts import Flow, StaticBackward, StaticWrite
 from codemods.flow.flow_state import FlowState, ProgramSlice
-from codemods.flow.graph_nodes import GUESS, POSSIBLE, USUAL, Argument, Graph, Origin, behind
+from codemods.flow.graph_nodes import (
+    GUESS,
+    LIKELY_GRAD,
+    POSSIBLE_GRAD,
+    ArgumentOrigin,
+    GraphNode,
+    ValueOrigin,
+    upstream,
+)
 from codemods.flow.overwrites import aliases_of
 from codemods.flow.stored_graphs import (
     constructor_graphs,
@@ -40,10 +48,10 @@ WORD = re.compile(r"\w+")
 def flow_of(project: Project, procedure: Procedure, depth: int = 0) -> Flow:
     """Analyses the function, or returns the cached result. `depth` counts the calls that led here."""
     known_at, flow = project.memo.get(key := (Flow, procedure), (MOST_NESTED_CALLS + 1, None))
-    if flow and (known_at <= depth or not flow.is_cut_short):
+    if flow and (known_at <= depth or not flow.hit_depth_limit):
         return cast(Flow, flow)
     if depth > MOST_NESTED_CALLS:
-        return Flow(procedure, is_cut_short=True)
+        return Flow(procedure, hit_depth_limit=True)
     project.memo[key] = depth, (flow := Flow(procedure))  # what a recursive call sees
     state = FlowState(project, procedure, partial(flow_of, project, depth=depth + 1))
     with contextlib.suppress(RecursionError):  # an expression of many hundred terms: nothing is known
@@ -53,12 +61,12 @@ def flow_of(project: Project, procedure: Procedure, depth: int = 0) -> Flow:
 
 
 def may_have_faulty_write(project: Project, procedure: Procedure, names: set[str], last_line: int) -> bool:
-    """A quick test that interprets only the statements which mention these variables. It clears most writes."""
+    """A quick test that interprets only the statements which mention these variables. Most writes pass it."""
     state = FlowState(project, procedure, partial(flow_of, project, depth=MOST_NESTED_CALLS - 1))
     state.slice = ProgramSlice(set(names), last_line)
     with contextlib.suppress(RecursionError):
         _run(state)
-    return bool(state.flow.hazards or any(write.is_to_a_tensor for _, write in state.flow.outer_writes))
+    return bool(state.flow.faults or any(write.is_to_a_tensor for _, write in state.flow.external_writes))
 
 
 def _run(state: FlowState) -> None:
@@ -66,9 +74,11 @@ def _run(state: FlowState) -> None:
     arguments = [] if isinstance(node, ast.Module) else [*node.args.args, *node.args.kwonlyargs]
     annotations = {argument.arg: last_name(argument.annotation or argument) for argument in arguments}
     for position, name in enumerate(procedure.parameters):
-        origin, annotation = Argument(name), annotations.get(name)
-        graph = Graph((), USUAL if procedure.name == "forward" and not position else POSSIBLE, origin=origin)
-        state.assign(name, PLAIN if annotation in PLAIN_TYPES else Value((origin,), graph))
+        origin, annotation = ArgumentOrigin(name), annotations.get(name)
+        graph = GraphNode(
+            (), LIKELY_GRAD if procedure.name == "forward" and not position else POSSIBLE_GRAD, origin=origin
+        )
+        state.assign(name, PLAIN if annotation in PLAIN_TYPES else AbstractValue((origin,), graph))
     # A custom autograd function's `forward` and `backward` run with gradients off.
     is_custom = state.owner and "Function" in map(last_name, state.owner.node.bases)
     state.grad_enabled = not is_custom and procedure.decorators.isdisjoint(facts.NO_GRAD)
@@ -77,33 +87,35 @@ def _run(state: FlowState) -> None:
     state.has_backward = calls_backward(text) or is_differentiated or is_evaluating_loop(text)
     _block(state, node.body)
     if is_differentiated and (root := state.flow.returned and state.flow.returned.graph):
-        record_backward(state, Backward(Spot(procedure, node.body[-1]), root, frees=True, is_whole=True))
-        state.flow.training.clear()  # a caller of the project's makes its own
+        record_backward(state, StaticBackward(CodeLocation(procedure, node.body[-1]), root, frees=True, is_whole=True))
+        state.flow.training.clear()  # a caller within the project runs its own backward
 
 
 def _conclude(state: FlowState) -> Flow:
     flow, end = state.flow, state.time + 1
     flow.is_known, leaks = True, leaking_totals(state)
-    if flow.returned and state.returns_a_detach:  # its other returns are for what is no tensor
-        flow.returned = flow.returned._replace(graph=joined([flow.returned.graph], GUESS))
-    if not state.last_backward:  # a caller's backward may go through all that comes out
-        for node in behind([flow.returned and flow.returned.graph, *state.escaping]):
+    if flow.returned and state.returns_a_detach:  # its other returns are for values that are not tensors
+        flow.returned = flow.returned._replace(graph=join_graphs([flow.returned.graph], GUESS))
+    if not state.last_backward:  # a caller's backward may go through anything that escapes
+        for node in upstream([flow.returned and flow.returned.graph, *state.escaping]):
             node.needed_at = end
     is_all_needed = not state.last_backward and flow.returned is None
-    flow.hazards = [h for h in flow.hazards if not h.saver or is_all_needed or h.saver.needed_at > h.time]
-    flow.hazards += leaks + (
+    flow.faults = [h for h in flow.faults if not h.saver or is_all_needed or h.saver.needed_at > h.time]
+    flow.faults += leaks + (
         constructor_graphs(state) if state.procedure.name == "__init__" else recurrent_attributes(state)
     )
-    flow.hazards = list({(h.spot.node, h.is_sure, h.needs.need): h for h in flow.hazards}.values())
+    flow.faults = list({(h.location.node, h.is_sure, h.grad_source.grad_level): h for h in flow.faults}.values())
     flow.stored = {name[5:]: value for name, value in state.variables.items() if name.startswith("self.")}
-    results = [flow.returned or NOTHING, *flow.stored.values()]
+    results = [flow.returned or OPAQUE, *flow.stored.values()]
     for result in results:
         results += [*result.items, *filter(None, [result.element])]
     visible = {part for result in results for part in result.memory}
     for part, saves in state.saved.items():
         live = [save for save in saves if save.saver.needed_at == end]
-        if live and (part in visible or isinstance(part, Origin)):
-            flow.saved[part] = max(live, key=lambda save: (save.is_sure, not save.is_unseen, save.needs.need))
+        if live and (part in visible or isinstance(part, ValueOrigin)):
+            flow.saved[part] = max(
+                live, key=lambda save: (save.is_sure, not save.by_opaque_layer, save.grad_source.grad_level)
+            )
     return flow
 
 
@@ -159,11 +171,11 @@ def _execute(state: FlowState, statement: ast.stmt) -> bool:
     return True
 
 
-def _return(state: FlowState, value: Value | None) -> None:
+def _return(state: FlowState, value: AbstractValue | None) -> None:
     earlier = state.flow.returned
-    if value and not (earlier and value is NOTHING):
-        state.flow.returned = either(earlier, value) if earlier else value
-        state.returns_a_detach |= not value.graph and any(isinstance(part, Argument) for part in value.memory)
+    if value and not (earlier and value is OPAQUE):
+        state.flow.returned = join_values(earlier, value) if earlier else value
+        state.returns_a_detach |= not value.graph and any(isinstance(part, ArgumentOrigin) for part in value.memory)
 
 
 def _with(state: FlowState, statement: ast.With) -> bool:
@@ -171,7 +183,7 @@ def _with(state: FlowState, statement: ast.With) -> bool:
     is_on = outer or "enable_grad" in map(last_name, contexts)
     state.grad_enabled = is_on and not any(map(turns_gradients_off, contexts))
     for target in filter(None, (item.optional_vars for item in statement.items)):
-        bind(state, target, NOTHING, statement)
+        bind(state, target, OPAQUE, statement)
     is_reached = _block(state, statement.body)
     state.grad_enabled = outer and not state.is_evaluating
     return is_reached
@@ -183,10 +195,12 @@ def _assignment(state: FlowState, statement: ast.stmt, targets: list[ast.expr], 
         set_requires_grad(state, targets[0].value, is_constant(node, True), evaluate)
     if state.has_backward and isinstance(node, ast.BinOp) and (name := dotted(targets[0])):
         terms = list(_terms(node))
-        graphs = [state.flow.values.get(term, NOTHING).graph for term in terms if dotted(term) != name]
-        if len(graphs) < len(terms):  # it adds to itself, or blends with itself
+        graphs = [state.flow.values.get(term, OPAQUE).graph for term in terms if dotted(term) != name]
+        if len(graphs) < len(terms):  # the new value is computed from the old one
             old = read_variable(state, name)
-            record_sum(state, Spot(state.procedure, statement), name, old.graph, joined(graphs), value.graph)
+            record_sum(
+                state, CodeLocation(state.procedure, statement), name, old.graph, join_graphs(graphs), value.graph
+            )
     for target in targets:
         bind(state, target, value, statement)
 
@@ -211,8 +225,8 @@ def _branches(state: FlowState, test: ast.stmt, blocks: list[list[ast.stmt]], tr
     for name in {name: None for changes in ends.values() for name in changes}:
         before = read_variable(state, name)
         values = {side: changes.get(name, before) for side, changes in ends.items()}
-        # A restart under one condition may well go with a backward under another.
-        is_sure = not state.has_backward or before is NOTHING or all(name in changes for changes in ends.values())
+        # The condition of a restart may well match that of a backward elsewhere.
+        is_sure = not state.has_backward or before is OPAQUE or all(name in changes for changes in ends.values())
         state.assign(name, merge_branches(state, test, values, is_sure, training))
     return bool(ends)
 
@@ -226,28 +240,32 @@ def _loop(state: FlowState, loop: ast.For | ast.While) -> None:
         state.members = {}
         if isinstance(loop, ast.For):
             bind(state, loop.target, member_of(state, members), loop)
-        goes_on = _block(state, loop.body)
+        reaches_end = _block(state, loop.body)
         state.loop_starts.pop()
-        if not goes_on:
+        if not reaches_end:
             break
 
 
 def _augmented(state: FlowState, statement: ast.AugAssign) -> None:
     node = statement.target
-    target, operand, spot = evaluate(state, node), evaluate(state, statement.value), Spot(state.procedure, statement)
-    is_plain = target.is_plain or target is NOTHING or operand.is_container
+    target, operand, location = (
+        evaluate(state, node),
+        evaluate(state, statement.value),
+        CodeLocation(state.procedure, statement),
+    )
+    is_plain = target.is_plain or target is OPAQUE or operand.is_container
     if is_plain or isinstance(statement.op, ast.MatMult):  # these rebind, or hold no tensor
         result = apply_arithmetic(state, statement, statement.op, target, operand)
         state.flow.writes.setdefault(statement, []).append(
-            Write(spot, "", target, operand, aliases=aliases_of(state, target, dotted(node)))
+            StaticWrite(location, "", target, operand, aliases=aliases_of(state, target, dotted(node)))
         )
     else:
         symbol, names = facts.OPERATORS[type(statement.op)]
-        write = Write(spot, f"`{symbol}`", target, operand)
+        write = StaticWrite(location, f"`{symbol}`", target, operand)
         held_as = "" if isinstance(node, ast.Subscript) else dotted(node)
         result = apply_in_place(state, write, names.split()[0], [target, operand], held_as)
     if isinstance(statement.op, ast.Add):
-        record_sum(state, spot, dotted(node), target.graph, operand.graph, result.graph)
+        record_sum(state, location, dotted(node), target.graph, operand.graph, result.graph)
     if isinstance(node, ast.Subscript):
         _update_item(state, statement, node, result, was_written=not is_plain)
     elif is_plain or not (name := attribute_of_self(node)):
@@ -256,7 +274,9 @@ def _augmented(state: FlowState, statement: ast.AugAssign) -> None:
         state.assign(f"self.{name}", result)
 
 
-def _update_item(state: FlowState, statement: ast.stmt, node: ast.Subscript, result: Value, was_written: bool) -> None:
+def _update_item(
+    state: FlowState, statement: ast.stmt, node: ast.Subscript, result: AbstractValue, was_written: bool
+) -> None:
     """`x[i] += y` stores its result in `x`, which is a second write unless `x[i]` is a view."""
     whole = state.flow.values[node.value]
     if not was_written or set(whole.memory).isdisjoint(result.memory) or result.may_be_copy:

@@ -26,11 +26,11 @@ class Usage:
     arguments: tuple[str | None, ...]  # None where only a run would tell
     keywords: tuple[tuple[str, str], ...]
     classes: tuple[Class, ...]  # that the arguments name
-    shapes: tuple[tuple[tuple[int, ...], int], ...]  # of the tensors made nearby, with the bound of indices
+    shapes: tuple[tuple[tuple[int, ...], int], ...]  # of the tensors made nearby, each with `randint`'s bound or 0
 
 
 def snippets(text: str) -> Iterator[ast.Module]:
-    """The code of a page or a docstring."""
+    """The Python code in a page of docs or a docstring."""
     for code in (*FENCED.findall(text), "\n".join(PROMPTED.findall(text))):
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -40,7 +40,7 @@ def snippets(text: str) -> Iterator[ast.Module]:
 
 
 def usages(project: Project, classes: Iterable[Class], trees: Iterable[ast.Module]) -> dict[str, list[Usage]]:
-    """By the class's name. Those that tell the most come first."""
+    """Example constructor calls, by the class's name. Those with the fewest unknown arguments come first."""
     wanted = {cls.node.name: cls for cls in classes}
     docstrings = (ast.get_docstring(cls.node) or "" for cls in wanted.values())
     own = [*(source.tree for source in project.sources.values()), *(t for text in docstrings for t in snippets(text))]
@@ -49,7 +49,7 @@ def usages(project: Project, classes: Iterable[Class], trees: Iterable[ast.Modul
         scopes = [tree, *(node for node in ast.walk(tree) if isinstance(node, Function))]
         calls = {c: s for s in scopes for c in ast.walk(s) if isinstance(c, ast.Call) and last_name(c) in wanted}
         for call, scope in (pair for pair in calls.items() if len(found.get(last_name(pair[0]), ())) < MOST_READ):
-            usage = _Reader(project, tree, scope).usage(call)
+            usage = _UsageReader(project, tree, scope).usage(call)
             if any(usage.arguments) or usage.keywords or usage.shapes:
                 found.setdefault(last_name(call), []).append(usage)
     return {
@@ -62,7 +62,7 @@ class _Unknown(Exception):
     pass
 
 
-class _Reader:
+class _UsageReader:
     def __init__(self, project: Project, tree: ast.Module, scope: ast.AST) -> None:
         self.project, self.scope = project, scope
         self.classes: list[Class] = []

@@ -17,7 +17,7 @@ from codemods.source.torch_facts import is_in_place
 from verifier.record import Place
 
 Definition = Class | Procedure
-FunctionName = tuple[Path, str, str]  # with its class. Edits move lines, and leave names
+FunctionName = tuple[Path, str, str]  # file, class and function: unlike a line, it survives edits
 
 
 def name_of(definition: Definition) -> str:
@@ -40,7 +40,7 @@ def _is_function(project: Project, cls: Class) -> bool:
 
 @remembered
 def modules(project: Project) -> list[Class]:
-    """In the order of their files, so that a part comes before what is made of it."""
+    """The project's importable `nn.Module` classes, in source order, so that a part comes before its users."""
     nodes = ((source, node) for source in project.sources.values() for node in source.nodes_in(source.tree))
     classes = (Class(s, node) for s, node in nodes if isinstance(node, ast.ClassDef) and _is_importable(s, node))
     return [cls for cls in classes if _is_layer(project, cls) and not _is_function(project, cls)]
@@ -48,7 +48,7 @@ def modules(project: Project) -> list[Class]:
 
 @remembered
 def _functions_by_line(project: Project, source: Source) -> dict[int, Procedure]:
-    """The outermost, since a closure cannot be called alone."""
+    """The outermost function at each line, since a closure cannot be called alone."""
     functions = (scope for scope in reversed(source.scopes) if isinstance(scope, Function))
     return {line: Procedure(source, node) for node in functions for line in range(node.lineno, last_line(node) + 1)}
 
@@ -68,7 +68,7 @@ def definition_of(procedure: Procedure) -> Definition | None:
 
 
 def users(project: Project, definition: Definition) -> list[Definition]:
-    """The modules that build, extend or call it, directly or not. The nearest come first."""
+    """The modules that build, extend or call the definition, directly or not. The nearest come first."""
     found, newest = {definition: None}, [definition]
     for _ in range(CALLER_DEPTH):
         named = (user for known in newest for user in _direct_users(project, name_of(known)))
@@ -87,13 +87,13 @@ def _direct_users(project: Project, name: str) -> list[Definition]:
 
 
 def is_for_outside_use(project: Project, procedure: Procedure) -> bool:
-    """A public function that nothing in the project calls, so that no module's harness would run it."""
+    """Whether it is a public function that nothing in the project calls, so that no module's harness runs it."""
     callers = (caller for caller, _ in calls_to(project, procedure) if not caller.source.is_test_or_setup)
     return not procedure.owner and not procedure.name.startswith("_") and not any(callers)
 
 
 def writing_lines(project: Project, cls: Class) -> list[Place]:
-    """The statements of its methods that write in place, keep a value, or build a layer that writes in place."""
+    """The statements of the class that write in place, store a value, or build an in-place layer."""
     found = []
     for method in project.methods(cls):
         nodes: list[ast.AST] = [node for node in method.nodes if isinstance(node, ast.Call) and _has_the_flag(node)]

@@ -18,13 +18,13 @@ JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One batch's way through a function, from the statement that uses an old value to the one that runs backward."""
+class BatchSpan:
+    """One batch's statements in a function, from the one that uses an old value to the one that runs backward."""
 
     procedure: Procedure
     use: ast.stmt
-    backward: ast.stmt | None  # None where a trainer calls it
-    landmarks: tuple[ast.stmt, ...]  # these update the weights, or make the new value
+    backward: ast.stmt | None  # None if a trainer calls it
+    key_statements: tuple[ast.stmt, ...]  # these update the weights, or make the new value
 
     @property
     def source(self) -> Source:
@@ -35,13 +35,13 @@ class Turn:
 
     @property
     def loops(self) -> list[Loop]:
-        """Around the whole turn, the innermost first."""
+        """The loops around the whole span, the innermost first."""
         inside = takewhile(lambda outer: outer is not self.procedure.node, self.source.ancestors(self.use))
         return [outer for outer in inside if isinstance(outer, Loop) and self._holds(outer, self.backward)]
 
     @property
     def start(self) -> ast.stmt:
-        """Outside any loop over time steps."""
+        """The batch's first statement, outside any loop over time steps."""
         statement = self.use
         while (outer := self.source.parents[statement]) is not self.procedure.node:
             if self._holds(outer, self.backward):
@@ -51,7 +51,7 @@ class Turn:
 
     @property
     def _ending(self) -> ast.stmt:
-        """The backward, with the blocks around it that are no condition for it."""
+        """The backward, or the outermost block around it in which a backward always runs."""
         if self.backward is None:
             return self.start
         statement = self.backward
@@ -63,12 +63,12 @@ class Turn:
 
     @property
     def is_intermittent(self) -> bool:
-        """The backward comes only every so many turns, as in truncated backpropagation through time."""
+        """Whether the backward runs only in some iterations, as in truncated backpropagation through time."""
         return not self._holds(self.source.parents[self._ending], self.use)
 
     @property
     def rest(self) -> list[ast.stmt]:
-        """From the backward to the end of its block."""
+        """The statements from the backward to the end of its block."""
         block = self.source.block_of(self._ending)
         return list(takewhile(lambda statement: not isinstance(statement, JUMPS), block[block.index(self._ending) :]))
 
@@ -77,14 +77,14 @@ class Turn:
 
         def belongs(statement: ast.stmt) -> bool:
             binds = any(name.id in variables for inner in statements_in(statement) for name in bound(inner))
-            is_landmark = any(self._holds(statement, landmark) for landmark in self.landmarks)
-            return statement is self._ending or binds or is_landmark or bool(backward_calls(statement))
+            is_key = any(self._holds(statement, key_statement) for key_statement in self.key_statements)
+            return statement is self._ending or binds or is_key or bool(backward_calls(statement))
 
         return next(filter(belongs, reversed(self.rest)), None)
 
 
 def outermost_first(project: Project, stack: Stack) -> list[Site]:
-    """A comprehension's frame is in the same statement as its caller's."""
+    """The stack's sites, outermost first. A comprehension's frame is merged with its caller's."""
     return [site for site, _ in groupby(project.sites(stack)[::-1])]
 
 
@@ -95,21 +95,21 @@ def first_use(project: Project, seen: SecondBackward, old_tensors: Sequence[OldT
     return min(filter(None, uses), key=lambda sites: [site.statement.lineno for site in sites], default=[])
 
 
-def turns_of(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> list[Turn]:
-    """In the function where the forward and the backward part ways, and then in the loops that call it."""
+def batch_spans(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> list[BatchSpan]:
+    """The span in the function where the stacks of forward and backward diverge, then those in calling loops."""
     use, failed = first_use(project, seen, old_tensors), outermost_first(project, seen.failed)
     if not use:
         return []
     marks = [site for stack in (*seen.updates_after, *(c.made for c in old_tensors)) for site in project.sites(stack)]
 
-    def turn(depth: int) -> Turn:
+    def span(depth: int) -> BatchSpan:
         procedure = use[depth].procedure
         backward = next((site.statement for site in failed[depth:][:1] if site.procedure == procedure), None)
-        return Turn(
+        return BatchSpan(
             procedure, use[depth].statement, backward, tuple(s.statement for s in marks if s.procedure == procedure)
         )
 
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(use, failed, strict=False))))
     if shared == len(use) or (shared and shared == len(failed) and backward_calls(failed[-1].statement)):
         shared -= 1
-    return [turn(shared), *(outer for outer in map(turn, reversed(range(shared))) if outer.loops)]
+    return [span(shared), *(outer for outer in map(span, reversed(range(shared))) if outer.loops)]

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from codemods.analysis.naming import free_names, means_the_same
+from codemods.analysis.naming import free_names, resolves_alike
 from codemods.locate.tensor_uses import accesses
 from codemods.source.file import Source
 from codemods.source.nodes import entry_key, is_store, paths_in, statements_in
@@ -18,14 +18,14 @@ Recorded = dict[ast.stmt, list[ast.expr]]  # the expressions of each statement t
 
 
 @dataclass(frozen=True)
-class Forward:
+class ForwardSlice:
     procedure: Procedure
     targets: dict[ast.stmt, set[str]]  # each statement, in source order, with what it assigns or fills
     constants: list[ast.expr]  # their reads of old values that are not computed again
     user: Procedure
-    readers: list[ast.stmt]  # of that function, on the way to the failing loss
+    readers: list[ast.stmt]  # the statements of `user` that take the value to the failing loss
     backward: ast.stmt | None
-    reads: list[ast.expr]  # of old values, in the statements and their readers
+    reads: list[ast.expr]  # the reads of old values, in the statements and in their readers
 
     @property
     def source(self) -> Source:
@@ -41,13 +41,13 @@ class Forward:
 
     @property
     def is_local(self) -> bool:
-        """Its readers are in the same function, or in a closure of that."""
+        """Whether the readers are in the same function, or in a closure of it."""
         is_around = self.procedure.node in (self.user.node, *self.source.ancestors(self.user.node))
         return is_around and self.procedure.owner == self.user.owner
 
     @property
     def has_names_for_all(self) -> bool:
-        """No old value gets from one statement to another in a way that the statements do not spell."""
+        """Whether every old value passes between the statements under a name that they assign."""
         names = self.names
         named = (any(ast.unparse(part) in names for part in ast.walk(read)) for read in self.reads)
         return all(named) and any(self.source.statement_of(read) in self.readers for read in self.reads)
@@ -57,7 +57,7 @@ class Forward:
         return any(ast.unparse(node) in names for part in statements_in(statement) for node in paths_in(part))
 
     def mentions(self, copied: Sequence[ast.stmt]) -> tuple[list[ast.expr], list[ast.expr]]:
-        """Of what those statements assign: within them, and in the statements that go on with it."""
+        """The uses of what the copied statements assign: those inside them, and those in the other statements."""
         inside, bound = list[ast.expr](), set[str]()
         for statement in sorted(copied, key=lambda statement: statement.lineno):
             own = self.targets.get(statement, _assigned(statement))
@@ -67,10 +67,10 @@ class Forward:
         return inside, [n for other in others for n in paths_in(other) if ast.unparse(n) in bound and not is_store(n)]
 
 
-def forwards(
+def forward_slices(
     project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor], values: Sequence[OldValue]
-) -> Iterator[Forward]:
-    """For each function on the way to the failing loss, the nearest first. `values` are to be computed again."""
+) -> Iterator[ForwardSlice]:
+    """The slices that compute `values`, for each function that leads to the failing loss, the nearest first."""
     failing = project.sites(seen.failed)
     using = [site for old_tensor in old_tensors for stack in old_tensor.used for site in project.sites(stack)[::-1]]
     made = {site for value in values for site in project.sites(value.made)} - set(failing)
@@ -90,23 +90,26 @@ def forwards(
             targets = _slice(project, procedure, own, readers, reads, stores)
             old = [node for statement in (*targets, *readers) for node in reads.get(statement, ())]
             constants = [node for statement in targets for node in others.get(statement, ()) if node not in old]
-            forward = Forward(procedure, targets, constants, user, readers, backward, old)
+            forward = ForwardSlice(procedure, targets, constants, user, readers, backward, old)
             returns = any(isinstance(statement, ast.Return) for statement in targets)
             if not returns and (forward.is_local or _is_portable(forward)):
                 yield forward
 
 
 def _recorded(project: Project, values: Iterable[OldValue], role: str) -> Recorded:
-    """A method that stores a value somewhere in its object does not say where."""
+    """The expressions that read or stored the values. A method call that stores one somewhere does not count."""
     found = (
-        (site.statement, [n for n, ways in held.items() if role == "read" or is_store(n) or ways[0][0].form in FILLED])
+        (
+            site.statement,
+            [n for n, routes in held.items() if role == "read" or is_store(n) or routes[0][0].form in FILLED],
+        )
         for site, held in accesses(project, tuple(values), role).items()
     )
     return {statement: nodes for statement, nodes in found if nodes}
 
 
 def _readers(source: Source, uses: list[ast.stmt], reads: Recorded, stores: Recorded) -> list[ast.stmt]:
-    """With a loop that hands them the values one by one."""
+    """The statements that read the values, with any loop that iterates over them."""
     loops = [outer for use in uses for outer in source.ancestors(use) if isinstance(outer, ast.For) and outer in stores]
     found = [statement for statement in dict.fromkeys([*uses, *loops]) if statement in reads]
     return sorted(found or uses[:1], key=lambda statement: statement.lineno)
@@ -118,7 +121,7 @@ def _assigned(statement: ast.stmt) -> set[str]:
 
 
 def _whole(target: ast.expr) -> str:
-    """`outputs` for `outputs[i]`, as that is another entry in each turn."""
+    """`outputs` for `outputs[i]`, since that is another entry in each iteration."""
     while isinstance(target, ast.Subscript) and not entry_key(target):
         target = target.value
     return ast.unparse(target)
@@ -132,7 +135,7 @@ def _slice(
     reads: Recorded,
     stores: Recorded,
 ) -> dict[ast.stmt, set[str]]:
-    """Those that made the values, with those that passed them on, start a sum or a list, or do so in other steps."""
+    """The statements that computed the values, passed them on or started their sum or list, also in other steps."""
 
     def targets(statement: ast.stmt) -> set[str]:
         return _assigned(statement) | set(map(_whole, stores.get(statement, ())))
@@ -163,16 +166,16 @@ def _slice(
 
 
 def _plainly_assigned(statement: ast.stmt) -> set[str]:
-    """Whatever they held before."""
+    """The targets that the statement assigns without reading their old values."""
     if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
         return set()
     stored = set(map(ast.unparse, filter(is_store, paths_in(statement))))
     return stored.difference(map(ast.unparse, ast.walk(statement.value)))
 
 
-def _is_portable(forward: Forward) -> bool:
-    """It is another method's, and needs nothing but the object."""
+def _is_portable(forward: ForwardSlice) -> bool:
+    """Whether the slice is in another method of the same class, and needs no variable but `self`."""
     own = forward.names | {"self"}
     needed = {name for statement in forward.statements for name in free_names(statement)} - own
     is_same_class = forward.procedure.owner is not None and forward.procedure.owner == forward.user.owner
-    return is_same_class and all(means_the_same(name, forward.procedure, forward.user) for name in needed)
+    return is_same_class and all(resolves_alike(name, forward.procedure, forward.user) for name in needed)

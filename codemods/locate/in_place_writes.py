@@ -27,14 +27,14 @@ def written_by(site: Site, seen: HarmfulWrite) -> tuple[ast.expr | None, ast.Cal
 
 
 def is_a_buffer(project: Project, procedure: Procedure, tensor: ast.expr) -> bool:
-    """An attribute or an entry that only a constructor assigns may have to stay the same tensor."""
+    """Whether it is an attribute or entry that only a constructor assigns, and so may have to stay one tensor."""
     methods = project.methods(procedure.owner) if procedure.owner and root_name(tensor) == "self" else []
     nodes = (node for other in (procedure, *methods) if other.name != "__init__" for node in other.nodes)
     return not isinstance(tensor, ast.Name) and ast.unparse(tensor) not in map(ast.unparse, filter(is_store, nodes))
 
 
-def is_handed_back(site: Site, seen: HarmfulWrite) -> bool:
-    """The function returns the tensor or nothing at all, or it writes to an attribute. Then the write is meant."""
+def is_returned_or_stored(site: Site, seen: HarmfulWrite) -> bool:
+    """Whether the write is meant to be seen: it is to an attribute, or the function returns the tensor or nothing."""
     tensor, _ = written_by(site, seen)
     written = {name.id for name in shared_by(tensor)} if tensor else set()
     results = [s.value for s in site.procedure.statements if isinstance(s, ast.Return) and s.value]
@@ -42,7 +42,7 @@ def is_handed_back(site: Site, seen: HarmfulWrite) -> bool:
 
 
 def changes_the_weights(site: Site | None, seen: HarmfulWrite) -> bool:
-    """As an update, by a weight's own name or as a loop's variable. Not as a value that the forward has picked up."""
+    """Whether the write updates a weight, through its own name or a loop variable, and not a local of the forward."""
     if seen.is_an_update or not (site and seen.to_weights and seen.to_parameter):
         return seen.is_an_update
     tensor, _ = written_by(site, seen)
@@ -55,7 +55,7 @@ def changes_the_weights(site: Site | None, seen: HarmfulWrite) -> bool:
 
 
 def continues_the_update(first: ast.stmt, statement: ast.stmt) -> bool:
-    """Another write to the same variable or to an attribute. Not `total += loss`, which may need its graph."""
+    """Whether it writes to the same variable or an attribute. `total += loss` does not: it may need its graph."""
     if isinstance(statement, ast.AugAssign):
         return any(last_name(node) == "grad" for node in ast.walk(statement.value))
     if (target := _target(statement)) is None:

@@ -1,4 +1,4 @@
-"""The lines that the training loop is on its way to, and that read what an edit changes."""
+"""Finds the lines that the training loop may reach later, and that read what an edit changes."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,14 +14,14 @@ EMPTYING = {"clear", "pop", "popleft"}
 
 
 def on_the_way(project: Project, backwards: Iterable[Stack], depth: int) -> list[Procedure]:
-    """The functions that are running at a backward, and those that they call, so many calls deep."""
+    """The functions that are running at a backward, and their callees up to `depth` calls deep."""
     running = dict.fromkeys(site.procedure for stack in backwards for site in project.sites(stack))
     helpers = (helper for procedure in running for helper in project.helpers(procedure, procedure.node, depth))
     return [*running | dict.fromkeys(helpers)]
 
 
 def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
-    """The variables and attributes that it binds, empties or writes into."""
+    """The variables and attributes that the statement binds, empties or writes into."""
     for node in header(statement):
         match node:
             case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in EMPTYING:
@@ -33,7 +33,7 @@ def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
 
 
 def readers(procedures: Sequence[Procedure], edited: Iterable[Site], attributes: Iterable[str]) -> list[Site]:
-    """Of what the edited statements assign, and of `attributes`, which a call of theirs may change."""
+    """The statements that read what the edited ones assign, or one of the `attributes`."""
     targets = [(site.procedure, target) for site in edited for target in _targets(site.statement)]
     attributes = {*attributes, *(target.attr for _, target in targets if isinstance(target, ast.Attribute))}
     variables = {(procedure, target.id) for procedure, target in targets if isinstance(target, ast.Name)}

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 from codemods.analysis.def_use import reaching, terms
 from codemods.analysis.stores import MEMOIZERS
-from codemods.locate.tensor_slots import name_of, slot_in
+from codemods.locate.tensor_slots import slot_in, slot_name_of
 from codemods.source import torch_facts as facts
 from codemods.source.nodes import is_store, last_name
 from codemods.source.procedures import Site
 from codemods.source.project import Project, remembered
 from verifier.record import OldTensor, OldValue, Route
 
-Held = dict[ast.expr, list[Route]]  # each expression, with the ways from its value to the tensors
+HeldTensors = dict[ast.expr, list[Route]]  # each expression, with the routes from its value to the tensors
 
 
 @remembered
-def accesses(project: Project, values: tuple[OldValue, ...], role: str) -> dict[Site, Held]:
-    """The earliest first."""
-    found: dict[Site, Held] = {}
+def accesses(project: Project, values: tuple[OldValue, ...], role: str) -> dict[Site, HeldTensors]:
+    """The statements that "read", "stored" or "returned" the values, the earliest first."""
+    found: dict[Site, HeldTensors] = {}
     for access in (access for value in values for access in value.accesses if access.role == role):
         for site in project.sites(access.stack[:1]):
             for node in site.source.expression_at(access.stack[0])[:1]:
@@ -26,50 +26,52 @@ def accesses(project: Project, values: tuple[OldValue, ...], role: str) -> dict[
     return found
 
 
-def held_at(project: Project, site: Site, values: Iterable[OldValue], role: str = "read") -> Held:
+def tensors_at(project: Project, site: Site, values: Iterable[OldValue], role: str = "read") -> HeldTensors:
     return accesses(project, tuple(values), role).get(site, {})
 
 
 def stores_of(project: Project, old_tensor: OldTensor) -> list[Site]:
-    """The statements that put the tensor where the run found it, and that outlives their function."""
+    """The statements that stored the tensor where the run found it, in a place that outlives their function."""
     names = {name for holder in old_tensor.holders for name in holder.names}
     slots, stored = (
         {slot_in(holder.route).name for holder in old_tensor.holders},
         accesses(project, (old_tensor,), "stored"),
     )
 
-    def keeps(site: Site, node: ast.expr, insides: list[Route]) -> bool:
+    def outlives_the_call(site: Site, node: ast.expr, insides: list[Route]) -> bool:
         is_extended = isinstance(site.statement, ast.AugAssign) and hasattr(site.statement.value, "elts")
         if isinstance(node, ast.Name) and is_store(node) and not (is_extended or site.procedure.declares(node.id)):
             return False
-        return not names or bool(names & {*map(last_name, ast.walk(node)), *(s.key for way in insides for s in way)})
+        return not names or bool(
+            names & {*map(last_name, ast.walk(node)), *(s.key for route in insides for s in route)}
+        )
 
-    sites = [site for site, held in stored.items() if any(keeps(site, *pair) for pair in held.items())]
+    sites = [site for site, held in stored.items() if any(outlives_the_call(site, *pair) for pair in held.items())]
     sites.sort(key=lambda site: slots.isdisjoint(map(last_name, stored[site])))
     return sites + [
         site for site in accesses(project, (old_tensor,), "returned") if site.procedure.decorators & MEMOIZERS
     ]
 
 
-def handed_to_calls(project: Project, old_tensor: OldTensor) -> dict[Site, Held]:
-    """The last first. One of them has kept a spent value, if no statement was seen to store it."""
+def passed_to_calls(project: Project, old_tensor: OldTensor) -> dict[Site, HeldTensors]:
+    """The calls that were given a freed tensor, the last first. If no statement stored it, one of them did."""
     reads = reversed(accesses(project, (old_tensor,), "read").items()) if old_tensor.spent else ()
-    given = ((s, node, ways) for s, held in reads for node, ways in held.items())
-    return {site: {node: ways} for site, node, ways in given if isinstance(site.source.parents[node], ast.Call)}
+    given = ((s, node, routes) for s, held in reads for node, routes in held.items())
+    return {site: {node: routes} for site, node, routes in given if isinstance(site.source.parents[node], ast.Call)}
 
 
 def updates_of(project: Project, old_tensor: OldTensor) -> list[Site]:
-    """From the statement that adds to a running value outwards. A function's own variable does not last."""
+    """The stack of the statement that adds to a running value, innermost first. Short-lived locals do not count."""
     # A statistic that is updated after the backward is joined to the old graph by its own update.
     for sites in map(project.sites, (old_tensor.made, *old_tensor.used)):
         for depth, site in enumerate(sites):
             target, _ = accumulation(site) or (None, [])
-            if target and (not isinstance(target, ast.Name) or _lasts(site, target.id)):
+            if target and (not isinstance(target, ast.Name) or _outlives_the_statement(site, target.id)):
                 return sites[depth:]
     return []
 
 
-def _lasts(site: Site, name: str) -> bool:
+def _outlives_the_statement(site: Site, name: str) -> bool:
     is_passed_in = name in site.procedure.parameters and not isinstance(site.statement, ast.Assign)
     return (
         is_passed_in or site.procedure.declares(name) or site.statement in reaching(site.source, site.statement, name)
@@ -97,10 +99,10 @@ def _mentions(node: ast.expr, target: ast.expr) -> bool:
 
 
 def stored_as(project: Project, old_tensor: OldTensor) -> str:
-    """For a message."""
+    """The name under which the tensor is stored, for a message."""
     nodes = [
         found[0] for site in updates_of(project, old_tensor)[:1] if old_tensor.holders and (found := accumulation(site))
     ]
     sites = stores_of(project, old_tensor)[:: 1 if old_tensor.holders else -1]
-    nodes += [node for site in sites for node in held_at(project, site, [old_tensor], "stored")]
-    return next((f"`{last_name(node)}`" for node in nodes if last_name(node) != "self"), name_of([old_tensor]))
+    nodes += [node for site in sites for node in tensors_at(project, site, [old_tensor], "stored")]
+    return next((f"`{last_name(node)}`" for node in nodes if last_name(node) != "self"), slot_name_of([old_tensor]))

@@ -1,1 +1,1 @@
-"""The edits that give a tensor its meaning, at the places that a run has recorded. A run judges each of them."""
+"""The edits that rules choose from, made at the places that a run has recorded. A run judges each of them."""

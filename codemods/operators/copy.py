@@ -20,7 +20,7 @@ Copy = tuple[tuple[Source, ast.expr], ...]
 
 
 def at_the_saves(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
-    """One write may hit what several operations saved."""
+    """Copies the tensor for every operation that saved it, since one write may hit several."""
     options = [list(dict.fromkeys(_copies(project, save, project.sites(seen.written)))) for save in seen.saves]
     for rank in range(max(map(len, options), default=0) if all(options) else 0):
         chosen = dict.fromkeys(part for own in options for part in own[min(rank, len(own) - 1)])
@@ -28,7 +28,7 @@ def at_the_saves(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
 
 
 def _operands(source: Source, node: ast.AST) -> list[ast.expr]:
-    """In the order in which torch is given them."""
+    """The operands, in the order in which torch gets them."""
     match node:
         case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
             return [right, left] if isinstance(left, ast.Constant) else [left, right]
@@ -53,7 +53,7 @@ def _operations(site: Site, place: Place) -> list[ast.expr | ast.stmt]:
 
 
 def _copies(project: Project, save: Save, writers: Sequence[Site]) -> Iterator[Copy]:
-    """In the function from which both the save and the write are reached, before a helper that others share."""
+    """The copies to try. The function that reaches both the save and the write comes before a shared helper."""
     frames = [(place, site) for place in save.stack for site in project.sites([place])]
     common = [frame for frame in frames if frame[1].procedure in {writer.procedure for writer in writers}][:1]
     is_near = all(site.procedure == writer.procedure for _, site in common for writer in writers[:1])
@@ -73,6 +73,6 @@ def _copies_at(project: Project, save: Save, place: Place, site: Site) -> Iterat
             yield from result
         if named and all(map(_can_be_copied, named)):
             yield tuple((site.source, operand) for operand in named)
-        # Behind a call, the run's count is of another operation's arguments.
+        # Inside a called function, the recorded positions are those of another operation's arguments.
         yield from (((site.source, operand),) for operand in operands if _can_be_copied(operand))
         yield from result

@@ -20,7 +20,7 @@ def flag_of(call: ast.Call, name: str) -> ast.expr | None:
 
 
 def set_flag(project: Project, stack: Stack, name: str, value: bool) -> list[Edit]:
-    """For the stack's innermost call into torch, where the flag is off by default."""
+    """Sets a flag, which is off by default, for the stack's innermost call into torch."""
     calls, callee = list[tuple[Site, ast.Call]](), None
     for place, site in ((frame, site) for frame in stack for site in project.sites([frame])):
         # An old Python gives only the line.
@@ -31,11 +31,11 @@ def set_flag(project: Project, stack: Stack, name: str, value: bool) -> list[Edi
         source, flag = site.source, callee.bind(call).get(name) if callee else flag_of(call, name)
         if not flag:
             return [edits.set_argument(source, call, name, str(value))]
-        # A parameter that other calls get too stays as it is for them.
-        is_handed_down = (name := last_name(flag)) in site.procedure.parameters and not mentions(site.procedure, name)[
+        # A parameter that is also passed to other calls must keep its value for them.
+        is_passed_down = (name := last_name(flag)) in site.procedure.parameters and not mentions(site.procedure, name)[
             1:
         ]
-        if not (is_handed_down and caller and caller[0].procedure.name and caller[0].source.library == source.library):
+        if not (is_passed_down and caller and caller[0].procedure.name and caller[0].source.library == source.library):
             is_dropped = not (value or callee)
             return [edits.drop_argument(source, call, flag) if is_dropped else edits.replace(source, flag, str(value))]
         callee = site.procedure
@@ -46,7 +46,7 @@ NOTE = "`retain_graph=True` is gone: with the fix, no update needs the graph tha
 
 
 def without_retention(project: Project, needless: Sequence[Stack], ran: Iterable[Stack]) -> Fix | None:
-    """`ran` holds the stack of every backward of the run."""
+    """Removes `retain_graph=True` from the `needless` calls. `ran` has the stack of every backward of the run."""
     reached = {site.statement for stack in ran for site in project.sites(stack)}
     found = {}
     for sites in map(project.sites, needless):
@@ -59,7 +59,7 @@ def without_retention(project: Project, needless: Sequence[Stack], ran: Iterable
 
 
 def _may_be_followed(project: Project, site: Site, reached: set[ast.stmt]) -> bool:
-    """By a backward that the run did not reach, such as a penalty in every sixteenth step."""
+    """Whether a backward that the run did not reach may follow, such as a penalty in every sixteenth step."""
     outer = takewhile(lambda node: node is not site.procedure.node, site.source.ancestors(site.statement))
     positions = (site.source.position_in_block(s) for s in (site.statement, *outer) if isinstance(s, ast.stmt))
     later = [(site.source, statement) for block, position in positions for statement in block[position + 1 :]]

@@ -30,7 +30,7 @@ def _loss_of(statement: ast.stmt) -> tuple[str, ast.expr] | None:
 
 
 def in_one_call(project: Project, first: Site) -> Iterator[Fix]:
-    """The backward at the site, with those that follow it in its block."""
+    """Merges the backward at the site with those that follow it in its block."""
     source, start = first.source, _loss_of(first.statement)
     if start is None:
         return
@@ -38,7 +38,7 @@ def in_one_call(project: Project, first: Site) -> Iterator[Fix]:
     for statement in block[block.index(first.statement) + 1 :]:
         if (found := _loss_of(statement)) and found[0] == start[0]:
             losses[statement] = found[1]
-        elif not _lets_them_wait(statement, list(losses)) or touches_gradients(project, first.procedure, statement):
+        elif not _can_move_past(statement, list(losses)) or touches_gradients(project, first.procedure, statement):
             break
     *earlier, last = losses
     if earlier:
@@ -47,15 +47,15 @@ def in_one_call(project: Project, first: Site) -> Iterator[Fix]:
         yield Fix((*(edits.remove(source, statement) for statement in earlier), edits.rewrite(source, last, call)))
 
 
-def _lets_them_wait(statement: ast.stmt, backwards: list[ast.stmt]) -> bool:
-    """An assignment that replaces no part of an earlier loss."""
+def _can_move_past(statement: ast.stmt, backwards: list[ast.stmt]) -> bool:
+    """Whether the statement is an assignment that replaces no part of an earlier loss."""
     needed = {name.id for backward in backwards for name in names(backward)}
     plain = isinstance(statement, ast.Assign) and all(isinstance(t, ast.Name | ast.Tuple) for t in statement.targets)
     return plain and needed.isdisjoint(name.id for name in bound(statement))
 
 
 def after_the_loop(project: Project, site: Site) -> Iterator[Fix]:
-    """The backward at the site runs in each turn of a loop."""
+    """Replaces a backward in each iteration of a loop by one of the sum, after the loop."""
     source, loop, found = site.source, site.source.parents[site.statement], _loss_of(site.statement)
     if found is None or not isinstance(loop, ast.For) or len(backward_calls(loop)) > 1:
         return

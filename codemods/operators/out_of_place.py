@@ -1,12 +1,12 @@
-"""Take each form of in-place write out of place, or make it to a copy."""
+"""Replace an in-place write by an out-of-place one, or write to a copy."""
 
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from codemods.findings import Decline, Edit, Fix, Rebinding
-from codemods.flow.flow_facts import Write
+from codemods.findings import Decline, Edit, Fix, ReboundWrite
+from codemods.flow.flow_facts import StaticWrite
 from codemods.flow.interpreter import flow_of
 from codemods.locate.in_place_writes import is_a_buffer, written_by
 from codemods.operators.keyword_flags import flag_of, set_flag
@@ -21,7 +21,7 @@ from codemods.vetoes.aliases import OtherReaders
 from verifier.record import HarmfulWrite
 
 CLONE = "{}.clone()"
-# These write values that owe nothing to the old ones, and have no twin without the underscore.
+# These ignore the old values, and have no form without the underscore.
 FILLS = {"bernoulli_", "copy_", "exponential_", "fill_", "fill_diagonal_", "normal_", "random_", "uniform_", "zero_"}
 
 
@@ -45,9 +45,9 @@ def from_the_source(project: Project, procedure: Procedure, statement: ast.AugAs
         yield replace(fix, safe=safe)
 
 
-def _is_safe(write: Write, statement: ast.AugAssign) -> bool:
-    """Only a plain number is sure to keep the dtype, and only a tensor made a line above has no other readers."""
-    block, position = write.spot.procedure.source.position_in_block(statement)
+def _is_safe(write: StaticWrite, statement: ast.AugAssign) -> bool:
+    """Only a plain number surely keeps the dtype, and only a tensor made a line above has no other readers."""
+    block, position = write.location.procedure.source.position_in_block(statement)
     match block[max(0, position - 1) : position], statement.target:
         case [ast.Assign(targets=[ast.Name(id=made)], value=ast.Call() as call)], ast.Name(id=name) if made == name:
             is_new = last_name(call) in facts.SAVE_OUTPUT and write.target.is_own and write.aliases == ()
@@ -56,20 +56,20 @@ def _is_safe(write: Write, statement: ast.AugAssign) -> bool:
 
 
 def _rebound(project: Project, sites: Sequence[Site], tensor: ast.expr, to_a_leaf: bool) -> Iterator[Fix]:
-    """`x = x + y` for `x += y`, and then any write with `x = x.clone()` above it."""
+    """Proposes `x = x + y` for `x += y`, and then `x = x.clone()` above any write."""
     (source, statement), index = (sites[0].source, sites[0].statement), getattr(tensor, "slice", None)
     whole = tensor.value if isinstance(tensor, ast.Subscript) and not is_a_variable(tensor) else tensor
     veto, text = next(OtherReaders(project).of_a_write(sites, whole, to_a_leaf), ""), source.text(whole)
-    # `x[i] = x[i] + y` mends a list or a dict, but would still write into a tensor. A call would be made twice.
+    # `x[i] = x[i] + y` fixes a list or a dict, but would still write into a tensor. A call would be made twice.
     is_plain = not any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(tensor))
     is_a_part = isinstance(index, ast.Slice | ast.Tuple)
     if isinstance(statement, ast.AugAssign) and tensor is statement.target and is_plain and not is_a_part:
         merged = _return_below(source, statement)
-        rebinding = Rebinding(statement.lineno, ast.unparse(tensor), returns=merged is not None)
+        rebinding = ReboundWrite(statement.lineno, ast.unparse(tensor), returns=merged is not None)
         yield Fix((edits.out_of_place(source, statement, merged),), rebinding=rebinding, veto=veto)
     if is_a_variable(whole) and not is_a_buffer(project, sites[0].procedure, whole):
         copy = edits.insert(source, statement, f"{text} = {text}.clone()")
-        yield Fix((copy,), rebinding=Rebinding(statement.lineno, text), veto=veto)
+        yield Fix((copy,), rebinding=ReboundWrite(statement.lineno, text), veto=veto)
 
 
 def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None:
@@ -86,7 +86,7 @@ def _return_below(source: Source, statement: ast.AugAssign) -> ast.Return | None
 
 
 def _by_call(project: Project, seen: HarmfulWrite, call: ast.Call, tensor: ast.expr) -> Iterator[Fix]:
-    """A method such as `add_`, `inplace=True` or `out=`."""
+    """Fixes a write by a method such as `add_`, by `inplace=True` or by `out=`."""
     sites = project.sites(seen.written)
     source, statement, changes, vetoes = sites[0].source, sites[0].statement, _flag_dropped(project, seen), list[str]()
     if changes:
@@ -105,7 +105,7 @@ def _by_call(project: Project, seen: HarmfulWrite, call: ast.Call, tensor: ast.e
     vetoes += readers.of_a_write(sites, tensor, seen.to_weights)
     if isinstance(statement, ast.Expr) and is_dropped:
         changes = [*changes, edits.assign(source, statement, source.text(tensor))] if changes else []
-        rebinding = Rebinding(statement.lineno, ast.unparse(tensor))
+        rebinding = ReboundWrite(statement.lineno, ast.unparse(tensor))
     elif ast.unparse(tensor) not in map(ast.unparse, getattr(statement, "targets", ())):
         vetoes += readers.after(sites[0], tensor)
     if is_a_variable(tensor) or not is_dropped:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from codemods.analysis.def_use import blocks_around
 from codemods.findings import Choice, Edit, Fix
-from codemods.locate.forward_slices import Forward, forwards
+from codemods.locate.forward_slices import ForwardSlice, forward_slices
 from codemods.rewriting import edits
 from codemods.source.file import Source
 from codemods.source.nodes import is_store, last_name, paths_in, statements_in
@@ -32,42 +32,44 @@ IN_EACH_STEP = Choice("compute it in each step: it follows the weights behind it
 def before_its_use(
     project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor], values: Sequence[OldValue]
 ) -> Iterator[Fix]:
-    """Under new names first, so that the logs go on reading the first pass."""
+    """Runs the forward again before its use. New names are tried first, so that logs still read the first pass."""
     updates, veto = [site for stack in seen.updates_before for site in project.sites(stack)], ""
     earlier = {*updates, *project.sites(seen.previous)} - set(project.sites(seen.failed[:1]))
-    for forward in forwards(project, seen, old_tensors, values):
+    for forward in forward_slices(project, seen, old_tensors, values):
         anchor, first = _anchor(forward), forward.statements[0].lineno
         last = forward.readers[-1].lineno if forward.is_local else forward.statements[-1].lineno
         between = (s for s in forward.procedure.statements if first < s.lineno < last and s not in forward.targets)
         veto = veto or changed_between(project, forward.procedure, between, forward.names)
-        if forward.is_local and first > anchor.lineno:  # in the loop's previous turn
-            ways = [
+        if forward.is_local and first > anchor.lineno:  # it ran in the previous iteration
+            reruns = [
                 _Rerun(forward, site.statement, after=True) for site in updates if site.procedure == forward.procedure
             ]
-            yield from (way.fix(veto) for way in ways[-1:])
+            yield from (variant.fix(veto) for variant in reruns[-1:])
         elif not any(site.statement in forward.readers for site in earlier):
             rerun = _Rerun(forward, anchor)
-            renamed = (replace(way, is_renamed=True) for way in (rerun.moving(), rerun) if forward.has_names_for_all)
-            yield from (way.fix(veto) for way in (*renamed, rerun))
+            renamed = (
+                replace(variant, is_renamed=True) for variant in (rerun.moving(), rerun) if forward.has_names_for_all
+            )
+            yield from (variant.fix(veto) for variant in (*renamed, rerun))
 
 
-def in_each_turn(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> Iterator[Fix]:
-    """Of the loop, or in each call of the closure, before which the value is made."""
+def in_each_iteration(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> Iterator[Fix]:
+    """Computes the value in each iteration of the loop, or in each call of the closure, that uses it."""
     failing, veto = [site.statement for site in project.sites(seen.failed)], ""
-    for forward in forwards(project, seen, old_tensors, [value for value in seen.values if value.trained]):
+    for forward in forward_slices(project, seen, old_tensors, [value for value in seen.values if value.trained]):
         source, first = forward.source, forward.readers[0]
         veto = veto or set_elsewhere(project, forward.procedure, forward.names)
         around = [outer for outer in source.ancestors(first) if isinstance(outer, Loop | Function)]
         apart = [outer for outer in around if outer not in source.ancestors(forward.statements[0])]
-        for turn in [o for o in apart if any(o in source.ancestors(statement) for statement in failing)][:1]:
-            anchor = next(s for s in turn.body if first in statements_in(s) or forward.is_mentioned_in(s))
+        for loop in [o for o in apart if any(o in source.ancestors(statement) for statement in failing)][:1]:
+            anchor = next(s for s in loop.body if first in statements_in(s) or forward.is_mentioned_in(s))
             rerun = _Rerun(forward, anchor)
-            yield from (way.fix(veto, notes=()) for way in (rerun.moving(), rerun) if forward.is_local)
+            yield from (variant.fix(veto, notes=()) for variant in (rerun.moving(), rerun) if forward.is_local)
         if not forward.is_local:  # another method made it
             yield _Rerun(forward, _anchor(forward)).fix(veto, notes=())
 
 
-def _anchor(forward: Forward) -> ast.stmt:
+def _anchor(forward: ForwardSlice) -> ast.stmt:
     """The statement before which the forward runs: once, ahead of all its readers, in the first one's autocast."""
     source, anchor = forward.user.source, forward.readers[0]
     wanted = set().union(*(_contexts(forward.source, statement) for statement in forward.statements))
@@ -87,7 +89,7 @@ def _contexts(source: Source, statement: ast.stmt) -> set[str]:
 
 @dataclass(frozen=True)
 class _Rerun:
-    forward: Forward
+    forward: ForwardSlice
     anchor: ast.stmt
     after: bool = False
     moved: Collection[ast.stmt] = ()  # outermost statements; the others are copied
@@ -101,7 +103,7 @@ class _Rerun:
         return next(iter(self._blocks(statement)), statement)
 
     def moving(self) -> "_Rerun":
-        """What nothing else reads on the way to the anchor moves there, and keeps its names."""
+        """A variant that moves, and does not copy, the statements whose results nothing reads before the anchor."""
         forward, source, moved = self.forward, self.forward.source, list[ast.stmt]()
         end = self.anchor.lineno if source.scope_of(self.anchor) is forward.procedure.node else len(source.lines) + 1
         inside = statements_in(source.statement_of(source.parents[self.anchor])) if end > self.anchor.lineno else ()
@@ -151,7 +153,7 @@ class _Rerun:
         editor.rename({node: names[node] for node in outside})
 
     def _inlined(self, copied: list[ast.stmt], mentions: list[ast.expr]) -> dict[ast.expr, ast.expr]:
-        """The value for each read, if each statement is a plain assignment that is read once, and all is short."""
+        """The value to inline for each read. Empty unless all are short assignments that are read once."""
         source = self.forward.source
         plain = [s for s in copied if isinstance(s, ast.Assign) and len(s.targets) == 1 and s.lineno == s.end_lineno]
         values = {ast.unparse(statement.targets[0]): statement.value for statement in plain}

@@ -14,8 +14,8 @@ from codemods.torch_usage.backward_calls import backward_calls, touches_gradient
 from verifier.record import SecondBackward, Stack
 
 
-def _parted(project: Project, stack: Stack, seen: SecondBackward) -> tuple[Site, ast.stmt, ast.stmt] | None:
-    """Where the stack parts from the failing backward's: its frame, and the two statements that share a block."""
+def _divergence(project: Project, stack: Stack, seen: SecondBackward) -> tuple[Site, ast.stmt, ast.stmt] | None:
+    """Where the stack diverges from the failing backward's: its frame, and the two statements in one block."""
     pairs = zip(outermost_first(project, stack), outermost_first(project, seen.failed), strict=False)
     for ours, theirs in [(ours, theirs) for ours, theirs in pairs if ours != theirs][:1]:
         source, both = ours.source, (ours.statement, theirs.statement)
@@ -26,7 +26,7 @@ def _parted(project: Project, stack: Stack, seen: SecondBackward) -> tuple[Site,
 
 
 def _in_the_block(project: Project, stacks: Sequence[Stack], seen: SecondBackward) -> list[ast.stmt]:
-    return list(dict.fromkeys(found[1] for stack in stacks if (found := _parted(project, stack, seen))))
+    return list(dict.fromkeys(found[1] for stack in stacks if (found := _divergence(project, stack, seen))))
 
 
 def _zeroes(statement: ast.stmt) -> bool:
@@ -34,8 +34,8 @@ def _zeroes(statement: ast.stmt) -> bool:
 
 
 def update_later(project: Project, seen: SecondBackward) -> Iterator[Fix]:
-    """Only where there is one loss. Another's gradient would get into the update."""
-    for site, first, backward in filter(None, [_parted(project, seen.updates_before[0], seen)]):
+    """Moves the update below the backward. Only for a single loss: another's gradient would get into the update."""
+    for site, first, backward in filter(None, [_divergence(project, seen.updates_before[0], seen)]):
         block, updates = site.source.block_of(first), _in_the_block(project, seen.updates_before, seen)
         if first.lineno < backward.lineno and sum(len(backward_calls(statement)) for statement in block) <= 1:
             # Clipping and masking come before the update too.
@@ -45,8 +45,8 @@ def update_later(project: Project, seen: SecondBackward) -> Iterator[Fix]:
 
 
 def backward_first(project: Project, seen: SecondBackward) -> Iterator[Fix]:
-    """The second loss and its update go first. What that loss leaves in the other network's gradients is cleared."""
-    for site, earlier, backward in filter(None, [_parted(project, seen.previous, seen)]):
+    """Moves the second loss and its update to the front, and clears the gradients it leaves in the other network."""
+    for site, earlier, backward in filter(None, [_divergence(project, seen.previous, seen)]):
         source, block = site.source, site.source.block_of(earlier)
         updates = [s for s in _in_the_block(project, seen.updates_before, seen) if s in block]
         later = [s for s in _in_the_block(project, seen.updates_after, seen) if s in block]

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from codemods.analysis.def_use import bound
-from codemods.analysis.naming import free_names, is_tensor_test, kept_as, locals_of, substituted, unused_name
+from codemods.analysis.naming import attribute_holding, free_names, is_tensor_test, locals_of, substituted, unused_name
 from codemods.findings import Decline, Edit, Fix
 from codemods.locate.tensor_uses import accumulation, stores_of
 from codemods.rewriting import edits
@@ -23,7 +23,7 @@ def from_the_constructor(project: Project, seen: SecondBackward, old_tensor: Old
 
 
 def _as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator[Fix]:
-    """The site stores the value, or adds a term to it."""
+    """Replaces by a property the attribute that the site stores or adds a term to."""
     owner, source, statement, method = site.procedure.owner, site.source, site.statement, site.procedure.node
     [target, *_] = getattr(statement, "targets", None) or [getattr(statement, "target", statement)]
     name, value = attribute_of_self(target), getattr(statement, "value", None)
@@ -40,11 +40,11 @@ def _as_property(project: Project, seen: SecondBackward, site: Site) -> Iterator
     steps = [s for s in method.body[: method.body.index(statement)] if s in made and type(s) is ast.Assign and bound(s)]
     own = {found.id for step in steps for found in bound(step)}
     needed = {found for step in (*steps, statement) for found in free_names(step)}
-    kept, keeping = _kept_in_attributes(project, site, owner, sorted(needed & locals_of(site.procedure) - own))
+    kept, storing = _kept_in_attributes(project, site, owner, sorted(needed & locals_of(site.procedure) - own))
     lines = [f"{source.text(step.targets[0])} = {substituted(source, step.value, kept)}" for step in steps]
     rest = {getattr(node, "id", "") for s in method.body if s not in (*steps, statement) for node in ast.walk(s)}
     removed = (edits.remove(source, step) for step in steps if own.isdisjoint(rest))
-    instead = edits.rewrite(source, statement, "\n".join(keeping)) if keeping else edits.remove(source, statement)
+    instead = edits.rewrite(source, statement, "\n".join(storing)) if storing else edits.remove(source, statement)
     lines.append(f"return {substituted(source, value, kept)}")
     if method.body != [statement]:
         yield Fix((*removed, instead, _property(site, method, name, lines)))
@@ -61,7 +61,7 @@ def _kept_in_attributes(
     """The attribute for each of the constructor's variables, and the lines that store those that have none yet."""
     kept, lines = {}, []
     for name in names:
-        copy = kept_as(project, site.procedure, name)
+        copy = attribute_holding(project, site.procedure, name)
         if not copy and (name in project.attributes(owner) or project.method(owner, name)):
             raise Decline(f"{site.where} needs `{name}`, which the object does not keep")
         values = (
@@ -77,14 +77,18 @@ def _kept_in_attributes(
 
 
 def _sum_of_terms(project: Project, site: Site, name: str, first: Site, start: ast.expr) -> Iterator[Fix]:
-    """A method adds a term for each call. It now notes its arguments, and the property adds up the terms."""
+    """For a method that adds a term in each call: it stores its arguments instead, and the property adds them up."""
     source, procedure, method = site.source, site.procedure, site.procedure.node
     assert isinstance(method, Function)
     body, inputs, record = method.body[bool(ast.get_docstring(method)) :], procedure.parameters, f"self.{name}_terms"
     if body[-1] is not site.statement or not inputs or procedure.name == "__init__":
         raise Decline(f"{site.where} adds to `{name}`, and its function does more than that")
     total, loop = unused_name(procedure, "total"), f"for {', '.join(inputs)} in {record}"
-    kept = {free: f"self.{kept}" for free in free_names(start) if (kept := kept_as(project, first.procedure, free))}
+    kept = {
+        free: f"self.{kept}"
+        for free in free_names(start)
+        if (kept := attribute_holding(project, first.procedure, free))
+    }
     steps = textwrap.dedent("\n".join(source.lines[body[0].lineno - 1 : site.statement.end_lineno])).rstrip()
     steps = textwrap.indent(re.sub(rf"\bself\.{name}\b", total, steps), "    ")
     lines = [f"{total} = {substituted(first.source, start, kept)}", f"{loop}:", steps, f"return {total}"]

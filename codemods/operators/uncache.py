@@ -1,4 +1,4 @@
-"""Take away what lets a value be computed only once: a cache's test, a memoizer, or a caching context."""
+"""Remove what makes a value be computed only once: a cache's test, a memoizer, or a caching context."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from codemods.analysis.constant_parameters import setting_that_trains
 from codemods.analysis.def_use import dependencies, reaching
-from codemods.analysis.naming import kept_as
+from codemods.analysis.naming import attribute_holding
 from codemods.analysis.stores import MEMOIZERS
 from codemods.findings import Edits, Fix
-from codemods.locate.batch_boundaries import turns_of
-from codemods.locate.tensor_uses import held_at, stores_of
+from codemods.locate.batch_boundaries import batch_spans
+from codemods.locate.tensor_uses import stores_of, tensors_at
 from codemods.operators import restart
 from codemods.rewriting import edits
 from codemods.source.nodes import is_store, last_name, statements_in
@@ -23,8 +23,8 @@ from verifier.record import OldTensor, SecondBackward
 
 
 @dataclass(frozen=True)
-class Guard:
-    """An `if` that ran more often than the statement which fills the cache: around that, or leaving early above it."""
+class CacheGuard:
+    """An `if` that skips the statement which fills a cache: it is around that statement, or returns above it."""
 
     site: Site
     test: ast.If
@@ -43,7 +43,7 @@ class Guard:
         return function in dependencies(self.site.source, self.site.statement, within=function)
 
     def is_about_the_cache(self, condition: ast.expr) -> bool:
-        """It asks about something that is stored with the value, and not just about the step's number."""
+        """Whether the condition tests something that is stored with the value, and not just the step's number."""
         nodes = [node for statement in self.filling for node in ast.walk(statement)]
         calls = [node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)]
         stored = [*filter(is_store, nodes), *(p for c in calls for p in (getattr(c.func, "value", c), *c.args[:2]))]
@@ -60,19 +60,19 @@ def _word(node: ast.AST) -> object:
 def without_the_cache(project: Project, seen: SecondBackward, old_tensor: OldTensor) -> Iterator[Fix]:
     stores, guards = stores_of(project, old_tensor), guards_of(project, old_tensor)
     yield from _without_memoizers([*stores, *project.sites(old_tensor.made)])
-    slots = {ast.unparse(node) for site in stores[:1] for node in held_at(project, site, [old_tensor], "stored")}
+    slots = {ast.unparse(node) for site in stores[:1] for node in tensors_at(project, site, [old_tensor], "stored")}
     veto = set_elsewhere(project, stores[0].procedure, slots) if stores and guards else ""
     for guard in guards:
         yield from (
-            Fix(way, veto=veto) for way in (_only_where_constant(project, guard, old_tensor), _unguarded(guard))
+            Fix(changes, veto=veto) for changes in (_only_where_constant(project, guard, old_tensor), _unguarded(guard))
         )
     yield from _without_lookups(stores)
-    for turn in turns_of(project, seen, [old_tensor])[:1] if guards else ():
-        yield from restart.of_a_cache(project, turn, old_tensor)
+    for span in batch_spans(project, seen, [old_tensor])[:1] if guards else ():
+        yield from restart.of_a_cache(project, span, old_tensor)
     yield from _with_narrower_contexts(project, seen)
 
 
-def guards_of(project: Project, old_tensor: OldTensor) -> list[Guard]:
+def guards_of(project: Project, old_tensor: OldTensor) -> list[CacheGuard]:
     found = []
     for site in dict.fromkeys([*stores_of(project, old_tensor), *project.sites(old_tensor.made)]):
         source, outer = site.source, site.source.ancestors(site.statement)
@@ -80,20 +80,20 @@ def guards_of(project: Project, old_tensor: OldTensor) -> list[Guard]:
             block, position = source.position_in_block(inner) if isinstance(inner, ast.stmt) else ([], 0)
             exits = [s for s in block[:position] if isinstance(s, ast.If) and isinstance(s.body[-1], ast.Return)]
             for test in (test for test in (inner, *exits) if isinstance(test, ast.If) and test is not site.statement):
-                guard = Guard(site, test, any(site.statement in statements_in(part) for part in test.body))
+                guard = CacheGuard(site, test, any(site.statement in statements_in(part) for part in test.body))
                 is_skipped = project.runs(source, test) > max(0, project.runs(source, guard.filling[0]) - 1)
                 found += [guard] if is_skipped and guard.is_about_the_cache(test.test) else []
     return found
 
 
-def _only_where_constant(project: Project, guard: Guard, old_tensor: OldTensor) -> Edits:
+def _only_where_constant(project: Project, guard: CacheGuard, old_tensor: OldTensor) -> Edits:
     """If a setting of the class decides whether the weight is trained, the cache stays for those who leave it off."""
     source, test, owner = guard.site.source, guard.test.test, guard.site.procedure.owner
     name = old_tensor.trained[0].rpartition(".")[2]
     if not owner or old_tensor.trained[1:] or not (setting := setting_that_trains(project, name, guard.site)):
         return ()
     method, declaration = project.assigned(owner, name)[0]
-    kept, changes = kept_as(project, method, setting), []
+    kept, changes = attribute_holding(project, method, setting), []
     if not kept and setting in method.parameters and setting not in project.attributes(owner):
         statement = method.source.statement_of(declaration)
         kept, changes = setting, [edits.insert(method.source, statement, f"self.{setting} = {setting}", after=True)]
@@ -103,7 +103,7 @@ def _only_where_constant(project: Project, guard: Guard, old_tensor: OldTensor) 
     return (*changes, edits.replace(source, test, new)) if flag.startswith("self.") else ()
 
 
-def _unguarded(guard: Guard) -> Edits:
+def _unguarded(guard: CacheGuard) -> Edits:
     source, test = guard.site.source, guard.test
     # A condition that is not about the cache, and can keep it from being filled, has to stay.
     if isinstance(test.test, ast.BoolOp) and isinstance(test.test.op, ast.And) == guard.is_a_miss:
@@ -116,7 +116,7 @@ def _unguarded(guard: Guard) -> Edits:
 
 
 def _without_lookups(stores: Sequence[Site]) -> Iterator[Fix]:
-    """A `try` that only asks the cache leaves its handler, which fills it."""
+    """Replaces a `try` that only looks in the cache by its handler, which fills it."""
     for site in stores:
         match [*site.source.ancestors(site.statement)]:
             case [ast.ExceptHandler(body=filling), ast.Try(body=[_], finalbody=ending) as attempt, *_]:

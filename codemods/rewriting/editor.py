@@ -15,7 +15,7 @@ from codemods.source.nodes import Positioned, keyword, last_line, statements_in
 from codemods.source.outline import Function
 
 Change = Callable[[Any], Any]  # from a node, with its children already changed, to what replaces it
-Statements = Callable[[], Sequence[Any]]  # asked for last, when all changes are known
+Statements = Callable[[], Sequence[Any]]  # called last, when all changes are known
 Names = Mapping[ast.expr, str]  # the code that takes each expression's place
 ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call, cst.BaseNumber)
 TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
@@ -31,7 +31,7 @@ def rewrite(fix: Fix) -> dict[Path, bytes]:
         raise Decline("the edit would not be valid Python") from error
 
 
-class _Apply(cst.CSTTransformer):
+class _ApplyChanges(cst.CSTTransformer):
     def __init__(self, *stages: Mapping[cst.CSTNode, Change]) -> None:
         self.stages = stages
 
@@ -42,7 +42,7 @@ class _Apply(cst.CSTTransformer):
 
 
 def _is_emptied(node: Any) -> bool:
-    """LibCST would fill its block with `pass`."""
+    """Whether the edits have emptied a compound statement. LibCST would fill its block with `pass`."""
     is_compound = isinstance(node, cst.Else | cst.For | cst.If | cst.With)
     return is_compound and not node.body.body and not getattr(node, "orelse", None)
 
@@ -63,13 +63,13 @@ def _without_comments(statement: Any) -> Any:
     return statement.with_changes(leading_lines=())
 
 
-def _led_by(lines: Sequence[cst.EmptyLine], statement: Any) -> Any:
+def _with_leading_lines(lines: Sequence[cst.EmptyLine], statement: Any) -> Any:
     return statement.with_changes(leading_lines=[*lines, *statement.leading_lines])
 
 
 class Editor:
     def __init__(self, source: Source) -> None:
-        syntax: Syntax = source.memo.get(Syntax) or source.memo.setdefault(Syntax, Syntax(source))
+        syntax: CstIndex = source.memo.get(CstIndex) or source.memo.setdefault(CstIndex, CstIndex(source))
         self.source, self.module = source, syntax.module
         self.expression, self.statement = syntax.expression, syntax.statement
         self.changes: dict[cst.CSTNode, Change] = {}
@@ -80,10 +80,10 @@ class Editor:
 
     def result(self) -> bytes:
         for statement in {*self.before, *self.after, *self.instead}:
-            self.blocks[self.statement(statement)] = self._placing(statement)
-        return self.module.visit(_Apply(self.changes, self.blocks)).bytes
+            self.blocks[self.statement(statement)] = self._replacement_for(statement)
+        return self.module.visit(_ApplyChanges(self.changes, self.blocks)).bytes
 
-    def _placing(self, statement: ast.stmt) -> Change:
+    def _replacement_for(self, statement: ast.stmt) -> Change:
         """The blank lines above a statement stay above whatever now comes first."""
 
         def change(old: Any) -> Any:
@@ -92,7 +92,7 @@ class Editor:
             parts = [*before, *self.instead.get(statement, lambda same: [same])(bare), *after]
             if not parts:
                 return cst.RemoveFromParent()
-            return cst.FlattenSentinel([_led_by(old.leading_lines, parts[0]), *parts[1:]])
+            return cst.FlattenSentinel([_with_leading_lines(old.leading_lines, parts[0]), *parts[1:]])
 
         return change
 
@@ -102,7 +102,10 @@ class Editor:
 
     def _parse(self, code: str) -> list[Any]:
         module = cst.parse_module(code + "\n")
-        return [_led_by([line.with_changes(indent=False) for line in module.header], module.body[0]), *module.body[1:]]
+        return [
+            _with_leading_lines([line.with_changes(indent=False) for line in module.header], module.body[0]),
+            *module.body[1:],
+        ]
 
     def replace(self, node: ast.expr, template: str) -> None:
         """`{}` in the template stands for the expression, with the brackets that an operand needs."""
@@ -198,7 +201,7 @@ class Editor:
 
         def lead(old: Any) -> Any:
             starts_blank = any(not line.comment for line in old.leading_lines[:1])
-            return _led_by([line for line in left if line.comment or not starts_blank], old)
+            return _with_leading_lines([line for line in left if line.comment or not starts_blank], old)
 
         for following in block[block.index(statement) + 1 :][:1] if left else ():
             self._change(self.statement(following), lead)
@@ -207,7 +210,7 @@ class Editor:
         """The statement with the changes inside it, and its own comments."""
         node = self.statement(statement)
         comments = [line for line in node.leading_lines if line.comment]
-        return node.visit(_Apply(self.changes)).with_changes(leading_lines=comments)
+        return node.visit(_ApplyChanges(self.changes)).with_changes(leading_lines=comments)
 
     def move(self, statement: ast.stmt, anchor: ast.stmt, after: bool = False) -> None:
         self.remove(statement, with_comments=True)
@@ -221,7 +224,7 @@ class Editor:
         [block] = self._parse(f"{header}:\n    pass")
 
         def wrapped(first: Any) -> list[Any]:
-            rest = (self.statement(other).visit(_Apply(self.changes)) for other in statements[1:])
+            rest = (self.statement(other).visit(_ApplyChanges(self.changes)) for other in statements[1:])
             return [block.with_changes(body=cst.IndentedBlock([first, *rest]))]
 
         self.instead[statements[0]] = wrapped
@@ -235,7 +238,7 @@ class Editor:
         ]
 
     def _block(self, statements: Sequence[Any], *stages: Mapping[cst.CSTNode, Change]) -> list[Any]:
-        block: Any = cst.IndentedBlock(statements).visit(_Apply(*stages))
+        block: Any = cst.IndentedBlock(statements).visit(_ApplyChanges(*stages))
         return list(block.body)
 
     def inline(self, uses: Collection[ast.expr], values: Mapping[ast.expr, ast.expr], names: Names) -> None:
@@ -244,7 +247,7 @@ class Editor:
 
         def substitute(name: ast.expr) -> Change:
             def change(_: Any) -> Any:
-                value: Any = self.expression(values[name]).visit(_Apply(inner))
+                value: Any = self.expression(values[name]).visit(_ApplyChanges(inner))
                 parent = self.source.parents[name]
                 stands_alone = isinstance(parent, ast.keyword) or name in getattr(parent, "args", ())
                 return value if stands_alone and not isinstance(value, cst.Tuple) else _operand(value)
@@ -281,8 +284,8 @@ class Editor:
         return self._block([self.statement(root)], changes)
 
 
-class Syntax:
-    """Each candidate edit starts from the same tree, so it is kept with the source."""
+class CstIndex:
+    """A file's LibCST tree, indexed by `ast` position. It is cached, since every candidate edit starts from it."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -315,7 +318,7 @@ class Syntax:
         return found
 
     def statement(self, node: ast.stmt, kind: type = cst.BaseStatement) -> Any:
-        """By default the statement as a whole line, or block."""
+        """The LibCST node of a statement. By default that is its whole line or block."""
         if isinstance(node, ast.If) and self.source.lines[node.lineno - 1].lstrip().startswith("elif"):
             raise Decline(f"the `elif` at {self.source.where(node)} cannot be edited on its own")
         for found in self.statements.get(self._start(node), ()):

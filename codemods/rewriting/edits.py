@@ -1,4 +1,4 @@
-"""The edits that operators are made of. Each is a call of the editor that waits, because LibCST is slow to import."""
+"""The edits that operators are made of. Each is a deferred call of the editor, as LibCST is slow to import."""
 
 import ast
 from collections.abc import Callable

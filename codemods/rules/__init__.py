@@ -36,7 +36,7 @@ import pkgutil
 from collections.abc import Iterator
 from typing import Any, Protocol, cast
 
-from codemods.findings import Finding, Suspicion
+from codemods.findings import Finding, StaticFinding
 from codemods.flow.flow_facts import Flow
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project
@@ -49,11 +49,11 @@ class Rule(Protocol):
 
 
 class FunctionScanner(Protocol):
-    def scan_function(self, project: Project, procedure: Procedure) -> Iterator[Suspicion]: ...
+    def scan_function(self, project: Project, procedure: Procedure) -> Iterator[StaticFinding]: ...
 
 
 class FlowScanner(Protocol):
-    def scan_flow(self, project: Project, flow: Flow) -> Iterator[Suspicion]: ...
+    def scan_flow(self, project: Project, flow: Flow) -> Iterator[StaticFinding]: ...
 
 
 class Diagnoser(Protocol):
@@ -65,7 +65,7 @@ class Diagnoser(Protocol):
 
 @functools.cache
 def all_rules() -> dict[str, Rule]:
-    """By code, in order."""
+    """The rules by their codes, in order."""
     modules = (importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
     return {rule.CODE: rule for rule in sorted((cast(Rule, m) for m in modules), key=lambda rule: rule.CODE)}
 

@@ -3,20 +3,31 @@
 from collections.abc import Iterator
 from enum import Enum
 
-from codemods.findings import Choice, Decline, Finding, Fix, Fixes, Suspicion, amended, in_turn, listed, observed
-from codemods.flow.abstract_values import Spot
-from codemods.flow.flow_facts import Backward, Flow, Reuse
-from codemods.flow.graph_nodes import close_behind
-from codemods.locate.tensor_uses import held_at
+from codemods.findings import (
+    Choice,
+    Decline,
+    Finding,
+    Fix,
+    Fixes,
+    StaticFinding,
+    annotated,
+    chain_fixes,
+    listed,
+    observed,
+)
+from codemods.flow.abstract_values import CodeLocation
+from codemods.flow.flow_facts import Flow, StaticBackward, StaticReuse
+from codemods.flow.graph_nodes import nearest_upstream
+from codemods.locate.tensor_uses import tensors_at
 from codemods.operators import detach
 from codemods.operators.recompute import IN_EACH_STEP
 from codemods.scan.reused_graphs import (
+    computed_label,
     confidence_of_reuse,
     has_step_between,
     is_input_of_a_new_forward,
-    made,
     moves_weights_between,
-    passes_of,
+    pass_labels,
 )
 from codemods.source.project import Project
 from codemods.vetoes.trained_later import as_untrained
@@ -62,7 +73,7 @@ def _finding(
     project: Project, seen: SecondBackward, old_tensor: OldTensor, uses: tuple[Stack, ...], fixes: Fixes
 ) -> Finding:
     sites = [site for stack in uses for site in project.sites(stack)]
-    reading = [site for site in sites if held_at(project, site, [old_tensor])][-1:] or sites
+    reading = [site for site in sites if tensors_at(project, site, [old_tensor])][-1:] or sites
     at = reading[0].label("used here") if reading else Label(project.own_place(seen.failed), "used here")
     return observed(
         CODE, MESSAGE, at, (*label(old_tensor.made, "computed here"), *old_tensor.freed, *seen.needed), fixes
@@ -72,12 +83,12 @@ def _finding(
 def _for_all_losses(project: Project, old_tensors: list[OldTensor]) -> Iterator[Fix]:
     behind = listed([name for old_tensor in old_tensors for name in old_tensor.trained] or ["its network"])
     if old_tensors[0].role is Role.LEAF:
-        yield from amended(detach.where_made(project, old_tensors, detach.NEW_LEAF), NEW_LEAF.format(behind))
+        yield from annotated(detach.where_made(project, old_tensors, detach.NEW_LEAF), NEW_LEAF.format(behind))
         return
     at_uses = detach.where_used(project, old_tensors)
     if old_tensors[0].role is Role.IDLE:
         raise Decline(IDLE.format(behind), MEANT_ANOTHER, ONLY_A_NUMBER.made_by(at_uses))
-    fixes = amended(in_turn(detach.where_made(project, old_tensors), at_uses), CONSTANT.format(behind))
+    fixes = annotated(chain_fixes(detach.where_made(project, old_tensors), at_uses), CONSTANT.format(behind))
     if any(old_tensor.is_in_doubt for old_tensor in old_tensors):
         reason = f"the loss goes through an earlier result of {behind}, and through the present weights"
         raise Decline(reason, DETACH.made_by(fixes), IN_EACH_STEP)
@@ -98,32 +109,32 @@ def _for_one_loss(project: Project, seen: SecondBackward, old_tensors: list[OldT
     # One edit at the source reads better than several at the uses, and serves every loss that comes to use it.
     is_reused = old_tensors[0].same_call or any(fix.edits[len(old_tensors) :] for fix in at_uses)
     is_source_better = is_reused and (case is Case.UNTRAINED or seen.of(Role.TARGET))
-    fixes = in_turn(at_source, at_uses) if is_source_better else in_turn(at_uses, at_source)
+    fixes = chain_fixes(at_source, at_uses) if is_source_better else chain_fixes(at_uses, at_source)
     if case is Case.UNTRAINED:
         return as_untrained(project, seen, old_tensors, fixes, ADVICE)
-    return amended(
+    return annotated(
         fixes, case.value.format(listed([name for old_tensor in old_tensors for name in old_tensor.trained]))
     )
 
 
-def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:
     for reuse in flow.reuses:
         if reuse.is_freed_in_this_iteration and _is_an_input(project, flow, reuse):
             confidence = confidence_of_reuse(project, flow, reuse)
-            labels = (made(flow, reuse), *passes_of(reuse))
-            yield Suspicion(Finding(CODE, MESSAGE, confidence, _first_use(flow, reuse), labels))
+            labels = (computed_label(flow, reuse), *pass_labels(reuse))
+            yield StaticFinding(Finding(CODE, MESSAGE, confidence, _first_use(flow, reuse), labels))
 
 
-def _first_use(flow: Flow, reuse: Reuse) -> Label:
-    """Where the first loss takes in the value that the second one needs too."""
-    assert isinstance(reuse.earlier, Backward)
-    shared = set(close_behind(reuse.later.root))
-    users = [node for node in close_behind(reuse.earlier.root) if node not in shared and node.at]
+def _first_use(flow: Flow, reuse: StaticReuse) -> Label:
+    """Where the first loss reads the value that the second one needs too."""
+    assert isinstance(reuse.earlier, StaticBackward)
+    shared = set(nearest_upstream(reuse.later.root))
+    users = [node for node in nearest_upstream(reuse.earlier.root) if node not in shared and node.at]
     at = next((node.at for node in users if any(g in shared and g.time >= reuse.node.time for g in node.inputs)), None)
-    return Label(Spot(flow.procedure, at or reuse.earlier.spot.node).place, "used here")
+    return Label(CodeLocation(flow.procedure, at or reuse.earlier.location.node).place, "used here")
 
 
-def _is_an_input(project: Project, flow: Flow, reuse: Reuse) -> bool:
+def _is_an_input(project: Project, flow: Flow, reuse: StaticReuse) -> bool:
     """Whether the reused value only feeds the second loss, which has an update or a forward pass of its own."""
     if moves_weights_between(project, flow, reuse):
         return is_input_of_a_new_forward(flow, reuse)

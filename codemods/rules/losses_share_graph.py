@@ -3,12 +3,18 @@
 import ast
 from collections.abc import Iterator
 
-from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, amended, listed, observed
-from codemods.flow.flow_facts import Flow, Reuse
+from codemods.findings import Choice, Decline, Finding, Fix, StaticFinding, annotated, listed, observed
+from codemods.flow.flow_facts import Flow, StaticReuse
 from codemods.operators import merge
 from codemods.operators.keyword_flags import set_flag
 from codemods.rewriting import edits
-from codemods.scan.reused_graphs import confidence_of_reuse, has_step_between, made, moves_weights_between, passes_of
+from codemods.scan.reused_graphs import (
+    computed_label,
+    confidence_of_reuse,
+    has_step_between,
+    moves_weights_between,
+    pass_labels,
+)
 from codemods.source.procedures import Site
 from codemods.source.project import Project
 from codemods.torch_usage.backward_calls import backward_calls
@@ -39,7 +45,7 @@ def _fixes(project: Project, seen: SecondBackward, old_tensor: OldTensor, first:
     kept = Fix(tuple(set_flag(project, old_tensor.freed_at, "retain_graph", True)))
     dropped = Fix((edits.remove(first.source, first.statement),))
     if seen.first_is_unused and isinstance(first.statement, ast.Expr):
-        yield from (*amended([dropped], UNUSED), kept)
+        yield from (*annotated([dropped], UNUSED), kept)
     elif not old_tensor.same_step and not old_tensor.fed_weights:
         reason = f"the first loss has an update of its own, and uses a value from {listed(old_tensor.trained)}"
         raise Decline(f"{reason} as a target or a weight", ALONE, BOTH.made_by([kept]))
@@ -51,13 +57,13 @@ def _fixes(project: Project, seen: SecondBackward, old_tensor: OldTensor, first:
         yield kept
 
 
-def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:
     for reuse in flow.reuses:
         if reuse.is_freed_in_this_iteration and _is_for_one_update(project, flow, reuse):
             confidence = confidence_of_reuse(project, flow, reuse)
-            freed, needed = passes_of(reuse)
-            yield Suspicion(Finding(CODE, MESSAGE, confidence, freed, (made(flow, reuse), needed)))
+            freed, needed = pass_labels(reuse)
+            yield StaticFinding(Finding(CODE, MESSAGE, confidence, freed, (computed_label(flow, reuse), needed)))
 
 
-def _is_for_one_update(project: Project, flow: Flow, reuse: Reuse) -> bool:
+def _is_for_one_update(project: Project, flow: Flow, reuse: StaticReuse) -> bool:
     return not (moves_weights_between(project, flow, reuse) or has_step_between(project, reuse))

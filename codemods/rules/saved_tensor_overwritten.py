@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, observed
-from codemods.flow.flow_facts import Flow, Harm
-from codemods.locate.in_place_writes import changes_the_weights, is_a_buffer, is_handed_back, written_by
+from codemods.findings import Choice, Decline, Finding, Fix, StaticFinding, chain_fixes, observed
+from codemods.flow.flow_facts import Flow, FlowFaultKind
+from codemods.locate.in_place_writes import changes_the_weights, is_a_buffer, is_returned_or_stored, written_by
 from codemods.operators import copy, out_of_place
 from codemods.scan.flow_selection import confidence_in
 from codemods.source.nodes import last_name
@@ -18,7 +18,11 @@ from verifier.record import HarmfulWrite, Label, where
 CODE, NAME, FAULT, REMEDY = "FG301", "saved-tensor-overwritten", HarmfulWrite, "copy the tensor or go out of place"
 OVERWRITES, GUARDED = "overwrites a tensor that backward still needs", "writes to a view that autograd guards"
 NO_DERIVATIVE = "cannot be differentiated"
-HARMS = {Harm.SAVED: (OVERWRITES, "saved here"), Harm.VIEW: (GUARDED, "view made here"), Harm.OUT: (NO_DERIVATIVE, "")}
+WRITE_FAULTS = {
+    FlowFaultKind.SAVED_WRITE: (OVERWRITES, "saved here"),
+    FlowFaultKind.VIEW_WRITE: (GUARDED, "view made here"),
+    FlowFaultKind.OUT_ARGUMENT: (NO_DERIVATIVE, ""),
+}
 LOCAL = Choice("take the write out of place: the caller's tensor stays as it was passed")
 FOR_THE_CALLER = Choice("copy the tensor where it is saved: the caller goes on with the overwritten values")
 
@@ -31,23 +35,25 @@ def diagnose(project: Project, seen: HarmfulWrite) -> Finding | None:
         at = own.label("overwritten here") if own else Label(seen.written[0], "overwritten here")
     else:  # a `Sequential` calls its layers with no line of the project's
         at = Label(project.own_place(seen.layer), "built here")
-    harm = "writes to a leaf that needs a gradient" if seen.to_weights else OVERWRITES if seen.saves else GUARDED
-    message = f"{_writer(own, seen.operation)} {NO_DERIVATIVE if 'out=' in seen.error else harm}"
+    effect = "writes to a leaf that needs a gradient" if seen.to_weights else OVERWRITES if seen.saves else GUARDED
+    message = f"{_writer(own, seen.operation)} {NO_DERIVATIVE if 'out=' in seen.error else effect}"
     labels = (*seen.saved, *(seen.needed if seen.failed != seen.written else ()))
     return observed(CODE, message, at, labels, _fixes(project, seen, own))
 
 
 def _fixes(project: Project, seen: HarmfulWrite, own: Site | None) -> Iterator[Fix]:
-    ways = out_of_place.at_the_write(project, seen), copy.at_the_saves(project, seen)
-    if own and seen.read_by_a_caller and not seen.layer and not is_handed_back(own, seen):
-        local = (replace(fix, rebinding=None) for fix in ways[0])  # the caller is to miss the write
+    alternatives = out_of_place.at_the_write(project, seen), copy.at_the_saves(project, seen)
+    if own and seen.read_by_a_caller and not seen.layer and not is_returned_or_stored(own, seen):
+        local = (replace(fix, rebinding=None) for fix in alternatives[0])  # the caller is meant not to see the write
         reason = f"the function writes to its argument on the way to another result, and {where(seen.read_by_a_caller)}"
-        raise Decline(f"{reason} reads that tensor afterwards", LOCAL.made_by(local), FOR_THE_CALLER.made_by(ways[1]))
-    yield from in_turn(*reversed(ways) if own and _should_stay(project, own, seen) else ways)
+        raise Decline(
+            f"{reason} reads that tensor afterwards", LOCAL.made_by(local), FOR_THE_CALLER.made_by(alternatives[1])
+        )
+    yield from chain_fixes(*reversed(alternatives) if own and _should_stay(project, own, seen) else alternatives)
 
 
 def _should_stay(project: Project, site: Site, seen: HarmfulWrite) -> bool:
-    """A buffer stays the same tensor, and a loop that fills a tensor would copy the whole of it in each turn."""
+    """Whether to prefer a copy. A buffer must stay one tensor, and a loop would copy a whole tensor each time."""
     tensor, call = written_by(site, seen)
     if seen.untracked:  # under `no_grad`, a new tensor would have no graph
         return True
@@ -66,12 +72,12 @@ def _writer(site: Site | None, operation: str) -> str:
     return f"`{operation}`" if operation.endswith("_") else f"an in-place `{operation}`"
 
 
-def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for hazard in flow.hazards:
-        if hazard.harm in HARMS and (confidence := confidence_in(project, flow, hazard)):
-            (harm, cause), (procedure, node) = HARMS[hazard.harm], hazard.spot
-            labels = (Label(hazard.cause.place, cause),) if hazard.cause else ()
+def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:
+    for fault in flow.faults:
+        if fault.kind in WRITE_FAULTS and (confidence := confidence_in(project, flow, fault)):
+            (effect, cause), (procedure, node) = WRITE_FAULTS[fault.kind], fault.location
+            labels = (Label(fault.cause.place, cause),) if fault.cause else ()
             is_a_layer = isinstance(node, ast.Call) and last_name(node)[:1].isupper()
-            at = Label(hazard.spot.place, "built here" if is_a_layer else "overwritten here")
+            at = Label(fault.location.place, "built here" if is_a_layer else "overwritten here")
             fixes = out_of_place.from_the_source(project, procedure, node) if isinstance(node, ast.AugAssign) else ()
-            yield Suspicion(Finding(CODE, f"{hazard.name} {harm}", confidence, at, labels), fixes)
+            yield StaticFinding(Finding(CODE, f"{fault.name} {effect}", confidence, at, labels), fixes)

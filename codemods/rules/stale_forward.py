@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from codemods.findings import Choice, Confidence, Decline, Finding, Fix, Suspicion, listed, observed
-from codemods.flow.flow_facts import Flow, Reuse
+from codemods.findings import Choice, Confidence, Decline, Finding, Fix, StaticFinding, listed, observed
+from codemods.flow.flow_facts import Flow, StaticReuse
 from codemods.operators import recompute
-from codemods.scan.reused_graphs import is_input_of_a_new_forward, made, moves_weights_between, passes_of
+from codemods.scan.reused_graphs import computed_label, is_input_of_a_new_forward, moves_weights_between, pass_labels
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward, label
 
@@ -36,13 +36,13 @@ def _fixes(project: Project, seen: SecondBackward, old_tensors: list[OldTensor])
     yield from again
 
 
-def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:
     for reuse in flow.reuses:
         if _is_stale(project, flow, reuse):
-            freed, needed = passes_of(reuse)
-            yield Suspicion(Finding(CODE, MESSAGE, Confidence.LIKELY, needed, (made(flow, reuse), freed)))
+            freed, needed = pass_labels(reuse)
+            yield StaticFinding(Finding(CODE, MESSAGE, Confidence.LIKELY, needed, (computed_label(flow, reuse), freed)))
 
 
-def _is_stale(project: Project, flow: Flow, reuse: Reuse) -> bool:
+def _is_stale(project: Project, flow: Flow, reuse: StaticReuse) -> bool:
     is_two_pass = reuse.is_freed_in_this_iteration and moves_weights_between(project, flow, reuse)
     return is_two_pass and not is_input_of_a_new_forward(flow, reuse)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
-from codemods.flow.flow_facts import Flow, Step
+from codemods.findings import Choice, Decline, Finding, Fix, StaticFinding, chain_fixes, listed, observed
+from codemods.flow.flow_facts import Flow, StaticStep
 from codemods.operators import recompute, reorder
-from codemods.scan.reused_graphs import confidence_of_reuse, made, passes_of
+from codemods.scan.reused_graphs import computed_label, confidence_of_reuse, pass_labels
 from codemods.source.project import Project
 from verifier.record import Label, Role, SecondBackward, label
 
@@ -32,12 +32,14 @@ def _fixes(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         reason = f"two optimizers hold {listed(list(seen.contested))}, and the first has updated it"
         raise Decline(reason, AGAIN.made_by(again), DETACH, ADD)
     if not seen.forks:  # two passes through one graph cannot change places
-        yield from in_turn(reorder.update_later(project, seen), islice(again, 2), reorder.backward_first(project, seen))
+        yield from chain_fixes(
+            reorder.update_later(project, seen), islice(again, 2), reorder.backward_first(project, seen)
+        )
     yield from again
 
 
 def _again(project: Project, seen: SecondBackward) -> Iterator[Fix]:
-    """Only what the update has spoilt and this loss is to train, if that is enough."""
+    """Recomputes only the outdated values that this loss trains, then all outdated ones, then all trained ones."""
     trained = [value for value in seen.values if value.trained]
     outdated = [value for value in trained if value.is_outdated]
     needed = [value for value in outdated if value.learns_from_second]
@@ -45,9 +47,9 @@ def _again(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         yield from recompute.before_its_use(project, seen, seen.of(Role.FORWARD), values)
 
 
-def scan_flow(project: Project, flow: Flow) -> Iterator[Suspicion]:
+def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:
     for reuse in flow.reuses:
-        if reuse.is_from_this_iteration and isinstance(reuse.earlier, Step):
+        if reuse.is_from_this_iteration and isinstance(reuse.earlier, StaticStep):
             confidence = confidence_of_reuse(project, flow, reuse)
-            updated, needed = passes_of(reuse)
-            yield Suspicion(Finding(CODE, MESSAGE, confidence, needed, (made(flow, reuse), updated)))
+            updated, needed = pass_labels(reuse)
+            yield StaticFinding(Finding(CODE, MESSAGE, confidence, needed, (computed_label(flow, reuse), updated)))

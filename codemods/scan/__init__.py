@@ -1,1 +1,1 @@
-"""What `check` does: picks the functions to follow, and says how sure each fault is."""
+"""What `check` shares between rules: which functions to analyse, and how confident a finding is."""

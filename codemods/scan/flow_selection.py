@@ -1,4 +1,4 @@
-"""Follows a file's suspect functions and their callers, and says how sure each hazard is."""
+"""Runs the flow analysis on a file's candidate functions and their callers, and rates the faults it finds."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,26 +6,26 @@ from codemods.analysis.call_graph import (
     CALLER_DEPTH,
     MOST_IMPORTERS,
     MOST_SEARCHED,
-    near_callers,
+    nearby_callers,
     runs_without_gradients,
 )
 from codemods.findings import Confidence
-from codemods.flow.flow_facts import Backward, Flow, Harm, Hazard
-from codemods.flow.graph_nodes import CERTAIN, POSSIBLE, USUAL, Argument
+from codemods.flow.flow_facts import Flow, FlowFault, FlowFaultKind, StaticBackward
+from codemods.flow.graph_nodes import CERTAIN_GRAD, LIKELY_GRAD, POSSIBLE_GRAD, ArgumentOrigin
 from codemods.flow.interpreter import flow_of
-from codemods.scan.prefilter import SHORT, is_of_a_network, suspects_in
+from codemods.scan.prefilter import SHORT, belongs_to_a_network, candidates_in
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.procedures import Procedure
 from codemods.source.project import Project
 from codemods.torch_usage.backward_calls import calls_backward, is_evaluating_loop
 
-KEEPING = (Harm.STATE, Harm.BLEND, Harm.STATISTIC, Harm.RECORD)
+STORED_GRAPHS = (FlowFaultKind.STATE, FlowFaultKind.MOVING_AVERAGE, FlowFaultKind.STATISTIC, FlowFaultKind.ACCUMULATOR)
 
 
 def flows_from(project: Project, source: Source, include_possible: bool) -> Iterator[Flow]:
-    suspects = suspects_in(project, source)
-    pending = [procedure for procedure in suspects if _is_near_a_network(project, procedure)]
+    candidates = candidates_in(project, source)
+    pending = [procedure for procedure in candidates if _is_near_a_network(project, procedure)]
     depths = dict.fromkeys(pending, 0)
     for procedure in pending:
         yield (flow := flow_of(project, procedure))
@@ -35,11 +35,11 @@ def flows_from(project: Project, source: Source, include_possible: bool) -> Iter
                 if is_recording and (flow.training or _is_near_a_network(project, caller)):
                     depths[caller] = depths[procedure] + 1
                     pending.append(caller)
-    yield from (flow_of(project, procedure) for procedure in suspects if include_possible and procedure not in depths)
+    yield from (flow_of(project, procedure) for procedure in candidates if include_possible and procedure not in depths)
 
 
 def _is_near_a_network(project: Project, procedure: Procedure) -> bool:
-    """A method of a processor, a scheduler or an optimizer has no sure gradient, and there are many."""
+    """Leaves out the methods of processors, schedulers and optimizers: there are many, with no sure gradient."""
     if procedure.owner is None or procedure.name == facts.TRAINING_STEP:
         return True
     text = procedure.text
@@ -47,43 +47,59 @@ def _is_near_a_network(project: Project, procedure: Procedure) -> bool:
         calls_backward(text)
         or is_evaluating_loop(text)
         or "requires_grad" in text
-        or is_of_a_network(project, procedure)
+        or belongs_to_a_network(project, procedure)
     )
 
 
 def _callers_that_matter(project: Project, flow: Flow) -> Iterable[Procedure]:
-    """If what they pass decides whether there is a fault."""
+    """The function's callers, if what they pass decides whether there is a fault."""
     procedure = flow.procedure
-    harms = {h.harm for h in flow.hazards if h.is_sure and h.needs.need and not _is_likely_in(project, procedure, h)}
-    writes = (write for origin, write in flow.outer_writes if isinstance(origin, Argument) and write.is_sure)
+    kinds = {
+        h.kind
+        for h in flow.faults
+        if h.is_sure and h.grad_source.grad_level and not _is_likely_in(project, procedure, h)
+    }
+    writes = (write for origin, write in flow.external_writes if isinstance(origin, ArgumentOrigin) and write.is_sure)
     is_writing = any(write.is_to_a_tensor for write in writes)
     is_a_setter = len(procedure.statements) < SHORT and procedure.name not in ("__init__", "forward")
     is_a_setter &= procedure.mentions("register_buffer") or procedure.mentions("setattr(")
-    is_a_setter &= any(value.graph and isinstance(value.graph.origin, Argument) for value in flow.stored.values())
-    trains = any(isinstance(event, Backward) for event in flow.training)
-    if not (harms or is_writing or is_a_setter or trains):
+    is_a_setter &= any(value.graph and isinstance(value.graph.origin, ArgumentOrigin) for value in flow.stored.values())
+    trains = any(isinstance(event, StaticBackward) for event in flow.training)
+    if not (kinds or is_writing or is_a_setter or trains):
         return ()
-    is_for_others = harms - {Harm.LEAF} or procedure.name == "forward"
-    return near_callers(project, procedure, MOST_SEARCHED if trains else MOST_IMPORTERS if is_for_others else 0)
+    is_for_others = kinds - {FlowFaultKind.LEAF_WRITE} or procedure.name == "forward"
+    return nearby_callers(project, procedure, MOST_SEARCHED if trains else MOST_IMPORTERS if is_for_others else 0)
 
 
-def _is_likely_in(project: Project, procedure: Procedure, hazard: Hazard) -> bool:
-    need, is_entry = hazard.needs.need, procedure.name == "forward" and procedure.owner is not None
-    if hazard.harm is Harm.LEAF:  # it fails at once, so code that is in use has its `no_grad` further out
-        return need == CERTAIN and (is_entry or procedure.name in ("", "__init__") or calls_backward(procedure.text))
-    if hazard.harm in KEEPING and not is_entry:
-        return need == CERTAIN and calls_backward(procedure.text)
-    if hazard.harm is Harm.SAVED and is_entry and hazard.needs.operation in facts.SAVE_INPUT | facts.SAVE_OUTPUT:
-        return need >= POSSIBLE
-    if hazard.harm is Harm.SAVED and hazard.needs.operation in facts.ACTIVATIONS and not hazard.is_to_argument:
-        is_entry = procedure.owner is None or project.is_network(procedure.owner)  # as a loss function is
-    return need == CERTAIN or (need == USUAL and is_entry)
+def _is_likely_in(project: Project, procedure: Procedure, fault: FlowFault) -> bool:
+    grad_level, is_entry = fault.grad_source.grad_level, procedure.name == "forward" and procedure.owner is not None
+    if fault.kind is FlowFaultKind.LEAF_WRITE:  # it raises at once, so working code has a `no_grad` further out
+        return grad_level == CERTAIN_GRAD and (
+            is_entry or procedure.name in ("", "__init__") or calls_backward(procedure.text)
+        )
+    if fault.kind in STORED_GRAPHS and not is_entry:
+        return grad_level == CERTAIN_GRAD and calls_backward(procedure.text)
+    if (
+        fault.kind is FlowFaultKind.SAVED_WRITE
+        and is_entry
+        and fault.grad_source.operation in facts.SAVE_INPUT | facts.SAVE_OUTPUT
+    ):
+        return grad_level >= POSSIBLE_GRAD
+    if (
+        fault.kind is FlowFaultKind.SAVED_WRITE
+        and fault.grad_source.operation in facts.ACTIVATIONS
+        and not fault.is_to_argument
+    ):
+        is_entry = procedure.owner is None or project.is_network(procedure.owner)  # also a loss function
+    return grad_level == CERTAIN_GRAD or (grad_level == LIKELY_GRAD and is_entry)
 
 
-def confidence_in(project: Project, flow: Flow, hazard: Hazard) -> Confidence | None:
-    """None if no gradient is in sight."""
-    procedure, need = flow.procedure, hazard.needs.need
-    if hazard.is_sure and _is_likely_in(project, procedure, hazard) and not runs_without_gradients(project, procedure):
+def confidence_in(project: Project, flow: Flow, fault: FlowFault) -> Confidence | None:
+    """How confident a finding for the fault is. None if nothing suggests that a gradient is needed."""
+    procedure, grad_level = flow.procedure, fault.grad_source.grad_level
+    if fault.is_sure and _is_likely_in(project, procedure, fault) and not runs_without_gradients(project, procedure):
         return Confidence.LIKELY
-    # Most methods that keep an argument are given no tensor.
-    return Confidence.POSSIBLE if need >= (USUAL if hazard.harm in KEEPING else POSSIBLE) else None
+    # Most methods that store an argument are not given a tensor.
+    return (
+        Confidence.POSSIBLE if grad_level >= (LIKELY_GRAD if fault.kind in STORED_GRAPHS else POSSIBLE_GRAD) else None
+    )

@@ -1,4 +1,4 @@
-"""Picks the functions that are worth following, at a glance. Following all would take many times a parse."""
+"""Picks the functions in which the flow analysis may find something. Analysing all would cost many parses."""
 
 import ast
 import re
@@ -26,8 +26,8 @@ CONTAINERS = (ast.Tuple, ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 SHORT = 8  # statements
 
 
-def suspects_in(project: Project, source: Source) -> list[Procedure]:
-    """Those that write in place, keep a value or call backward."""
+def candidates_in(project: Project, source: Source) -> list[Procedure]:
+    """The functions that write in place, store a value or call backward."""
     if not any(word in source.data for word in (b"torch", b"backward", b"def forward")):
         return []
     texts = texts_of(project, source)
@@ -36,21 +36,21 @@ def suspects_in(project: Project, source: Source) -> list[Procedure]:
     return [
         procedure
         for procedure, text in texts.items()
-        if _is_suspect(project, procedure, text, procedure in builders or bool(owners and procedure.owner in owners))
+        if _is_candidate(project, procedure, text, procedure in builders or bool(owners and procedure.owner in owners))
     ]
 
 
-def is_of_a_network(project: Project, procedure: Procedure) -> bool:
-    """A file without a `forward` is taken to have none, which saves parsing those of its base classes."""
+def belongs_to_a_network(project: Project, procedure: Procedure) -> bool:
+    """A file with no `forward` and no `Module` base is taken to have no network, which saves parsing other files."""
     source = procedure.source
-    if is_of_a_network not in source.memo:
+    if belongs_to_a_network not in source.memo:
         bases = (base for holder in source.outline.statements for base in getattr(holder, "bases", ()))
         has_modules = any(last_name(base).endswith("Module") for base in bases)
-        source.memo[is_of_a_network] = has_modules or "forward" in source.outline.named
-    return source.memo[is_of_a_network] and project.is_network(procedure.owner)
+        source.memo[belongs_to_a_network] = has_modules or "forward" in source.outline.named
+    return source.memo[belongs_to_a_network] and project.is_network(procedure.owner)
 
 
-def _is_suspect(project: Project, procedure: Procedure, text: str, has_in_place_layers: bool) -> bool:
+def _is_candidate(project: Project, procedure: Procedure, text: str, has_in_place_layers: bool) -> bool:
     name = procedure.name
     if calls_backward(text) or is_evaluating_loop(text):
         return True
@@ -67,11 +67,11 @@ def _is_suspect(project: Project, procedure: Procedure, text: str, has_in_place_
         for s in procedure.statements
         if (type(s) is ast.Assign and type(s.targets[0]) is not ast.Name) or type(s) is ast.AugAssign
     ]
-    if _may_do_harm(project, procedure, text, changes):
+    if _has_risky_write(project, procedure, text, changes):
         return True
     is_by_call = "register_buffer" in text or "setattr(self" in text or bool(STORING_CALL.search(text))
     is_storing = is_by_call or any(_stores(statement, procedure, text) for statement in changes)
-    return is_storing and is_of_a_network(project, procedure)
+    return is_storing and belongs_to_a_network(project, procedure)
 
 
 def _target(statement: ast.Assign | ast.AugAssign) -> ast.expr:
@@ -79,37 +79,41 @@ def _target(statement: ast.Assign | ast.AugAssign) -> ast.expr:
 
 
 def _uses_its_parameters(constructor: str) -> bool:
-    """Other than to declare and initialise them."""
+    """Whether a constructor uses its parameters other than to declare and initialise them."""
     names = set(DECLARATION.findall(constructor)) if "Parameter(" in constructor else None
     return bool(names and (SCALED.search(constructor) or not names.isdisjoint(USE.findall(constructor))))
 
 
-def _may_do_harm(project: Project, procedure: Procedure, text: str, changes: list[ast.Assign | ast.AugAssign]) -> bool:
+def _has_risky_write(
+    project: Project, procedure: Procedure, text: str, changes: list[ast.Assign | ast.AugAssign]
+) -> bool:
     writes, calls = list(filter(_is_a_write, changes)), len(IN_PLACE_CALL.findall(text))
     if not writes and not calls:
         return False
     values, targets = _values_and_receivers(procedure)
-    if len(targets) < calls:  # the others are inside expressions
+    if len(targets) < calls:  # some in-place calls are inside expressions
         return True
     is_tensor_code = procedure.name == "forward" or len(procedure.statements) < SHORT or TENSOR_CODE.search(text)
     targets += [
         _target(write)
         for write in writes
-        if is_tensor_code or (isinstance(write, ast.AugAssign) and is_of_a_network(project, procedure))
+        if is_tensor_code or (isinstance(write, ast.AugAssign) and belongs_to_a_network(project, procedure))
         if not _is_to_something_else(write, values.get(root_name(_target(write)), []))
     ]
     pending, names = list(map(root_name, targets)), set[str]()
-    for name in pending:  # with those that they are views of
+    for name in pending:  # add the variables that they are views of
         if name not in names:
             names.add(name)
             pending += (origin.id for value in values.get(name, ()) for origin in shared_by(value))
-    if not names.isdisjoint(("self", "")) or (names and procedure.owner and not is_of_a_network(project, procedure)):
+    if not names.isdisjoint(("self", "")) or (
+        names and procedure.owner and not belongs_to_a_network(project, procedure)
+    ):
         return True
     return bool(names) and may_have_faulty_write(project, procedure, names, max(target.lineno for target in targets))
 
 
 def _values_and_receivers(procedure: Procedure) -> tuple[dict[str, list[ast.expr]], list[ast.expr]]:
-    """What it assigns to each variable, and the tensors whose in-place methods its statements end with."""
+    """What the function assigns to each variable, and the receivers of its statements' in-place calls."""
     values: dict[str, list[ast.expr]] = {}
     receivers = []
     for statement in (statement for statement in procedure.statements if isinstance(statement, ast.Assign | ast.Expr)):
@@ -131,7 +135,7 @@ def _is_a_write(statement: ast.Assign | ast.AugAssign) -> bool:
 
 
 def _is_to_something_else(write: ast.Assign | ast.AugAssign, values: list[ast.expr]) -> bool:
-    """`values` are those that the function gives the variable."""
+    """Whether the target is no tensor, judging by the `values` that the function assigns to the variable."""
     target = _target(write)
     if isinstance(target, ast.Name):  # a count, or a tuple that grows
         return bool(values) and all(isinstance(value, (*CONTAINERS, ast.Constant)) for value in values)
@@ -143,7 +147,7 @@ def _is_to_something_else(write: ast.Assign | ast.AugAssign, values: list[ast.ex
 
 
 def _stores(statement: ast.Assign | ast.AugAssign, procedure: Procedure, text: str) -> bool:
-    """Something computed, in an attribute that the function also reads or in a cache."""
+    """Whether it stores a computed value in a cache, or in an attribute that the function also reads."""
     target, value = _target(statement), statement.value
     names = [last_name(part) for part in getattr(target, "elts", [target]) if root_name(part) == "self"]
     if not names or isinstance(value, (*CONTAINERS[1:], ast.Constant, ast.JoinedStr, ast.Attribute)):

@@ -20,7 +20,7 @@ TOO_DEEP = f"is nested more deeply than the limit of {MOST_LEVELS} levels"
 
 
 class SourceError(Exception):
-    """The message goes on from the file's name."""
+    """A file cannot be used. The message is written to follow the file's name."""
 
     def __init__(self, cause: str, line: int | None = None, cell: tuple[int, int] | None = None) -> None:
         super().__init__(cause)
@@ -39,7 +39,7 @@ def _explained(error: SyntaxError, cell: int | None = None) -> SourceError:
 
 
 class Source:
-    """`stored` is the file. `data`, `lines` and every place are those of its code: for a notebook, one script."""
+    """`stored` is the file's bytes. `data`, `lines` and places refer to its code: for a notebook, one script."""
 
     def __init__(self, path: Path, stored: bytes) -> None:
         self.path, self.stored, self.notebook = path, stored, None
@@ -48,7 +48,7 @@ class Source:
         self._lines: dict[int, list[Positioned]] = {}
         self.memo: dict[Any, Any] = {}  # results of the analyses that need no other file
         try:
-            with warnings.catch_warnings(action="ignore"):  # about the user's escapes, which are not our job
+            with warnings.catch_warnings(action="ignore"):  # invalid escapes in the user's code are not ours to report
                 self.notebook = notebooks.Notebook(stored) if path.suffix == notebooks.SUFFIX else None
                 self.data = self.notebook.script if self.notebook else stored
                 if len(self.data) > MOST_BYTES:
@@ -58,7 +58,7 @@ class Source:
             self.outline = Outline(self.tree, self.lines)
         except SyntaxError as error:
             raise _explained(error) from error
-        except (RecursionError, MemoryError) as error:  # how the parsers refuse
+        except (RecursionError, MemoryError) as error:  # how the parsers reject deep nesting
             raise SourceError(TOO_DEEP) from error
         except notebooks.NotANotebook as error:
             raise SourceError(f"is no Python notebook: {error}") from error
@@ -67,12 +67,12 @@ class Source:
 
     @property
     def broken_cells(self) -> dict[str, SourceError]:
-        """By their text."""
+        """The error of each cell that does not parse, by the cell's text."""
         cells = self.notebook.cells.values() if self.notebook else ()
         return {cell.stored.text: _explained(cell.error, cell.stored.number) for cell in cells if cell.error}
 
     def edited(self, data: bytes) -> "Source":
-        """A notebook's script is made again from the file that would be written, so that this is what gets verified."""
+        """The source with new code. A notebook is rebuilt from the file to be written, so that this is verified."""
         try:
             return Source(self.path, self.notebook.with_script(data) if self.notebook else data)
         except notebooks.CannotWriteBack as error:
@@ -88,7 +88,7 @@ class Source:
         return notebooks.cell_at(self.lines, line) if self.notebook else None
 
     def line_of(self, node: Positioned) -> str:
-        """For a message."""
+        """The node's line, in words for a message."""
         cell = self.cell_at(node.lineno)
         return f"line {cell[1]} of cell {cell[0]}" if cell else f"line {node.lineno}"
 
@@ -97,7 +97,7 @@ class Source:
 
     @cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
-        """Outer nodes come first. It takes longer to make than the tree, so a scan asks only once it has a suspect."""
+        """Each node's parent, outer nodes first. It is slower to build than the tree, so a scan avoids it."""
         parents: dict[ast.AST, ast.AST] = {}
         level: Iterable[ast.AST] = [self.tree]
         while level := {child: node for node in level for child in ast.iter_child_nodes(node)}:
@@ -132,7 +132,7 @@ class Source:
 
     @cached_property
     def is_test_or_setup(self) -> bool:
-        """The name is not enough: `test_time_pool.py` holds a layer."""
+        """Whether the file is a test or a setup script. The name is not enough: `test_time_pool.py` holds a layer."""
         stem = self.path.stem
         has_tests = any(isinstance(node, Function) and node.name.startswith("test") for node in self.tree.body)
         has_tests |= any(dotted.split(".")[0] in ("pytest", "unittest") for dotted in self.imports.values())
@@ -166,7 +166,7 @@ class Source:
             yield node
 
     def loops_around(self, node: ast.AST) -> list[Loop]:
-        """The innermost first."""
+        """The loops around the node, the innermost first."""
         return [outer for outer in self.ancestors(node) if isinstance(outer, Loop)]
 
     def tests_around(self, node: ast.AST) -> list[ast.expr]:
@@ -204,7 +204,7 @@ class Source:
         return found
 
     def _at(self, line: int) -> list[Positioned]:
-        """Outer nodes come first."""
+        """The nodes that span the line, outer ones first."""
         if line not in self._lines:
             nodes = (node for node in self.parents if isinstance(node, Positioned))
             self._lines[line] = [node for node in nodes if node.lineno <= line <= last_line(node)]
@@ -217,15 +217,15 @@ class Source:
         return self.lines[node.lineno - 1].encode()[node.col_offset : node.end_col_offset].decode()
 
     def lines_of(self, node: Positioned) -> str:
-        """For a search that is far quicker than a walk."""
+        """The node's whole lines. Searching them is far quicker than walking the node."""
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
     def expression_at(self, place: Place) -> list[ast.expr]:
-        """The expression that a frame was in. An old Python gives only the line, and then all that start on it."""
+        """The expression that a frame was in. If an old Python gave only the line, all that start on it."""
         found = [node for node in self._at(place.line) if isinstance(node, ast.expr)]
         if place.column is None:
             return [node for node in found[::-1] if node.lineno == place.line]
-        # A call of a method on a line of its own is placed from the method's name on.
+        # A chained call on a line of its own is reported from the method's name on.
         ending = [
             node for node in found if (node.end_lineno, node.end_col_offset) == (place.end_line, place.end_column)
         ]

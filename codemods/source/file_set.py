@@ -12,7 +12,7 @@ from codemods.source.word_index import WordIndex, as_word, nearest_first
 
 @dataclass
 class Questions:
-    """What an analysis has asked. Its result holds until a file that it read changes, or one gets such a word."""
+    """What a scan has looked up. Its result holds until a file that it read changes, or a file gains such a word."""
 
     read: set[Path] = field(default_factory=set)
     words: set[bytes] = field(default_factory=set)  # the empty one is in every file
@@ -22,10 +22,10 @@ class Sources(Mapping[Path, Source]):
     def __init__(self, stored: Mapping[Path, bytes], parsed: Iterable[Source] = ()) -> None:
         self._recent = {source.path: source for source in parsed}
         self._alive = WeakValueDictionary(self._recent)
-        self.room: int | None = None  # how many bytes of code stay parsed, besides the files that somebody holds
+        self.room: int | None = None  # how many bytes of code stay parsed, besides the files in use
         self._filled = sum(len(source.data) for source in self._recent.values())
         self.stored = {**stored, **{path: source.stored for path, source in self._recent.items()}}
-        # A notebook has to be given parsed, so that its code is searched and not its outputs.
+        # A notebook must be passed parsed, so that its code is searched and not its outputs.
         self.code = self.stored | {path: source.data for path, source in self._recent.items()}
         self.index = WordIndex(self.code)
         self.errors: dict[Path, SourceError] = {}
@@ -67,14 +67,14 @@ class Sources(Mapping[Path, Source]):
             self._filled -= len(source.data)
 
     def changed(self, new: Iterable[Source] = (), without: Iterable[Path] = ()) -> "Sources":
-        """The result keeps all that it parses."""
+        """A copy with these files replaced or left out. It has no limit on how much stays parsed."""
         gone = set(without)
         notebooks = [self[path] for path in self if self.code[path] is not self.stored[path]]
         parsed = (source for source in (*notebooks, *self._recent.values(), *new) if source.path not in gone)
         return Sources({path: data for path, data in self.stored.items() if path not in gone}, parsed)
 
     def only(self, paths: Iterable[Path]) -> "Sources":
-        """A file that both have is parsed once."""
+        """A subset of the files, which shares their parsed trees with this set."""
         kept = [path for path in sorted(set(paths)) if path in self]
         notebooks = [self[path] for path in kept if self.code[path] is not self.stored[path]]
         part = Sources({path: self.stored[path] for path in kept}, notebooks)
@@ -89,7 +89,7 @@ class Sources(Mapping[Path, Source]):
         return filter(None, map(self.get, paths))
 
     def has_more_definitions(self, name: str, than: int) -> bool:
-        """By the files' text, without parsing them."""
+        """Whether more than so many files define the name. It goes by their text, and parses none."""
         paths = self.index.defining(self._ask(name))[: than + 1]
         self.asked.read.update(paths)
         return len(paths) > than
@@ -107,7 +107,7 @@ class Sources(Mapping[Path, Source]):
         return self._parsed(p for p in paths if (p.parent.name if p.stem == "__init__" else p.stem) == name)
 
     def importing(self, module: Path, name: str) -> Iterator[Path]:
-        """The files that may take the name from the module, or from a package that hands it on. The nearest first."""
+        """The files that may import the name from the module, or from a package that re-exports it. Nearest first."""
         self._ask(module.stem)
         for path in self.index.importing(module, self._ask(name)):
             self.asked.read.add(path)

@@ -21,7 +21,7 @@ BARE = re.compile(r"(pip|conda|cd|ls|pwd|mkdir|cat|cp|mv|rm|env|run|load_ext|mat
 TAKES_TEXT = re.compile(r"!|%(pip|conda|cd|ls|env|set_env|run|matplotlib|%(writefile|file|bash|sh|html|markdown))\b")
 EXPANDED, NAME = re.compile(r"\{[^{}]*\}|\$\w+"), re.compile(r"(?<![.\w])\w+")
 UNPARSED = "%%unparsed"
-# Goes with the statement wherever an edit puts it, and says where the magic stood.
+# This comment moves with its statement in an edit, and records where the magic stood.
 NOTE = "  # fixgraph: magic "
 NOTED = re.compile(rf"(\s*)(.*){NOTE}(\d+) (%\w+\s+)")
 
@@ -44,7 +44,7 @@ def as_python(lines: list[str]) -> list[str]:
 
 
 def as_typed(line: str) -> str:
-    """The way back, for a line that an edit wrote."""
+    """Turns a line that an edit wrote back into IPython's syntax."""
     if noted := NOTED.fullmatch(line):
         indent, code, position, magic = noted.groups()
         return indent + code[: int(position)] + magic + code[int(position) :]
@@ -66,12 +66,12 @@ def magics_in(tree: ast.AST) -> list[str]:
 
 
 def unparsed(python: list[str]) -> list[str]:
-    """For a cell that is no Python to this interpreter. The run's own has the last word."""
+    """A stand-in for a cell that this interpreter cannot parse. The run's own interpreter will try again."""
     return [_call(UNPARSED, "\n".join(python)), *("#" for _ in python[1:])]
 
 
 def _call(line: str, body: str = "") -> str:
-    """It spells out the names that the magic may read, so that no edit takes them away. `0 and` reads none."""
+    """A magic as a call. It lists the names that the magic may read, so that edits keep them. `0 and` reads none."""
     text = f"{line}\n{body}"
     code = " ".join(EXPANDED.findall(text)) if TAKES_TEXT.match(line) else text.removeprefix(line.split()[0])
     names = [name for name in dict.fromkeys(NAME.findall(code)) if name.isidentifier() and not iskeyword(name)]

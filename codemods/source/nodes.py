@@ -79,12 +79,12 @@ def entry_key(node: ast.AST) -> str:
 
 
 def is_a_variable(node: ast.AST) -> bool:
-    """Also an attribute or a dict's entry, unlike a part of a tensor."""
+    """Whether it is a variable, an attribute or a dict's entry, and not a part of a tensor."""
     return isinstance(node, ast.Name | ast.Attribute) or bool(entry_key(node))
 
 
 def paths_in(statement: ast.stmt) -> list[ast.expr]:
-    """Each variable, attribute and entry that it mentions outside its blocks."""
+    """Each variable, attribute and entry that the statement mentions outside its blocks."""
     return [node for node in header(statement) if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)]
 
 

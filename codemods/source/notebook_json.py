@@ -27,7 +27,7 @@ class StoredCell:
     span: Span  # of its `source`: a string, or a list of them
 
 
-class Document:
+class NotebookJson:
     def __init__(self, stored: bytes) -> None:
         try:
             self.text = stored.decode()
@@ -51,7 +51,7 @@ class Document:
         return found.end() if found else position
 
     def _values(self, bracket: int) -> Iterator[Span]:
-        """Of a list; or of an object, whose keys count too."""
+        """The spans of a list's items, or of an object's keys and values."""
         end = bracket + 1
         while self.text[start := self._skip(end)] not in "]}":
             end = DECODER.raw_decode(self.text, start)[1]

@@ -1,4 +1,4 @@
-"""A notebook as one script, so that rules and runs need not know of cells; and the way back from an edited script."""
+"""Turns a notebook into one script, so that rules and runs need not know of cells, and an edited script back."""
 
 import ast
 import difflib
@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from codemods.source.magics import CannotWriteBack, as_python, as_typed, unparsed
-from codemods.source.notebook_json import Document, NotANotebook, NotPython, StoredCell
+from codemods.source.notebook_json import NotANotebook, NotebookJson, NotPython, StoredCell
 
 __all__ = ["SUFFIX", "CannotWriteBack", "NotANotebook", "NotPython", "Notebook", "cell_at"]
 
@@ -23,7 +23,7 @@ def cell_at(script: list[str], line: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Cell:
+class NotebookCell:
     stored: StoredCell
     typed: list[str]  # with their line ends
     margin: str  # Jupyter takes the first line's indentation off every line
@@ -31,7 +31,7 @@ class Cell:
     error: SyntaxError | None = None
 
     @classmethod
-    def of(cls, stored: StoredCell) -> "Cell":
+    def of(cls, stored: StoredCell) -> "NotebookCell":
         typed = LINE.findall(stored.text)
         first = next((line for line in typed if line.strip() and not line.lstrip().startswith("#")), "")
         margin = first[: len(first) - len(first.lstrip(" \t"))]
@@ -46,7 +46,7 @@ class Cell:
         newline, lines = "\r\n" if "\r\n" in self.stored.text else "\n", list[str]()
         changes = difflib.SequenceMatcher(None, self.python, python, autojunk=False).get_opcodes()
         for tag, old_start, old_end, start, end in changes:
-            new = (self.margin * bool(line) + as_typed(line) for line in python[start:end])  # only if it is needed
+            new = (self.margin * bool(line) + as_typed(line) for line in python[start:end])  # lazy, as it may raise
             lines += self.typed[old_start:old_end] if tag == "equal" else new
         lines = [line if line.endswith(("\r", "\n")) else line + newline for line in lines]
         if lines and not self.stored.text.endswith(("\r", "\n")):
@@ -56,8 +56,8 @@ class Cell:
 
 class Notebook:
     def __init__(self, stored: bytes) -> None:
-        self.document = Document(stored)
-        self.cells = {cell.number: Cell.of(cell) for cell in self.document.cells}
+        self.document = NotebookJson(stored)
+        self.cells = {cell.number: NotebookCell.of(cell) for cell in self.document.cells}
         self.script = "".join(
             f"{line}\n" for number, cell in self.cells.items() for line in (f"{START}{number}", *cell.python)
         ).encode()

@@ -15,7 +15,7 @@ class Class(NamedTuple):
     node: ast.ClassDef
 
     def method(self, name: str) -> "Procedure | None":
-        """Not an inherited one."""
+        """The class's own method of this name, not an inherited one."""
         outline = self.source.outline
         for node in outline.named.get(name, ()):
             if outline.holders[node] is self.node and not isinstance(node, ast.ClassDef):
@@ -51,12 +51,12 @@ class Procedure(NamedTuple):
 
     @property
     def statements(self) -> list[ast.stmt]:
-        """With those in its blocks."""
+        """All its statements, also those in nested blocks."""
         return self.source.outline.statements[self.node]
 
     @property
     def text(self) -> str:
-        """Without a docstring."""
+        """Its source text, without the docstring."""
         if isinstance(self.node, ast.Module):
             code = (node for node in self.node.body if not isinstance(node, Function | ast.ClassDef))
             return "\n".join(map(self.source.lines_of, code))
@@ -80,7 +80,7 @@ class Procedure(NamedTuple):
 
     @property
     def parameters(self) -> list[str]:
-        """Without `self`."""
+        """The names of its parameters, without `self`."""
         if isinstance(self.node, ast.Module):
             return []
         arguments = self.node.args
@@ -95,7 +95,7 @@ class Procedure(NamedTuple):
         return self.parameters[: max(0, len(self.parameters) - optional)]
 
     def declares(self, name: str) -> bool:
-        """As `global` or `nonlocal`."""
+        """Whether it declares the name `global` or `nonlocal`."""
         return any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in self.nodes)
 
     def bind(self, call: ast.Call) -> dict[str, ast.expr]:
@@ -141,7 +141,7 @@ def procedures_in(source: Source) -> list[Procedure]:
 
 def _assigned_attributes(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
     if type(statement) is ast.Assign and type(statement.targets[-1]) is ast.Name is type(statement.targets[0]):
-        return []  # most are, and a `match` is slow
+        return []  # the common case, and a `match` is slow
     match statement.value if isinstance(statement, ast.Expr) else statement:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             return [(name, value) for name, value in zip(map(attribute_of_self, targets), values, strict=False) if name]
@@ -158,7 +158,7 @@ def _assigned_attributes(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
 
 
 def replaced_code(source: Source) -> set[ast.AST]:
-    """With all that is inside them."""
+    """The nodes of the top-level definitions that a later one of the same name replaces before any use."""
     if replaced_code not in source.memo:
         source.memo[replaced_code] = _replaced(source.tree.body)
     replaced: set[ast.AST] = source.memo[replaced_code]
@@ -178,7 +178,7 @@ def _replaced(body: list[ast.stmt]) -> set[ast.AST]:
 
 
 def _is_named(name: str, statements: list[ast.stmt]) -> bool:
-    """Other than by its own code, as in `super(Net, self)`."""
+    """Whether the statements use the name outside its own definition. `super(Net, self)` does not count."""
     pending: list[ast.AST] = [*statements]
     for node in pending:
         if isinstance(node, ast.Name) and node.id == name:

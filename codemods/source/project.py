@@ -20,12 +20,12 @@ T = TypeVar("T")
 N = TypeVar("N", bound=ast.expr)
 
 # With more methods of one name than this, the name says nothing about which is called.
-MOST_NAMESAKES = 8
+MOST_SAME_NAMED = 8
 HELPER_DEPTH = 2
 
 
 def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
-    """Keeps the results of an analysis with the project, so that they go when it does."""
+    """Caches the results of an analysis in the project, so that they are freed with it."""
 
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -37,8 +37,8 @@ def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Con
     return lookup
 
 
-def of_all_files(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
-    """As `remembered`, but once for the scans of all files. The result must hold no syntax, which would stay alive."""
+def cached_across_files(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
+    """As `remembered`, but shared by the scans of all files. The result must hold no nodes, or trees stay alive."""
 
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -58,7 +58,7 @@ class Project:
         self.sources = sources if isinstance(sources, Sources) else Sources({}, sources)
         self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
-        self.whole = self  # with the files that a run has left out
+        self.whole = self  # the project with the files that a run has left out
         self.coverage = LineCoverage()  # of the run that showed a fault
 
     def only(self, paths: Iterable[Path]) -> "Project":
@@ -82,7 +82,7 @@ class Project:
         ]
 
     def runs(self, source: Source, statement: ast.stmt) -> int:
-        """How often, in the steps around the fault."""
+        """How often the statement ran in the steps around the fault."""
         return self.coverage.counts.get(source.place(statement), 0)
 
     def where(self, place: Place) -> str:
@@ -128,7 +128,7 @@ class Project:
         if not modules:
             starred = (f"{module[:-1]}{name}" for module in source.imports if module.endswith(".*"))
             return _free(source, name) or next(filter(None, (self._resolve(source, d) for d in starred)), None)
-        # A package may hand on what one of its modules defines, so any folder on the way may match.
+        # A package may re-export what one of its modules defines, so any folder in the path may match.
         others = self.sources.defining_in(modules[-1], name, source.path)
         return next(filter(None, (_free(other, name) for other in others if not other.notebook)), None)
 
@@ -137,7 +137,7 @@ class Project:
         return [base for node in cls.node.bases if isinstance(base := self.resolve(cls.source, node), Class)]
 
     def _upwards(self, cls: Class) -> Iterator[Class]:
-        """A base's file is parsed only if the search gets to it."""
+        """The class and its bases. A base's file is parsed only if the search gets to it."""
         classes = [cls]
         for known in classes:
             yield known
@@ -179,11 +179,13 @@ class Project:
             return [certain]
         if not isinstance(call.func, ast.Attribute) or procedure.source.imported_name(call.func):
             return []
-        if call.func.attr in KNOWN or self.sources.has_more_definitions(call.func.attr, MOST_NAMESAKES):
+        if call.func.attr in KNOWN or self.sources.has_more_definitions(call.func.attr, MOST_SAME_NAMED):
             return []
-        namesakes = self.named(call.func.attr)
+        same_named = self.named(call.func.attr)
         return (
-            [m for m in namesakes if isinstance(m, Procedure) and m.owner] if len(namesakes) <= MOST_NAMESAKES else []
+            [m for m in same_named if isinstance(m, Procedure) and m.owner]
+            if len(same_named) <= MOST_SAME_NAMED
+            else []
         )
 
     def helpers(self, procedure: Procedure, code: ast.AST, depth: int = HELPER_DEPTH) -> list[Procedure]:

@@ -53,7 +53,7 @@ WITHOUT_GRAPH = _names("""
     linspace long lt ne new_empty new_full new_ones new_tensor new_zeros nonzero one_hot ones ones_like rand
     rand_like randint randn randn_like randperm tensor zeros zeros_like
 """)
-# The scan knows these to give no graph too.
+# These give no graph either; only the flow analysis uses the longer list.
 CONSTANT_RESULTS = WITHOUT_GRAPH | _names("""
     FloatTensor LongTensor Tensor Variable allclose argwhere bernoulli bincount bucketize byte count_nonzero equal
     from_numpy isinf logical_and logical_not logical_or multinomial new randint_like sample searchsorted unique

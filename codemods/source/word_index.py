@@ -19,7 +19,7 @@ Index = dict[bytes, list[Path]]
 
 
 def as_word(name: str) -> bytes:
-    """Up to its first letter that is not ASCII, which is spelled alike in every encoding."""
+    """The name up to its first non-ASCII letter. That part is the same in every encoding."""
     return name.encode("ascii", "replace").partition(b"?")[0]
 
 
@@ -32,7 +32,7 @@ def _distance(path: Path, here: Path) -> int:
 
 
 def nearest_first(paths: list[Path], here: Path) -> Iterator[Path]:
-    """`paths` are sorted, so the near ones lie around its place among them."""
+    """Orders the sorted paths by how many folders they share with `here`."""
     middle = bisect(paths, here.parts, key=lambda path: path.parts)
     before, after = (map(paths.__getitem__, side) for side in (range(middle - 1, -1, -1), range(middle, len(paths))))
     return merge(before, after, key=lambda path: _distance(path, here))
@@ -75,7 +75,7 @@ class WordIndex:
         return self._index(words_in(self._code[path]) for path in self._paths)
 
     def prepare(self) -> None:
-        """Before a fork, so that it is done once."""
+        """Builds the indexes. Call it before a fork, so that this is done once."""
         _ = self._definers, self._importers, self._by_module
 
     def defining(self, word: bytes) -> list[Path]:
@@ -92,7 +92,7 @@ class WordIndex:
         return self._in_modules[module, word]
 
     def importing(self, module: Path, word: bytes) -> Iterator[Path]:
-        """Those that import the name from a folder above the module, and those that import the module."""
+        """The files that import the module, or import the name from a package above it."""
         named = self._importers.get(word, [])
         lists = [_common(named, self._importers.get(as_word(folder), [])) for folder in module.parts[1:-1]]
         own = as_word(module.parent.name if module.stem == "__init__" else module.stem)
@@ -112,6 +112,6 @@ class WordIndex:
 
 
 def _common(first: list[Path], second: list[Path]) -> list[Path]:
-    """Of two sorted lists, in a time that hardly grows with the longer."""
+    """The paths in both sorted lists. The time hardly grows with the longer one."""
     few, many = sorted((first, second), key=len)
     return [path for path in few if many[bisect(many, path.parts, key=lambda other: other.parts) - 1] is path]

@@ -24,7 +24,7 @@ def is_evaluating_loop(code: str) -> bool:
 
 
 def backward_calls(statement: ast.stmt) -> list[ast.Call]:
-    """With those of `autograd.grad`, and those in the statement's blocks."""
+    """The backward and `autograd.grad` calls in the statement, also in its blocks."""
     calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
     return [call for call in calls if backward_call(call) or last_name(call) == "grad"]
 
@@ -70,7 +70,7 @@ def training_side(test: ast.expr) -> int | None:
 
 
 def touches_gradients(project: Project, procedure: Procedure, statement: ast.stmt) -> bool:
-    """Reads, changes or uses them, also in a helper."""
+    """Whether the statement, or a helper that it calls, reads, changes or applies gradients."""
     parts = statement, *(helper.node for helper in project.helpers(procedure, statement))
     names = (node for part in parts for node in ast.walk(part) if isinstance(node, ast.Attribute | ast.Call))
     return any("grad" in name or name == "step" for name in map(last_name, names))

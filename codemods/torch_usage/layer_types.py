@@ -13,7 +13,7 @@ from codemods.source.project import Project, remembered
 MOVES = ("to", "cuda", "cpu", "train", "eval", "float", "double", "half")
 WRAPPERS = ("DataParallel", "DistributedDataParallel", "compile", "spectral_norm", "weight_norm")
 FLAG_POSITIONS = {"relu": 0, "relu6": 0, "silu": 0, "dropout": 1, "elu": 1, "leakyrelu": 1}  # of `inplace`
-MOST_DETOURS = 8  # through variables and functions
+MOST_INDIRECTIONS = 8  # through variables and functions
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class TorchLayer:
 
 
 @dataclass(frozen=True)
-class Chain:
-    """Layers that are applied in turn. With none, the source does not show what the layer does."""
+class LayerSequence:
+    """Layers that are applied one after another. With no parts, it stands for an unknown layer."""
 
     parts: tuple["Layer", ...] = ()
 
 
 @dataclass(frozen=True)
-class Group:
+class LayerList:
     """A list of layers."""
 
     members: tuple["Layer", ...]
@@ -43,20 +43,20 @@ class Group:
         return self.members[0] if len(set(map(_kind, self.members))) == 1 else UNKNOWN_LAYER
 
 
-Layer = TorchLayer | Class | Chain | Group
-UNKNOWN_LAYER = Chain()
+Layer = TorchLayer | Class | LayerSequence | LayerList
+UNKNOWN_LAYER = LayerSequence()
 
 
 def _kind(layer: Layer) -> object:
     match layer:
-        case Chain(parts=parts) | Group(members=parts):
+        case LayerSequence(parts=parts) | LayerList(members=parts):
             return tuple(map(_kind, parts))
     return (layer.name, layer.in_place) if isinstance(layer, TorchLayer) else layer
 
 
 def _optional(layer: Layer) -> Layer:
-    if isinstance(layer, Chain):
-        return Chain(tuple(map(_optional, layer.parts)))
+    if isinstance(layer, LayerSequence):
+        return LayerSequence(tuple(map(_optional, layer.parts)))
     return replace(layer, is_optional=True) if isinstance(layer, TorchLayer) else layer
 
 
@@ -69,11 +69,11 @@ def _one_of(choices: list[Layer | None]) -> Layer | None:
 
 @remembered
 def attribute_layer(project: Project, cls: Class, name: str) -> Layer | None:
-    return _Builder(project).attribute(cls, name)
+    return _LayerResolver(project).attribute(cls, name)
 
 
 def layer_of(project: Project, procedure: Procedure, node: ast.expr) -> Layer | None:
-    return _Builder(project).layer(procedure, node)
+    return _LayerResolver(project).layer(procedure, node)
 
 
 def parameter_declaration(project: Project, cls: Class, name: str) -> ast.Call | None:
@@ -91,12 +91,12 @@ def _default(procedure: Procedure, name: str) -> ast.expr | None:
     return next((value for argument, value in pairs if argument.arg == name), None)
 
 
-def _usual(procedure: Procedure, node: ast.expr | None) -> ast.expr | None:
+def _with_default(procedure: Procedure, node: ast.expr | None) -> ast.expr | None:
     return (_default(procedure, node.id) or node) if isinstance(node, ast.Name) else node
 
 
-def _as_ordered(layer: Layer, builder: Procedure, call: ast.Call) -> Layer:
-    """Without its optional parts, if the builder has a switch that is off or the call sets an option."""
+def _as_called(layer: Layer, builder: Procedure, call: ast.Call) -> Layer:
+    """The layer, with its optional parts unknown if the builder has an option that is off or that the call sets."""
     defaults = {name: default for name in builder.parameters if (default := _default(builder, name))}
     options = {name for name, default in defaults.items() if type(getattr(default, "value", None)) not in (int, float)}
     is_off = any(is_constant(defaults[name], False) or is_constant(defaults[name], None) for name in options)
@@ -105,13 +105,13 @@ def _as_ordered(layer: Layer, builder: Procedure, call: ast.Call) -> Layer:
 
 
 def _without_options(layer: Layer) -> Layer:
-    if isinstance(layer, Chain):
-        return Chain(tuple(map(_without_options, layer.parts)))
+    if isinstance(layer, LayerSequence):
+        return LayerSequence(tuple(map(_without_options, layer.parts)))
     return UNKNOWN_LAYER if isinstance(layer, TorchLayer) and layer.is_optional else layer
 
 
 def _first_branches(block: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
-    """The statements of one way through the block, each with whether it has a condition."""
+    """The statements of the path that takes every first branch, each with whether it is conditional."""
     for statement in block:
         yield statement, False
         if isinstance(statement, ast.If | ast.For | ast.With):
@@ -131,21 +131,21 @@ def _assignments(project: Project, procedure: Procedure) -> dict[str, list[ast.e
     return found
 
 
-class _Builder:
+class _LayerResolver:
     def __init__(self, project: Project) -> None:
         self.project, self.open = project, list[object]()
 
     def attribute(self, cls: Class, name: str) -> Layer | None:
         assigned = self.project.assigned(cls, name)
-        layers = [self._detour(method, value) for method, value in assigned]
+        layers = [self._indirect(method, value) for method, value in assigned]
         if assigned and isinstance(assigned[0][1], ast.List) and not assigned[0][1].elts and not any(layers[1:]):
             return None
-        if layers and isinstance(layers[0], Group):  # the others are appended to it
-            return Group((*layers[0].members, *(layer or UNKNOWN_LAYER for layer in layers[1:])))
+        if layers and isinstance(layers[0], LayerList):  # the others are appended to it
+            return LayerList((*layers[0].members, *(layer or UNKNOWN_LAYER for layer in layers[1:])))
         return UNKNOWN_LAYER if len(layers) > 1 and layers[0] == UNKNOWN_LAYER else _one_of(layers)
 
-    def _detour(self, procedure: Procedure, node: ast.expr) -> Layer | None:
-        if node in self.open or len(self.open) > MOST_DETOURS:
+    def _indirect(self, procedure: Procedure, node: ast.expr) -> Layer | None:
+        if node in self.open or len(self.open) > MOST_INDIRECTIONS:
             return None
         self.open.append(node)
         layer = self.layer(procedure, node)
@@ -165,45 +165,45 @@ class _Builder:
                 return _one_of([choice or UNKNOWN_LAYER for choice in choices]) if any(choices) else None
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 members = self._members(procedure, parts)
-                return Group(members) if not parts or set(members) != {UNKNOWN_LAYER} else None
+                return LayerList(members) if not parts or set(members) != {UNKNOWN_LAYER} else None
             case ast.ListComp(elt=part) | ast.GeneratorExp(elt=part):
-                return (member := self.layer(procedure, part)) and Group((member,))
+                return (member := self.layer(procedure, part)) and LayerList((member,))
         return None
 
     def _members(self, procedure: Procedure, parts: list[ast.expr]) -> tuple[Layer, ...]:
         members: list[Layer] = []
         for part in parts:
             layer = self.layer(procedure, part.value if isinstance(part, ast.Starred) else part) or UNKNOWN_LAYER
-            members += layer.members if isinstance(part, ast.Starred) and isinstance(layer, Group) else [layer]
+            members += layer.members if isinstance(part, ast.Starred) and isinstance(layer, LayerList) else [layer]
         return tuple(members)
 
     def _variable(self, procedure: Procedure, name: str) -> Layer | None:
         values, outline = _assignments(self.project, procedure).get(name, []), procedure.source.outline
         if name in procedure.parameters:
             default = _default(procedure, name)
-            layer = self._detour(procedure, default) if default else None
+            layer = self._indirect(procedure, default) if default else None
             return layer and _optional(layer)
         if not values and not isinstance(procedure.node, ast.Module):
             holder = outline.holders[procedure.node]
             outer = procedure.source.tree if isinstance(holder, ast.ClassDef) else holder
             return self._variable(Procedure(procedure.source, outer), name)
-        layers = [self._detour(procedure, value) for value in values[:2]]
-        if layers and isinstance(layers[0], Group):
-            return Group((*layers[0].members, *self._appended(procedure, name))) if len(values) == 1 else None
+        layers = [self._indirect(procedure, value) for value in values[:2]]
+        if layers and isinstance(layers[0], LayerList):
+            return LayerList((*layers[0].members, *self._appended(procedure, name))) if len(values) == 1 else None
         return _one_of(layers)
 
     def _appended(self, procedure: Procedure, name: str) -> Iterator[Layer]:
         for statement, is_conditional in _first_branches(procedure.node.body):
             match statement:
                 case ast.Expr(ast.Call(ast.Attribute(ast.Name(id=held), method), [*_, part])) if held == name:
-                    added = self._detour(procedure, part) if method in ("append", "extend") else None
+                    added = self._indirect(procedure, part) if method in ("append", "extend") else None
                     is_many = method == "extend"
                 case ast.AugAssign(target=ast.Name(id=held), value=part) if held == name:
-                    added, is_many = self._detour(procedure, part), True
+                    added, is_many = self._indirect(procedure, part), True
                 case _:
                     continue
 
-            members = added.members if is_many and isinstance(added, Group) else [added or UNKNOWN_LAYER]
+            members = added.members if is_many and isinstance(added, LayerList) else [added or UNKNOWN_LAYER]
             yield from map(_optional, members) if is_conditional else members
 
     def _called(self, procedure: Procedure, call: ast.Call) -> Layer | None:
@@ -219,9 +219,9 @@ class _Builder:
         found = self.project.callee(procedure, call) or self.project.resolve(source, function)
         if isinstance(found, Procedure):
             results = [s.value for s in found.statements if isinstance(s, ast.Return) and s.value]
-            layers = [self._detour(found, result) for result in results[:MOST_DETOURS]]
+            layers = [self._indirect(found, result) for result in results[:MOST_INDIRECTIONS]]
             layer = _one_of([layer or UNKNOWN_LAYER for layer in layers]) if any(layers) else None
-            return layer and _as_ordered(layer, found, call)
+            return layer and _as_called(layer, found, call)
         return found and (self._sequential(found, call) or found)
 
     def _sequential(self, cls: Class, order: ast.Call) -> Layer | None:
@@ -232,7 +232,7 @@ class _Builder:
                     self.open.append(call)
                     members = self._members(start, call.args)
                     self.open.pop()
-                    return _as_ordered(Chain(members), start, order)
+                    return _as_called(LayerSequence(members), start, order)
         return None
 
     def _of_torch(self, procedure: Procedure, call: ast.Call, imported: str) -> Layer | None:
@@ -242,12 +242,15 @@ class _Builder:
         if not imported.startswith("torch.nn.") or not kind[0].isupper() or kind.startswith(("Parameter", "Buffer")):
             return None
         if kind == "Sequential":
-            return Chain(self._members(procedure, call.args))
+            return LayerSequence(self._members(procedure, call.args))
         if kind in ("ModuleList", "ModuleDict"):
-            given = self.layer(procedure, call.args[0]) if call.args else Group(())
-            return given if isinstance(given, Group) else Group((UNKNOWN_LAYER,))
+            given = self.layer(procedure, call.args[0]) if call.args else LayerList(())
+            return given if isinstance(given, LayerList) else LayerList((UNKNOWN_LAYER,))
         name = re.sub(r"[123]d$", "", kind.lower())
         flag, rate = keyword(call, "inplace", FLAG_POSITIONS.get(name)), keyword(call, "p", 0)
-        if name == "dropout" and getattr(_usual(procedure, rate), "value", None) == 0:  # it returns its very input
+        # A dropout of 0 returns its input itself.
+        if name == "dropout" and getattr(_with_default(procedure, rate), "value", None) == 0:
             return TorchLayer("identity", procedure, call, is_optional=isinstance(rate, ast.Name))
-        return TorchLayer(name, procedure, call, is_constant(_usual(procedure, flag), True), isinstance(flag, ast.Name))
+        return TorchLayer(
+            name, procedure, call, is_constant(_with_default(procedure, flag), True), isinstance(flag, ast.Name)
+        )

@@ -1,4 +1,4 @@
-"""What the source hands to optimizers. A run sees only those of its first steps."""
+"""Finds in the source which networks are given to which optimizers."""
 
 import ast
 import re
@@ -45,7 +45,7 @@ def _assigned_to(procedure: Procedure, name: str) -> list[ast.expr]:
 
 @remembered
 def networks_of(project: Project, procedure: Procedure, optimizer: str) -> list[str]:
-    """The last names of those whose parameters the optimizer of this name was given."""
+    """The last names of the networks whose parameters the optimizer of this name was given."""
     name = optimizer.rpartition(".")[2]
     if optimizer.startswith("self.") and procedure.owner:
         values = [value for _, value in project.assigned(procedure.owner, name)]

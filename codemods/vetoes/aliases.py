@@ -13,8 +13,8 @@ from itertools import takewhile
 from codemods.analysis.call_graph import CALLER_DEPTH, CallMatch, calls_to
 from codemods.analysis.def_use import bound, later_reads, reaching, shared_by, value_uses
 from codemods.findings import Decline
-from codemods.flow.abstract_values import NOTHING
-from codemods.flow.graph_nodes import Argument
+from codemods.flow.abstract_values import OPAQUE
+from codemods.flow.graph_nodes import ArgumentOrigin
 from codemods.flow.interpreter import flow_of
 from codemods.source.file import Source
 from codemods.source.nodes import root_name
@@ -25,8 +25,8 @@ from codemods.vetoes.loss_reach import uses_of
 CONDITIONAL = ast.BoolOp | ast.DictComp | ast.GeneratorExp | ast.IfExp | ast.Lambda | ast.ListComp
 
 
-def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Pairs of a holder and what the statement puts in it."""
+def _stored_pairs(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target of the statement, with the value that it gets."""
     match statement:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             yield from zip(targets, values, strict=False)
@@ -38,7 +38,7 @@ def _handed_over(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 
 def _is_used(site: Site, target: ast.expr) -> bool:
-    """Whether the function itself goes on with what it has written."""
+    """Whether the function itself reads what it has written."""
     written = [node for assigned in getattr(site.statement, "targets", ()) for node in ast.walk(assigned)]
     is_in_expression = isinstance(site.statement, ast.Assign | ast.Return) and target not in written
     later = (node for node in site.procedure.nodes if getattr(node, "lineno", 0) > site.statement.lineno)
@@ -47,24 +47,24 @@ def _is_used(site: Site, target: ast.expr) -> bool:
 
 
 @remembered
-def _handing_on(project: Project, procedure: Procedure) -> dict[str, list[ast.stmt]]:
+def _stores_by_variable(project: Project, procedure: Procedure) -> dict[str, list[ast.stmt]]:
     """The statements that put each variable into something else."""
     found: dict[str, list[ast.stmt]] = {}
     for statement in procedure.statements:
-        for name in {origin.id for _, value in _handed_over(statement) for origin in shared_by(value)}:
+        for name in {origin.id for _, value in _stored_pairs(statement) for origin in shared_by(value)}:
             found.setdefault(name, []).append(statement)
     return found
 
 
 @dataclass(frozen=True)
 class OtherReaders:
-    """Each method yields a reason for each reader that would miss the write."""
+    """Each method yields one reason for each reader that would no longer see the write."""
 
     project: Project
-    is_watched: bool = True  # a run follows the old tensor, so the lines that ran are left to it
+    is_watched: bool = True  # a run watches the old tensor, so it judges the lines that ran
 
     def of_a_write(self, sites: Sequence[Site], target: ast.expr, to_a_leaf: bool) -> Iterator[str]:
-        """The first site is the write's, the others its callers'."""
+        """The readers of a write. The first site is the write's, and the others are its callers'."""
         site, source, statement = sites[0], sites[0].source, sites[0].statement
         if to_a_leaf:  # torch has always refused the write, so nothing else can rely on it
             if not _is_used(site, target):
@@ -74,7 +74,7 @@ class OtherReaders:
         writes = flow.writes.get(statement, []) if isinstance(statement, ast.AugAssign) else []
         if any(write.aliases is None for write in writes):
             yield f"too many variables may hold the tensor that {site.where} writes to"
-        values = [write.target for write in writes] or [flow.values.get(target, NOTHING)]
+        values = [write.target for write in writes] or [flow.values.get(target, OPAQUE)]
         memory = {part for value in values for part in value.memory}
         aliases = {alias for write in writes for alias in write.aliases or ()}
         if not writes:
@@ -86,13 +86,13 @@ class OtherReaders:
             yield from (why for origin in shared_by(target) for why in self._of_a_variable(site, origin.id, target))
             return
         yield from self._through_holders(site, target.id)
-        for argument in (part.name for part in memory if isinstance(part, Argument)):
+        for argument in (part.name for part in memory if isinstance(part, ArgumentOrigin)):
             if not _is_used(site, target):
                 yield f"{site.where} writes to `{argument}` only for its caller"
             yield from self._among_callers(site.procedure, argument, sites[1:], CALLER_DEPTH)
 
     def after(self, site: Site, tensor: ast.expr) -> Iterator[str]:
-        """After the statement, or further on in it."""
+        """The readers of the tensor after the statement, or further on in it."""
         for name in shared_by(tensor):
             others = (use for use in value_uses(site.source, site.statement) if use.id == name.id)
             if any((use.lineno, use.col_offset) > (name.lineno, name.col_offset) for use in others):
@@ -101,7 +101,7 @@ class OtherReaders:
                 yield from self._of_a_variable(site, name.id)
 
     def of_a_layer(self, user: Procedure, layer: ast.expr) -> Iterator[str]:
-        """It may be called in several places, and each must do without the write."""
+        """The readers at every call of an in-place layer, since each must do without the write."""
         for method in self.project.methods(user.owner) if user.owner else ():
             for call in (n for n in method.nodes if isinstance(n, ast.Call) and ast.dump(n.func) == ast.dump(layer)):
                 site = Site(method, method.source.statement_of(call))
@@ -109,7 +109,7 @@ class OtherReaders:
                     yield f"{site.where} drops the layer's result, and needs its write"
                 yield from (why for tensor in call.args[:1] for why in self.after(site, tensor))
 
-    def _is_unseen(self, source: Source, use: ast.expr) -> bool:
+    def _may_not_run(self, source: Source, use: ast.expr) -> bool:
         statement = source.statement_of(use)
         inner = takewhile(lambda outer: outer is not statement, source.ancestors(use))
         may_be_skipped = any(isinstance(outer, CONDITIONAL) for outer in inner)
@@ -119,20 +119,20 @@ class OtherReaders:
         """If only `part` of the alias is written to, reads of its other parts do not count."""
         for use in later_reads(write.source, write.statement, alias):
             slices = {ast.dump(n.slice) for n in (part, write.source.parents[use]) if isinstance(n, ast.Subscript)}
-            if len(slices) < 2 and self._is_unseen(write.source, use):
+            if len(slices) < 2 and self._may_not_run(write.source, use):
                 yield f"{write.source.where(use)} reads the same tensor as `{alias}`, and needs the write"
 
     def _through_holders(self, write: Site, name: str) -> Iterator[str]:
         source, line = write.source, write.statement.lineno
         definitions = set(reaching(source, write.statement, name))
         first = min((node.lineno for node in (*definitions, *source.loops_around(write.statement))), default=line)
-        handing = _handing_on(self.project, write.procedure).get(name, [])
-        start, end = (bisect_left(handing, number, key=lambda s: s.lineno) for number in (first, line))
-        earlier = {statement for statement in (*definitions, *handing[start:end]) if statement.lineno < line}
+        storing = _stores_by_variable(self.project, write.procedure).get(name, [])
+        start, end = (bisect_left(storing, number, key=lambda s: s.lineno) for number in (first, line))
+        earlier = {statement for statement in (*definitions, *storing[start:end]) if statement.lineno < line}
         for statement in sorted(earlier, key=lambda statement: (statement.lineno, statement.col_offset)):
             defines = statement in definitions
             same_value = defines or definitions.intersection(reaching(source, statement, name))
-            for holder, value in _handed_over(statement) if same_value else ():
+            for holder, value in _stored_pairs(statement) if same_value else ():
                 origins = {origin.id for origin in shared_by(value)}
                 if isinstance(holder, ast.Name) and holder.id == name:
                     yield from (why for other in origins - {name} for why in self._of_a_variable(write, other, value))
@@ -146,17 +146,17 @@ class OtherReaders:
         if isinstance(holder, ast.Name):
             yield from self._of_a_variable(write, holder.id)
         for reader, use in uses_of(self.project, None, holder.attr) if isinstance(holder, ast.Attribute) else ():
-            if use is not holder and self._is_unseen(reader.source, use):
+            if use is not holder and self._may_not_run(reader.source, use):
                 yield f"`{ast.unparse(holder)}` holds the same tensor, and {reader.source.where(use)} needs the write"
 
     def _among_callers(self, callee: Procedure, argument: str, observed: Sequence[Site], depth: int) -> Iterator[str]:
-        """Also in the files that import the function and did not run."""
+        """The readers in the function's callers, also in importing files that did not run."""
         project, name = self.project, callee.owner.node.name if callee.owner else callee.name
         if project is not project.whole:
             project = project.only([*project.sources, *project.whole.sources.importing(callee.source.path, name)])
         for caller, call in calls_to(project, callee, CallMatch.RESOLVED, tuple(site.procedure for site in observed)):
             site, passed = Site(caller, caller.source.statement_of(call)), callee.bind(call).get(argument)
-            is_judged = isinstance(passed, ast.Name) and not self._is_unseen(caller.source, call)
+            is_judged = isinstance(passed, ast.Name) and not self._may_not_run(caller.source, call)
             if passed and not is_judged and isinstance(caller.source.parents[call], ast.Expr):
                 yield f"the call at {site.where} drops the result, and needs the write"
             if isinstance(passed, ast.Attribute) and root_name(passed) == "self":

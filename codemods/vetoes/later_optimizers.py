@@ -42,7 +42,7 @@ def later_optimizer(project: Project, made: Sequence[Stack], names: Collection[s
 
 
 def _names_other_networks(site: Site, names: Collection[str]) -> bool:
-    """Whether the statement spells out whose parameters it takes, and they are none of `names`."""
+    """Whether the statement names the networks whose parameters it takes, and they are none of `names`."""
     networks = [
         network for node in header(site.statement) if isinstance(node, ast.Call) for network in networks_in(node)
     ]

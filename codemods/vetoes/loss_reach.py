@@ -1,9 +1,9 @@
-"""Whether a value may get into a loss, also on paths that no run took. It goes by names, and errs towards yes."""
+"""Whether a value may reach a loss, also on paths that no run took. It goes by names, and errs towards yes."""
 
 import ast
 
 from codemods.analysis.call_graph import calls_to
-from codemods.analysis.def_use import CUTS_GRAPH
+from codemods.analysis.def_use import DROPS_GRAPH
 from codemods.source.nodes import is_store, last_name
 from codemods.source.outline import header
 from codemods.source.procedures import Procedure, Site
@@ -16,13 +16,13 @@ Name = tuple[Procedure | None, str]
 
 
 def name_in(procedure: Procedure | None, route: Route) -> Name:
-    """The last variable or attribute on a way that starts in that function."""
+    """The last variable or attribute of a route that starts in that function."""
     step = next(step for step in reversed(route) if step.how != "item" and step.key)
     return procedure if step.how == "variable" else None, str(step.key)
 
 
 def needed_by_a_later_loss(project: Project, old_tensor: OldTensor) -> str:
-    """A graph that is still whole may be waiting for a backward that comes after the window."""
+    """Why not to detach: a graph that is not yet freed may be waiting for a backward in a later step."""
     for holder in () if old_tensor.spent else old_tensor.holders:
         name = name_in(next((site.procedure for site in project.sites([holder.frame])), None), holder.route)
         if loss := loss_reached_from(project, name):
@@ -31,15 +31,15 @@ def needed_by_a_later_loss(project: Project, old_tensor: OldTensor) -> str:
 
 
 def loss_reached_from(project: Project, name: Name, as_graph: bool = True) -> Site | None:
-    """A backward that the value can flow to: with its graph, or else at all."""
+    """A backward that the value can flow to. With `as_graph`, only by paths that keep its graph."""
     tainted = [name]
     for scope, current in tainted:
         for reader, use in uses_of(project, scope, current):
             source, statement = reader.source, reader.source.statement_of(use)
             around = [outer for outer in source.ancestors(use) if isinstance(outer, ast.Attribute | ast.Call)]
-            if as_graph and any(last_name(outer) in CUTS_GRAPH | {"len"} for outer in around):
+            if as_graph and any(last_name(outer) in DROPS_GRAPH | {"len"} for outer in around):
                 continue
-            # A layer is called by any name, and its result is for a loss.
+            # A layer may be called under any name, so assume that its result goes into a loss.
             is_a_result = isinstance(statement, ast.Return) and reader.name in ("forward", "__call__")
             if is_a_result or any(call in around for call in backward_calls(statement)):
                 return Site(reader, statement)

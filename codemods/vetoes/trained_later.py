@@ -1,10 +1,10 @@
-"""What code that did not run has against a detach, and what the user must be told about one."""
+"""Whether code that did not run may train the weights behind a value, so that a detach would freeze them."""
 
 import ast
 from collections.abc import Sequence
 
 from codemods.analysis.constant_parameters import setting_that_trains
-from codemods.findings import Fixes, amended, listed
+from codemods.findings import Fixes, annotated, listed
 from codemods.source.nodes import is_constant, last_name
 from codemods.source.outline import header
 from codemods.source.project import Project
@@ -49,11 +49,11 @@ def may_be_trained(project: Project, seen: SecondBackward, old_tensors: Sequence
 def as_untrained(
     project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor], fixes: Fixes, advice: str
 ) -> Fixes:
-    """Detaches of values with nothing trained behind them, with their veto and what the user must know."""
+    """Adds the veto and the notes for the user to detaches of values with nothing trained behind them."""
     weights = dict.fromkeys(
         (weight.name, weight.constant) for old_tensor in old_tensors for weight in old_tensor.weights
     )
     notes = [UNFROZEN.format(name) for name, is_constant in weights if is_constant]
     if others := [name for name, is_constant in weights if not is_constant]:
         notes.append(f"in the steps that ran, nothing trains {listed(others)} behind the detached value")
-    return amended(fixes, *notes, veto=may_be_trained(project, seen, old_tensors, advice))
+    return annotated(fixes, *notes, veto=may_be_trained(project, seen, old_tensors, advice))

@@ -12,8 +12,8 @@ MEMBERS = {"get", "items", "pop", "values"}
 
 
 def may_be_a_number(source: Source, node: ast.expr) -> bool:
-    """It is handed on from an argument, and the function tests its type or does nothing with it that takes a tensor."""
-    name, scope, text = _handed_on(node), source.scope_of(node), ast.unparse(node)
+    """Whether the value comes from an argument, and the function tests its type or never treats it as a tensor."""
+    name, scope, text = _source_variable(node), source.scope_of(node), ast.unparse(node)
     if not name or not _is_passed_in(source, source.statement_of(node), name, set()):
         return False
     uses = (use for use in source.nodes_in(scope) if type(use) is type(node) and ast.unparse(use) == text)
@@ -27,15 +27,15 @@ def may_be_a_number(source: Source, node: ast.expr) -> bool:
     return not (is_for_torch or is_an_operand or any(hint.endswith("Tensor") and "|" not in hint for hint in hints))
 
 
-def _handed_on(node: ast.AST) -> str:
+def _source_variable(node: ast.AST) -> str:
     """The variable that the value is, or is a member of."""
     match node:
         case ast.Name(id=name):
             return name
         case ast.Subscript(value=whole):
-            return _handed_on(whole)
+            return _source_variable(whole)
         case ast.Call(func=ast.Attribute(value=whole, attr=method)) if method in MEMBERS:
-            return _handed_on(whole)
+            return _source_variable(whole)
         case ast.Call(func=ast.Name(id="enumerate" | "zip"), args=[*_, last]):
             return root_name(last)
     return ""
@@ -43,5 +43,5 @@ def _handed_on(node: ast.AST) -> str:
 
 def _is_passed_in(source: Source, statement: ast.stmt, name: str, seen: set[ast.stmt]) -> bool:
     found = set(reaching(source, statement, name)) - seen
-    origins = ((d, _handed_on(getattr(d, "iter", getattr(d, "value", d)))) for d in found)
+    origins = ((d, _source_variable(getattr(d, "iter", getattr(d, "value", d)))) for d in found)
     return any(isinstance(d, Function) or (new and _is_passed_in(source, d, new, seen | found)) for d, new in origins)

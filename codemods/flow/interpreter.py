@@ -5,7 +5,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from codemods.flow.abstract_values import OPAQUE, PLAIN, AbstractValue, CodeLocation, join_graphs, join_values
 from codemods.flow.call_dispatch import set_requires_grad
@@ -33,6 +33,7 @@ from codemods.flow.stored_graphs import (
 from codemods.flow.tensor_ops import apply_arithmetic, apply_in_place
 from codemods.flow.training_events import record_backward
 from codemods.source import torch_facts as facts
+from codemods.source.file_set import Questions
 from codemods.source.nodes import dotted, is_constant, last_name
 from codemods.source.procedures import Procedure, attribute_of_self
 from codemods.source.project import Project
@@ -53,11 +54,45 @@ def flow_of(project: Project, procedure: Procedure, depth: int = 0) -> Flow:
     if depth > MOST_NESTED_CALLS:
         return Flow(procedure, hit_depth_limit=True)
     project.memo[key] = depth, (flow := Flow(procedure))  # what a recursive call sees
-    state = FlowState(project, procedure, partial(flow_of, project, depth=depth + 1))
     with contextlib.suppress(RecursionError):  # an expression of many hundred terms: nothing is known
-        _run(state)
-        project.memo[key] = depth, (flow := _conclude(state))
+        flow = _from_another_scan(project, procedure, depth) or _analyse(project, procedure, depth)
+        project.memo[key] = depth, flow
     return flow
+
+
+class _SharedFlow(NamedTuple):
+    """A flow with all that it depends on. Each file is scanned in a new `Project`, and many call the same functions."""
+
+    flow: Flow
+    callees: list[tuple[Procedure, Flow]]  # in the order in which they were asked for
+    asked: Questions
+
+
+def _analyse(project: Project, procedure: Procedure, depth: int) -> Flow:
+    sources, path, callees = project.sources, procedure.source.path, list[tuple[Procedure, Flow]]()
+
+    def flow_of_callee(callee: Procedure) -> Flow:
+        callees.append((callee, flow := flow_of(project, callee, depth + 1)))
+        return flow
+
+    state = FlowState(project, procedure, flow_of_callee)
+    flow, asked = sources.recording(lambda: _conclude(_run(state)))
+    if sources.is_parsed(path):
+        sources.while_parsed.setdefault(path, {})[procedure, depth] = _SharedFlow(flow, callees, asked)
+    return flow
+
+
+def _from_another_scan(project: Project, procedure: Procedure, depth: int) -> Flow | None:
+    """Reuses a flow only if each callee gives what it gave then, so that no result depends on the order of files."""
+    shared: _SharedFlow | None = project.sources.while_parsed.get(procedure.source.path, {}).get((procedure, depth))
+    if shared is None:
+        return None
+    for callee, then in shared.callees:
+        now = flow_of(project, callee, depth + 1)
+        if now is not then and (now.is_known or then.is_known or now.hit_depth_limit != then.hit_depth_limit):
+            return None
+    project.sources.asked.include(shared.asked)
+    return shared.flow
 
 
 def may_have_faulty_write(project: Project, procedure: Procedure, names: set[str], last_line: int) -> bool:
@@ -69,7 +104,7 @@ def may_have_faulty_write(project: Project, procedure: Procedure, names: set[str
     return bool(state.flow.faults or any(write.is_to_a_tensor for _, write in state.flow.external_writes))
 
 
-def _run(state: FlowState) -> None:
+def _run(state: FlowState) -> FlowState:
     procedure, node = state.procedure, state.procedure.node
     arguments = [] if isinstance(node, ast.Module) else [*node.args.args, *node.args.kwonlyargs]
     annotations = {argument.arg: last_name(argument.annotation or argument) for argument in arguments}
@@ -89,6 +124,7 @@ def _run(state: FlowState) -> None:
     if is_differentiated and (root := state.flow.returned and state.flow.returned.graph):
         record_backward(state, StaticBackward(CodeLocation(procedure, node.body[-1]), root, frees=True, is_whole=True))
         state.flow.training.clear()  # a caller within the project runs its own backward
+    return state
 
 
 def _conclude(state: FlowState) -> Flow:

@@ -1,13 +1,15 @@
 """The files of a project. Each is parsed when it is first needed, as the trees of a large one fill gigabytes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from codemods.source.file import Source, SourceError
 from codemods.source.word_index import WordIndex, as_word, nearest_first
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -16,6 +18,10 @@ class Questions:
 
     read: set[Path] = field(default_factory=set)
     words: set[bytes] = field(default_factory=set)  # the empty one is in every file
+
+    def include(self, other: "Questions") -> None:
+        self.read |= other.read
+        self.words |= other.words
 
 
 class Sources(Mapping[Path, Source]):
@@ -31,6 +37,7 @@ class Sources(Mapping[Path, Source]):
         self.errors: dict[Path, SourceError] = {}
         self.asked = Questions()
         self.memo: dict[Any, Any] = {}  # results of the analyses that go through all files
+        self.while_parsed: dict[Path, dict[Any, Any]] = {}  # results that hold a file's nodes, and are released with it
 
     def __getitem__(self, path: Path) -> Source:
         """A file that does not parse counts as missing."""
@@ -62,7 +69,17 @@ class Sources(Mapping[Path, Source]):
     def is_parsed(self, path: Path) -> bool:
         return path in self._recent
 
+    def recording(self, work: Callable[[], T]) -> tuple[T, Questions]:
+        """The result of the work, and what it looked up. Whoever reuses the result has to include that in `asked`."""
+        outer, self.asked = self.asked, Questions()
+        try:
+            return work(), self.asked
+        finally:
+            outer.include(self.asked)
+            self.asked = outer
+
     def release(self, path: Path) -> None:
+        self.while_parsed.pop(path, None)
         if source := self._recent.pop(path, None):
             self._filled -= len(source.data)
 

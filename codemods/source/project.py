@@ -30,9 +30,11 @@ def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Con
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
         key = (analysis, *arguments, *keywords.items())
-        if key not in project.memo:
-            project.memo[key] = analysis(project, *arguments, **keywords)
-        return cast(T, project.memo[key])
+        if known := project.memo.get(key):
+            project.sources.asked.include(known[1])
+        else:
+            known = project.memo[key] = project.sources.recording(lambda: analysis(project, *arguments, **keywords))
+        return cast(T, known[0])
 
     return lookup
 

@@ -247,8 +247,11 @@ def _if(state: FlowState, statement: ast.If) -> bool:
 
 
 def _branches(state: FlowState, test: ast.stmt, blocks: list[list[ast.stmt]], training: int | None = None) -> bool:
-    ends = {}
+    ends: dict[int, dict[str, AbstractValue]] = {}
     for side, block in enumerate(blocks):
+        if not block:  # a missing `else`
+            ends[side] = {}
+            continue
         with state.in_branch(test, side, training):
             mark = len(state.journal)
             is_reached, changes = _block(state, block), state.undo(mark)

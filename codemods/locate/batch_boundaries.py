@@ -2,8 +2,8 @@
 
 import ast
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import groupby, takewhile
+from typing import NamedTuple
 
 from codemods.analysis.def_use import bound
 from codemods.source.file import Source
@@ -17,8 +17,7 @@ from verifier.record import OldTensor, SecondBackward, Stack
 JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
-@dataclass(frozen=True)
-class BatchSpan:
+class BatchSpan(NamedTuple):
     """One batch's statements in a function, from the one that uses an old value to the one that runs backward."""
 
     procedure: Procedure

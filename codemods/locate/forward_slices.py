@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from codemods.analysis.naming import free_names, resolves_alike
 from codemods.locate.tensor_uses import accesses
@@ -17,8 +17,7 @@ FILLED = "list", "dict"
 Recorded = dict[ast.stmt, list[ast.expr]]  # the expressions of each statement that held an old value
 
 
-@dataclass(frozen=True)
-class ForwardSlice:
+class ForwardSlice(NamedTuple):
     procedure: Procedure
     targets: dict[ast.stmt, set[str]]  # each statement, in source order, with what it assigns or fills
     constants: list[ast.expr]  # their reads of old values that are not computed again

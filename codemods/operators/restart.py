@@ -3,8 +3,9 @@
 import ast
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 from codemods.analysis.def_use import bound
 from codemods.analysis.naming import attribute_holding, free_names, mentions, resolves_alike, substituted
@@ -22,8 +23,7 @@ from verifier.record import OldTensor, Role, SecondBackward
 MOST_OPTIONS = 3
 
 
-@dataclass(frozen=True)
-class RestartOption:
+class RestartOption(NamedTuple):
     code: CodeSnippet  # to insert, unless there is a statement or an argument
     is_provided: bool  # by a method, constructor or optional argument; not just an initial value
     statement: ast.stmt | None = None  # from before the loop, to run in each iteration

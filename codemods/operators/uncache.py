@@ -2,8 +2,8 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from codemods.analysis.constant_parameters import setting_that_trains
 from codemods.analysis.def_use import dependencies, reaching
@@ -22,8 +22,7 @@ from codemods.vetoes.overrides import set_elsewhere
 from verifier.record import OldTensor, SecondBackward
 
 
-@dataclass(frozen=True)
-class CacheGuard:
+class CacheGuard(NamedTuple):
     """An `if` that skips the statement which fills a cache: it is around that statement, or returns above it."""
 
     site: Site

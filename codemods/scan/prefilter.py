@@ -13,13 +13,12 @@ from codemods.source.procedures import Procedure
 from codemods.source.project import Project
 from codemods.torch_usage.backward_calls import calls_backward, is_evaluating_loop
 
-# Most patterns start with a fixed text, which makes `re` many times quicker.
+# Most patterns start with a fixed text, which makes `re` many times quicker. A test with `in` is quicker still.
 IN_PLACE_CALL, OUT = re.compile(r"_\((?<!__\()"), re.compile(r"out *=(?<=[(, ]out=)")
-IN_PLACE_LAYER = re.compile(r"inplace *[=:]"), re.compile(r"LU6?\([^()]*True")
+IN_PLACE_FLAG, IN_PLACE_RELU = re.compile(r"inplace *[=:]"), re.compile(r"LU6?\([^()]*True")
 WEIGHTS_WRITTEN = re.compile(r"\.(?:weight|bias)(?:\[.*\])?(?: *[-+*/]=|\.\w+_\()|\.(?:weight|bias)\[.*\] *=")
 TENSOR_CODE = re.compile(r"torch\.|F\.|\[:|, :|\.\.\.|dim=")
 CALL_ON_SELF = re.compile(r"self\.\w+[(\[]|in .*self\.|inplace")
-STORING_CALL = re.compile(r"\(self, [\"']")
 DECLARATION, SCALED = re.compile(r"self\.(\w+) *= *[\w.]*Parameter\("), re.compile(r"Parameter\(.*\)\) *[*/]")
 USE = re.compile(r"self\.(?<!_\(self\.)(\w+)\b(?! *=|\.data|\.shape|\.size| is )")
 CONTAINERS = (ast.Tuple, ast.List, ast.ListComp, ast.Dict, ast.DictComp)
@@ -31,13 +30,17 @@ def candidates_in(project: Project, source: Source) -> list[Procedure]:
     if not any(word in source.data for word in (b"torch", b"backward", b"def forward")):
         return []
     texts = texts_of(project, source)
-    builders = {procedure for procedure, text in texts.items() if any(flag.search(text) for flag in IN_PLACE_LAYER)}
+    builders = {procedure for procedure, text in texts.items() if _builds_in_place_layer(text)}
     owners = {procedure.owner for procedure in builders} - {None}
     return [
         procedure
         for procedure, text in texts.items()
         if _is_candidate(project, procedure, text, procedure in builders or bool(owners and procedure.owner in owners))
     ]
+
+
+def _builds_in_place_layer(text: str) -> bool:
+    return bool(("inplace" in text and IN_PLACE_FLAG.search(text)) or ("LU" in text and IN_PLACE_RELU.search(text)))
 
 
 def belongs_to_a_network(project: Project, procedure: Procedure) -> bool:
@@ -58,7 +61,7 @@ def _is_candidate(project: Project, procedure: Procedure, text: str, has_in_plac
         return bool(WEIGHTS_WRITTEN.search(text)) or _uses_its_parameters(text)
     if not name or not procedure.decorators.isdisjoint(facts.NO_GRAD):
         return False
-    if (has_in_place_layers and CALL_ON_SELF.search(text)) or OUT.search(text):
+    if (has_in_place_layers and CALL_ON_SELF.search(text)) or ("out=" in text and OUT.search(text)):
         return True
     if name == facts.TRAINING_STEP and ("+=" in text or "append" in text):
         return True
@@ -69,7 +72,7 @@ def _is_candidate(project: Project, procedure: Procedure, text: str, has_in_plac
     ]
     if _has_risky_write(project, procedure, text, changes):
         return True
-    is_by_call = "register_buffer" in text or "setattr(self" in text or bool(STORING_CALL.search(text))
+    is_by_call = "register_buffer" in text or "setattr(self" in text or "(self, '" in text or '(self, "' in text
     is_storing = is_by_call or any(_stores(statement, procedure, text) for statement in changes)
     return is_storing and belongs_to_a_network(project, procedure)
 
@@ -87,7 +90,7 @@ def _uses_its_parameters(constructor: str) -> bool:
 def _has_risky_write(
     project: Project, procedure: Procedure, text: str, changes: list[ast.Assign | ast.AugAssign]
 ) -> bool:
-    writes, calls = list(filter(_is_a_write, changes)), len(IN_PLACE_CALL.findall(text))
+    writes, calls = list(filter(_is_a_write, changes)), len(IN_PLACE_CALL.findall(text)) if "_(" in text else 0
     if not writes and not calls:
         return False
     values, targets = _values_and_receivers(procedure)

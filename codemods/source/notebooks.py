@@ -3,7 +3,7 @@
 import ast
 import difflib
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from codemods.source.magics import CannotWriteBack, as_python, as_typed, unparsed
 from codemods.source.notebook_json import NotANotebook, NotebookJson, NotPython, StoredCell
@@ -22,8 +22,7 @@ def cell_at(script: list[str], line: int) -> tuple[int, int]:
     return int(script[start].removeprefix(START)), max(1, line - start - 1)
 
 
-@dataclass(frozen=True)
-class NotebookCell:
+class NotebookCell(NamedTuple):
     stored: StoredCell
     typed: list[str]  # with their line ends
     margin: str  # Jupyter takes the first line's indentation off every line

@@ -128,10 +128,8 @@ class Site:
 
 
 def attribute_of_self(node: ast.AST) -> str:
-    match node:
-        case ast.Attribute(value=ast.Name(id="self"), attr=name):
-            return name
-    return ""
+    """`b` for `self.b`, and otherwise empty."""
+    return node.attr if type(node) is ast.Attribute and type(node.value) is ast.Name and node.value.id == "self" else ""
 
 
 def procedures_in(source: Source) -> list[Procedure]:

@@ -7,8 +7,8 @@ second caller. It goes by syntax, so it needs no proof that the values are tenso
 import ast
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from codemods.analysis.call_graph import CALLER_DEPTH, CallMatch, calls_to
 from codemods.analysis.def_use import bound, later_reads, reaching, shared_by, value_uses
@@ -56,8 +56,7 @@ def _stores_by_variable(project: Project, procedure: Procedure) -> dict[str, lis
     return found
 
 
-@dataclass(frozen=True)
-class OtherReaders:
+class OtherReaders(NamedTuple):
     """Each method yields one reason for each reader that would no longer see the write."""
 
     project: Project

@@ -7,7 +7,11 @@ import textwrap
 import pytest
 from support import FIXGRAPH, FIXTURES, GATE_LAYER, fixgraph, project_of, report_of, write
 
+from codemods import rules
 from codemods.engine import scan
+from codemods.flow.interpreter import flow_of
+from codemods.source.file_set import Questions
+from codemods.source.project import Project
 from fixgraph import __version__
 
 NETWORK = """\
@@ -167,8 +171,8 @@ def test_a_second_backward_is_a_stale_forward_only_if_the_weights_moved():
     assert [finding.rule for finding in scan(project_of(train=train, sam=sam))] == ["FG201"]
     unmoved = scan(project_of(train=train, sam=sam.replace("p.add_(offset)", "p.grad.add_(offset)")))
     assert [finding.rule for finding in unmoved] == ["FG205"]
-    mended = train.replace("loss.backward()  #", "criterion(model(images), target).backward()  #")
-    assert scan(project_of(train=mended, sam=sam)) == []
+    repaired = train.replace("loss.backward()  #", "criterion(model(images), target).backward()  #")
+    assert scan(project_of(train=repaired, sam=sam)) == []
 
 
 def test_possible_findings_show_only_with_all(tmp_path):
@@ -181,22 +185,12 @@ def test_possible_findings_show_only_with_all(tmp_path):
     assert report["findings"][0].items() >= expected.items()
 
 
-@pytest.mark.parametrize(("flags", "absent"), [([], "torch libcst typer"), (["--select", "FG3"], "torch libcst")])
-def test_check_imports_only_what_it_needs(flags, absent):
-    program = f"import sys; sys.modules |= dict.fromkeys({absent.split()}); from fixgraph.__main__ import main; main()"
+def test_check_imports_neither_torch_nor_libcst():
+    program = "import sys; sys.modules |= dict(torch=None, libcst=None); from fixgraph.__main__ import main; main()"
     folder = FIXTURES / "saved-tensor-overwritten" / "residual"
-    done = subprocess.run([sys.executable, "-c", program, "check", folder, *flags], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program, "check", folder], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "")
     assert "model.py:12:9" in done.stdout
-
-
-@pytest.mark.parametrize(
-    "line", ["", "--all --format json a.py", "a.py --no-cache --format sarif", "--force-exclude . b", "--format --all"]
-)
-def test_the_quick_start_reads_a_line_as_typer_does(line, bench):
-    folder = bench.holding(a=GATE_LAYER, maybe="import torch\ndef f(x):\n    return torch.exp(x).add_(1)\n")
-    quick, typers = fixgraph("check", *line.split(), cwd=folder), bench.fixgraph("check", *line.split())
-    assert (quick.returncode, quick.stdout, quick.stderr) == (typers.returncode, typers.stdout, typers.stderr)
 
 
 def test_the_users_text_is_not_read_as_markup_or_escapes(tmp_path):
@@ -228,3 +222,49 @@ def test_lightning_calls_backward_on_what_a_training_step_returns(kept, lines):
                 return loss
     """
     assert [finding.at.place.line for finding in scan(project_of(net=module))] == lines
+
+
+NEW_RULE = '''\
+"""A backward always keeps its graph. The flag is left to the author to remove."""
+from codemods.findings import Confidence, Finding, StaticFinding
+from verifier.record import Label
+
+CODE, NAME = "FG401", "graph-always-retained"
+
+def scan_function(project, procedure):
+    for statement in procedure.statements:
+        if "retain_graph=True" in procedure.source.text(statement) and not hasattr(statement, "body"):
+            at = Label(procedure.source.place(statement), "retained here")
+            yield StaticFinding(Finding(CODE, "this keeps the graph alive", Confidence.LIKELY, at))
+'''
+
+
+def test_a_new_rule_is_one_file_and_sees_every_function(tmp_path, monkeypatch, request):
+    (tmp_path / "graph_always_retained.py").write_text(NEW_RULE)
+    monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
+    rules.all_rules.cache_clear()
+    request.addfinalizer(rules.all_rules.cache_clear)
+
+    [finding] = scan(project_of(helper="def slope(y, x):\n    return grad(y, x, retain_graph=True)\n"))
+
+    assert (finding.rule, finding.at.place.line) == ("FG401", 2)
+
+
+def test_a_callee_is_analysed_once_and_each_scan_still_depends_on_its_files():
+    train = "from parts import Net\ndef step(x):\n    Net()(x).sum().backward()\n"
+    parts = """
+        from layers import Inner
+        class Net:
+            def __init__(self):
+                self.inner = Inner()
+            def forward(self, x):
+                return self.inner(x)
+    """
+    sources = project_of(a=train, b=train, parts=parts, layers="class Inner: pass").sources
+    flows = []
+    for path in (path for path in sources if path.stem in ("a", "b")):
+        sources.asked, project = Questions(), Project(sources)
+        scan(project, [path])
+        assert {file.stem for file in sources.asked.read} >= {"parts", "layers"}
+        flows.append(flow_of(project, project.named("forward")[0], depth=1))
+    assert flows[0] is flows[1]

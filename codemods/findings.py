@@ -72,6 +72,7 @@ def chain_fixes(*proposals: Fixes) -> Iterator[Fix]:
 
 
 def allowed_fixes(fixes: Fixes) -> list[Fix]:
+    """The fixes that have no veto. A `Decline` gives none."""
     with contextlib.suppress(Decline):
         return [fix for fix in chain_fixes(fixes) if not fix.veto]
     return []
@@ -123,6 +124,7 @@ class Finding:
 
 
 def observed(rule: str, message: str, at: Label, labels: Iterable[Label], fixes: Fixes) -> Finding:
+    """The finding for a fault that a run has shown."""
     return Finding(rule, message, Confidence.OBSERVED, at, tuple(labels)).with_fixes(fixes)
 
 
@@ -134,4 +136,5 @@ class StaticFinding(NamedTuple):
 
 
 def listed(names: list[str]) -> str:
+    """Names the first and counts the rest, for a message."""
     return f"`{names[0]}`" + (f" and {len(names) - 1} more" if len(names) > 1 else "")

@@ -50,7 +50,8 @@ class AbstractValue(NamedTuple):
         return bool(self.memory) and not any(isinstance(part, ValueOrigin) for part in self.memory)
 
 
-OPAQUE, PLAIN = AbstractValue(), AbstractValue(is_plain=True)
+OPAQUE = AbstractValue()  # nothing is known about it
+PLAIN = AbstractValue(is_plain=True)  # a number or a string
 
 
 def new_tensor(graph: GraphNode | None = None) -> AbstractValue:

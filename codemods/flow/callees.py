@@ -71,11 +71,8 @@ def apply_opaque_layer(
         graph.network = keyed(call.func)
     if graph and arguments and has_weights:
         graph.operation = "call"
-        record_save(
-            state,
-            arguments[0],
-            StaticSave(CodeLocation(state.procedure, call), graph, graph, state.branches, by_opaque_layer=True),
-        )
+        save = StaticSave(CodeLocation(state.procedure, call), graph, graph, state.branches, by_opaque_layer=True)
+        record_save(state, arguments[0], save)
     return AbstractValue((object(),), graph)
 
 

@@ -110,6 +110,8 @@ class StaticReuse(NamedTuple):
 
 @dataclass
 class Flow:
+    """What the analysis found in one function. Rules read `faults` and `reuses`, and look nodes up in `values`."""
+
     procedure: Procedure
     is_known: bool = False  # the analysis got to its end
     hit_depth_limit: bool = False  # some calls were nested too deeply to be analysed

@@ -136,11 +136,11 @@ def _conclude(state: FlowState) -> Flow:
         for node in upstream([flow.returned and flow.returned.graph, *state.escaping]):
             node.needed_at = end
     is_all_needed = not state.last_backward and flow.returned is None
-    flow.faults = [h for h in flow.faults if not h.saver or is_all_needed or h.saver.needed_at > h.time]
+    flow.faults = [f for f in flow.faults if not f.saver or is_all_needed or f.saver.needed_at > f.time]
     flow.faults += leaks + (
         constructor_graphs(state) if state.procedure.name == "__init__" else recurrent_attributes(state)
     )
-    flow.faults = list({(h.location.node, h.is_sure, h.grad_source.grad_level): h for h in flow.faults}.values())
+    flow.faults = list({(f.location.node, f.is_sure, f.grad_source.grad_level): f for f in flow.faults}.values())
     flow.stored = {name[5:]: value for name, value in state.variables.items() if name.startswith("self.")}
     results = [flow.returned or OPAQUE, *flow.stored.values()]
     for result in results:

@@ -137,15 +137,10 @@ def recurrent_attributes(state: FlowState) -> list[FlowFault]:
         for node in sorted(nodes, key=lambda node: node.time):
             users.update([node] if not users.isdisjoint(node.inputs) else ())
         is_linear = is_sure and all(node.operation in AVERAGING and not node.network for node in users)
-        is_weighted = is_linear and any(node.operation in ("lerp", "mul") for node in users)
-        kind = (
-            FlowFaultKind.MOVING_AVERAGE
-            if is_weighted
-            else FlowFaultKind.ACCUMULATOR
-            if is_linear or in_place
-            else FlowFaultKind.STATE
-        )
-        kind = FlowFaultKind.STATISTIC if is_weighted and is_pooled(graph) else kind
+        if is_linear and any(node.operation in ("lerp", "mul") for node in users):
+            kind = FlowFaultKind.STATISTIC if is_pooled(graph) else FlowFaultKind.MOVING_AVERAGE
+        else:
+            kind = FlowFaultKind.ACCUMULATOR if is_linear or in_place else FlowFaultKind.STATE
         faults.append(FlowFault(kind, location, name, None, graph, is_sure))
     return faults
 

@@ -115,7 +115,9 @@ def _writes(node: ast.AST) -> bool:
 
 def resetting_functions(project: Project) -> Iterator[tuple[Procedure, set[str]]]:
     """The functions of one argument that set or clear attributes and do not train, each with those attributes."""
-    for procedure in (r for r in project.procedures() if definition_of(r) == r and len(r.required_parameters) == 1):
+    for procedure in (
+        proc for proc in project.procedures() if definition_of(proc) == proc and len(proc.required_parameters) == 1
+    ):
         trains = any(getattr(node, "attr", "") == "backward" for node in procedure.nodes)
         if (names := reset_names(procedure)) and not trains and not trains_when_imported(project, procedure.source):
             yield procedure, names

@@ -99,7 +99,9 @@ def batch_spans(project: Project, seen: SecondBackward, old_tensors: Sequence[Ol
     use, failed = first_use(project, seen, old_tensors), outermost_first(project, seen.failed)
     if not use:
         return []
-    marks = [site for stack in (*seen.updates_after, *(c.made for c in old_tensors)) for site in project.sites(stack)]
+    marks = [
+        site for stack in (*seen.updates_after, *(old.made for old in old_tensors)) for site in project.sites(stack)
+    ]
 
     def span(depth: int) -> BatchSpan:
         procedure = use[depth].procedure

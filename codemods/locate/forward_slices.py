@@ -81,7 +81,7 @@ def forward_slices(
         backward = next((site.statement for site in failing if site.procedure == user), None)
         readers = _readers(user.source, uses, reads, stores)
         for procedure in sorted(
-            {site.procedure for site in made}, key=lambda r: (r != user, getattr(r.node, "lineno", 0))
+            {site.procedure for site in made}, key=lambda proc: (proc != user, getattr(proc.node, "lineno", 0))
         ):
             own = {site.statement for site in made if site.procedure == procedure}
             if procedure.source is not user.source or own <= set(uses):

@@ -74,7 +74,9 @@ def functions_for(action: str, project: Project, user: Procedure, slot: TensorSl
     """The functions that do so, each with the index of the route's step that it takes. The widest comes first."""
     wanted = {slot.name, *(str(step.key) for step in slot.route[1:] if step.form == "object")}
     found = [
-        (r, min(slot.networks, default=0)) for r in _procedures_near(project, user, slot) if r.name and not r.owner
+        (proc, min(slot.networks, default=0))
+        for proc in _procedures_near(project, user, slot)
+        if proc.name and not proc.owner
     ]
     for index, step in enumerate(slot.route[:-1]):
         cls = project.class_named(step.classes)
@@ -105,7 +107,9 @@ def _calls_unknown_code(project: Project, procedure: Procedure) -> bool:
 
 def resets_other_state(project: Project, user: Procedure, function: Procedure, slot: TensorSlot) -> bool:
     """Whether the function also sets something that changes apart from the state, such as a schedule."""
-    others = (reset_names(r) for r in _procedures_near(project, user, slot) if r.name not in ("__init__", "forward"))
+    others = (
+        reset_names(proc) for proc in _procedures_near(project, user, slot) if proc.name not in ("__init__", "forward")
+    )
     return any(found & reset_names(function) and slot.name not in found for found in others)
 
 

@@ -65,7 +65,9 @@ def where_used(project: Project, old_tensors: Sequence[OldTensor], by_the_first:
 def at_first_reads(project: Project, uses: dict[OldTensor, Sequence[Stack]]) -> Iterator[Fix]:
     """Detaches it in the innermost line of each use. Then with a type test, as the first batch may have no tensor."""
     for is_guarded in (False, True):
-        parts = [_at_the_reads(project, c, list(map(project.sites, stacks)), is_guarded) for c, stacks in uses.items()]
+        parts = [
+            _at_the_reads(project, old, list(map(project.sites, stacks)), is_guarded) for old, stacks in uses.items()
+        ]
         if all(parts):
             yield Fix(tuple(edit for part in parts for edit in part))
 

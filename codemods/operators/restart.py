@@ -33,7 +33,7 @@ class RestartOption(NamedTuple):
 def of_state(project: Project, seen: SecondBackward, old_tensors: Sequence[OldTensor]) -> tuple[list[Fix], str]:
     """The fixes that reset the state, and the program's own initializer, if any. Running statistics are left alone."""
     state, found = (
-        [c for c in old_tensors if c.role is Role.STATE or not c.pooled],
+        [old for old in old_tensors if old.role is Role.STATE or not old.pooled],
         list[tuple[BatchSpan, list[RestartOption]]](),
     )
     for span in batch_spans(project, seen, old_tensors):

@@ -35,7 +35,7 @@ def between_batches(project: Project, seen: SecondBackward, old_tensors: Sequenc
     # One line in a layer serves all its instances, unless it is called for each time step.
     is_a_reset = all(old_tensor.is_overwritten for old_tensor in old_tensors)
     repeats = any(isinstance(node, Loop | ast.comprehension) for span in spans[:1] for node in ast.walk(span.start))
-    at_the_use = at_first_reads(project, {c: c.used for c in old_tensors}) if is_a_reset or not repeats else ()
+    at_the_use = at_first_reads(project, {old: old.used for old in old_tensors}) if is_a_reset or not repeats else ()
     is_the_layers_job = is_a_reset or not any(old_tensor.role is Role.STATE for old_tensor in old_tensors)
     yield from chain_fixes(at_the_use, plain, looping) if is_the_layers_job else chain_fixes(plain, at_the_use, looping)
     for span in spans[:1]:  # the function may return before the slot gets its new value

@@ -17,17 +17,19 @@ It also has one or more of these functions. The protocols below give their signa
 
 A scan reads other files only through `project`, because that is how the cache learns what a result depends on. Of
 several scan findings that start at one place, only the most confident is shown. Rules diagnose in the order of their
-codes, and FG901 accepts every fault, so a new code must sort before it. This is a whole rule:
+codes, and FG901 accepts every fault, so a new code must sort before it.
+
+This is a whole rule, without its imports:
 
     '''A backward always keeps its graph. The flag is left to the author to remove.'''
 
     CODE, NAME = "FG401", "graph-always-retained"
 
-    def scan_function(project: Project, procedure: Procedure) -> Iterator[Suspicion]:
+    def scan_function(project: Project, procedure: Procedure) -> Iterator[StaticFinding]:
         for node in procedure.nodes if procedure.mentions("retain_graph") else ():
             if (call := backward_call(node)) and is_constant(keyword(call, "retain_graph"), True):
                 at = Label(procedure.source.place(call), "retained here")
-                yield Suspicion(Finding(CODE, "this keeps the graph alive", Confidence.POSSIBLE, at))
+                yield StaticFinding(Finding(CODE, "this keeps the graph alive", Confidence.POSSIBLE, at))
 """
 
 import functools

@@ -26,7 +26,7 @@ def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
         stores = stores_of(project, old_tensor) or list(filter(accumulation, project.sites(old_tensor.made[:1])))
         if stores or (seen.package and old_tensor.made):
             # One statement may store several tensors, such as a pair of tables.
-            cached = [c for c in untrained if c is old_tensor or set(stores[:1]) & set(stores_of(project, c))]
+            cached = [old for old in untrained if old is old_tensor or set(stores[:1]) & set(stores_of(project, old))]
             where_stored = chain_fixes(detach.at_the_stores(project, cached), detach.where_made(project, cached))
             detaches = chain_fixes(where_stored, truncate.between_batches(project, seen, cached))
             fixes = as_untrained(project, seen, cached, detaches, "Compute the value again in each step")

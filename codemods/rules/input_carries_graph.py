@@ -20,8 +20,8 @@ from codemods.flow.flow_facts import Flow, StaticBackward, StaticReuse
 from codemods.flow.graph_nodes import nearest_upstream
 from codemods.locate.tensor_uses import tensors_at
 from codemods.operators import detach
-from codemods.operators.recompute import IN_EACH_STEP
-from codemods.scan.reused_graphs import (
+from codemods.operators.recomputation import IN_EACH_STEP
+from codemods.scan.backward_reuses import (
     computed_label,
     confidence_of_reuse,
     has_step_between,

@@ -11,7 +11,7 @@ from codemods.locate.batch_boundaries import BatchSpan, batch_spans
 from codemods.locate.reset_methods import restarting_statements
 from codemods.locate.tensor_slots import TensorSlot, slot_name_of, slots_of
 from codemods.operators import restart
-from codemods.scan.reused_graphs import computed_label, includes_an_earlier_loss, pass_labels
+from codemods.scan.backward_reuses import computed_label, includes_an_earlier_loss, pass_labels
 from codemods.source.nodes import is_store, last_name, paths_in
 from codemods.source.project import Project
 from codemods.vetoes.loss_reach import loss_reached_from, name_in, uses_of

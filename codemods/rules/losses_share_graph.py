@@ -8,7 +8,7 @@ from codemods.flow.flow_facts import Flow, StaticReuse
 from codemods.operators import merge
 from codemods.operators.keyword_flags import set_flag
 from codemods.rewriting import edits
-from codemods.scan.reused_graphs import (
+from codemods.scan.backward_reuses import (
     computed_label,
     confidence_of_reuse,
     has_step_between,

@@ -17,8 +17,8 @@ from codemods.findings import (
 from codemods.flow.flow_facts import Flow, FlowFault, FlowFaultKind
 from codemods.locate.tensor_uses import passed_to_calls, stored_as, stores_of, updates_of
 from codemods.operators import detach, totals, truncate
+from codemods.scan.backward_reuses import statement_label
 from codemods.scan.flow_selection import confidence_in
-from codemods.scan.reused_graphs import statement_label
 from codemods.scan.stored_state import confidence_of_stored
 from codemods.source.project import Project
 from codemods.vetoes.loss_reach import needed_by_a_later_loss

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, StaticFinding, listed, observed
 from codemods.flow.flow_facts import Flow, StaticReuse
-from codemods.operators import recompute
-from codemods.scan.reused_graphs import computed_label, is_input_of_a_new_forward, moves_weights_between, pass_labels
+from codemods.operators import recomputation
+from codemods.scan.backward_reuses import computed_label, is_input_of_a_new_forward, moves_weights_between, pass_labels
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward, label
 
@@ -18,7 +18,7 @@ LEAVE_OUT = Choice("leave it out, if it is left over from the first pass")
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     old_tensors = [] if seen.of(Role.FIRST_LOSS, Role.IDLE) else seen.of(Role.FORWARD)
-    if not (old_tensors and seen.forks and all(c.same_step for c in old_tensors) and project.sites(seen.failed)):
+    if not (old_tensors and seen.forks and all(old.same_step for old in old_tensors) and project.sites(seen.failed)):
         return None
     # The call that the training loop made says more than the innermost line of the network.
     old = seen.forks[0]
@@ -29,7 +29,7 @@ def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
 
 
 def _fixes(project: Project, seen: SecondBackward, old_tensors: list[OldTensor]) -> Iterator[Fix]:
-    again = recompute.before_its_use(project, seen, old_tensors, [value for value in seen.values if value.trained])
+    again = recomputation.before_its_use(project, seen, old_tensors, [value for value in seen.values if value.trained])
     for old_tensor in (old_tensor for old_tensor in old_tensors if old_tensor.is_in_doubt):
         reason = f"the second loss mixes an old and a new forward pass of {listed(old_tensor.trained)}"
         raise Decline(reason, DETACH, RECOMPUTE.made_by(again), LEAVE_OUT)

@@ -11,7 +11,7 @@ from codemods.locate.reset_methods import is_a_neuron
 from codemods.locate.tensor_slots import slot_name_of
 from codemods.locate.tensor_uses import stored_as
 from codemods.operators import restart, truncate
-from codemods.scan.reused_graphs import (
+from codemods.scan.backward_reuses import (
     computed_label,
     confidence_of_reuse,
     includes_an_earlier_loss,

@@ -5,8 +5,8 @@ from itertools import islice
 
 from codemods.findings import Choice, Decline, Finding, Fix, StaticFinding, chain_fixes, listed, observed
 from codemods.flow.flow_facts import Flow, StaticStep
-from codemods.operators import recompute, reorder
-from codemods.scan.reused_graphs import computed_label, confidence_of_reuse, pass_labels
+from codemods.operators import recomputation, reorder
+from codemods.scan.backward_reuses import computed_label, confidence_of_reuse, pass_labels
 from codemods.source.project import Project
 from verifier.record import Label, Role, SecondBackward, label
 
@@ -19,7 +19,7 @@ ADD = Choice("add the losses, and make one update: both train it from the same w
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     is_one_forward = seen.of(Role.FORWARD) and seen.of(Role.FORWARD, Role.SHARED, Role.UNTRAINED) == [*seen.old_tensors]
-    if not (is_one_forward and seen.outdated_from and seen.updates_before) or any(c.same_step for c in seen.forks):
+    if not (is_one_forward and seen.outdated_from and seen.updates_before) or any(old.same_step for old in seen.forks):
         return None
     at = Label(project.own_place(seen.updates_before[0]), "updated here")
     labels = (*label(seen.outdated_from, "computed here, from the old weights"), *seen.needed)
@@ -44,7 +44,7 @@ def _again(project: Project, seen: SecondBackward) -> Iterator[Fix]:
     outdated = [value for value in trained if value.is_outdated]
     needed = [value for value in outdated if value.learns_from_second]
     for values in dict.fromkeys(map(tuple, (needed, outdated, trained))):
-        yield from recompute.before_its_use(project, seen, seen.of(Role.FORWARD), values)
+        yield from recomputation.before_its_use(project, seen, seen.of(Role.FORWARD), values)
 
 
 def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:

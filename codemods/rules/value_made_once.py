@@ -6,8 +6,8 @@ from codemods.analysis.attribute_resets import is_detached_anywhere, is_reset_el
 from codemods.findings import Choice, Confidence, Decline, Finding, Fix, StaticFinding, chain_fixes, listed, observed
 from codemods.flow.flow_facts import Flow, FlowFault, FlowFaultKind
 from codemods.locate.tensor_slots import slot_name_of
-from codemods.operators import detach, recompute, to_property, uncache
-from codemods.scan.reused_graphs import computed_label, confidence_of_reuse, pass_labels, statement_label
+from codemods.operators import detach, recomputation, to_property, uncache
+from codemods.scan.backward_reuses import computed_label, confidence_of_reuse, pass_labels, statement_label
 from codemods.source.procedures import attribute_of_self
 from codemods.source.project import Project
 from verifier.record import Label, OldTensor, Role, SecondBackward
@@ -29,11 +29,11 @@ def _fixes(project: Project, seen: SecondBackward, old_tensors: list[OldTensor])
     recomputed = chain_fixes(
         uncache.without_the_cache(project, seen, old_tensors[0]),
         to_property.from_the_constructor(project, seen, old_tensors[0]),
-        recompute.in_each_iteration(project, seen, old_tensors),
+        recomputation.in_each_iteration(project, seen, old_tensors),
     )
     if doubt := _doubt(project, old_tensors[0]):
         detached = DETACH.made_by(detach.where_made(project, old_tensors[:1]))
-        raise Decline(doubt, detached, recompute.IN_EACH_STEP.made_by(recomputed))
+        raise Decline(doubt, detached, recomputation.IN_EACH_STEP.made_by(recomputed))
     yield from recomputed
 
 

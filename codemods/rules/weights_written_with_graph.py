@@ -10,8 +10,8 @@ from codemods.findings import Choice, Decline, Finding, Fix, StaticFinding, obse
 from codemods.flow.flow_facts import Flow, FlowFaultKind
 from codemods.locate.in_place_writes import changes_the_weights, continues_the_update
 from codemods.rewriting import edits
+from codemods.scan.backward_reuses import statement_label
 from codemods.scan.flow_selection import confidence_in
-from codemods.scan.reused_graphs import statement_label
 from codemods.source.procedures import Site
 from codemods.source.project import Project
 from verifier.record import HarmfulWrite

@@ -24,6 +24,7 @@ STORED_GRAPHS = (FlowFaultKind.STATE, FlowFaultKind.MOVING_AVERAGE, FlowFaultKin
 
 
 def flows_from(project: Project, source: Source, include_possible: bool) -> Iterator[Flow]:
+    """With `include_possible`, also the flows of methods that belong to no network."""
     candidates = candidates_in(project, source)
     pending = [procedure for procedure in candidates if _is_near_a_network(project, procedure)]
     depths = dict.fromkeys(pending, 0)
@@ -54,11 +55,8 @@ def _is_near_a_network(project: Project, procedure: Procedure) -> bool:
 def _callers_that_matter(project: Project, flow: Flow) -> Iterable[Procedure]:
     """The function's callers, if what they pass decides whether there is a fault."""
     procedure = flow.procedure
-    kinds = {
-        h.kind
-        for h in flow.faults
-        if h.is_sure and h.grad_source.grad_level and not _is_likely_in(project, procedure, h)
-    }
+    sure = (fault for fault in flow.faults if fault.is_sure and fault.grad_source.grad_level)
+    kinds = {fault.kind for fault in sure if not _is_likely_in(project, procedure, fault)}
     writes = (write for origin, write in flow.external_writes if isinstance(origin, ArgumentOrigin) and write.is_sure)
     is_writing = any(write.is_to_a_tensor for write in writes)
     is_a_setter = len(procedure.statements) < SHORT and procedure.name not in ("__init__", "forward")
@@ -72,26 +70,20 @@ def _callers_that_matter(project: Project, flow: Flow) -> Iterable[Procedure]:
 
 
 def _is_likely_in(project: Project, procedure: Procedure, fault: FlowFault) -> bool:
-    grad_level, is_entry = fault.grad_source.grad_level, procedure.name == "forward" and procedure.owner is not None
+    """Whether the tensor likely needs a gradient, judging by this function alone."""
+    level, operation = fault.grad_source.grad_level, fault.grad_source.operation
+    is_entry = procedure.name == "forward" and procedure.owner is not None
     if fault.kind is FlowFaultKind.LEAF_WRITE:  # it raises at once, so working code has a `no_grad` further out
-        return grad_level == CERTAIN_GRAD and (
-            is_entry or procedure.name in ("", "__init__") or calls_backward(procedure.text)
-        )
+        is_outermost = is_entry or procedure.name in ("", "__init__")
+        return level == CERTAIN_GRAD and (is_outermost or calls_backward(procedure.text))
     if fault.kind in STORED_GRAPHS and not is_entry:
-        return grad_level == CERTAIN_GRAD and calls_backward(procedure.text)
-    if (
-        fault.kind is FlowFaultKind.SAVED_WRITE
-        and is_entry
-        and fault.grad_source.operation in facts.SAVE_INPUT | facts.SAVE_OUTPUT
-    ):
-        return grad_level >= POSSIBLE_GRAD
-    if (
-        fault.kind is FlowFaultKind.SAVED_WRITE
-        and fault.grad_source.operation in facts.ACTIVATIONS
-        and not fault.is_to_argument
-    ):
-        is_entry = procedure.owner is None or project.is_network(procedure.owner)  # also a loss function
-    return grad_level == CERTAIN_GRAD or (grad_level == LIKELY_GRAD and is_entry)
+        return level == CERTAIN_GRAD and calls_backward(procedure.text)
+    if fault.kind is FlowFaultKind.SAVED_WRITE:
+        if is_entry and operation in facts.SAVE_INPUT | facts.SAVE_OUTPUT:
+            return level >= POSSIBLE_GRAD
+        if operation in facts.ACTIVATIONS and not fault.is_to_argument:
+            is_entry = procedure.owner is None or project.is_network(procedure.owner)  # also a loss function
+    return level == CERTAIN_GRAD or (level == LIKELY_GRAD and is_entry)
 
 
 def confidence_in(project: Project, flow: Flow, fault: FlowFault) -> Confidence | None:
@@ -100,6 +92,5 @@ def confidence_in(project: Project, flow: Flow, fault: FlowFault) -> Confidence 
     if fault.is_sure and _is_likely_in(project, procedure, fault) and not runs_without_gradients(project, procedure):
         return Confidence.LIKELY
     # Most methods that store an argument are not given a tensor.
-    return (
-        Confidence.POSSIBLE if grad_level >= (LIKELY_GRAD if fault.kind in STORED_GRAPHS else POSSIBLE_GRAD) else None
-    )
+    least = LIKELY_GRAD if fault.kind in STORED_GRAPHS else POSSIBLE_GRAD
+    return Confidence.POSSIBLE if grad_level >= least else None

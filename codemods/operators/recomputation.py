@@ -148,7 +148,7 @@ class _Rerun:
         kept = {*copied, *blocks}
         roots = sorted((s for s in kept if source.parents[s] not in kept), key=lambda statement: statement.lineno)
         editor.place(
-            self.anchor, lambda: [n for r in roots for n in editor.copy(r, kept, unwrapped, names)], self.after
+            self.anchor, lambda: [n for root in roots for n in editor.copy(root, kept, unwrapped, names)], self.after
         )
         editor.rename({node: names[node] for node in outside})
 

@@ -5,15 +5,11 @@ from collections.abc import Generator, Iterable, Iterator
 
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
-from codemods.source.nodes import last_name, walk_scope
+from codemods.source.nodes import last_name, root_name, statements_in
 from codemods.source.outline import Function, Loop, blocks_of, header
 
-CUTS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
-
-
-def statements_in(statement: ast.stmt) -> list[ast.stmt]:
-    inner = () if isinstance(statement, Function | ast.ClassDef) else walk_scope(statement)
-    return [statement, *(node for node in inner if isinstance(node, ast.stmt))]
+DROPS_GRAPH = facts.NOT_TENSORS | facts.WITHOUT_GRAPH | {"detach", "data"}
+SHARING = facts.VIEWS | facts.VIEW_ATTRIBUTES | {"data", "detach", "numpy"}
 
 
 def names(statement: ast.stmt) -> list[ast.Name]:
@@ -37,10 +33,10 @@ def read(statement: ast.stmt) -> list[ast.Name]:
 def value_uses(source: Source, statement: ast.stmt) -> list[ast.Name]:
     """The reads through which a graph can enter: not `x.shape`, nor anything under a `.detach()`."""
 
-    def is_cut(node: ast.AST) -> bool:
-        return isinstance(node, ast.Attribute | ast.Call) and last_name(node) in CUTS_GRAPH | {"len"}
+    def drops_graph(node: ast.AST) -> bool:
+        return isinstance(node, ast.Attribute | ast.Call) and last_name(node) in DROPS_GRAPH | {"len"}
 
-    return [use for use in read(statement) if not any(map(is_cut, source.ancestors(use)))]
+    return [use for use in read(statement) if not any(map(drops_graph, source.ancestors(use)))]
 
 
 def _binds(statement: ast.stmt, name: str) -> bool:
@@ -56,7 +52,7 @@ def _always_binds(statement: ast.stmt, name: str) -> bool:
     return not isinstance(statement, Loop) and _binds(statement, name)
 
 
-def entry_of(source: Source, closure: Function) -> ast.stmt:
+def first_call_of(source: Source, closure: Function) -> ast.stmt:
     """The statement from which a nested function is called: the first that mentions it."""
     block = source.block_of(closure)
     later = (inner for statement in block[block.index(closure) + 1 :] for inner in statements_in(statement))
@@ -64,7 +60,7 @@ def entry_of(source: Source, closure: Function) -> ast.stmt:
 
 
 def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
-    """The statements that may have bound `name` when `statement` starts. A function stands for its argument."""
+    """The reaching definitions of `name` at the statement. An argument is defined by its function's node."""
     found: list[ast.stmt] = []
     while True:
         block, position = source.position_in_block(statement)
@@ -78,16 +74,16 @@ def reaching(source: Source, statement: ast.stmt, name: str) -> list[ast.stmt]:
         if isinstance(parent, Function):
             if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(parent.args)):
                 return [*found, parent]
-            parent = entry_of(source, parent)
+            parent = first_call_of(source, parent)
         elif _binds(parent, name):
             return [*found, parent]
-        elif isinstance(parent, Loop):  # from the turn before
+        elif isinstance(parent, Loop):  # from the previous iteration
             found += [inner for inner in statements_in(parent) if _binds(inner, name) and inner not in found]
         statement = parent
 
 
 def dependencies(source: Source, statement: ast.stmt, within: ast.AST) -> list[ast.stmt]:
-    """The statement, and those of a loop or a function that its variables get their values from, directly or not."""
+    """The statement, and those inside `within` that its variables depend on, directly or not."""
     found = [statement]
     for known in (known for known in found if not isinstance(known, Function)):
         definitions = (new for name in read(known) if name.id != "self" for new in reaching(source, known, name.id))
@@ -103,7 +99,7 @@ def later_reads(source: Source, statement: ast.stmt, name: str) -> Iterator[ast.
         parent = next(node for node in source.ancestors(statement) if isinstance(node, ast.stmt | ast.Module))
         if ended or isinstance(parent, ast.Module | ast.ClassDef | Function):
             return
-        if isinstance(parent, Loop) and not _binds(parent, name):  # the next turn
+        if isinstance(parent, Loop) and not _binds(parent, name):  # the next iteration
             yield from _reads(source, block[: position + 1], name)
         statement = parent
 
@@ -132,3 +128,21 @@ def terms(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         return [*terms(node.left), *terms(node.right)]
     return [node]
+
+
+def shared_by(node: ast.expr) -> Iterator[ast.Name]:
+    """The variables whose memory the expression's value may share, or hold."""
+    match node:
+        case ast.Name():
+            yield node
+        case ast.Subscript(value=inner):
+            yield from shared_by(inner)
+        case ast.Attribute(value=inner, attr=name) if name in SHARING:
+            yield from shared_by(inner)
+        case ast.Call(func=function, args=arguments) if last_name(node) in SHARING:
+            is_method = isinstance(function, ast.Attribute) and root_name(function) not in ("torch", "einops")
+            for inner in [function] if is_method else arguments[:1]:
+                yield from shared_by(inner)
+        case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts):
+            for part in parts:
+                yield from shared_by(part)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from codemods.findings import Choice, Decline, Finding, Fix, Suspicion, in_turn, listed, observed
-from codemods.flow.records import Flow
-from codemods.operators import recompute, reorder
-from codemods.scan.second_backward import Kind, made, passes_of, reuses_of
+from codemods.findings import Choice, Decline, Finding, Fix, StaticFinding, chain_fixes, listed, observed
+from codemods.flow.flow_facts import Flow, StaticStep
+from codemods.operators import recomputation, reorder
+from codemods.scan.backward_reuses import computed_label, confidence_of_reuse, pass_labels
 from codemods.source.project import Project
 from verifier.record import Label, Role, SecondBackward, label
 
@@ -19,7 +19,7 @@ ADD = Choice("add the losses, and make one update: both train it from the same w
 
 def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     is_one_forward = seen.of(Role.FORWARD) and seen.of(Role.FORWARD, Role.SHARED, Role.UNTRAINED) == [*seen.old_tensors]
-    if not (is_one_forward and seen.outdated_from and seen.updates_before) or any(c.same_step for c in seen.forks):
+    if not (is_one_forward and seen.outdated_from and seen.updates_before) or any(old.same_step for old in seen.forks):
         return None
     at = Label(project.own_place(seen.updates_before[0]), "updated here")
     labels = (*label(seen.outdated_from, "computed here, from the old weights"), *seen.needed)
@@ -32,20 +32,24 @@ def _fixes(project: Project, seen: SecondBackward) -> Iterator[Fix]:
         reason = f"two optimizers hold {listed(list(seen.contested))}, and the first has updated it"
         raise Decline(reason, AGAIN.made_by(again), DETACH, ADD)
     if not seen.forks:  # two passes through one graph cannot change places
-        yield from in_turn(reorder.update_later(project, seen), islice(again, 2), reorder.backward_first(project, seen))
+        yield from chain_fixes(
+            reorder.update_later(project, seen), islice(again, 2), reorder.backward_first(project, seen)
+        )
     yield from again
 
 
 def _again(project: Project, seen: SecondBackward) -> Iterator[Fix]:
-    """Only what the update has spoilt and this loss is to train, if that is enough."""
+    """Recomputes only the outdated values that this loss trains, then all outdated ones, then all trained ones."""
     trained = [value for value in seen.values if value.trained]
     outdated = [value for value in trained if value.is_outdated]
     needed = [value for value in outdated if value.learns_from_second]
     for values in dict.fromkeys(map(tuple, (needed, outdated, trained))):
-        yield from recompute.before_its_use(project, seen, seen.of(Role.FORWARD), values)
+        yield from recomputation.before_its_use(project, seen, seen.of(Role.FORWARD), values)
 
 
-def scan(project: Project, flow: Flow) -> Iterator[Suspicion]:
-    for reuse, confidence in reuses_of(project, flow, Kind.STEP_TOO_EARLY):
-        updated, needed = passes_of(reuse)
-        yield Suspicion(Finding(CODE, MESSAGE, confidence, needed, (made(flow, reuse), updated)))
+def scan_flow(project: Project, flow: Flow) -> Iterator[StaticFinding]:
+    for reuse in flow.reuses:
+        if reuse.is_from_this_iteration and isinstance(reuse.earlier, StaticStep):
+            confidence = confidence_of_reuse(project, flow, reuse)
+            updated, needed = pass_labels(reuse)
+            yield StaticFinding(Finding(CODE, MESSAGE, confidence, needed, (computed_label(flow, reuse), updated)))

@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 Span = tuple[int, int]
 
@@ -20,14 +20,13 @@ class NotPython(NotANotebook):
     pass
 
 
-@dataclass(frozen=True)
-class StoredCell:
+class StoredCell(NamedTuple):
     number: int
     text: str
     span: Span  # of its `source`: a string, or a list of them
 
 
-class Document:
+class NotebookJson:
     def __init__(self, stored: bytes) -> None:
         try:
             self.text = stored.decode()
@@ -51,7 +50,7 @@ class Document:
         return found.end() if found else position
 
     def _values(self, bracket: int) -> Iterator[Span]:
-        """Of a list; or of an object, whose keys count too."""
+        """The spans of a list's items, or of an object's keys and values."""
         end = bracket + 1
         while self.text[start := self._skip(end)] not in "]}":
             end = DECODER.raw_decode(self.text, start)[1]

@@ -17,27 +17,30 @@ from verifier.record import LineCoverage, Place, where
 
 P = ParamSpec("P")
 T = TypeVar("T")
+N = TypeVar("N", bound=ast.expr)
 
 # With more methods of one name than this, the name says nothing about which is called.
-MOST_NAMESAKES = 8
+MOST_SAME_NAMED = 8
 HELPER_DEPTH = 2
 
 
 def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
-    """Keeps the results of an analysis with the project, so that they go when it does."""
+    """Caches the results of an analysis in the project, so that they are freed with it."""
 
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
         key = (analysis, *arguments, *keywords.items())
-        if key not in project.memo:
-            project.memo[key] = analysis(project, *arguments, **keywords)
-        return cast(T, project.memo[key])
+        if known := project.memo.get(key):
+            project.sources.asked.include(known[1])
+        else:
+            known = project.memo[key] = project.sources.recording(lambda: analysis(project, *arguments, **keywords))
+        return cast(T, known[0])
 
     return lookup
 
 
-def of_all_files(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
-    """As `remembered`, but once for the scans of all files. The result must hold no syntax, which would stay alive."""
+def cached_across_files(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
+    """As `remembered`, but shared by the scans of all files. The result must hold no nodes, or trees stay alive."""
 
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -57,7 +60,7 @@ class Project:
         self.sources = sources if isinstance(sources, Sources) else Sources({}, sources)
         self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
-        self.whole = self  # with the files that a run has left out
+        self.whole = self  # the project with the files that a run has left out
         self.coverage = LineCoverage()  # of the run that showed a fault
 
     def only(self, paths: Iterable[Path]) -> "Project":
@@ -81,7 +84,7 @@ class Project:
         ]
 
     def runs(self, source: Source, statement: ast.stmt) -> int:
-        """How often, in the steps around the fault."""
+        """How often the statement ran in the steps around the fault."""
         return self.coverage.counts.get(source.place(statement), 0)
 
     def where(self, place: Place) -> str:
@@ -102,23 +105,14 @@ class Project:
                     return found
         return None
 
-    @remembered
-    def calls_named(self, name: str, of: Source | None = None) -> list[tuple[Procedure, ast.Call]]:
-        """If many files define the name, then `of` leaves out those that cannot mean the one of that file."""
-        if of and self.sources.has_more_definitions(name, MOST_NAMESAKES):
-            sources: Iterable[Source] = [
-                of,
-                *filter(None, map(self.sources.get, self.sources.importing(of.path, name))),
-            ]
-        else:
-            sources = self.sources.mentioning(name) if name else ()
-        procedures = (
-            procedure for source in sources for procedure in procedures_in(source) if procedure.mentions(name)
-        )
-        calls = (
-            (procedure, node) for procedure in procedures for node in procedure.nodes if isinstance(node, ast.Call)
-        )
-        return [(procedure, call) for procedure, call in calls if last_name(call) == name]
+    def nodes_named(
+        self, name: str, kind: type[N] | tuple[type[N], ...], files: Iterable[Source] | None = None
+    ) -> Iterator[tuple[Procedure, N]]:
+        """Every node of this kind whose last name is `name`, with its function. By default all files are searched."""
+        for source in self.sources.mentioning(name) if files is None else files:
+            for procedure in procedures_in(source):
+                if procedure.mentions(name) or procedure.decorators:  # its text leaves the decorators out
+                    yield from ((procedure, n) for n in procedure.nodes if isinstance(n, kind) and last_name(n) == name)
 
     @remembered
     def named(self, name: str) -> list[Class | Procedure]:
@@ -136,7 +130,7 @@ class Project:
         if not modules:
             starred = (f"{module[:-1]}{name}" for module in source.imports if module.endswith(".*"))
             return _free(source, name) or next(filter(None, (self._resolve(source, d) for d in starred)), None)
-        # A package may hand on what one of its modules defines, so any folder on the way may match.
+        # A package may re-export what one of its modules defines, so any folder in the path may match.
         others = self.sources.defining_in(modules[-1], name, source.path)
         return next(filter(None, (_free(other, name) for other in others if not other.notebook)), None)
 
@@ -145,7 +139,7 @@ class Project:
         return [base for node in cls.node.bases if isinstance(base := self.resolve(cls.source, node), Class)]
 
     def _upwards(self, cls: Class) -> Iterator[Class]:
-        """A base's file is parsed only if the search gets to it."""
+        """The class and its bases. A base's file is parsed only if the search gets to it."""
         classes = [cls]
         for known in classes:
             yield known
@@ -187,11 +181,13 @@ class Project:
             return [certain]
         if not isinstance(call.func, ast.Attribute) or procedure.source.imported_name(call.func):
             return []
-        if call.func.attr in KNOWN or self.sources.has_more_definitions(call.func.attr, MOST_NAMESAKES):
+        if call.func.attr in KNOWN or self.sources.has_more_definitions(call.func.attr, MOST_SAME_NAMED):
             return []
-        namesakes = self.named(call.func.attr)
+        same_named = self.named(call.func.attr)
         return (
-            [m for m in namesakes if isinstance(m, Procedure) and m.owner] if len(namesakes) <= MOST_NAMESAKES else []
+            [m for m in same_named if isinstance(m, Procedure) and m.owner]
+            if len(same_named) <= MOST_SAME_NAMED
+            else []
         )
 
     def helpers(self, procedure: Procedure, code: ast.AST, depth: int = HELPER_DEPTH) -> list[Procedure]:

@@ -72,10 +72,10 @@ def _findings(project: Project, seen: Observation) -> Iterator[Finding]:
             remedy = getattr(rule, "REMEDY", "fix it")
             reason = finding.declined or ("" if finding.fixes else f"fixgraph found no way to {remedy}")
             message = finding.message + (f" (in the installed package `{seen.package}`)" if seen.package else "")
-            yield replace(finding, message=message, declined=with_its_place(project, finding, reason))
+            yield replace(finding, message=message, declined=reason_with_place(project, finding, reason))
 
 
-def with_its_place(project: Project, finding: Finding, reason: str) -> str:
+def reason_with_place(project: Project, finding: Finding, reason: str) -> str:
     """Puts the finding's place before the reason, unless that already names a line."""
     is_placed = not finding.choices and re.search(r"\w:(cell )?\d", reason)
     return reason if is_placed or not reason else f"at {project.where(finding.at.place)}, {reason}"

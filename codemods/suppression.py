@@ -9,7 +9,7 @@ from codemods.rules import all_rules
 from codemods.source.file import Source
 from codemods.source.magics import magic_of
 from codemods.source.nodes import last_line
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 
 IGNORE = re.compile(r"#\s*fixgraph:\s*ignore\b(?:\[([^\]]*)\])?")
 
@@ -40,7 +40,7 @@ def for_the_whole_file(project: Project, finding: Finding) -> str:
     return f"{finding.rule} is switched off by `select` or `ignore`" * (finding.rule in project.rules_off)
 
 
-@remembered
+@cached_per_project
 def _header(project: Project, source: Source) -> list[str]:
     """The comments with a line of their own, above all code but the docstring and the imports."""
     covered, end = set[int](), len(source.lines)

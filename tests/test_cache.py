@@ -161,11 +161,11 @@ def test_workers_with_little_room_give_the_same_report(dying, monkeypatch):
     expected = fixgraph.check(folder, include_possible=True, cache=False)
     monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
-    monkeypatch.setattr(scanner, "LEAST_SHARE", 1)
-    monkeypatch.setattr(scanner, "NEIGHBOURS", 2)
+    monkeypatch.setattr(scanner, "LEAST_BYTES_A_WORKER", 1)
+    monkeypatch.setattr(scanner, "CHUNK_FILES", 2)
     if dying:
         monkeypatch.setattr(scanner, "_start_worker", lambda *_: os._exit(9))
-    monkeypatch.setattr(scanner, "ROOM", 3)
+    monkeypatch.setattr(scanner, "PARSED_BYTES", 3)
 
     assert fixgraph.check(folder, include_possible=True, cache=False) == expected
     assert len(forks) == 3 and len(expected.findings) > 10
@@ -175,7 +175,7 @@ def test_workers_do_not_outlive_a_killed_check(tmp_path):
     never_ends = """
         import os, time, fixgraph
         from fixgraph.scan import scanner
-        os.sched_getaffinity, scanner.LEAST_SHARE, scanner.NEIGHBOURS = lambda _: range(2), 1, 1
+        os.sched_getaffinity, scanner.LEAST_BYTES_A_WORKER, scanner.CHUNK_FILES = lambda _: range(2), 1, 1
         scanner.entry_for = lambda *_: (os.write(1, b"working\\n"), time.sleep(600))
         fixgraph.check(".", cache=False)
     """

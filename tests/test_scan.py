@@ -10,7 +10,7 @@ from support import FIXGRAPH, FIXTURES, GATE_LAYER, fixgraph, project_of, report
 from codemods import rules
 from codemods.engine import scan
 from codemods.flow.interpreter import flow_of
-from codemods.source.file_set import Questions
+from codemods.source.file_set import Dependencies
 from codemods.source.project import Project
 from fixgraph import __version__
 
@@ -263,7 +263,7 @@ def test_a_callee_is_analysed_once_and_each_scan_still_depends_on_its_files():
     sources = project_of(a=train, b=train, parts=parts, layers="class Inner: pass").sources
     flows = []
     for path in (path for path in sources if path.stem in ("a", "b")):
-        sources.asked, project = Questions(), Project(sources)
+        sources.asked, project = Dependencies(), Project(sources)
         scan(project, [path])
         assert {file.stem for file in sources.asked.read} >= {"parts", "layers"}
         flows.append(flow_of(project, project.named("forward")[0], depth=1))

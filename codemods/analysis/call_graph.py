@@ -10,13 +10,13 @@ from codemods.flow.interpreter import flow_of
 from codemods.source import torch_facts as facts
 from codemods.source.file import Source
 from codemods.source.procedures import Class, Procedure, procedures_in
-from codemods.source.project import MOST_SAME_NAMED, Project, remembered
+from codemods.source.project import MOST_SAME_NAMED, Project, cached_per_project
 
 CALLER_DEPTH = 3
 MOST_SEARCHED, MOST_IMPORTERS = 50, 6  # files
 
 
-@remembered
+@cached_per_project
 def texts_of(project: Project, source: Source) -> dict[Procedure, str]:
     return {procedure: procedure.text for procedure in procedures_in(source)}
 
@@ -29,7 +29,7 @@ class CallMatch(Enum):
     RESOLVED = auto()  # the definition is among the call's possible callees. `layer(x)` counts for a `forward`
 
 
-@remembered
+@cached_per_project
 def calls_to(
     project: Project,
     callee: Class | Procedure,
@@ -56,7 +56,7 @@ def calls_to(
     return found
 
 
-@remembered
+@cached_per_project
 def _calls_named(project: Project, name: str, defined_in: Source | None) -> list[tuple[Procedure, ast.Call]]:
     """If many files define the name, only `defined_in` and its importers are searched."""
     is_common = defined_in and project.sources.has_more_definitions(name, MOST_SAME_NAMED)
@@ -91,7 +91,7 @@ def nearby_callers(project: Project, callee: Procedure, most_importers: int) -> 
         yield from found if callee.name != "__init__" else ()
 
 
-@remembered
+@cached_per_project
 def runs_without_gradients(project: Project, procedure: Procedure, depth: int = CALLER_DEPTH) -> bool:
     """Whether every nearby caller turns gradients off. A script that evaluates a model does not count as a caller."""
     if not procedure.decorators.isdisjoint(facts.NO_GRAD) or _has_a_decorator_that_does(project, procedure):

@@ -9,7 +9,7 @@ from codemods.analysis.def_use import reaching
 from codemods.source import torch_facts as facts
 from codemods.source.nodes import keyword, last_name, root_name
 from codemods.source.procedures import Procedure, Site, attribute_of_self
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 
 HELPER_DEPTH = 3
 NEAR = 20  # statements
@@ -35,7 +35,7 @@ class Store(Site):
 Stored = tuple[ast.expr, ast.expr, bool]  # the fields of a store, from `slot` on
 
 
-@remembered
+@cached_per_project
 def stores_in(project: Project, procedure: Procedure, helpers: int = HELPER_DEPTH) -> list[Store]:
     shared = {name for node in procedure.nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     return [
@@ -107,7 +107,7 @@ def is_read_back(project: Project, store: Store) -> bool:
     return any(name and tested.get(name, line) < line for name in (store.name, *map(attribute_of_self, beside)))
 
 
-@remembered
+@cached_per_project
 def _first_tests(project: Project, procedure: Procedure) -> dict[object, int]:
     """The line on which an `if` first asks about each name."""
     tests = (statement.test for statement in reversed(procedure.statements) if isinstance(statement, ast.If))

@@ -6,7 +6,7 @@ from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name, walk_scope
 from codemods.source.outline import Function
 from codemods.source.procedures import Class
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 from codemods.torch_usage.backward_calls import backward_call
 
 TRAINER_LIBRARIES = {"accelerate", "composer", "fastai", "ignite", "lightning", "pytorch_lightning", "skorch",
@@ -19,7 +19,7 @@ def training_scripts(project: Project) -> list[Source]:
     return [s for s in found if _has_main_guard(s) or not any(s in imported_files(project, o) for o in found)]
 
 
-@remembered
+@cached_per_project
 def trains_when_imported(project: Project, source: Source) -> bool:
     return any(
         _trains(project, file) and not _has_main_guard(file) for file in (source, *imported_files(project, source))
@@ -30,7 +30,7 @@ def _has_main_guard(source: Source) -> bool:
     return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
 
 
-@remembered
+@cached_per_project
 def imported_files(project: Project, source: Source) -> list[Source]:
     """The project's files that the source imports, directly or not."""
     found = [source]
@@ -42,12 +42,12 @@ def imported_files(project: Project, source: Source) -> list[Source]:
     return found[1:]
 
 
-@remembered
+@cached_per_project
 def _trains(project: Project, source: Source) -> bool:
     return source.path.name != "__init__.py" and _reaches_training(project, source, source.tree)
 
 
-@remembered
+@cached_per_project
 def training_statements(project: Project, source: Source) -> list[ast.stmt]:
     """The top-level statements that lead to training."""
     alone = {statement: ast.Module([statement], []) for statement in source.tree.body}

@@ -33,7 +33,7 @@ from codemods.flow.stored_graphs import (
 from codemods.flow.tensor_ops import apply_arithmetic, apply_in_place
 from codemods.flow.training_events import record_backward
 from codemods.source import torch_facts as facts
-from codemods.source.file_set import Questions
+from codemods.source.file_set import Dependencies
 from codemods.source.nodes import dotted, is_constant, last_name
 from codemods.source.procedures import Procedure, attribute_of_self
 from codemods.source.project import Project
@@ -65,7 +65,7 @@ class _SharedFlow(NamedTuple):
 
     flow: Flow
     callees: list[tuple[Procedure, Flow]]  # in the order in which they were asked for
-    asked: Questions
+    dependencies: Dependencies
 
 
 def _analyse(project: Project, procedure: Procedure, depth: int) -> Flow:
@@ -76,9 +76,9 @@ def _analyse(project: Project, procedure: Procedure, depth: int) -> Flow:
         return flow
 
     state = FlowState(project, procedure, flow_of_callee)
-    flow, asked = sources.recording(lambda: _conclude(_run(state)))
+    flow, needed = sources.recording(lambda: _conclude(_run(state)))
     if sources.is_parsed(path):
-        sources.while_parsed.setdefault(path, {})[procedure, depth] = _SharedFlow(flow, callees, asked)
+        sources.while_parsed.setdefault(path, {})[procedure, depth] = _SharedFlow(flow, callees, needed)
     return flow
 
 
@@ -91,7 +91,7 @@ def _from_another_scan(project: Project, procedure: Procedure, depth: int) -> Fl
         now = flow_of(project, callee, depth + 1)
         if now is not then and (now.is_known or then.is_known or now.hit_depth_limit != then.hit_depth_limit):
             return None
-    project.sources.asked.include(shared.asked)
+    project.sources.dependencies.include(shared.dependencies)
     return shared.flow
 
 

@@ -13,7 +13,7 @@ from verifier.record import Stack
 EMPTYING = {"clear", "pop", "popleft"}
 
 
-def on_the_way(project: Project, backwards: Iterable[Stack], depth: int) -> list[Procedure]:
+def procedures_in_the_loop(project: Project, backwards: Iterable[Stack], depth: int) -> list[Procedure]:
     """The functions that are running at a backward, and their callees up to `depth` calls deep."""
     running = dict.fromkeys(site.procedure for stack in backwards for site in project.sites(stack))
     helpers = (helper for procedure in running for helper in project.helpers(procedure, procedure.node, depth))

@@ -9,13 +9,13 @@ from codemods.locate.tensor_slots import slot_in, slot_name_of
 from codemods.source import torch_facts as facts
 from codemods.source.nodes import is_store, last_name
 from codemods.source.procedures import Site
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 from verifier.record import OldTensor, OldValue, Route
 
 HeldTensors = dict[ast.expr, list[Route]]  # each expression, with the routes from its value to the tensors
 
 
-@remembered
+@cached_per_project
 def accesses(project: Project, values: tuple[OldValue, ...], role: str) -> dict[Site, HeldTensors]:
     """The statements that "read", "stored" or "returned" the values, the earliest first."""
     found: dict[Site, HeldTensors] = {}

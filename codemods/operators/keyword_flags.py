@@ -45,7 +45,7 @@ def set_flag(project: Project, stack: Stack, name: str, value: bool) -> list[Edi
 NOTE = "`retain_graph=True` is gone: with the fix, no update needs the graph that it kept"
 
 
-def without_retention(project: Project, needless: Sequence[Stack], ran: Iterable[Stack]) -> Fix | None:
+def without_retain_graph(project: Project, needless: Sequence[Stack], ran: Iterable[Stack]) -> Fix | None:
     """Removes `retain_graph=True` from the `needless` calls. `ran` has the stack of every backward of the run."""
     reached = {site.statement for stack in ran for site in project.sites(stack)}
     found = {}

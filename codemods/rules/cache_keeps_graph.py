@@ -1,4 +1,4 @@
-"""A cached tensor brings the graph of an earlier step along. It is detached where it is stored."""
+"""A cached tensor still has the graph of an earlier step. The fix detaches it where it is stored."""
 
 import ast
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A result of `autograd.grad` enters a loss without a graph. The call gets `create_graph=True`."""
+"""A result of `autograd.grad` enters a loss without a graph. The fix passes `create_graph=True`."""
 
 import ast
 from collections.abc import Iterator

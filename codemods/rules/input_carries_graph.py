@@ -1,4 +1,4 @@
-"""An input carries a graph that one of two losses must not train. It is detached for that loss."""
+"""An input has a graph that one of two losses must not train. The fix detaches the input for that loss."""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -100,7 +100,7 @@ def _case(seen: SecondBackward, old_tensor: OldTensor) -> Case | None:
     if not old_tensor.learns_from_second:
         return Case.ONLY_THE_FIRST if old_tensor.trained else Case.UNTRAINED
     learns_from_first = seen.first_is_unused or any(weight.learns_from_first for weight in old_tensor.weights)
-    return Case.ONLY_THE_SECOND if seen.takes_turns or not learns_from_first else None
+    return Case.ONLY_THE_SECOND if seen.networks_alternate or not learns_from_first else None
 
 
 def _for_one_loss(project: Project, seen: SecondBackward, old_tensors: list[OldTensor], case: Case) -> Fixes:

@@ -1,4 +1,4 @@
-"""A sum or list of loss terms still holds those of the last backward. It starts again from nothing."""
+"""A sum or list of losses still holds the terms of the last backward. The fix empties it for each update."""
 
 import ast
 from collections.abc import Iterator

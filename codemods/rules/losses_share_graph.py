@@ -1,4 +1,4 @@
-"""Several losses go through one graph, and all are meant to train it. They are added up, or the graph is kept."""
+"""Several losses go through one graph, and all must train it. The fix adds them up, or retains the graph."""
 
 import ast
 from collections.abc import Iterator

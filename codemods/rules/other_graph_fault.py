@@ -1,4 +1,4 @@
-"""A run showed a graph fault that no other rule recognises. It is told by file and line, and left alone."""
+"""A run showed a graph fault that no other rule recognises. It is reported with its lines, and not edited."""
 
 from codemods.findings import Confidence, Finding, listed
 from codemods.source.project import Project

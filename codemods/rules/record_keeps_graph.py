@@ -1,4 +1,4 @@
-"""A running statistic, a total or a bank holds graphs. What it stores is detached, and only that."""
+"""A running statistic, a total or a memory bank keeps graphs alive. The fix detaches what is stored in it."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""An in-place write hits a tensor that backward needs. It goes out of place, or one side gets a copy."""
+"""An in-place write changes a tensor that backward needs. The fix writes out of place, or copies the tensor."""
 
 import ast
 from collections.abc import Iterator

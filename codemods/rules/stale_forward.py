@@ -1,4 +1,4 @@
-"""A two-pass optimizer's second backward reuses the first forward. The forward is run again."""
+"""A two-pass optimizer's second backward reuses the first forward pass. The fix runs the forward pass again."""
 
 from collections.abc import Iterator
 

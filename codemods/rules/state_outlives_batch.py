@@ -1,4 +1,4 @@
-"""State brings the last batch's graph into the next. It is reset or detached between the two."""
+"""State brings the last batch's graph into the next batch. The fix resets or detaches it between batches."""
 
 from collections.abc import Iterator
 from dataclasses import replace

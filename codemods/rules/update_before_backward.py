@@ -1,4 +1,4 @@
-"""Weights are updated between a forward pass and its backward. The forward goes after, or the update does."""
+"""Weights are updated between a forward pass and its backward. The fix repeats the forward, or delays the update."""
 
 from collections.abc import Iterator
 from itertools import islice

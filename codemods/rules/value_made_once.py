@@ -1,4 +1,4 @@
-"""A value is made once from trained parameters, and used in every step. It is computed again in each."""
+"""A value is computed once from trained parameters, and used in every step. The fix computes it in each step."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""An update or an initialisation writes to a leaf while autograd is on. It goes under `torch.no_grad()`."""
+"""An update or an initialisation writes to a leaf while autograd is on. The fix puts it under `torch.no_grad()`."""
 
 import ast
 from collections.abc import Iterator

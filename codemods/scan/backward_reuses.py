@@ -8,7 +8,7 @@ from codemods.flow.abstract_values import CodeLocation
 from codemods.flow.flow_facts import Flow, StaticReuse, StaticStep
 from codemods.flow.graph_nodes import PART, GraphNode, WeightOrigin, nearest_upstream
 from codemods.source.nodes import last_name
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 from codemods.torch_usage.backward_calls import moves_weights
 from codemods.torch_usage.layer_types import LayerSequence, TorchLayer, layer_of
 from codemods.torch_usage.optimizer_calls import is_optimized, is_trained
@@ -66,7 +66,7 @@ def is_input_of_a_new_forward(flow: Flow, reuse: StaticReuse) -> bool:
     return runs_again and not any(is_trained(flow.procedure.source, node.network) for node in old)
 
 
-@remembered
+@cached_per_project
 def _calls_between(project: Project, first: CodeLocation, second: CodeLocation) -> list[ast.Call]:
     statements = (s for s in first.procedure.statements if first.node.lineno < s.lineno < second.node.lineno)
     return [s.value for s in statements if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call)]

@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 
 @dataclass
-class Questions:
+class Dependencies:
     """What a scan has looked up. Its result holds until a file that it read changes, or a file gains such a word."""
 
     read: set[Path] = field(default_factory=set)
     words: set[bytes] = field(default_factory=set)  # the empty one is in every file
 
-    def include(self, other: "Questions") -> None:
+    def include(self, other: "Dependencies") -> None:
         self.read |= other.read
         self.words |= other.words
 
@@ -28,21 +28,21 @@ class Sources(Mapping[Path, Source]):
     def __init__(self, stored: Mapping[Path, bytes], parsed: Iterable[Source] = ()) -> None:
         self._recent = {source.path: source for source in parsed}
         self._alive = WeakValueDictionary(self._recent)
-        self.room: int | None = None  # how many bytes of code stay parsed, besides the files in use
+        self.parsed_bytes_limit: int | None = None  # how many bytes of code stay parsed, besides the files in use
         self._filled = sum(len(source.data) for source in self._recent.values())
         self.stored = {**stored, **{path: source.stored for path, source in self._recent.items()}}
         # A notebook must be passed parsed, so that its code is searched and not its outputs.
         self.code = self.stored | {path: source.data for path, source in self._recent.items()}
         self.index = WordIndex(self.code)
         self.errors: dict[Path, SourceError] = {}
-        self.asked = Questions()
+        self.dependencies = Dependencies()
         self.memo: dict[Any, Any] = {}  # results of the analyses that go through all files
         self.while_parsed: dict[Path, dict[Any, Any]] = {}  # results that hold a file's nodes, and are released with it
 
     def __getitem__(self, path: Path) -> Source:
         """A file that does not parse counts as missing."""
         stored = self.stored[path]
-        self.asked.read.add(path)
+        self.dependencies.read.add(path)
         if source := self._recent.pop(path, None):
             self._recent[path] = source
             return source
@@ -53,7 +53,7 @@ class Sources(Mapping[Path, Source]):
             raise KeyError(path) from error
         self._recent[path] = self._alive[path] = source
         self._filled += len(source.data)
-        while self.room and self._filled > self.room:
+        while self.parsed_bytes_limit and self._filled > self.parsed_bytes_limit:
             self.release(next(iter(self._recent)))
         return source
 
@@ -69,14 +69,14 @@ class Sources(Mapping[Path, Source]):
     def is_parsed(self, path: Path) -> bool:
         return path in self._recent
 
-    def recording(self, work: Callable[[], T]) -> tuple[T, Questions]:
-        """The result of the work, and what it looked up. Whoever reuses the result has to include that in `asked`."""
-        outer, self.asked = self.asked, Questions()
+    def recording(self, work: Callable[[], T]) -> tuple[T, Dependencies]:
+        """The result of the work, and what it looked up. Whoever reuses the result has to add that to `dependencies`."""
+        outer, self.dependencies = self.dependencies, Dependencies()
         try:
-            return work(), self.asked
+            return work(), self.dependencies
         finally:
-            outer.include(self.asked)
-            self.asked = outer
+            outer.include(self.dependencies)
+            self.dependencies = outer
 
     def release(self, path: Path) -> None:
         self.while_parsed.pop(path, None)
@@ -99,7 +99,7 @@ class Sources(Mapping[Path, Source]):
         return part
 
     def _ask(self, name: str) -> bytes:
-        self.asked.words.add(word := as_word(name))
+        self.dependencies.words.add(word := as_word(name))
         return word
 
     def _parsed(self, paths: Iterable[Path]) -> Iterator[Source]:
@@ -108,7 +108,7 @@ class Sources(Mapping[Path, Source]):
     def has_more_definitions(self, name: str, than: int) -> bool:
         """Whether more than so many files define the name. It goes by their text, and parses none."""
         paths = self.index.defining(self._ask(name))[: than + 1]
-        self.asked.read.update(paths)
+        self.dependencies.read.update(paths)
         return len(paths) > than
 
     def defining(self, name: str) -> Iterator[Source]:
@@ -127,7 +127,7 @@ class Sources(Mapping[Path, Source]):
         """The files that may import the name from the module, or from a package that re-exports it. Nearest first."""
         self._ask(module.stem)
         for path in self.index.importing(module, self._ask(name)):
-            self.asked.read.add(path)
+            self.dependencies.read.add(path)
             yield path
 
     def mentioning(self, name: str, *texts: str) -> Iterator[Source]:

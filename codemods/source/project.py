@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from codemods.source.file import Source
-from codemods.source.file_set import Questions, Sources
+from codemods.source.file_set import Dependencies, Sources
 from codemods.source.nodes import last_name, walk_scope
 from codemods.source.outline import Function
 from codemods.source.procedures import Class, Procedure, Site, attribute_of_self, procedures_in, replaced_code
@@ -24,14 +24,14 @@ MOST_SAME_NAMED = 8
 HELPER_DEPTH = 2
 
 
-def remembered(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
+def cached_per_project(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
     """Caches the results of an analysis in the project, so that they are freed with it."""
 
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
         key = (analysis, *arguments, *keywords.items())
         if known := project.memo.get(key):
-            project.sources.asked.include(known[1])
+            project.sources.dependencies.include(known[1])
         else:
             known = project.memo[key] = project.sources.recording(lambda: analysis(project, *arguments, **keywords))
         return cast(T, known[0])
@@ -46,10 +46,10 @@ def cached_across_files(analysis: Callable[Concatenate["Project", P], T]) -> Cal
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
         sources, key = project.sources, (analysis, *arguments, *keywords.items())
         if key not in sources.memo:
-            asked, sources.asked = sources.asked, Questions()
+            needed, sources.dependencies = sources.dependencies, Dependencies()
             sources.memo[key] = analysis(Project(sources), *arguments, **keywords)
-            sources.asked = asked
-        sources.asked.words.add(b"")
+            sources.dependencies = needed
+        sources.dependencies.words.add(b"")
         return cast(T, sources.memo[key])
 
     return lookup
@@ -114,7 +114,7 @@ class Project:
                 if procedure.mentions(name) or procedure.decorators:  # its text leaves the decorators out
                     yield from ((procedure, n) for n in procedure.nodes if isinstance(n, kind) and last_name(n) == name)
 
-    @remembered
+    @cached_per_project
     def named(self, name: str) -> list[Class | Procedure]:
         return [found for source in self.sources.defining(name) for found in _defined(source, name)]
 
@@ -122,7 +122,7 @@ class Project:
         """The class or plain function that a name, or `module.name`, stands for."""
         return self._resolve(source, source.imported_name(node) or (node.id if isinstance(node, ast.Name) else ""))
 
-    @remembered
+    @cached_per_project
     def _resolve(self, source: Source, dotted: str) -> Class | Procedure | None:
         *modules, name = dotted.split(".")
         if not name or modules[:1] == ["torch"]:
@@ -134,7 +134,7 @@ class Project:
         others = self.sources.defining_in(modules[-1], name, source.path)
         return next(filter(None, (_free(other, name) for other in others if not other.notebook)), None)
 
-    @remembered
+    @cached_per_project
     def _bases(self, cls: Class) -> list[Class]:
         return [base for node in cls.node.bases if isinstance(base := self.resolve(cls.source, node), Class)]
 
@@ -148,7 +148,7 @@ class Project:
     def lineage(self, cls: Class) -> list[Class]:
         return list(self._upwards(cls))
 
-    @remembered
+    @cached_per_project
     def methods(self, cls: Class) -> list[Procedure]:
         return [Procedure(c.source, n) for c in self.lineage(cls) for n in c.node.body if isinstance(n, Function)]
 
@@ -161,7 +161,7 @@ class Project:
     def inherited(self, cls: Class, name: str) -> Procedure | None:
         return next(filter(None, (base.method(name) for base in self._upwards(cls) if base != cls)), None)
 
-    @remembered
+    @cached_per_project
     def is_network(self, cls: Class | None) -> bool:
         return cls is not None and any(
             known.method("forward") or any(last_name(base).endswith("Module") for base in known.node.bases)
@@ -196,7 +196,7 @@ class Project:
         called = dict.fromkeys(helper for call in calls for helper in self.possible_callees(procedure, call))
         return [*called | {inner: None for helper in called for inner in self.helpers(helper, helper.node, depth - 1)}]
 
-    @remembered
+    @cached_per_project
     def attributes(self, cls: Class) -> dict[str, list[tuple[Procedure, ast.expr]]]:
         """What the class's methods assign or append to each attribute of `self`."""
         found: dict[str, list[tuple[Procedure, ast.expr]]] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from codemods.source.nodes import is_constant, keyword, last_name
 from codemods.source.outline import blocks_of
 from codemods.source.procedures import Class, Procedure, attribute_of_self
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 
 MOVES = ("to", "cuda", "cpu", "train", "eval", "float", "double", "half")
 WRAPPERS = ("DataParallel", "DistributedDataParallel", "compile", "spectral_norm", "weight_norm")
@@ -67,7 +67,7 @@ def _one_of(choices: list[Layer | None]) -> Layer | None:
     return (layers[0] if len(set(map(_kind, layers))) == 1 else _optional(layers[0])) if layers else None
 
 
-@remembered
+@cached_per_project
 def attribute_layer(project: Project, cls: Class, name: str) -> Layer | None:
     return _LayerResolver(project).attribute(cls, name)
 
@@ -119,7 +119,7 @@ def _first_branches(block: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
             yield from ((part, conditional or isinstance(statement, ast.If)) for part, conditional in inner)
 
 
-@remembered
+@cached_per_project
 def _assignments(project: Project, procedure: Procedure) -> dict[str, list[ast.expr]]:
     found: dict[str, list[ast.expr]] = {}
     for statement in procedure.statements:

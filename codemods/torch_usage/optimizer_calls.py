@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from codemods.source.file import Source
 from codemods.source.nodes import keyed, last_name
 from codemods.source.procedures import Procedure, procedures_in
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 
 AS_A_NETWORK = re.compile(rb"\.(?:parameters|train|zero_grad)\(")
 
@@ -24,7 +24,7 @@ def networks_in(node: ast.AST) -> list[ast.expr]:
     return [n.value for n in ast.walk(node) if isinstance(n, ast.Attribute) and n.attr == "parameters"]
 
 
-@remembered
+@cached_per_project
 def is_optimized(project: Project, source: Source, network: str) -> bool:
     """Whether the file hands the parameters of something of this name to an optimizer."""
     calls = optimizer_calls(source) if f"{network}.parameters".encode(errors="replace") in source.data else ()
@@ -43,7 +43,7 @@ def _assigned_to(procedure: Procedure, name: str) -> list[ast.expr]:
     return [s.value for s in procedure.statements if isinstance(s, ast.Assign) and keyed(s.targets[0]) == name]
 
 
-@remembered
+@cached_per_project
 def networks_of(project: Project, procedure: Procedure, optimizer: str) -> list[str]:
     """The last names of the networks whose parameters the optimizer of this name was given."""
     name = optimizer.rpartition(".")[2]

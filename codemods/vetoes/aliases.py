@@ -19,7 +19,7 @@ from codemods.flow.interpreter import flow_of
 from codemods.source.file import Source
 from codemods.source.nodes import root_name
 from codemods.source.procedures import Procedure, Site
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 from codemods.vetoes.loss_reach import uses_of
 
 CONDITIONAL = ast.BoolOp | ast.DictComp | ast.GeneratorExp | ast.IfExp | ast.Lambda | ast.ListComp
@@ -46,7 +46,7 @@ def _is_used(site: Site, target: ast.expr) -> bool:
     return is_in_expression or is_read or any(later_reads(site.source, site.statement, ast.unparse(target)))
 
 
-@remembered
+@cached_per_project
 def _stores_by_variable(project: Project, procedure: Procedure) -> dict[str, list[ast.stmt]]:
     """The statements that put each variable into something else."""
     found: dict[str, list[ast.stmt]] = {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codemods.findings import Decline
-from codemods.harness_targets.selection import function_at
+from codemods.harness_targets.trainable import function_at
 from fixgraph.harness.module_harness import ModuleHarness, is_late
 from fixgraph.patch.stack import Patch
 from fixgraph.repair.trials import briefly

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods.engine import scan
 from codemods.findings import Confidence, Finding
-from codemods.harness_targets.selection import is_for_outside_use, procedure_at
+from codemods.harness_targets.trainable import is_for_outside_use, procedure_at
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.module_harness import job_for_harnesses
 from fixgraph.harness.reporting import add_to_report

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from codemods.harness_targets import selection
+from codemods.harness_targets import trainable
 from codemods.source.project import Project
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.control_runs import IN_A_ROW, ComparedRuns, Files, compare, in_a_row
@@ -82,10 +82,10 @@ def in_harnesses(report: Report, options: Options, before: Files, edits: Sequenc
 def _places(project: Project, edits: Sequence[EditedLines]) -> Iterator[Place]:
     """An edit outside every function may matter to each module of its file."""
     for path, line, _ in (span for edit in edits for span in edit.statements):
-        if selection.procedure_at(project, path, line):
+        if trainable.procedure_at(project, path, line):
             yield Place(path, line)
             continue
-        forwards = (project.method(cls, "forward") for cls in selection.modules(project) if cls.source.path == path)
+        forwards = (project.method(cls, "forward") for cls in trainable.modules(project) if cls.source.path == path)
         yield from (forward.source.place(forward.node.body[-1]) for forward in forwards if forward)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from codemods.harness_targets.selection import FunctionName
+from codemods.harness_targets.trainable import FunctionName
 from fixgraph.harness.targets import Target
 from fixgraph.jobs.job import job_for
 from fixgraph.project.options import Options, project_root

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from codemods.harness_targets.selection import function_at
+from codemods.harness_targets.trainable import function_at
 from fixgraph.harness.control_runs import ControlRuns
 from fixgraph.harness.module_harness import PROGRAM, ModuleHarness
 from fixgraph.harness.targets import Target

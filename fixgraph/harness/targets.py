@@ -10,12 +10,12 @@ from pathlib import Path
 
 from codemods.analysis.call_graph import runs_without_gradients
 from codemods.analysis.training_scripts import trains_when_imported
-from codemods.harness_targets import selection
+from codemods.harness_targets import trainable
 from codemods.harness_targets.constructor_examples import Usage, snippets, usages
-from codemods.harness_targets.selection import Definition
+from codemods.harness_targets.trainable import Definition
 from codemods.source.file import Source, SourceError
 from codemods.source.procedures import Class, Procedure
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 from fixgraph.project.files import files_under
 from verifier.probe.recipes.protocol import Example, Line, Reset, SearchOutcome, SearchRequest, SearchResult
 from verifier.record import Place
@@ -41,26 +41,26 @@ def targets_in(project: Project, root: Path, suspected: Sequence[Place], everyth
     held: dict[Definition, list[Place]] = {}
     fallbacks: dict[Definition, list[Place]] = {}
     for place in suspected:
-        procedure = selection.procedure_at(project, place.path, place.line)
-        holder = procedure and not runs_without_gradients(project, procedure) and selection.definition_of(procedure)
+        procedure = trainable.procedure_at(project, place.path, place.line)
+        holder = procedure and not runs_without_gradients(project, procedure) and trainable.definition_of(procedure)
         if holder:
-            if not isinstance(holder, Class) or holder in selection.modules(project):
+            if not isinstance(holder, Class) or holder in trainable.modules(project):
                 held.setdefault(holder, []).append(place)
-            for user in selection.users(project, holder)[:MOST_FALLBACKS]:
+            for user in trainable.users(project, holder)[:MOST_FALLBACKS]:
                 fallbacks.setdefault(user, []).append(place)
-    targets = list(dict.fromkeys([*held, *fallbacks, *(selection.modules(project) if everything else ())]))
+    targets = list(dict.fromkeys([*held, *fallbacks, *(trainable.modules(project) if everything else ())]))
     if not targets:  # as after most scripts, which must not pay for a search of the whole project
         return []
     classes = [definition for definition in targets if isinstance(definition, Class)]
     pages = _pages(project, root, {cls.node.name.encode() for cls in classes})
     examples = usages(project, classes, pages) if classes else {}
     line = partial(_import_line, project, root)
-    resets = [_reset(function, names, line) for function, names in selection.resetting_functions(project)]
+    resets = [_reset(function, names, line) for function, names in trainable.resetting_functions(project)]
 
     def target(definition: Definition) -> Target:
         search_path, module = import_of(project, definition.source.path, root)
-        name = selection.name_of(definition)
-        writes = selection.writing_lines(project, definition) if everything and isinstance(definition, Class) else []
+        name = trainable.name_of(definition)
+        writes = trainable.writing_lines(project, definition) if everything and isinstance(definition, Class) else []
         request = SearchRequest(
             str(definition.source.path),
             module,
@@ -99,7 +99,7 @@ def _example(usage: Usage, line: Callable[[Definition], str]) -> Example:
 
 
 def _import_line(project: Project, root: Path, definition: Definition) -> str:
-    return f"from {import_of(project, definition.source.path, root)[1]} import {selection.name_of(definition)}"
+    return f"from {import_of(project, definition.source.path, root)[1]} import {trainable.name_of(definition)}"
 
 
 def _pages(project: Project, root: Path, names: set[bytes]) -> Iterator[ast.Module]:
@@ -122,7 +122,7 @@ def import_of(project: Project, path: Path, root: Path) -> tuple[tuple[Path, ...
     return tuple(dict.fromkeys([start, root])), ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
 
 
-@remembered
+@cached_per_project
 def _start(project: Project, folder: Path, root: Path) -> Path:
     """A package may do without `__init__.py`. Then only the imports in it show where it begins."""
     sources = [source for path, source in project.sources.items() if path.parent == folder]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from codemods.findings import Finding
-from codemods.harness_targets.selection import function_at
+from codemods.harness_targets.trainable import function_at
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.control_runs import ControlRuns
 from fixgraph.harness.module_harness import PROGRAM, ModuleHarness, is_late

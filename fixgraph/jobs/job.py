@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from codemods.analysis.training_scripts import required_arguments, training_scripts
-from codemods.harness_targets.selection import modules
+from codemods.harness_targets.trainable import modules
 from codemods.source import notebooks
 from codemods.source.file import Source
 from codemods.source.project import Project

@@ -12,7 +12,6 @@ from codemods.source.file import Source, SourceError
 from codemods.source.nodes import last_line
 from codemods.source.project import Project
 from fixgraph.patch.diffs import LineMap, unified_diff
-from verifier.plan import Span
 from verifier.record import Place
 
 LONGEST_QUOTE = 160  # characters
@@ -111,7 +110,7 @@ def statement_text(source: Source, line: int) -> str:
     return text if len(text) <= LONGEST_QUOTE else f"{text[: LONGEST_QUOTE // 2]} ... {text[-LONGEST_QUOTE // 2 :]}"
 
 
-def header_span(path: Path, statement: ast.stmt) -> Span:
+def header_span(path: Path, statement: ast.stmt) -> tuple[Path, int, int]:
     """The statement's lines, without its block."""
     body = getattr(statement, "body", None)
     return path, statement.lineno, max(statement.lineno, body[0].lineno - 1) if body else last_line(statement)

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from codemods.engine import diagnose, with_its_place
+from codemods.engine import diagnose, reason_with_place
 from codemods.findings import Choice, Decline, Finding, Fix
-from codemods.harness_targets.selection import function_at
+from codemods.harness_targets.trainable import function_at
 from fixgraph.patch.rewrites import rewritten
 from fixgraph.patch.stack import Patch
 from fixgraph.repair.diagnosis import files_that_ran
@@ -75,7 +75,7 @@ class Candidates:
                 break
         explained = findings[-1]
         if not explained.declined:
-            why = with_its_place(self.trials.patch.project, replace(findings[0], choices=()), reasons[0])
+            why = reason_with_place(self.trials.patch.project, replace(findings[0], choices=()), reasons[0])
             explained = replace(findings[0], declined=why, suggested=next(iter(suggested), None))
         if not runner.harness:  # which offers no choice, as only the module's callers could make it
             choices = (self._tried(explained, choice) if choice.name else choice for choice in explained.choices)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from codemods.locate.later_readers import on_the_way, readers
+from codemods.locate.later_readers import procedures_in_the_loop, readers
 from codemods.source.procedures import Procedure
 from codemods.source.project import HELPER_DEPTH, Project
 from fixgraph.patch.rewrites import header_span
@@ -22,7 +22,7 @@ from verifier.verdict import Check, Verdict, judge, try_patch
 
 def _procedures(project: Project, run: Run, depth: int = 0) -> list[Procedure]:
     stacks = {backward.stack for trace in run.traces for backward in trace.backwards}
-    return on_the_way(project, stacks, depth)
+    return procedures_in_the_loop(project, stacks, depth)
 
 
 def suspected_lines_ahead(project: Project, run: Run, suspects: Sequence[Sequence[Span]]) -> list[Span]:
@@ -46,7 +46,7 @@ def _readers(project: Project, trial: PatchedRuns, meanings: Sequence[Meaning]) 
     attributes = {name for way in keys for name in [key for key in way if isinstance(key, str)][-1:]}
     edited = project.sites(Place(path, line) for edit in trial.plan.edits for path, line, _ in edit.statements)
     trace = trial.run.lead
-    recorded = {event.stack for events in (trace.backwards, trace.outputs, trace.signatures) for event in events}
+    recorded = {event.stack for events in (trace.backwards, trace.outputs, trace.operation_dtypes) for event in events}
     seen = {site for stack in recorded for site in project.sites(stack)}
     sites = readers(_procedures(project, trial.run, HELPER_DEPTH), edited, attributes)
     spans = (header_span(site.source.path, site.statement) for site in sites if site not in seen)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from codemods.harness_targets.selection import function_at
+from codemods.harness_targets.trainable import function_at
 from fixgraph.patch.stack import Change, Patch
 from fixgraph.repair.trials import AcceptedFix
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from codemods.findings import Decline, Finding, Fix
-from codemods.operators.keyword_flags import without_retention
+from codemods.operators.keyword_flags import without_retain_graph
 from fixgraph.patch.diffs import LineMap
 from fixgraph.patch.rewrites import statement_text
 from fixgraph.patch.stack import Patch
@@ -144,7 +144,7 @@ class TrialRunner:
 def removal_of(patch: Patch, run: Run, retaining: Sequence[Stack]) -> Fix | None:
     """Of `retain_graph=True` from those calls."""
     ran = {backward.stack for trace in run.traces for backward in trace.backwards}
-    return without_retention(files_that_ran(patch.project, run), retaining, ran)
+    return without_retain_graph(files_that_ran(patch.project, run), retaining, ran)
 
 
 def _named(patch: Patch, before: Patch) -> str:

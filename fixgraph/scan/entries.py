@@ -7,7 +7,7 @@ from pathlib import Path
 from codemods.engine import scan
 from codemods.findings import Confidence, Finding, Fix
 from codemods.source.file import Source, SourceError
-from codemods.source.file_set import Questions, Sources
+from codemods.source.file_set import Dependencies, Sources
 from codemods.source.project import Project
 from codemods.suppression import unknown_rules
 from fixgraph.errors import FixgraphError
@@ -53,14 +53,14 @@ def left_alone(error: SourceError, what: str = "It") -> str:
 
 
 def entry_for(sources: Sources, include_possible: bool, path: Path) -> Entry:
-    """It starts from a new project, so that it asks for all that it depends on."""
-    asked = sources.asked = Questions()
+    """It starts from a new project, so that each file and word that it depends on is noted."""
+    needed = sources.dependencies = Dependencies()
     is_new = not sources.is_parsed(path)
     if not (source := sources.get(path)):
         return Entry(False, [left_alone(sources.errors[path])], [], [], [], [])
     findings = list(map(StoredFinding.of, scan(Project(sources), [path], include_possible)))
     errors = [left_alone(error, "The cell") for error in source.broken_cells.values()]
-    read, words = sorted(map(str, asked.read - {path})), sorted(word.decode() for word in asked.words)
+    read, words = sorted(map(str, needed.read - {path})), sorted(word.decode() for word in needed.words)
     if is_new:  # most files are needed by no other
         sources.release(path)
     return Entry(True, errors, list(_futile_comments(source)), findings, read, words)

@@ -22,9 +22,9 @@ from fixgraph.scan.entries import Entry, entry_for, left_alone
 
 # With these, all processes together stay under 1 GB.
 MOST_WORKERS = 4
-ROOM = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
-LEAST_SHARE = 1 << 20  # bytes of code that are worth a fork
-NEIGHBOURS = 64  # files that go to one worker together, since they need the same others
+PARSED_BYTES = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
+LEAST_BYTES_A_WORKER = 1 << 20  # bytes of code that are worth a fork
+CHUNK_FILES = 64  # files that go to one worker together, since they need the same others
 
 Work = Callable[[Path], Entry]
 _work: Work  # in a worker. It comes with the fork, as it holds the text of all files
@@ -59,8 +59,8 @@ def _findings(project: Project, path: Path, entry: Entry, include_possible: bool
 
 def _on_all_cores(work: Work, sources: Sources, paths: list[Path]) -> dict[Path, Entry]:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    count = min(cores, MOST_WORKERS, sum(len(sources.code[path]) for path in paths) // LEAST_SHARE)
-    sources.room = ROOM // max(1, count)
+    count = min(cores, MOST_WORKERS, sum(len(sources.code[path]) for path in paths) // LEAST_BYTES_A_WORKER)
+    sources.parsed_bytes_limit = PARSED_BYTES // max(1, count)
     with _without_the_collector():
         if count < 2 or not hasattr(os, "fork"):
             return {path: work(path) for path in paths}
@@ -92,7 +92,7 @@ def _in_workers(work: Work, paths: list[Path], count: int) -> Iterator[tuple[Pat
     if not multiprocessing.current_process().daemon:  # which may have no children
         forks = multiprocessing.get_context("fork")
         with suppress(OSError, BrokenExecutor), ProcessPoolExecutor(count, forks, _start_worker, (work,)) as pool:
-            yield from zip(paths, pool.map(_do_work, paths, chunksize=NEIGHBOURS), strict=True)
+            yield from zip(paths, pool.map(_do_work, paths, chunksize=CHUNK_FILES), strict=True)
 
 
 def _start_worker(work: Work) -> None:

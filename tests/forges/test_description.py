@@ -75,7 +75,7 @@ def test_it_tells_a_reviewer_all_and_mentions_nobody(bot, github, person):
     for fact in [
         "## 1. FG301 saved-tensor-overwritten at `@acme|x/layers.py:3:5`",
         "\n+    opened = opened + 1  # ```",
-        "**Why this edit.** An in-place write hits a tensor that backward needs.",
+        "**Why this edit.** An in-place write changes a tensor that backward needs.",
         f"| Device | `cpu` |\n| torch | `{run['torch']}` |\n| Steps | 4 |",
         *(f"| {check['name']} | {check['outcome']} | " for check in fixed["checks"]),
         "## Not fixed\n\nfixgraph found these too, but declined to edit them.\n\n- FG301 ",

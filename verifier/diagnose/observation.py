@@ -105,7 +105,7 @@ def _second_backward(seen: Observation, baseline: Baseline, found: Reuse, sharin
         is_one_sequence=has_state and sharing.ends_with_its_update and not found.batches.following,
         counts_twice=any(MeaningKind.DROPPED in found for found in kinds),
         first_is_unused=bool(discarded(run, sharing.first)) and not trained_by(run, sharing.first),
-        takes_turns=bool(sharing.leaked),
+        networks_alternate=bool(sharing.leaked),
     )
 
 

@@ -104,7 +104,7 @@ class SecondBackward(OldGraph):
     is_one_sequence: bool  # each time step has a backward, and the state starts afresh after the update
     counts_twice: bool  # the earlier loss is a term of this one, and its gradient is still there
     first_is_unused: bool  # all gradients of the earlier backward are thrown away
-    takes_turns: bool  # the first loss leaked into a network whose own loss uses the first one's, updated
+    networks_alternate: bool  # the first loss leaked into a network whose own loss uses the first one's, updated
 
     def story(self, old_tensor: OldTensor) -> tuple[Label, ...]:
         return (

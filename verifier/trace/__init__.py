@@ -91,7 +91,7 @@ class Trace:
         return self.of(events.Output)
 
     @cached_property
-    def signatures(self) -> list[events.OperationDtypes]:
+    def operation_dtypes(self) -> list[events.OperationDtypes]:
         return self.of(events.OperationDtypes)
 
     @cached_property

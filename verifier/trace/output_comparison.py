@@ -51,7 +51,7 @@ class OutputComparison:
             if key[0] in ON_LINES and not (key in wanted and key in got):  # its text is in only one of the programs
                 for series in (wanted, got):
                     series[key[0], EDITED] += series.pop(key, [])
-        yield from _changed_dtypes(self.reference.signatures, self.other.signatures, self.updates.due[1])
+        yield from _changed_dtypes(self.reference.operation_dtypes, self.other.operation_dtypes, self.updates.due[1])
         caches, found = self._cache_owners(wanted), dict[Key, Difference | None]()
         for key in list(dict.fromkeys([*wanted, *got])):
             ours, theirs = (sorted(series.get(key, ()), key=lambda output: output.after) for series in (wanted, got))

@@ -12,7 +12,7 @@ from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_line, last_name
 from codemods.source.outline import Function
 from codemods.source.procedures import Class, Procedure
-from codemods.source.project import Project, remembered
+from codemods.source.project import Project, cached_per_project
 from codemods.source.torch_facts import is_in_place
 from verifier.record import Place
 
@@ -38,7 +38,7 @@ def _is_function(project: Project, cls: Class) -> bool:
     return any(last_name(base) == "Function" for known in project.lineage(cls) for base in known.node.bases)
 
 
-@remembered
+@cached_per_project
 def modules(project: Project) -> list[Class]:
     """The project's importable `nn.Module` classes, in source order, so that a part comes before its users."""
     nodes = ((source, node) for source in project.sources.values() for node in source.nodes_in(source.tree))
@@ -46,7 +46,7 @@ def modules(project: Project) -> list[Class]:
     return [cls for cls in classes if _is_layer(project, cls) and not _is_function(project, cls)]
 
 
-@remembered
+@cached_per_project
 def _functions_by_line(project: Project, source: Source) -> dict[int, Procedure]:
     """The outermost function at each line, since a closure cannot be called alone."""
     functions = (scope for scope in reversed(source.scopes) if isinstance(scope, Function))
@@ -78,7 +78,7 @@ def users(project: Project, definition: Definition) -> list[Definition]:
     return [user for user in [*found][1:] if user in layers]
 
 
-@remembered
+@cached_per_project
 def _direct_users(project: Project, name: str) -> list[Definition]:
     bases = ((cls, base) for cls in modules(project) for base in cls.node.bases)
     subclasses = (cls for cls, base in bases if isinstance(base, ast.Name | ast.Attribute) and last_name(base) == name)

@@ -66,9 +66,9 @@ def chain_fixes(*proposals: Fixes) -> Iterator[Fix]:
                 has_any = True
                 yield fix
         except Decline as reason:
-            reasons.append(reason)
+            reasons.append((str(reason), reason.choices))  # the exception itself would form a cycle with this frame
     if reasons and not has_any:
-        raise reasons[0]
+        raise Decline(reasons[0][0], *reasons[0][1])
 
 
 def allowed_fixes(fixes: Fixes) -> list[Fix]:

@@ -14,9 +14,13 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        gc.disable()  # the imports make no garbage, and collections would only slow them down
         import_own_packages()
         from fixgraph.cli import app  # only now, as it imports them
 
+        gc.freeze()
+        gc.unfreeze()  # all is in the oldest generation now
+        gc.enable()
         app.run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

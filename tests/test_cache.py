@@ -1,17 +1,22 @@
 """The cache of scanned files, and the workers: neither may change a result."""
 
+import gc
 import gzip
 import os
 import subprocess
 import sys
 import textwrap
+import weakref
 from random import Random
 
 import pytest
 from support import FIXGRAPH, FIXTURES, GATE_LAYER, report_of, write
 
 import fixgraph
+from fixgraph.project.files import read_all
+from fixgraph.project.options import Options
 from fixgraph.scan import cache, scanner
+from fixgraph.scan.entries import entry_for
 
 USER = """
     from torch import nn
@@ -184,3 +189,18 @@ def test_workers_do_not_outlive_a_killed_check(tmp_path):
         assert [check.stdout.readline(), check.stdout.readline()] == [b"working\n"] * 2
         check.kill()
         assert check.communicate(timeout=30)[0] == b""  # the pipe ends only when no worker holds it
+
+
+def test_a_scan_frees_its_trees_without_the_collector():
+    """A scan switches it off, so one reference cycle would keep every file of a large project in memory."""
+    sources, _ = read_all(Options([FIXTURES]))
+    sources.parsed_bytes_limit, files = 1, []
+    gc.disable()
+    try:
+        for path in sources:
+            files.append(weakref.ref(source := sources[path]))
+            entry_for(sources, True, path)
+        del source
+        assert len(files) > 200 and sum(file() is not None for file in files) <= 1
+    finally:
+        gc.enable()

@@ -70,7 +70,7 @@ class Sources(Mapping[Path, Source]):
         return path in self._recent
 
     def recording(self, work: Callable[[], T]) -> tuple[T, Dependencies]:
-        """The result of the work, and what it looked up. Whoever reuses the result has to add that to `dependencies`."""
+        """The result of the work, and what it looked up, which whoever reuses the result must depend on too."""
         outer, self.dependencies = self.dependencies, Dependencies()
         try:
             return work(), self.dependencies

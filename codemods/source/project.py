@@ -40,7 +40,7 @@ def cached_per_project(analysis: Callable[Concatenate["Project", P], T]) -> Call
 
 
 def cached_across_files(analysis: Callable[Concatenate["Project", P], T]) -> Callable[Concatenate["Project", P], T]:
-    """As `remembered`, but shared by the scans of all files. The result must hold no nodes, or trees stay alive."""
+    """As `cached_per_project`, but shared by all files' scans. The result must hold no nodes, or trees stay alive."""
 
     @wraps(analysis)
     def lookup(project: "Project", /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -60,12 +60,17 @@ class Project:
         self.sources = sources if isinstance(sources, Sources) else Sources({}, sources)
         self.rules_off = rules_off  # by their codes
         self.memo: dict[Any, Any] = {}  # results of the analyses
-        self.whole = self  # the project with the files that a run has left out
+        self._whole: Project | None = None  # never `self`: a scan runs without the collector, so a cycle would leak
         self.coverage = LineCoverage()  # of the run that showed a fault
+
+    @property
+    def whole(self) -> "Project":
+        """The project with the files that a run has left out."""
+        return self._whole or self
 
     def only(self, paths: Iterable[Path]) -> "Project":
         part = Project(self.whole.sources.only(paths), self.rules_off)
-        part.whole, part.coverage = self.whole, self.coverage
+        part._whole, part.coverage = self.whole, self.coverage
         return part
 
     def with_files(self, files: Mapping[Path, bytes]) -> "Project":

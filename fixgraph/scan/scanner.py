@@ -23,7 +23,7 @@ from fixgraph.scan.entries import Entry, entry_for, left_alone
 # With these, all processes together stay under 1 GB.
 MOST_WORKERS = 4
 PARSED_BYTES = 11 << 20  # bytes of code that they keep parsed. The trees take some forty times as much
-LEAST_BYTES_A_WORKER = 1 << 20  # bytes of code that are worth a fork
+LEAST_BYTES_A_WORKER = 4 << 20  # of code. With less, the workers spend most of what they gain on parsing the same files
 CHUNK_FILES = 64  # files that go to one worker together, since they need the same others
 
 Work = Callable[[Path], Entry]

@@ -59,6 +59,7 @@ def _sections(rule: Rule) -> Iterator[str]:
         raise SystemExit(f"{folder / 'rule.toml'} must have one line under [examples] for each fixture")
     repaired = [example for example in examples if (example / "expected.diff").exists()]
     declined = [example for example in examples if (example / "declined.txt").exists()]
+    found = [example for example in examples if (example / "found.txt").exists() and example not in repaired + declined]
 
     def described(example: Path) -> str:
         return f"[{example.name}](../../fixtures/{rule.NAME}/{example.name}): {examples[example]}"
@@ -68,11 +69,12 @@ def _sections(rule: Rule) -> Iterator[str]:
     yield from ["## Before and after"] * bool(repaired)
     for example in repaired:
         yield from (described(example), f"```diff\n{_hunks(example / 'expected.diff')}\n```")
+    yield from ["## What `check` reports", *map(described, found)] * bool(found)
     yield from ("## When it declines", texts["declines"].strip())
     yield from ["These programs show such cases:"] * bool(declined)
     yield from ["\n".join(f"- {described(example)}" for example in declined)] * bool(declined)
     yield "## What it leaves alone"
-    yield from (described(example) for example in examples if example not in (*repaired, *declined))
+    yield from (described(example) for example in examples if example not in (*repaired, *declined, *found))
 
 
 def _hunks(diff: Path) -> str:

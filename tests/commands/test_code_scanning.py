@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import jsonschema
 import pytest
-from saving import notebook
+from file_styles import notebook
 from support import BROKEN, GATE_LAYER, MENDED, contents
 
 

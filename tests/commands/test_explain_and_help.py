@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from saving import notebook
+from file_styles import notebook
 from support import FIXGRAPH, GATE_LAYER, MENDED, ROOT, committed, write
 
 from codemods.rules import all_rules

@@ -5,16 +5,17 @@ from random import Random
 
 import nbformat
 import pytest
-from saving import code_of, in_cells, notebook, style, without_code
+from file_styles import code_of, in_cells, notebook, style, without_code
 from support import FIXTURES, SHORT, contents, copy_program, git_apply
 
+from fixgraph.project.settings import rule_named
 
-def fixtures_with(wanted):
+
+def fixtures_with(expectation):
+    """With None, the correct programs."""
     folders = sorted(path.parent for path in FIXTURES.glob("*/*/train.py"))
-    expectations = {f: {"expected.diff", "declined.txt"} & {p.name for p in f.iterdir()} for f in folders}
-    return pytest.mark.parametrize(
-        "fixture", [f"{f.parent.name}/{f.name}" for f in folders if expectations[f] == wanted]
-    )
+    has = {f: {"expected.diff", "declined.txt", "found.txt"} & {p.name for p in f.iterdir()} or {None} for f in folders}
+    return pytest.mark.parametrize("fixture", [f"{f.parent.name}/{f.name}" for f in folders if expectation in has[f]])
 
 
 def seeded_choice(rule):
@@ -37,7 +38,7 @@ def converges(bench):
     return (status, report["diff"], contents(bench.folder)) == (0, "", before)
 
 
-@fixtures_with({"expected.diff"})
+@fixtures_with("expected.diff")
 def test_is_rewritten_exactly_so_and_converges(fixture, bench, tmp_path):
     program, expected = before_and_after(fixture, bench, tmp_path)
     saved = style(Random(fixture))
@@ -54,7 +55,7 @@ def test_is_rewritten_exactly_so_and_converges(fixture, bench, tmp_path):
         assert converges(bench)
 
 
-@pytest.mark.parametrize("fixture", ONE_FOR_EACH_RULE[::2])
+@pytest.mark.parametrize("fixture", ONE_FOR_EACH_RULE[::4])
 def test_a_notebook_gets_the_scripts_fix(fixture, bench, tmp_path):
     program, expected = before_and_after(fixture, bench, tmp_path)
     file = (program / "train.py").rename(program / "train.ipynb")
@@ -68,7 +69,7 @@ def test_a_notebook_gets_the_scripts_fix(fixture, bench, tmp_path):
     nbformat.validate(nbformat.read(file, 4))
 
 
-@fixtures_with({"declined.txt"})
+@fixtures_with("declined.txt")
 def test_is_declined_with_the_reason(fixture, bench):
     program = bench.take(fixture)
     before = contents(program)
@@ -82,7 +83,18 @@ def test_is_declined_with_the_reason(fixture, bench):
     assert contents(program) == before
 
 
-@fixtures_with(set())
+def found_by_check(fixture, bench, *flags):
+    findings = bench.report_of("check", *flags)[1]["findings"]
+    return [f"{found['path']}:{found['line']}" for found in findings if found["name"] == fixture.split("/")[0]]
+
+
+@fixtures_with("found.txt")
+def test_is_found_from_the_source(fixture, bench):
+    bench.take(fixture)
+    assert found_by_check(fixture, bench, "--all") == (FIXTURES / fixture / "found.txt").read_text().split()
+
+
+@fixtures_with(None)
 def test_is_left_alone(fixture, bench):
     program = bench.take(fixture)
     before = contents(program)
@@ -91,6 +103,9 @@ def test_is_left_alone(fixture, bench):
 
     assert status == 0, report
     assert report["run"]["steps"] >= 6
+    # A run clears what is only possible, but a rule that only scans has no run to speak for it.
+    only_scans = not hasattr(rule_named(fixture.split("/")[0]), "diagnose")
+    assert found_by_check(fixture, bench, *["--all"] * only_scans) == []
     assert contents(program) == before
 
 

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from file_styles import notebook
 from sandboxed import both_ways, flags
-from saving import notebook
 from support import BROKEN, FIXTURES, GATE_LAYER, MENDED, contents, git_apply, write
 
 from codemods.source.file import Source

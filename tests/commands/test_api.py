@@ -6,7 +6,7 @@ import runpy
 from dataclasses import asdict, fields, is_dataclass
 
 import pytest
-from saving import notebook
+from file_styles import notebook
 from support import BROKEN, GATE_LAYER, MENDED, ROOT, write
 from workbench import REPORTS
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from saving import notebook
+from file_styles import notebook
 from support import FIXGRAPH, GATE_LAYER
 
 TRAIN = """

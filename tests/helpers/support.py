@@ -11,7 +11,7 @@ from codemods.source.project import Project
 from fixgraph.project.files import load
 from fixgraph.project.options import Options
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "fixtures"
 FIXGRAPH = str(Path(sys.executable).with_name("fixgraph"))
 SHORT = "--steps", 6  # for tests of what is edited, whose time is mostly steps

@@ -228,7 +228,7 @@ def test_a_folder_beside_a_mount_may_vanish_between_two_runs(tmp_path):
     lay_out(tmp_path, {"project/main.py": "print('ran')", "mounted/file": "", "fleeting/file": "", "note": ""})
     program = f"""
         import pathlib, shutil, sys
-        sys.path.insert(0, {str(ROOT / "tests")!r})
+        sys.path.insert(0, {str(ROOT / "tests" / "helpers")!r})
         from sandboxed import Sandbox, job_in, printed
         with Sandbox(job_in(pathlib.Path.cwd(), True)) as sandbox:
             shutil.rmtree("../fleeting")

@@ -263,8 +263,8 @@ def test_a_callee_is_analysed_once_and_each_scan_still_depends_on_its_files():
     sources = project_of(a=train, b=train, parts=parts, layers="class Inner: pass").sources
     flows = []
     for path in (path for path in sources if path.stem in ("a", "b")):
-        sources.asked, project = Dependencies(), Project(sources)
+        sources.dependencies, project = Dependencies(), Project(sources)
         scan(project, [path])
-        assert {file.stem for file in sources.asked.read} >= {"parts", "layers"}
+        assert {file.stem for file in sources.dependencies.read} >= {"parts", "layers"}
         flows.append(flow_of(project, project.named("forward")[0], depth=1))
     assert flows[0] is flows[1]

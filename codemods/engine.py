@@ -7,14 +7,12 @@ from pathlib import Path
 
 from codemods import suppression
 from codemods.findings import Confidence, Finding, StaticFinding
-from codemods.rules import diagnosers, flow_scanners, function_scanners
+from codemods.rules import diagnosers, flow_scanners, function_scanners, only_scans
 from codemods.scan.flow_selection import flows_from
 from codemods.source.file import Source
 from codemods.source.procedures import procedures_in
 from codemods.source.project import Project
 from verifier.record import Observation
-
-NEEDS_A_RUN = "only a run shows which edit is right"
 
 
 def scan(project: Project, paths: Iterable[Path] | None = None, include_possible: bool = True) -> list[Finding]:
@@ -26,7 +24,11 @@ def scan(project: Project, paths: Iterable[Path] | None = None, include_possible
         f for f in wanted if not (suppression.on_its_line(project, f) or suppression.for_the_whole_file(project, f))
     )
     found = (finding.with_fixes(fixes_of[finding]) for finding in kept)
-    return [f if f.fixes else replace(f, declined=f.declined or NEEDS_A_RUN, suggested=None) for f in found]
+    return [f if f.fixes else replace(f, declined=f.declined or _why_no_fix(f), suggested=None) for f in found]
+
+
+def _why_no_fix(finding: Finding) -> str:
+    return "this rule makes no edit" if only_scans(finding) else "only a run shows which edit is right"
 
 
 def _scan_file(project: Project, source: Source, include_possible: bool) -> Iterator[StaticFinding]:

@@ -20,9 +20,9 @@ Edits = tuple[Edit, ...]
 
 
 class Confidence(StrEnum):
-    OBSERVED = "observed"
-    LIKELY = "likely"
-    POSSIBLE = "possible"
+    OBSERVED = "observed"  # in a run
+    LIKELY = "likely"  # from the source
+    POSSIBLE = "possible"  # it depends on what the source does not show, so only `check --all` reports it
 
 
 @dataclass(frozen=True)

@@ -19,17 +19,32 @@ A scan reads other files only through `project`, because that is how the cache l
 several scan findings that start at one place, only the most confident is shown. Rules diagnose in the order of their
 codes, and FG901 accepts every fault, so a new code must sort before it.
 
-This is a whole rule, without its imports:
+A rule without `diagnose` only scans. No run can confirm or clear its findings, so `apply` reports them and makes no
+edit. This is a whole rule of that kind:
 
-    '''A backward always keeps its graph. The flag is left to the author to remove.'''
+    '''A backward in a loop builds a graph for each gradient, which leaks. It is reported, and not edited.'''
 
-    CODE, NAME = "FG401", "graph-always-retained"
+    from collections.abc import Iterator
+
+    from codemods.findings import Confidence, Finding, StaticFinding
+    from codemods.source.nodes import is_constant, keyword
+    from codemods.source.procedures import Procedure
+    from codemods.source.project import Project
+    from codemods.torch_usage.backward_calls import backward_call
+    from verifier.record import Label
+
+    CODE, NAME = "FG199", "backward-creates-graph"
+    ADVICE = "use `torch.autograd.grad`, or set each `.grad` to None after the step"
 
     def scan_function(project: Project, procedure: Procedure) -> Iterator[StaticFinding]:
-        for node in procedure.nodes if procedure.mentions("retain_graph") else ():
-            if (call := backward_call(node)) and is_constant(keyword(call, "retain_graph"), True):
-                at = Label(procedure.source.place(call), "retained here")
-                yield StaticFinding(Finding(CODE, "this keeps the graph alive", Confidence.POSSIBLE, at))
+        for node in procedure.nodes if procedure.mentions("create_graph") else ():
+            call = backward_call(node)
+            if call and is_constant(keyword(call, "create_graph"), True) and procedure.source.loops_around(call):
+                at = Label(procedure.source.place(call), "built here")
+                yield StaticFinding(Finding(CODE, "each `.grad` has a graph", Confidence.LIKELY, at, declined=ADVICE))
+
+The helpers that rules use most are in `source/nodes.py` (one node), `source/file.py` (what is around a node),
+`torch_usage/` (backward calls, layers and optimizers) and `analysis/def_use.py` (where a variable gets its value).
 """
 
 import functools
@@ -82,6 +97,11 @@ def flow_scanners() -> list[FlowScanner]:
 
 def diagnosers() -> list[Diagnoser]:
     return _rules_with("diagnose")
+
+
+def only_scans(finding: Finding) -> bool:
+    """Whether the finding's rule knows nothing of runs."""
+    return not hasattr(all_rules()[finding.rule], "diagnose")
 
 
 def _rules_with(function: str) -> list[Any]:

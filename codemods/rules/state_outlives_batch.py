@@ -44,7 +44,7 @@ def diagnose(project: Project, seen: SecondBackward) -> Finding | None:
     message = MESSAGE.format(
         slot_name_of(old_tensors) if old_tensors[0].holders else stored_as(project, old_tensors[0])
     )
-    choice, why = next(_evidence(project, seen, old_tensors, learned, initializer))
+    choice, why = next(_reset_or_detach(project, seen, old_tensors, learned, initializer))
     fixes = _fixes(choice, why, resets if choice is RESET else detaches, old_tensors[0].is_overwritten)
     finding = observed(CODE, message, at, (*inner, *seen.story(old_tensors[0])), fixes)
     lost = f"; {listed(learned)} stops learning after the first batch" if learned else ""
@@ -65,10 +65,12 @@ def _by_flag(choice: Choice, fixes: list[Fix], lost: str) -> Choice:
     return replace(choice, effect=effect).made_by(fixes, f"the state is {DONE[choice]}, as you chose. Now {effect}")
 
 
-def _evidence(
+def _reset_or_detach(
     project: Project, seen: SecondBackward, old_tensors: list[OldTensor], learned: list[str], initializer: str
 ) -> Iterator[tuple[Choice | None, str]]:
-    """The reasons to reset or to detach, the strongest first. None means that only the author can choose."""
+    """The reasons to reset or to detach, the strongest first. None means that only the author can choose. The verifier
+    knows a reset as the meaning `restarted`, and a detach as `constant`.
+    """
     batches, state = seen.batches, seen.of(Role.STATE)
     for site in truncate.discarded_detaches(project, old_tensors):
         yield DETACH, f"{site.where} means to detach it, and drops the result"

@@ -68,6 +68,7 @@ class Procedure(NamedTuple):
         return self.source.lines_of(self.node)
 
     def mentions(self, word: str) -> bool:
+        """A quick test on the text. False means that it is absent; the top level of a file always says True."""
         return isinstance(self.node, ast.Module) or not word.isascii() or word in self.text
 
     @property

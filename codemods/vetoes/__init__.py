@@ -1,1 +1,1 @@
-"""Reads the code that did not run. It may forbid an edit, and never chooses one."""
+"""Finds who else may read, change or train a value in code that did not run. Rules use that to forbid edits."""

@@ -75,7 +75,7 @@ def _parts(body: str) -> Iterator[str]:
 
 
 def _paragraphs(text: str) -> list[str]:
-    """Each with the blank lines after it. A block of code is never split, as half of one would be live markup."""
+    """The paragraphs, with their blank lines. A code block is never split, as half of one would be live markup."""
     paragraphs, fence, is_over = list[str](), "", True
     for line in text.split("\n"):
         if is_over and line.strip():

@@ -26,7 +26,7 @@ class Token:
 
     @property
     def basic(self) -> str:
-        """As git sends it. Both forges ignore the user's name."""
+        """The token as git sends it. Both forges ignore the user's name."""
         return base64.b64encode(f"x-access-token:{self.value}".encode()).decode()
 
     def hidden_in(self, text: str) -> str:

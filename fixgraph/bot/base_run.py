@@ -37,7 +37,7 @@ class BaseRun:
         return self.apply + self.rest
 
     def run(self) -> Report:
-        """On the worktree as it is now. It writes nothing."""
+        """Runs `apply` on the worktree as it is now, and writes nothing."""
         report = self.run_apply(self.options)
         # The notes go into the description, for people on other machines.
         typed = shlex.join(["fixgraph", *self.options.typed])
@@ -65,7 +65,7 @@ class BaseRun:
         return FindingKey(finding.rule, places[0].path.name, "")
 
     def command(self, report: Report) -> str:
-        """As it is on any machine. Empty if only harnesses ran."""
+        """The command that was run, without this machine's paths. Empty if only harnesses ran."""
         if not report.command or str(PROGRAM) in report.command:
             return ""
         program, *arguments = map(self.portable, report.command)

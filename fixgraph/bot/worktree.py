@@ -130,7 +130,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _forget_those_that_are_gone(git: Git) -> None:
-    """Those of killed runs too. `git worktree prune` would also forget the user's own, on a disk that is away."""
+    """Unregisters fixgraph's deleted worktrees. `git worktree prune` would also drop the user's on an absent disk."""
     for line in git("worktree", "list", "--porcelain").splitlines():
         top = Path(line.removeprefix("worktree "))
         if line.startswith("worktree ") and top.parent.name.startswith(PREFIX) and not top.exists():

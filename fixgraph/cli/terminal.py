@@ -77,7 +77,7 @@ def _show(report: Report, display: Display) -> None:
 
 
 def require_room_for_page(file: Path) -> None:
-    """Before the runs, which may take long. A forgotten FILE would make the first PATH the page."""
+    """Fails before the runs, which may take long. A forgotten FILE would make the first PATH the page."""
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
         raise FixgraphError(f"--html {file}: give a file that ends in .html")
     if not os.access(file if file.exists() else file.parent, os.W_OK):

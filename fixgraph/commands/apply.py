@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from codemods.findings import Decline, Finding
+from codemods.rules import only_scans
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.for_apply import by_harnesses
 from fixgraph.jobs.job import make_job
@@ -42,7 +43,9 @@ def _apply(options: Options, user: User) -> Report:
         patch = _unverified(report, patch, findings, user)
     elif report.project.sources:
         try:
-            patch, is_blocked = _verified(report, patch, findings, options, user)
+            patch, is_blocked = _verified(report, patch, [f for f in findings if not only_scans(f)], options, user)
+            left = results.still_suspected(patch, [*filter(only_scans, findings)], report.results)
+            report.results += [results.unproven(Patch.empty(report.project), f, "no run can show this") for f in left]
         except (FixgraphError, CannotRun) as error:
             report.results = []
             report.errors.append(str(error))

@@ -78,7 +78,7 @@ def _unreadable(file: Path, error: SourceError, version: str) -> FixgraphError:
 
 
 def _as_the_runs_see_it(stored: Before, job: Job | None, report: Report) -> tuple[Before, tuple[EditedLines, ...]]:
-    """Of a notebook only the code counts, and only if the job runs it."""
+    """The old files and the edits. For a notebook only the code counts, and only if the job runs it."""
     before, edits = dict(stored), list[EditedLines]()
     for file, data in stored.items():
         if file.suffix == notebooks.SUFFIX and not (job and job.notebooks and file in job.notebooks.scripts):

@@ -117,7 +117,7 @@ def _refusals(trained: TrainedModules) -> Iterator[str]:
 
 
 def _starters(coverage: ModuleCoverage, trained: TrainedModules, options: Options) -> Iterator[str]:
-    """For the modules whose lack of a harness matters. Only one is printed."""
+    """Writes starter files for the unbuilt modules that matter, and yields the notes. Only one is printed."""
     reached = {line for harness in trained.harnesses for line in harness.working.lines}
     failed = [
         (target, answer.starter)

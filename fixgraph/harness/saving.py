@@ -46,7 +46,7 @@ def _passes(runner: Runner, found: HarnessFault, patch: Patch) -> bool:
 def regression_tests(
     runner: Runner, fixed: list[HarnessFault], patch: Patch, folder: Path
 ) -> Iterator[tuple[HarnessFault, str]]:
-    """Each with its text, which is empty unless it was seen to fail before the fix and to pass after."""
+    """Each fault with its test's text, which is empty unless the test failed before the fix and passed after."""
     for found in {(found.harness, found.conditions): found for found in fixed}.values():
         tells = not _passes(runner, found, Patch.empty(patch.original)) and _passes(runner, found, patch)
         yield found, _test(found, folder) * tells

@@ -57,7 +57,7 @@ def train_modules(
 
 
 def search_recipes(runner: Runner, patch: Patch, targets: Sequence[Target], deadline: float) -> Searched:
-    """Two folders may each have a `model.py`, so each search path gets a process of its own."""
+    """Finds how to build each target. Two folders may each have a `model.py`, so each gets its own process."""
     finder = RecipeFinder(runner, runner.sandbox.job.project / PROGRAM, patch.files, tuple(patch.project.sources))
     searched: dict[int, SearchResult] = {}
     runner.progress("working out how to build and call the modules")

@@ -37,7 +37,7 @@ class Target:
 
 
 def targets_in(project: Project, root: Path, suspected: Sequence[Place], everything: bool) -> list[Target]:
-    """Those with findings come first."""
+    """The modules and functions to train. Those with findings come first."""
     held: dict[Definition, list[Place]] = {}
     fallbacks: dict[Definition, list[Place]] = {}
     for place in suspected:

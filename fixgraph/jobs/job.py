@@ -88,7 +88,7 @@ def _start(script: Source, cwd: Path) -> list[str]:
 
 
 def _interpreter(chosen: str | None, root: Path) -> tuple[str, str]:
-    """And why it is that one."""
+    """The Python that runs the program, and the reason for that choice."""
     if chosen:
         found = shutil.which(chosen)
         if found is None:

@@ -21,7 +21,7 @@ FOLLOWED = re.compile(r"%(cd|env|set_env|run|%writefile|%file|%unparsed)\b")
 
 
 def staged(notebook: Path) -> Notebooks:
-    """With the notebooks that it runs."""
+    """The scripts of the notebook, and of those that it runs with `%run`."""
     pending, scripts = [notebook], {}
     for path in pending:
         try:
@@ -48,7 +48,7 @@ def about_notebooks(job: Job, project: Project) -> Iterator[str]:
 
 
 def cells_still_to_train(job: Job, project: Project, run: Run) -> list[int]:
-    """Those after the cell in which the run was stopped. A notebook often holds several experiments."""
+    """The training cells after the one in which the run was stopped. A notebook often holds several experiments."""
     source = project.sources.get(next(iter(job.notebooks.scripts))) if job.notebooks else None
     if not (source and run.lead.backwards and (run.lead.stopped or run.timed_out)):
         return []

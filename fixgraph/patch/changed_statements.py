@@ -34,7 +34,7 @@ def _statements(source: Source | None) -> list[Statement]:
 
 
 def edits_between(before: Source | None, after: Source) -> Iterator[EditedLines]:
-    """One for each run of changed statements."""
+    """One edit for each stretch of changed statements."""
     old, new = _statements(before), _statements(after)
     matcher = difflib.SequenceMatcher(None, [s.form for s in old], [s.form for s in new], autojunk=False)
     for tag, old_start, old_end, start, end in matcher.get_opcodes():

@@ -73,7 +73,7 @@ class Rewrite:
 
     @property
     def new_statements(self) -> list[str]:
-        """For a sentence, in which one line of a longer statement, such as `).detach()`, would say nothing."""
+        """The changed statements, whole: one line of a longer one, such as `).detach()`, would say nothing."""
         lines = ((new, line) for old, new in self.changed for line in LineMap(old.typed, new.typed).changed)
         return list(dict.fromkeys(statement_text(new, line) for new, line in lines if new.typed[line - 1].strip()))
 

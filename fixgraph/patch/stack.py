@@ -40,13 +40,13 @@ class Patch:
 
     @cached_property
     def files(self) -> dict[Path, bytes]:
-        """As a run sees them."""
+        """The edited files as a run sees them. For a notebook that is its script."""
         before = self.original.sources.code
         return {path: code for path, code in self.project.sources.code.items() if code != before[path]}
 
     @property
     def stored(self) -> dict[Path, bytes]:
-        """As they are written."""
+        """The edited files as they are written to disk."""
         return {path: self.project.sources[path].stored for path in self.files}
 
     def with_fix(self, fix: Fix, joined: bool = False) -> "Patch":

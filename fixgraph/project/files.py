@@ -30,7 +30,7 @@ def shown(path: Path) -> str:
 
 
 def code_files(options: Options) -> list[Path]:
-    """By their real paths. A file or folder that the user names is taken even if a pattern leaves it out."""
+    """The real paths of the files to read. A path that the user names is taken even if a pattern excludes it."""
     root, found = project_root(options.paths), list[Path]()
     for path in options.paths:
         if not path.is_dir() and path.suffix not in CODE:
@@ -50,7 +50,7 @@ def code_files(options: Options) -> list[Path]:
 def files_under(
     top: Path, suffixes: tuple[str, ...], root: Path | None = None, exclude: Sequence[str] = ()
 ) -> Iterator[Path]:
-    """With the project's `root`, without what git ignores and `exclude` names."""
+    """The files with these suffixes. Given the project's `root`, it skips what git ignores and `exclude` names."""
 
     def is_left_out(path: Path) -> bool:
         is_foreign = (
@@ -104,7 +104,7 @@ def read(file: Path) -> Source:
 
 
 def read_all(options: Options) -> tuple[Sources, dict[Path, SourceError]]:
-    """With the files that could not be read. Only the notebooks are parsed yet."""
+    """The files, and the errors of those that could not be read. Only the notebooks are parsed yet."""
     stored, errors, named = dict[Path, bytes](), {}, {path.resolve() for path in options.paths}
     parsed = []
     for file in code_files(options):

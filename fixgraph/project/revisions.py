@@ -17,7 +17,7 @@ LARGEST_SETTINGS = 1 << 20
 
 
 def before_the_patch(path: Path, against: str) -> Before:
-    """By their paths under `path`. Only the files that differ."""
+    """The old content of each file under `path` that the patch changed."""
     try:
         commit = _git(
             path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{against}^{{commit}}", check=False

@@ -35,7 +35,7 @@ class ReadOnlyFiles:
 
 
 def _wait_for(writer: subprocess.Popen[bytes]) -> None:
-    """Also after Ctrl-C, so that the user can be told what has changed. Half a request makes it write nothing."""
+    """Waits even after Ctrl-C, so that the user can be told what has changed. Half a request writes nothing."""
     assert writer.stdin
     with contextlib.suppress(BrokenPipeError):
         writer.stdin.close()

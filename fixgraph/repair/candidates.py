@@ -55,7 +55,7 @@ class Candidates:
         return None
 
     def first_that_holds(self, findings: list[Finding]) -> Acceptance | Finding:
-        """Or else the finding, in the original's lines, with the reason why none does."""
+        """The first fix that the checks accept. With none, the finding in the original's lines, with the reason."""
         runner, reasons, suggested = self.trials.references.runner, list[str](), list[Fix]()
         last_run = runner.count + MOST_RUNS
         for count, (finding, fix) in enumerate(self._distinct(findings)):
@@ -83,7 +83,7 @@ class Candidates:
         return self.trials.patch.in_original(explained)
 
     def _distinct(self, findings: list[Finding]) -> Iterator[tuple[Finding, Fix]]:
-        """Two operators may come to the same text."""
+        """Each fix once, as two operators may produce the same text."""
         seen = []
         for finding, fix in ((one, fix) for one in findings for fix in one.fixes):
             try:
@@ -103,7 +103,7 @@ class Candidates:
         return held
 
     def _tried(self, finding: Finding, choice: Choice) -> Choice:
-        """Nobody is to choose an edit that does not hold, or one that they have not seen."""
+        """Verifies a choice's edit and quotes it, so that the user picks only an edit that holds and that they saw."""
         reason = ""
         for fix in choice.fixes[:MOST_CANDIDATES]:
             try:

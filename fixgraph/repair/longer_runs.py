@@ -39,7 +39,7 @@ def suspected_lines_ahead(project: Project, run: Run, suspects: Sequence[Sequenc
 
 
 def _readers(project: Project, trial: PatchedRuns, meanings: Sequence[Meaning]) -> list[Span]:
-    """Those that were not seen to run. A detach changes no value, and neither does a write that goes out of place."""
+    """The lines that read a value which the patch changes, and have not run. A detach or a copy changes no value."""
     if not any(meaning.changes_values for meaning in meanings):
         return []
     keys = (keys[1:] for meaning in meanings for _, keys in meaning.holders)

@@ -83,7 +83,7 @@ class Repair:
 
     @contextlib.contextmanager
     def _if_it_works(self) -> Iterator[None]:
-        """For a program that trains rightly as it is: edits that do not get through are taken back."""
+        """Takes the edits made inside back unless they all hold, because the program trains correctly without them."""
         before = self.patch, self.reported, self.accepted, self.verdicts, self.last, list(self.errors)
         with contextlib.suppress(Decline):
             yield
@@ -92,7 +92,7 @@ class Repair:
             self.blocking = None
 
     def _fix_all(self, baseline: Baseline, until_failure: bool) -> Baseline:
-        """Up to a leak."""
+        """Fixes one fault after another, until none is left, one cannot be fixed, or only a leak remains."""
         while baseline.fault and baseline.fault.kind is not FaultKind.GROWTH and not self.blocking:
             baseline = self._fix(baseline)
             goes_on = until_failure or self._trains_later(self.last) or self._suspects_ahead(self.last)

@@ -12,7 +12,7 @@ ADDITIONS = re.compile(r"\.(?:clone|detach)\(\)|(?:, )?retain_graph=True")
 
 
 def smaller_sets(patch: Patch, accepted: Sequence[AcceptedFix]) -> Iterator[tuple[Patch, tuple[AcceptedFix, ...]]]:
-    """Without one edit that a later one may have made needless, or without one of an edit's additions."""
+    """Smaller patches to try: without an edit that a later one may have made needless, or without one added line."""
     for index, one in enumerate(accepted):
         changes, others = one.after.changes(one.before), (*accepted[:index], *accepted[index + 1 :])
         is_plain = not any("retain_graph" in line for change in changes for line in change.old)

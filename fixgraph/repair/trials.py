@@ -45,7 +45,7 @@ class AcceptedFix:
             detail += " with both edits" if edits == 2 else f" with all {edits} edits"
         detail += f", {verdict.compared}"
         baseline = self.baseline
-        traces = Traces(baseline.process, baseline.located, run.like(baseline.process))
+        traces = Traces(baseline.process, baseline.located, run.same_process(baseline.process))
         notes = (*self.notes, *about_the_comparison(verdict.match))
         rewrite = self.after.since(self.before)
         return Result(self.finding, Status.VERIFIED, detail, rewrite, verdict.checks, notes, traces=traces)
@@ -91,7 +91,7 @@ class Acceptance:
 
 @dataclass(frozen=True)
 class TrialRunner:
-    """For the next fault of a program."""
+    """Runs and judges candidate fixes for a program's next fault, on top of the fixes accepted so far."""
 
     references: References
     plan_for: Callable[[Patch], Plan]
@@ -142,13 +142,13 @@ class TrialRunner:
 
 
 def removal_of(patch: Patch, run: Run, retaining: Sequence[Stack]) -> Fix | None:
-    """Of `retain_graph=True` from those calls."""
+    """The fix that removes `retain_graph=True` from those backward calls."""
     ran = {backward.stack for trace in run.traces for backward in trace.backwards}
     return without_retain_graph(files_that_ran(patch.project, run), retaining, ran)
 
 
 def _named(patch: Patch, before: Patch) -> str:
-    """By its first new statement, or else by the first that it removes."""
+    """Names an edit by its first new statement, or else by the first that it removes."""
     pairs = list(patch.since(before).changed)
     for words, other, source in [("`{}`", *pair) for pair in pairs] + [
         ("taking away `{}`", new, old) for old, new in pairs
@@ -181,7 +181,7 @@ def _each(baselines: list[Baseline]) -> list[tuple[Baseline, range]]:
 
 
 def briefly(evidence: str) -> str:
-    """Of a crash, the error and its innermost frame."""
+    """A check's evidence on one line. For a crash it keeps the error and the innermost frame."""
     first, *output = evidence.splitlines()
     frames = [f"({line.strip()})" for line in output if line.lstrip().startswith('File "')]
     return " ".join([first, *output[-1:], *frames[-1:]])

@@ -51,7 +51,7 @@ class ModuleCoverage:
 
 @dataclass(frozen=True)
 class Traces:
-    """Of the process that had the fault."""
+    """The traces of the process that had the fault, for the plots."""
 
     before: Trace
     forced_on: Trace  # the same code, with torch's check out of the way
@@ -152,7 +152,7 @@ class Report:
         return Position(shown(place.path), cell, line, self.columns(place)[0] + 1)
 
     def level(self, result: Result) -> str:
-        """For a code scanner, to which a fault whose fix is only proposed is still there."""
+        """The severity for a code scanner, to which a fault whose fix is only proposed is still there."""
         if result.is_fixed and self.written:
             return "note"
         return "warning" if result.finding.confidence is Confidence.POSSIBLE else "error"

@@ -30,7 +30,7 @@ def plots(traces: Traces) -> Element:
 
 
 def _loss(passes: list[Backward]) -> float | None:
-    """Of a step's first backward: the original may not come to the others."""
+    """The loss of a step's first backward, as the original may not reach the others."""
     return min(passes, key=lambda backward: backward.returns).loss
 
 

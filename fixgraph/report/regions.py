@@ -36,7 +36,7 @@ def _lines(source: Source) -> list[str]:
 
 
 def replacements(original: Source, before: Source, after: Source) -> Iterator[tuple[Region, str]]:
-    """In the original. An edit that builds on an earlier one's lines takes that one in."""
+    """An edit as replacements in the original file. If it changes an earlier edit's lines, it includes that edit."""
     first, old, new = map(_lines, (original, before, after))
     back, changes = LineMap(old, first), [block[1:] for block in LineMap(old, new).blocks if block[0] != "equal"]
     moved = [(back.unchanged(start, end), first_new, end_new) for start, end, first_new, end_new in changes]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from codemods.findings import Choice, Confidence, Finding
-from codemods.rules import all_rules
+from codemods.rules import all_rules, only_scans
 from fixgraph.project.files import shown
 from fixgraph.public import Harness
 from fixgraph.report.model import Report, Result, Status
@@ -82,7 +82,8 @@ def summary(report: Report) -> str:
         parts.append(f"{counted(fixed, 'fix', 'fixes')} {'written to' if report.written else 'proposed for'} {where}.")
     if remaining:
         checked_only = all(result.status is Status.FOUND for result in report.results)
-        ending = ". `fixgraph apply` runs the program to confirm and fix them." if checked_only else " left."
+        can_run = checked_only and not all(only_scans(result.finding) for result in report.results)
+        ending = ". `fixgraph apply` runs the program to confirm and fix them." if can_run else " left."
         parts.append(counted(remaining, "finding") + ending)
     if not (parts or fixed) and not report.errors:
         parts.append("Nothing to fix.")

@@ -108,7 +108,7 @@ LONGEST_LINE = 1000  # no frame needs more, and the patterns would be slow on a 
 
 
 def frames_in(text: str) -> list[PastedFrame]:
-    """Outermost first."""
+    """The frames of an error as Python, IPython, Colab, pytest or Rich print it, outermost first."""
     frames: list[PastedFrame] = []
     for line in (DECORATION.sub("", printable(raw)[:LONGEST_LINE]) for raw in text.splitlines()):
         if frames and (arrow := ARROW.fullmatch(line)):

@@ -45,11 +45,11 @@ def test_bash_completes_commands_flags_and_rules():
     script = """
         eval "$(_FIXGRAPH_COMPLETE=source_bash fixgraph)"
         offer() { COMP_WORDS=(fixgraph "$@"); COMP_CWORD=$#; _fixgraph_completion fixgraph; echo "${COMPREPLY[@]}"; }
-        offer ver; offer apply --dry; offer explain FG3
+        offer ver; offer apply --dry; offer explain FG9
     """
     environment = os.environ | {"PATH": os.pathsep.join([os.path.dirname(FIXGRAPH), *os.get_exec_path()])}
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["verify", "--dry-run", "FG301 FG302"], done.stderr
+    assert done.stdout.splitlines() == ["verify", "--dry-run", "FG901"], done.stderr
 
 
 def test_pre_commit_installs_the_hook_and_stops_a_fault(tmp_path):

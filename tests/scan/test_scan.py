@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import FIXGRAPH, FIXTURES, GATE_LAYER, fixgraph, project_of, report_of, write
+from support import BROKEN, FIXGRAPH, FIXTURES, GATE_LAYER, fixgraph, project_of, report_of, write
 
 from codemods import rules
 from codemods.engine import scan
@@ -224,30 +224,22 @@ def test_lightning_calls_backward_on_what_a_training_step_returns(kept, lines):
     assert [finding.at.place.line for finding in scan(project_of(net=module))] == lines
 
 
-NEW_RULE = '''\
-"""A backward always keeps its graph. The flag is left to the author to remove."""
-from codemods.findings import Confidence, Finding, StaticFinding
-from verifier.record import Label
-
-CODE, NAME = "FG401", "graph-always-retained"
-
-def scan_function(project, procedure):
-    for statement in procedure.statements:
-        if "retain_graph=True" in procedure.source.text(statement) and not hasattr(statement, "body"):
-            at = Label(procedure.source.place(statement), "retained here")
-            yield StaticFinding(Finding(CODE, "this keeps the graph alive", Confidence.LIKELY, at))
-'''
-
-
-def test_a_new_rule_is_one_file_and_sees_every_function(tmp_path, monkeypatch, request):
-    (tmp_path / "graph_always_retained.py").write_text(NEW_RULE)
+def test_the_documented_example_is_a_whole_rule_and_no_run_clears_its_finding(bench, tmp_path, monkeypatch, request):
+    example = rules.__doc__.partition("of that kind:\n\n")[2].partition("\nThe helpers")[0]
+    (tmp_path / "backward_creates_graph.py").write_text(textwrap.dedent(example))
     monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
     rules.all_rules.cache_clear()
     request.addfinalizer(rules.all_rules.cache_clear)
+    bench.holding(train=BROKEN.replace("backward()", "backward(create_graph=True)"))
 
-    [finding] = scan(project_of(helper="def slope(y, x):\n    return grad(y, x, retain_graph=True)\n"))
+    checked = bench.fixgraph("check", "--no-cache", "--select", "FG199").stdout
+    status, report = bench.apply("--no-cache")
 
-    assert (finding.rule, finding.at.place.line) == ("FG401", 2)
+    assert "train.py:7:5" in checked and "use `torch.autograd.grad`" in checked and "fixgraph apply" not in checked
+    assert (status, [(f["rule"], f["status"]) for f in report["findings"]]) == (
+        1,
+        [("FG301", "verified"), ("FG199", "declined")],
+    )
 
 
 def test_a_callee_is_analysed_once_and_each_scan_still_depends_on_its_files():

@@ -30,5 +30,5 @@ def _is_another_fault(evidence: Evidence) -> bool:
     fault, patched = evidence.baseline.fault, evidence.patched
     if fault is None or fault.kind is FaultKind.GROWTH or len(patched.finished[-1].built_for) > 1:
         return False
-    forced = evidence.baseline.forced.like(patched)
+    forced = evidence.baseline.forced.same_process(patched)
     return growth(forced) is not None or forced.steps < patched.steps

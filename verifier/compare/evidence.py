@@ -47,11 +47,11 @@ class Evidence:
 
     @cached_property
     def patched(self) -> Trace:
-        return self.trial.run.like(self.original)
+        return self.trial.run.same_process(self.original)
 
     @cached_property
     def reference(self) -> Trace:
-        return self.match.reference.run.like(self.original)
+        return self.match.reference.run.same_process(self.original)
 
     @property
     def comparison(self) -> Comparison:

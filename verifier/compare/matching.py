@@ -67,7 +67,7 @@ def _candidates(references: References, plan: Plan) -> Iterator[Reference]:
     support = Support.CHOSEN if any(edit.is_chosen for edit in plan.edits) else support
     named = {edit.meaning for edit in plan.edits if edit.meaning}
     others, has_any = list[Reference](), False
-    for reference in references.like(plan, support, named):
+    for reference in references.for_patched_run(plan, support, named):
         if named <= {meaning.kind for meaning in reference.meanings}:
             has_any = True
             yield reference
@@ -82,7 +82,7 @@ def _compared(reference: Reference, run: Run, again: Run | None = None) -> Match
     for process in reference.run.traces:
         wanted, got = Side(reference.run, process), Side(run, process)
         repeated = compare(wanted, Side(again, process)) if again else Comparison()
-        noise = OutputComparison(process, again.like(process), repeated, {}).noisy() if again else {}
+        noise = OutputComparison(process, again.same_process(process), repeated, {}).noisy() if again else {}
         found = compare(wanted, got, repeated.gaps)
         if again:
             _require_repeatable(process, again, repeated, found)
@@ -108,7 +108,7 @@ def _without_noisy_outputs(references: References, found: Match) -> Match:
 
 def _seeding(reference: Run, patched: Run) -> Seeding | None:
     """Per-draw seeds, if the two runs make the same random draws in another order."""
-    draws = [[o for o in run.like(reference.lead).outputs if o.kind == "draw"] for run in (reference, patched)]
+    draws = [[o for o in run.same_process(reference.lead).outputs if o.kind == "draw"] for run in (reference, patched)]
     kinds = [[(draw.name, draw.shape) for draw in found] for found in draws]
     lines = [{line for draw in found for line in draw.lines} for found in draws]
     shared = lines[0] & lines[1]
@@ -120,11 +120,13 @@ def _seeding(reference: Run, patched: Run) -> Seeding | None:
 
 def _require_repeatable(process: Trace, again: Run, repeated: Comparison, found: Comparison) -> None:
     difference = repeated.difference
-    if difference is None or len(again.like(process).finished) < len(process.finished):
+    if difference is None or len(again.same_process(process).finished) < len(process.finished):
         return  # a program that watches the clock may stop early
     if difference.after_drift and (found.difference is None or found.difference.after < difference.after):
         return
-    seeds = [stack for stack, seed in process.seeds.items() if again.like(process).seeds.get(stack, seed) != seed]
+    seeds = [
+        stack for stack, seed in process.seeds.items() if again.same_process(process).seeds.get(stack, seed) != seed
+    ]
     if seeds:
         source = f"the seed at {where(seeds[0])}, which is a new one each time"
     elif any(device.startswith("cuda") for device in again.devices):

@@ -59,7 +59,7 @@ class References:
             self.runs[_key(plan)] = self.runner.run(plan, doing)
         return self.runs[_key(plan)]
 
-    def like(self, patched: Plan, support: Support, named: Set[str]) -> Iterator[Reference]:
+    def for_patched_run(self, patched: Plan, support: Support, named: Set[str]) -> Iterator[Reference]:
         """The references for a patched run, best first. Those that end early count only if all do."""
         first = self.baseline
         plan = Plan(
@@ -76,7 +76,7 @@ class References:
         )
         start = first if is_known and (first.process.failure or not plan.frozen) else self._locate(plan)
         short, has_whole = [], False
-        for reference in self._past(start, plan, partial(_admitted, support, named), ()):
+        for reference in self._runs_past_the_fault(start, plan, partial(_admitted, support, named), ()):
             if reference.early_end:
                 short.append(reference)
             else:
@@ -89,7 +89,7 @@ class References:
             self.located[_key(plan)] = locate(self.runner, plan, self.run(plan, "running the reference"))
         return self.located[_key(plan)]
 
-    def _past(
+    def _runs_past_the_fault(
         self, baseline: Baseline, plan: Plan, admit: Admit, given: tuple[Interpretation, ...]
     ) -> Iterator[Reference]:
         """`baseline` is what the program does under the plan's meanings, which are those `given` so far."""
@@ -104,7 +104,9 @@ class References:
             for variant in self._variants(
                 baseline, replace(plan, meanings=plan.meanings + interpretation), len(interpretation)
             ):
-                for reference in self._past(self._locate(variant), variant, admit, (*given, interpretation)):
+                for reference in self._runs_past_the_fault(
+                    self._locate(variant), variant, admit, (*given, interpretation)
+                ):
                     has_any = True
                     yield reference
         if not has_any:
@@ -136,7 +138,7 @@ class References:
 
 
 def _admitted(support: Support, named: Set[str], found: list[Interpretation]) -> list[Interpretation]:
-    """Those with a meaning that the edits name come first."""
+    """The interpretations that have enough support. Those with a meaning that the edits name come first."""
     allowed = (
         interpretation for interpretation in found if max(meaning.support for meaning in interpretation) <= support
     )

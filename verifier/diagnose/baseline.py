@@ -34,7 +34,7 @@ class Baseline:
 
     @property
     def located(self) -> Trace:
-        return self.forced.like(self.process)
+        return self.forced.same_process(self.process)
 
     @property
     def in_place(self) -> bool:
@@ -229,7 +229,7 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
         plan = replace(plan, tolerated=plan.tolerated | {next_failure.kind})
         forced = runner.run(plan, doing)
     # Only that run shows whether a derivative that fails was meant for a loss, or for another derivative.
-    later = forced.like(process).backwards[fault.backward :]
+    later = forced.same_process(process).backwards[fault.backward :]
     if not plan.derivatives_with_graphs and any(fault.backward in backward.graphless for backward in later):
         plan = replace(plan, derivatives_with_graphs=True)
         forced = runner.run(plan, doing)

@@ -19,7 +19,7 @@ Interpretation = tuple[Meaning, ...]  # one meaning for each tensor that takes p
 Option = tuple[MeaningKind, Form, Support]
 
 SHOWN, POSSIBLE, CHOSEN = Support
-CONSTANT, FIXED = (MeaningKind.CONSTANT, Form.WHEN_OLD), (MeaningKind.CONSTANT, Form.FROM_THE_START)
+CONSTANT, ALWAYS_CONSTANT = (MeaningKind.CONSTANT, Form.WHEN_OLD), (MeaningKind.CONSTANT, Form.FROM_THE_START)
 
 
 def roles(baseline: Baseline) -> list[tuple[Role, bool]]:
@@ -193,7 +193,7 @@ class _OldGraphFault:
         used_afresh = self._is_used_afresh(old_tensor)
         match self.role(old_tensor):
             case Role.ANSWER:
-                yield *FIXED, SHOWN if first_unsound and first_unsound.compares_old_outputs else POSSIBLE
+                yield *ALWAYS_CONSTANT, SHOWN if first_unsound and first_unsound.compares_old_outputs else POSSIBLE
             case Role.LEAF:
                 yield MeaningKind.NEW_LEAF, Form.FROM_THE_START, SHOWN
             case Role.TERMS if _is_in_a_list(old_tensor) and self._has_used_terms_in_a_list:
@@ -205,7 +205,11 @@ class _OldGraphFault:
                 yield *CONSTANT, POSSIBLE if old_tensor.is_averaged else CHOSEN
             case Role.MEAN:
                 yield *CONSTANT, SHOWN  # every step then has the gradient that the first one had
-                yield (MeaningKind.RESTARTED, Form.SUM, POSSIBLE) if _is_a_sum(old_tensor) else (*FIXED, POSSIBLE)
+                yield (
+                    (MeaningKind.RESTARTED, Form.SUM, POSSIBLE)
+                    if _is_a_sum(old_tensor)
+                    else (*ALWAYS_CONSTANT, POSSIBLE)
+                )
             case Role.FIRST_LOSS:
                 yield from ((MeaningKind.RESTARTED, Form.SUM, SHOWN), (MeaningKind.RECOMPUTED, Form.FORWARD, POSSIBLE))
             case Role.STATE:
@@ -214,7 +218,7 @@ class _OldGraphFault:
                 yield *CONSTANT, CHOSEN if has_learned_start else SHOWN
                 yield MeaningKind.RESTARTED, Form.STATE, self._support_for_a_restart
             case Role.STATISTIC:
-                yield from ((*CONSTANT, POSSIBLE), (*FIXED, POSSIBLE))
+                yield from ((*CONSTANT, POSSIBLE), (*ALWAYS_CONSTANT, POSSIBLE))
             case Role.RECORD | Role.UNTRAINED:
                 yield *CONSTANT, SHOWN
                 if any(map(self._counts, old_tensor.leaves)) and _is_in_a_list(old_tensor):
@@ -228,7 +232,7 @@ class _OldGraphFault:
                 yield MeaningKind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE
             case Role.SNAPSHOT:
                 yield from [(MeaningKind.RECOMPUTED, Form.MADE_ONCE, POSSIBLE)] * (not old_tensor.is_target)
-                yield *FIXED, SHOWN if old_tensor.is_target else POSSIBLE
+                yield *ALWAYS_CONSTANT, SHOWN if old_tensor.is_target else POSSIBLE
             case Role.MADE_ONCE:
                 yield MeaningKind.RECOMPUTED, Form.MADE_ONCE, SHOWN
                 may_be_a_start = (old_tensor.is_target and used_afresh) or (
@@ -236,7 +240,7 @@ class _OldGraphFault:
                 )
                 may_be_a_start |= trained_by(trace, sharing.index).isdisjoint(old_tensor.leaves)
                 yield (
-                    *FIXED,
+                    *ALWAYS_CONSTANT,
                     POSSIBLE if may_be_a_start and (old_tensor.holders or not old_tensor.copies_weights) else CHOSEN,
                 )
             case Role.FORWARD:
@@ -268,6 +272,7 @@ class _OldGraphFault:
 
     @property
     def _support_for_a_restart(self) -> Support:
+        """This only limits which edits can be verified. The rule `state_outlives_batch` picks reset or detach."""
         return CHOSEN if self.reuse.batches.continue_each_other else SHOWN
 
     def _has_stepped_since(self, old_tensor: OldTensor) -> bool:

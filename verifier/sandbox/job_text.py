@@ -50,7 +50,7 @@ class JobText:
         return _writable([self.job.cwd, *named, *(entry for entry in self.entries if entry.is_symlink())])
 
     def usual_places(self) -> set[Path]:
-        """Those where libraries keep their caches."""
+        """The folders where libraries keep their caches."""
         named = (value for value in self.job.environment.values() if value.startswith("/"))
         return _writable(["~", tempfile.gettempdir(), "/var/tmp", *named])
 

@@ -42,7 +42,7 @@ def _mount_points() -> set[Path]:
 
 
 def _sockets(of_all_servers: bool) -> list[Path]:
-    """Those that a run may reach. Nothing can connect to a socket through an overlay."""
+    """The Unix sockets that a run may reach. Nothing can connect to a socket through an overlay."""
     paths = [path for pattern in SERVICES for path in glob.glob(pattern)]
     if of_all_servers:
         paths += map(os.fsdecode, re.findall(rb"(?m)^(?:\S+ +){7}(/.*)", Path("/proc/net/unix").read_bytes()))

@@ -93,7 +93,7 @@ def _advice_on(path: Path, job: Job, has_overlay: bool) -> str:
 
 
 def about(denials: Sequence[Denial]) -> Iterator[str]:
-    """For the report's notes."""
+    """The report's notes on what the runs were denied."""
     sentences = {
         DenialKind.SERVER: f"the runs could not reach {{}}, so nothing was sent there; --{NETWORK} lets them",
         DenialKind.FILE: "the runs could not change {}, as such writes cannot be redirected; "

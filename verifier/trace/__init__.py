@@ -64,7 +64,7 @@ class Trace:
 
     @cached_property
     def updates(self) -> dict[int, dict[str, Update]]:
-        """By the number of passes before them. Several changes of a leaf count as one, with the first gradient."""
+        """The updates, keyed by the number of backward passes before them. Several changes of a leaf count as one."""
         found: dict[int, dict[str, Update]] = {}
         for event in self.of(events.LeavesUpdated):
             merged = found.setdefault(event.after, {})
@@ -191,7 +191,7 @@ class Run:
             return min(failing, key=lambda item: item[:2])[2]
         return min(self.traces, key=lambda trace: (-trace.launch, trace.rank), default=Trace())
 
-    def like(self, other: Trace) -> Trace:
+    def same_process(self, other: Trace) -> Trace:
         """This run's process that has the same launch and rank as `other`."""
         same = (trace for trace in self.traces if (trace.launch, trace.rank) == (other.launch, other.rank))
         return next(same, Trace(other.rank, other.launch))

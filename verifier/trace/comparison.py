@@ -14,7 +14,7 @@ from verifier.trace import Run, Trace
 from verifier.trace.sketches import gap, is_finite, size, total
 
 ROUNDING_UNITS = 4
-# What one run has done so many updates before the last one that both have made, the other must have done too.
+# The runs are stopped at slightly different points. So in their last few updates, one may do what the other has not.
 SLACK, SLACK_IF_REORDERED = 1, 3
 
 
@@ -27,7 +27,7 @@ class Side:
 
     @cached_property
     def trace(self) -> Trace:
-        return self.run.like(self.process)
+        return self.run.same_process(self.process)
 
     @cached_property
     def has_ended(self) -> bool:
@@ -37,21 +37,21 @@ class Side:
 @dataclass(frozen=True)
 class Difference:
     text: str
-    after: float  # so many passes of the reference
+    after: float  # the number of backward passes that the reference had made by then
     after_drift: bool = False
 
 
 @dataclass
 class Comparison:
     difference: Difference | None = None
-    drift: float = math.inf  # after so many passes, the weights differ by rounding
+    drift: float = math.inf  # the number of backward passes after which the weights differ by rounding
     unit: float = 0.0  # of the narrowest dtype in the graphs
     gaps: dict[int, float] = field(default_factory=dict)  # the largest of each update
     equal: set[int] = field(default_factory=set)  # the other run's steps whose updates were equal and finite
     is_reordered: bool = False
-    # For each run, a number of passes: whatever it did before them, the other run must have done too.
+    # For each run, a number of backward passes. What it logged up to there must be in the other run too.
     due: tuple[float, float] = (0, 0)
-    end: float = math.inf  # what the reference shows after so many passes is not to be compared
+    end: float = math.inf  # the number of the reference's backward passes after which nothing is compared
 
     def tolerance(self, after: float) -> float:
         """The allowed relative gap. It is wider once rounding has made the weights differ, which training magnifies."""

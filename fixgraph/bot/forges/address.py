@@ -100,7 +100,7 @@ def _behind(remote: Remote, kind: ForgeKind | None) -> tuple[ForgeKind, str]:
 
 
 def _asked(site: str) -> ForgeKind:
-    """Without the token, as the server may be of a third kind. Both answer so even where a login is required."""
+    """Asks the server what it is. No token is sent, as it may be neither forge, and both answer without one."""
     with contextlib.closing(Client(site, {}, announce=lambda _: None)) as client:
         if "X-GitHub-Request-Id" in client.look("api/v3/meta").headers:
             return ForgeKind.GITHUB

@@ -80,7 +80,7 @@ class Forge(ABC):
             return any((item["commit"]["author"] or {}).get("email") == email for item in commits)
 
     def open(self, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
-        """Or finds the one that is open already."""
+        """Opens a pull request, or finds the one that is open already."""
 
         def existing() -> Item | None:
             items = self._listing().from_branch(branch)
@@ -91,7 +91,7 @@ class Forge(ABC):
             return _pull(self.client.create(f"repos/{self.repo}/pulls", fields, existing), branch)
 
     def again(self, pull: Pull) -> Pull:
-        """As it is now."""
+        """Reads the pull request again, as it is now."""
         with self._explained():
             return _pull(self.client.call("GET", f"repos/{self.repo}/pulls/{pull.number}"), pull.branch)
 

@@ -55,7 +55,7 @@ class Gitea(Forge):
         return {"title": f"WIP: {title}"}
 
     def _label(self, path: str, names: Sequence[str]) -> None:
-        """By name, which finds an organisation's too. Gitea passes over an unknown one, where GitHub makes it."""
+        """Adds labels by name, which finds an organisation's too. Gitea skips an unknown one; GitHub creates it."""
         known = {label["name"] for label in self.client.call("POST", path, {"labels": names})}
         if unknown := [name for name in names if name not in known]:
             self.client.call("POST", path, {"labels": list(map(self._find_or_make, unknown))})

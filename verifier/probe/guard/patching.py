@@ -41,7 +41,7 @@ def replace(handlers: dict[tuple[Any, str], Callable[..., Any]]) -> None:
 
 
 def change_argument(owner: Any, name: str, position: int, keyword: str, change: Callable[..., Any]) -> None:
-    """For a library's function or method. `change` gets that argument, and then all of them."""
+    """Wraps a library's function so that one argument is replaced. `change` gets that argument, and then all."""
     original = getattr(owner, name)
 
     @functools.wraps(original, updated=())

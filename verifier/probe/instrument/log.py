@@ -43,7 +43,7 @@ class Log:
             self.write(event)
 
     def has_written(self, kind: type[Event], subject: object = None) -> bool:
-        """By `write_if_new`."""
+        """Whether `write_if_new` has logged an event of this kind for the subject."""
         return (kind, subject) in self.latest
 
     def halt(self, why: str, ranks: int) -> NoReturn:

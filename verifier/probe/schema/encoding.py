@@ -20,7 +20,7 @@ PICKLE_PROTOCOL = 4  # the user's Python may be older than the verifier's
 
 
 def write_request(file: Path, request: object, inside: Callable[[Path], Path]) -> None:
-    """In the verifier. `inside` gives each `Path` as the run sees it."""
+    """Called in the verifier. `inside` gives each `Path` as the run sees it."""
 
     class Writer(pickle.Pickler):
         def persistent_id(self, value: object) -> str | None:
@@ -39,7 +39,7 @@ class _RequestReader(pickle.Unpickler):
 
 
 def read_request(file: str) -> Any:
-    """In the probe."""
+    """Called in the probe."""
     with open(file, "rb") as stream:
         return _RequestReader(stream).load()
 
@@ -53,5 +53,5 @@ def _as_json(value: Any) -> Any:
 
 
 def json_line(value: object) -> bytes:
-    """In the probe. Python's own encoder keeps NaN, infinities and file names that are not UTF-8."""
+    """Called in the probe. Python's own encoder keeps NaN, infinities and file names that are not UTF-8."""
     return json.dumps(value, default=_as_json).encode() + b"\n"

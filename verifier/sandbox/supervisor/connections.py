@@ -72,7 +72,7 @@ def unix_name(address: bytes) -> str:
 
 
 class Connections:
-    """Of one run."""
+    """Allows or denies the connections of one run."""
 
     def __init__(self, scratch: Sequence[str], deny: Callable[[SystemCall, str], None]) -> None:
         self.scratch, self.deny = tuple(f"{folder}/" for folder in scratch), deny

@@ -32,7 +32,7 @@ OVER_THE_MACHINE = (12, 16, 17, 19, 21, 22, 25, 27)
 
 
 class Policy:
-    """For one run."""
+    """Decides on the system calls of one run."""
 
     def __init__(self, rules: Rules) -> None:
         self.traces = rules.traces

@@ -63,7 +63,7 @@ def _checked(result: int) -> int:
 
 @cache
 def numbers() -> dict[str, int]:
-    """Of the calls that this machine has."""
+    """The number of each system call that this machine has."""
     if os.uname().machine not in MACHINES:
         raise OSError(errno.ENOSYS, f"no filter for {os.uname().machine}")
     column = MACHINES[os.uname().machine][1]

@@ -89,7 +89,7 @@ CALLS = {
 
 
 class Writes:
-    """Of one run."""
+    """Allows, redirects or denies the writes of one run."""
 
     def __init__(self, rules: Rules, deny: Callable[[SystemCall, str], None]) -> None:
         self.overlaid, self.passed, self.deny = rules.overlaid, tuple(f"{path}/" for path in rules.passed), deny

@@ -71,7 +71,7 @@ def _sections(rule: Rule) -> Iterator[str]:
         yield from (described(example), f"```diff\n{_hunks(example / 'expected.diff')}\n```")
     yield from ["## What `check` reports", *map(described, found)] * bool(found)
     yield from ("## When it declines", texts["declines"].strip())
-    yield from ["These programs show such cases:"] * bool(declined)
+    yield from ["The tests have a program for each of these cases:"] * bool(declined)
     yield from ["\n".join(f"- {described(example)}" for example in declined)] * bool(declined)
     yield "## What it leaves alone"
     yield from (described(example) for example in examples if example not in (*repaired, *declined, *found))

@@ -36,7 +36,7 @@ class Verdict:
     def compared(self) -> str:
         """What was compared with what, and for how long."""
         found = self.match.of(self.match.reference.run.lead)
-        return f"equal for {counted(len(found.equal), 'update')} to {self.match.reference.in_words}"
+        return f"for {counted(len(found.equal), 'update')} it matches {self.match.reference.in_words}"
 
     def held(self, name: str) -> bool:
         return any((check.name, check.outcome) == (name, Outcome.HELD) for check in self.checks)

@@ -131,7 +131,7 @@ def apply(
     """Run the program, fix its faults, verify and write.
 
     The training script or notebook under PATH is found by itself. With none, each module is trained in a harness.
-    To say what to run, end the line with -- COMMAND.
+    To say what to run, or to give the script arguments, end the line with -- COMMAND. Only files under PATH are edited.
     """
 
     given = _options_among(locals()) | context.obj | {"save_harness": save_harness and save_harness.resolve()}

@@ -35,8 +35,9 @@ class PromptedUser(ConsoleUser):
         answers: dict[str, Decision] = {"y": True, "yes": True} if result.rewrite else {}
         numbered = self._list_choices(finding.choices, has_an_edit=bool(result.rewrite))
         keys = ["[y]es"] * bool(result.rewrite) + [f"[{number}]" for number in numbered] + ["[n]o", "[q]uit"]
+        named = {choice.name: choice for choice in finding.choices if choice.name and choice.fixes}
         question = f"{'Keep this fix' if result.rewrite else 'Make a choice'}? {', '.join(keys)}: "
-        answer = self._ask(question, answers | numbered | {"n": False, "no": False})
+        answer = self._ask(question, answers | numbered | named | {"n": False, "no": False})
         if not answer:
             self.refused.add(identity(finding))
         return answer

@@ -85,7 +85,10 @@ def _unverified(report: Report, patch: Patch, findings: list[Finding], user: Use
             given_up[results.identity(reported)] = Result(reported, Status.DECLINED, str(reason))
         findings = [f for f in findings if results.identity(patch.in_original(f)) not in given_up]
     report.results += given_up.values()
-    report.results += [results.unproven(patch, f, "the source alone shows no safe fix") for f in findings]
+    report.results += [
+        results.unproven(patch, f, "without a run, the source does not show that an edit here is safe")
+        for f in findings
+    ]
     return patch
 
 

@@ -121,7 +121,7 @@ def _judge(report: Report, runner: Runner, options: Options, before: Before, edi
     if first_fault(trial.run)[1]:
         finding = finding_for(report.project, locate(runner, plan, trial.run))
         report.results.append(Result(finding, Status.DECLINED, "the patched program has this fault"))
-    report.notes += about_a_patch(baseline, verdict.match)
+    report.notes += about_a_patch(references, verdict.match)
     report.notes += _not_shown(trial.run, before, edits)
     report.notes += about_runs(trial.run, report.project, runner.sandbox, options.until_failure)
 

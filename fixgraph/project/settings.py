@@ -3,6 +3,7 @@
 import difflib
 import os
 import shlex
+import shutil
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ def configured(paths: Sequence[Path], **flags: Any) -> Options:
     """A flag that is None was not given."""
     for path in paths:
         if not os.path.exists(path):
-            raise FixgraphError(f"{path}: no such file or folder")
+            is_a_program = path is not paths[0] and shutil.which(path)
+            raise FixgraphError(f"{path}: no such file or folder" + ". A command goes after `--`" * bool(is_a_program))
     given = _checked({name: value for name, value in flags.items() if value is not None}, "--")
     stored = _stored(project_root(paths))
     if "select" in given:  # or the settings would take away what the flag asks for

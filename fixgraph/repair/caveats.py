@@ -11,6 +11,7 @@ from fixgraph.jobs.notebook_job import cells_still_to_train
 from fixgraph.project.files import shown
 from fixgraph.repair.diagnosis import files_that_ran
 from verifier.compare.matching import Match
+from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import Baseline
 from verifier.plural import counted
 from verifier.probe.schema.meaning import Form, MeaningKind, Support
@@ -38,7 +39,7 @@ def about_files_not_given(finding: Finding, project: Project) -> Iterator[str]:
         if not path.exists():
             yield f"{shown(path)} is written by the run, so fixgraph cannot edit it"
         elif path not in project.sources:
-            yield f"the fault passes through {shown(path)}, which fixgraph edits only if it is given as a PATH too"
+            yield f"the fault passes through {shown(path)}, which is edited only if you name it or its folder too"
 
 
 def about_the_setting(run: Run, project: Project) -> Iterator[str]:
@@ -76,23 +77,29 @@ def about_the_comparison(match: Match) -> Iterator[str]:
         yield "random numbers are drawn in another order, so each draw was given a seed of its own for the comparison"
 
 
-def about_a_patch(baseline: Baseline, match: Match) -> Iterator[str]:
+def about_a_patch(references: References, match: Match) -> Iterator[str]:
     """What `apply` says in its rules' own notes."""
-    trace, reuse = baseline.located, baseline.located.reuse
+    trace = references.baseline.located
     yield from about_the_comparison(match)
     for meaning in match.reference.meanings:
         if meaning.support is not Support.SHOWN:
             yield f"the patch trains like the original with {meaning.in_words}. No run shows that this is meant"
-    if reuse and any(
-        old_tensor.remade and old_tensor.recurrent and not old_tensor.pooled for old_tensor in reuse.operands
-    ):
-        batches = reuse.batches
-        are_unrelated = batches.shuffled or batches.drawn_apart or batches.hold_other_rows
-        is_detached = any(meaning.kind is MeaningKind.CONSTANT for meaning in match.reference.meanings)
-        if not batches.continue_each_other and (is_detached or not are_unrelated):
-            shown = "they seem to be independent" if are_unrelated else "the run does not show which they are"
-            yield f"state is rightly reset if the batches are independent, and detached if not; {shown}"
+    baselines = references.baseline, *references.located.values()  # the state's fault need not be the first
+    yield from dict.fromkeys(note for baseline in baselines for note in _about_state(baseline, match))
     for key in match.reference.plan.frozen[:1]:
         yield f"`{trace.name(key)}` was declared constant and unfrozen wholesale, so it got no gradient in the runs"
     for stack in retain_graph.needless(match.run):
         yield f"`retain_graph=True` at {where(stack)} is not needed in the steps that ran"
+
+
+def _about_state(baseline: Baseline, match: Match) -> Iterator[str]:
+    reuse, kinds = baseline.located.reuse, {meaning.kind for meaning in match.reference.meanings}
+    if reuse and any(old.remade and old.recurrent and not old.pooled for old in reuse.operands):
+        batches = reuse.batches
+        are_unrelated = batches.shuffled or batches.drawn_apart or batches.hold_other_rows
+        if not batches.continue_each_other and (MeaningKind.CONSTANT in kinds or not are_unrelated):
+            shown = "they seem to be independent" if are_unrelated else "the run does not show which they are"
+            yield (
+                f"state is rightly reset if the batches are independent, and detached if not; {shown}. "
+                "Both edits pass the checks, and they train differently"
+            )

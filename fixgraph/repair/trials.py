@@ -43,7 +43,7 @@ class AcceptedFix:
         detail = f"on {', '.join(run.devices)}: {self._at_first}; {counted(run.lead.steps, 'step')} now"
         if edits > 1:
             detail += " with both edits" if edits == 2 else f" with all {edits} edits"
-        detail += f", {verdict.compared}"
+        detail += f", and {verdict.compared}"
         baseline = self.baseline
         traces = Traces(baseline.process, baseline.located, run.same_process(baseline.process))
         notes = (*self.notes, *about_the_comparison(verdict.match))
@@ -51,7 +51,7 @@ class AcceptedFix:
         return Result(self.finding, Status.VERIFIED, detail, rewrite, verdict.checks, notes, traces=traces)
 
     def held_back(self) -> Result:
-        detail = "another fault still stops the program"
+        detail = "this edit cannot be verified until the other fault, which still stops the program, is fixed"
         return Result(self.finding, Status.HELD_BACK, detail, self.after.since(self.before))
 
     @property
@@ -80,7 +80,7 @@ class Acceptance:
 
     @property
     def results(self) -> list[Result]:
-        detail = "it holds so far, but another fault stops the program. Only a set that gets through is written"
+        detail = "this edit holds so far, but it is written only if the next fault is fixed too"
         return [
             replace(one.held_back(), detail=detail, notes=one.notes)
             if verdict.failed
@@ -130,7 +130,7 @@ class TrialRunner:
     def _rejection(self, tried: Patch, check: Check) -> Decline:
         never_ran, evidence = runs.NEVER_RAN in check.evidence, briefly(check.evidence)
         evidence = evidence if never_ran else tried.renumbered(evidence, self.patch.project)  # that one is a new line
-        reason = f"{_named(tried, self.patch)} was tried and rejected by the {check.name} check: {evidence}"
+        reason = f"{_named(tried, self.patch)} was tried and rejected by the `{check.name}` check: {evidence}"
         return (Decline if never_ran or check.name == enough.NAME else Rejected)(reason)
 
     def run(self, patch: Patch) -> PatchedRuns:

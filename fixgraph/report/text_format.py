@@ -33,7 +33,9 @@ def render(report: Report, verbose: bool = False) -> Iterator[Text]:
             yield from (line("", "On the traceback's path:" if on_traceback else "Elsewhere:"), Text())
         for result in results:
             yield from (*diagnostic(report, result, verbose), Text())
-    if report.verdict and (checks := _checks(report.verdict.checks, verbose)):
+    # The summary gives the first failure, but not the output of a crash.
+    told = [check for check in report.verdict.failed[:1] if "\n" not in check.evidence] if report.verdict else []
+    if report.verdict and (checks := _checks((c for c in report.verdict.checks if verbose or c not in told), verbose)):
         yield from (*checks, Text())
     yield from (line(note, "note: ") for note in report.notes)
     if report.coverage and report.coverage.starter:
@@ -59,7 +61,7 @@ def diagnostic(report: Report, result: Result, verbose: bool) -> Iterator[Text]:
 
 def _checks(checks: Iterable["Check"], verbose: bool) -> list[Text]:
     return [
-        line(f"{check.name}: {check.evidence}", f"  {check.outcome:<15}", OUTCOME_STYLES.get(check.outcome, "dim"))
+        line(check.evidence, f"  {check.name:<16}{check.outcome}: ", OUTCOME_STYLES.get(check.outcome, "dim"))
         for check in checks
         if verbose or check.outcome == "failed"
     ]

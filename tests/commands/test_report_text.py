@@ -1,5 +1,6 @@
 """What the text report shows by default, with `--verbose`, and while the runs are under way."""
 
+import re
 import sys
 
 import pytest
@@ -31,7 +32,7 @@ def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(tmp_path):
         "6 +    gate = gate + torch.rand(4)",
         "7      gate.square().sum().backward()",
         "verified on cpu: failed in step 1 before; 10 steps now, "
-        "equal for 10 updates to the original with saved tensors copied",
+        "and for 10 updates it matches the original with saved tensors copied",
         "",
         "note: steps after step 10 were not run; --until-failure goes on until a fault shows",
         "1 fix written to train.py.",
@@ -40,9 +41,7 @@ def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(tmp_path):
 
 
 def check_lines(text):
-    return [
-        line.split(":")[0].split() for line in text.splitlines() if line.startswith(("  held", "  failed", "  does"))
-    ]
+    return re.findall(r"(?m)^  ([a-z ]+?) +(held|failed|does not apply): ", text)
 
 
 def test_verbose_has_the_checks_that_the_json_always_has(bench):
@@ -51,17 +50,58 @@ def test_verbose_has_the_checks_that_the_json_always_has(bench):
 
     printed = bench.fixgraph("apply", ".", "--verbose").stdout
 
-    assert check_lines(printed) == [f"{check['outcome']} {check['name']}".split() for check in finding["checks"]] != []
+    assert check_lines(printed) == [(check["name"], check["outcome"]) for check in finding["checks"]] != []
 
 
-def test_a_failed_check_is_shown_without_verbose(bench):
+def test_a_rejection_is_told_once_and_a_crash_with_its_output(bench):
     write(bench.clear() / "old", train=BROKEN)
-    write(bench.folder / "new", train=MENDED.replace("gate + ", "gate - "))
+    write(bench.folder / "differs", train=MENDED.replace("gate + ", "gate - "))
+    write(bench.folder / "crashes", train=MENDED.replace("rand(4)", "rand(5)"))
 
-    done = bench.fixgraph("verify", "new", "--against", "old")
+    differs, crashes = (bench.fixgraph("verify", new, "--against", "old") for new in ("differs", "crashes"))
 
-    assert (done.returncode, ["failed", "replay"] in check_lines(done.stdout)) == (1, True)
-    assert {words[0] for words in check_lines(done.stdout)} == {"failed"}
+    assert (differs.returncode, len(re.findall(r"differs by [\d.]+% in step 1", differs.stdout))) == (1, 1)
+    assert ("runs", "failed") in check_lines(crashes.stdout) and "gate = gate + torch.rand(5)" in crashes.stdout
+    assert {outcome for _, outcome in check_lines(differs.stdout + crashes.stdout)} == {"failed"}
+
+
+# The in-place fault comes first, and the batches are neither windows of one tensor nor independent draws.
+TWO_FAULTS = """
+    import torch
+
+    weight, state = torch.randn(4, requires_grad=True), torch.zeros(4)
+    for step in range(20):
+        gate = weight.sigmoid()
+        gate += 1
+        state = (state * gate + torch.full((4,), step / 20)).tanh()
+        state.sum().backward()
+        weight.data -= 0.1 * weight.grad
+        weight.grad = None
+"""
+
+
+def test_an_open_choice_is_named_by_apply_and_by_verify_behind_another_fault(bench):
+    write(bench.clear() / "old", train=TWO_FAULTS)
+    write(bench.folder / "new", train=TWO_FAULTS.replace("+= 1", "= gate + 1") + "        state = torch.zeros(4)\n")
+
+    asked = bench.fixgraph("apply", "old")
+    judged = bench.fixgraph("verify", "new", "--against", "old")
+
+    assert asked.stdout.endswith("2 findings left. To choose, run again with `--state reset` or `--state detach`.\n")
+    assert (judged.returncode, judged.stdout.count("Both edits pass the checks, and they train differently")) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["apply", ".", "sh", "train.sh"], "sh: no such file or folder. A command goes after `--`"),
+        (["explain", "modified by an inplace operation"], "`fixgraph apply --dry-run .` finds the rule"),
+    ],
+)
+def test_a_natural_mistake_gets_a_hint(arguments, hint, bench):
+    bench.holding(train=BROKEN)
+    done = bench.fixgraph(*arguments)
+    assert (done.returncode, hint in done.stderr) == (2, True)
 
 
 def test_an_annotation_quotes_the_whole_statement(bench):

@@ -27,7 +27,6 @@ def test_a_wrong_patch_against_a_folder(bench):
     done = bench.fixgraph("verify", "new", "--against", "old")
 
     assert done.returncode == 1
-    assert "  failed         replay: the loss differs" in done.stdout
     assert done.stdout.splitlines()[-1].startswith("The patch is rejected: the loss differs")
 
 

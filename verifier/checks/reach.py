@@ -15,7 +15,7 @@ def check(evidence: Evidence) -> Answer:
     cut = {key for detached in patched.of(Detached) for key in detached.leaves}
     cut.update(key for old_tensor in (reuse.operands if reuse else ()) for key in old_tensor.leaves)
     if not cut or patched.failure or any(edit.is_chosen for edit in evidence.trial.plan.edits):
-        return Outcome.NOT_APPLICABLE, "no graph was cut, or the cut was chosen"
+        return Outcome.NOT_APPLICABLE, "the patch detaches and resets nothing, or you chose that it should"
     reached = {key for backward in patched.backwards for key in backward.reached}
     for key in sorted(cut - reached):
         if is_weight(evidence.reference, key) or is_weight(patched, key):

@@ -154,7 +154,7 @@ def search(runner: Runner, plan: Plan, awaited: Sequence[Span] = ()) -> tuple[Pl
 
 def run_on(runner: Runner, plan: Plan, awaited: Sequence[Span]) -> tuple[Plan, list[Span]]:
     """A plan whose window holds the first run of each line, and the lines that the time did not reach."""
-    run = runner.run(replace(_endless(plan), awaited=tuple(awaited)), "running on to what reads the edited values")
+    run = runner.run(replace(_endless(plan), awaited=tuple(awaited)), "running on until the edited values are read")
     steps = {span: run.first_step_of(*span) for span in awaited}
     ending = [] if run.got_through else [run.lead.steps + 1]
     longer = plan

@@ -122,7 +122,8 @@ class _Comparer:
         return math.inf if other.has_ended else matched[-1 - slack] if len(matched) > slack else 0
 
     def _differs(self, what: str, apart: float, after: int) -> Difference:
-        amount = f" by {apart:.0e} of its size" if math.isfinite(apart) else ""
+        share = f"{apart:.1%}" if apart >= 1e-3 else f"{apart:.0e} of its size"
+        amount = f" by {share}" if math.isfinite(apart) else ""
         return Difference(
             f"{what} differs{amount} in step {_step(self.reference, after)}", after, after > self.result.drift
         )

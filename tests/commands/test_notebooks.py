@@ -113,7 +113,7 @@ def test_a_fault_in_a_file_that_was_not_given_names_that_file(bench):
 
     status, report = bench.report_of("apply", "train.ipynb")
 
-    assert (status, "passes through layers.py, which fixgraph edits only if" in report["notes"][-1]) == (1, True)
+    assert (status, "passes through layers.py, which is edited only if" in report["notes"][-1]) == (1, True)
 
 
 def test_a_value_that_a_skipped_magic_reads_stays_defined(bench):

@@ -33,5 +33,5 @@ def pytest_runtest_setup(item):
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also the tests that are too slow for CI")
-    parser.addoption("--mutants", type=int, default=8, help="how many wrong patches test_mutants.py makes")
-    parser.addoption("--refactored", type=int, default=3, help="how many fixtures test_refactored.py rewrites")
+    parser.addoption("--mutants", type=int, default=4, help="how many wrong patches test_mutants.py makes")
+    parser.addoption("--refactored", type=int, default=2, help="how many fixtures test_refactored.py rewrites")

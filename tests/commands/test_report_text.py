@@ -4,15 +4,17 @@ import re
 import sys
 
 import pytest
-from support import BROKEN, MENDED, fixgraph, write
+from support import BROKEN, MENDED, write
 
 
-def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(tmp_path):
-    done = fixgraph("apply", ".", cwd=write(tmp_path, train=BROKEN))
+def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(bench):
+    folder = bench.holding(train=BROKEN)
+
+    done = bench.fixgraph("apply", ".")
 
     assert done.stderr.splitlines() == [
         f"interpreter: {sys.executable} (fixgraph's own: no environment is active, and the project has no .venv)",
-        f"running in {tmp_path}: {sys.executable} train.py",
+        f"running in {folder}: {sys.executable} train.py",
         "run 1: running the program",
         "run 2: locating the fault in step 1",
         "run 3: verifying an edit to train.py",
@@ -37,7 +39,7 @@ def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(tmp_path):
         "note: steps after step 10 were not run; --until-failure goes on until a fault shows",
         "1 fix written to train.py.",
     ]
-    assert (done.returncode, (tmp_path / "train.py").read_text()) == (0, MENDED)
+    assert (done.returncode, (folder / "train.py").read_text()) == (0, MENDED)
 
 
 def check_lines(text):

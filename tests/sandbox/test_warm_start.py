@@ -62,8 +62,9 @@ def test_each_fork_equals_a_fresh_start(overlay, tmp_path):
     assert (warm, first, second) == (False, [True, fresh], [True, fresh | {"helper": 2}])
 
 
-def test_a_fork_ends_as_python_does(tmp_path):
-    lay_out(tmp_path, {"main.py": LEAVES_WORK_FOR_THE_END})
+def test_a_fork_ends_as_python_does_and_a_file_that_is_not_imported_does_not_prevent_it(tmp_path):
+    unimported = "import os\nos.environ['OMP_NUM_THREADS'] = '2'\n"
+    lay_out(tmp_path, {"main.py": LEAVES_WORK_FOR_THE_END, "other.py": unimported})
 
     with Sandbox(job_in(tmp_path, True)) as sandbox:
         run = Runner(sandbox).run(Plan(10), "")
@@ -98,12 +99,6 @@ def test_the_start_is_fresh_where_a_fork_could_differ(files, tmp_path):
 
     with Sandbox(job_in(project, True, PYTHONPATH=f"path:{tmp_path / 'elsewhere'}")) as sandbox:
         assert [printed(sandbox), printed(sandbox)] == ["fresh", "fresh"]
-
-
-def test_a_file_that_the_script_cannot_import_does_not_slow_its_start(tmp_path):
-    lay_out(tmp_path, {"main.py": SAYS_HOW_IT_STARTED, "other.py": "import os\nos.environ['OMP_NUM_THREADS'] = '2'\n"})
-
-    assert output_of(job_in(tmp_path, True)) == "warm"
 
 
 def test_after_a_version_that_needs_a_fresh_start_the_other_gets_one_too(tmp_path):

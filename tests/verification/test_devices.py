@@ -69,10 +69,10 @@ def test_asking_for_cuda_fails_when_backward_ran_on_the_cpu(bench):
 
 
 @on_each_device
-def test_a_harness_runs_on_the_gpu_where_there_is_one(device, tmp_path):
-    library = copy_program("libraries/chunk-view-with-a-config", tmp_path / "library")
+def test_a_harness_runs_on_the_gpu_where_there_is_one(device, bench):
+    bench.take("libraries/chunk-view-with-a-config")
 
-    status, report = report_of("apply", ".", *["--device", "cpu"] * (device == "cpu"), cwd=library)
+    status, report = bench.apply(*["--device", "cpu"] * (device == "cpu"))
 
     assert (status, report["findings"][0]["status"]) == (0, "verified")
     assert report["run"]["devices"] == ["cpu" if device == "cpu" else "cuda:0"]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.checks import CheckModule, all_checks
-from verifier.compare.evidence import Answer, Evidence, Outcome, PatchedRuns
+from verifier.compare.evidence import CAVEAT, Answer, Evidence, Outcome, PatchedRuns
 from verifier.compare.matching import Match, match
 from verifier.compare.reference_runs import References
 from verifier.diagnose.baseline import Baseline, modes_as_written
@@ -18,6 +18,10 @@ class Check:
     name: str
     outcome: Outcome
     evidence: str
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.outcome is Outcome.FAILED or CAVEAT in self.evidence
 
 
 @dataclass(frozen=True)

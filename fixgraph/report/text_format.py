@@ -63,7 +63,7 @@ def _checks(checks: Iterable["Check"], verbose: bool) -> list[Text]:
     return [
         line(check.evidence, f"  {check.name:<16}{check.outcome}: ", OUTCOME_STYLES.get(check.outcome, "dim"))
         for check in checks
-        if verbose or check.outcome == "failed"
+        if verbose or check.needs_attention
     ]
 
 

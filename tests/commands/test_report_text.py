@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import BROKEN, MENDED, write
+from support import BROKEN, MENDED, SHORT, write
 
 
 def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(bench):
@@ -65,6 +65,15 @@ def test_a_rejection_is_told_once_and_a_crash_with_its_output(bench):
     assert (differs.returncode, len(re.findall(r"differs by [\d.]+% in step 1", differs.stdout))) == (1, 1)
     assert ("runs", "failed") in check_lines(crashes.stdout) and "gate = gate + torch.rand(5)" in crashes.stdout
     assert {outcome for _, outcome in check_lines(differs.stdout + crashes.stdout)} == {"failed"}
+
+
+def test_a_check_that_held_is_shown_if_it_has_a_caveat(bench):
+    bench.take("libraries/residual-after-layernorm")
+
+    printed = bench.fixgraph("apply", ".", *SHORT).stdout
+
+    assert check_lines(printed) == [("same arguments", "held")]
+    assert "but the caller's `x` is no longer written to" in printed
 
 
 # The in-place fault comes first, and the batches are neither windows of one tensor nor independent draws.

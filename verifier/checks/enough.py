@@ -4,7 +4,7 @@ program's end.
 
 import math
 
-from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.compare.evidence import CAVEAT, Answer, Evidence, Outcome
 from verifier.diagnose.baseline import STEPS_PAST_FAULT
 from verifier.plan import Plan
 from verifier.plural import counted
@@ -34,7 +34,7 @@ def check(evidence: Evidence) -> Answer:
         return Outcome.HELD, f"the comparison covers {updates}, to the program's end"
     # If another graph fault ends the reference, the patch has fixed that one too, and nothing shows how well.
     if count >= STEPS_PAST_FAULT and reference.early_end == reference.run.crash:
-        until = f", until the reference {reference.early_end}" * bool(reference.early_end)
+        until = f"{CAVEAT}only until the reference {reference.early_end}" * bool(reference.early_end)
         return Outcome.HELD, f"the comparison covers {updates}{until}"
     if reference.early_end:
         return Outcome.FAILED, f"there is no reference to compare with: {reference.in_words} {reference.early_end}"

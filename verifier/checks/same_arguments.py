@@ -4,7 +4,7 @@ patch.
 
 import math
 
-from verifier.compare.evidence import Answer, Evidence, Outcome
+from verifier.compare.evidence import CAVEAT, Answer, Evidence, Outcome
 from verifier.plural import counted
 from verifier.probe.schema.events import CallValue, HarnessCall
 from verifier.trace.comparison import ROUNDING_UNITS
@@ -34,7 +34,7 @@ def check(evidence: Evidence) -> Answer:
                 spared.add(name)
             elif problem := _difference(name, before, after, tolerance):
                 return Outcome.FAILED, problem
-    but = "".join(f", but the caller's `{name}` is no longer written to" for name in sorted(spared))
+    but = "".join(f"{CAVEAT}the caller's `{name}` is no longer written to" for name in sorted(spared))
     return (
         Outcome.HELD,
         f"results, arguments and attributes are the original's after {counted(len(pairs), 'call')}{but}",

@@ -19,6 +19,7 @@ class Outcome(StrEnum):
 
 
 Answer = tuple[Outcome, str]
+CAVEAT = ", but "  # in the sentence of a check that held, it starts something that the user must be told
 
 
 @dataclass(frozen=True)

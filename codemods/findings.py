@@ -91,6 +91,11 @@ class Choice:
     name: str = ""  # what `--state` calls it
     fixes: tuple[Fix, ...] = ()  # if empty, the author has to make the edit
 
+    @property
+    def is_selectable(self) -> bool:
+        """Whether it has an edit that its name picks."""
+        return bool(self.name and self.fixes)
+
     def made_by(self, fixes: Fixes, note: str = "") -> "Choice":
         noted = annotated(allowed_fixes(fixes), note or f"you chose to {self.effect}")
         return replace(self, fixes=tuple(replace(fix, is_chosen=True) for fix in noted))

@@ -21,7 +21,8 @@ class PromptedUser(ConsoleUser):
 
     def decide(self, project: Project, result: Result) -> Decision:
         finding = result.finding
-        is_open = not result.rewrite and any(choice.name and choice.fixes for choice in finding.choices)
+        named = {choice.name: choice for choice in finding.choices if choice.is_selectable}
+        is_open = not result.rewrite and bool(named)
         if not (self.about_every_fix or is_open):  # what becomes of state is asked in any case
             return super().decide(project, result)
         if self.has_quit or identity(finding) in self.refused or not (result.rewrite or finding.choices):
@@ -35,7 +36,6 @@ class PromptedUser(ConsoleUser):
         answers: dict[str, Decision] = {"y": True, "yes": True} if result.rewrite else {}
         numbered = self._list_choices(finding.choices, has_an_edit=bool(result.rewrite))
         keys = ["[y]es"] * bool(result.rewrite) + [f"[{number}]" for number in numbered] + ["[n]o", "[q]uit"]
-        named = {choice.name: choice for choice in finding.choices if choice.name and choice.fixes}
         question = f"{'Keep this fix' if result.rewrite else 'Make a choice'}? {', '.join(keys)}: "
         answer = self._ask(question, answers | numbered | named | {"n": False, "no": False})
         if not answer:

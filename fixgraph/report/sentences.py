@@ -85,7 +85,7 @@ def summary(report: Report) -> str:
         can_run = checked_only and not all(only_scans(result.finding) for result in report.results)
         ending = ". `fixgraph apply` runs the program to confirm and fix them." if can_run else " left."
         parts.append(counted(remaining, "finding") + ending)
-        offered = (choice for result in report.results for choice in result.choices if choice.name and choice.fixes)
+        offered = (choice for result in report.results for choice in result.choices if choice.is_selectable)
         if flags := " or ".join(dict.fromkeys(f"`--state {choice.name}`" for choice in offered)):
             parts.append(f"To choose, run again with {flags}.")
     if not (parts or fixed) and not report.errors:

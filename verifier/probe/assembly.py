@@ -13,6 +13,7 @@ from .instrument.log import Log, Progress
 from .instrument.modules import watch_construction
 from .instrument.operations import Operations, Watcher
 from .instrument.torch_patches import show_assignments, switch_off_checkpointing, switch_off_compilation
+from .instrument.weak import allow_swapping
 from .locate.accesses import Accesses
 from .locate.batches import BatchSources
 from .locate.forced_run import EarlyEnd, KeptGraphs, UntrackedWrites
@@ -84,6 +85,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
     context = checks.WatcherContext(settings, log, tracer, progress, leaves)
     watchers += filter(None, [module.watcher(context) for module in FOR_CHECKS])
 
+    allow_swapping()
     for watcher in watchers:
         watcher.attach()
     passes = Passes(log, leaves, progress, ending, watchers)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple, Union
+from typing import NamedTuple, Union
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..instrument.log import Progress
 from ..instrument.operations import Operation, Watcher
 from ..instrument.tensors import is_readable, tensors_in
+from ..instrument.weak import by_tensor
 from ..schema.old_tensors import Batches
 
 DRAWS = {"bernoulli", "multinomial", "normal", "poisson", "rand", "rand_like", "randint", "randn", "randn_like"}
@@ -51,8 +51,8 @@ Source = Union[Whole, Slice, Pick]
 class BatchSources(Watcher):
     def __init__(self, progress: Progress, last: int) -> None:
         self.progress, self.last = progress, last
-        self.sources: Any = WeakIdKeyDictionary()
-        self.bases: Any = WeakIdKeyDictionary()
+        self.sources = by_tensor()
+        self.bases = by_tensor()
         self.numbers = itertools.count()
         self.inputs: dict[int, list[tuple[frozenset[Source], list[int]]]] = {}  # what entered a graph, by pass
         self.data: dict[int, list[torch.Tensor]] = {}  # of the last passes: the first inputs, and the targets

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..instrument.frames import stack
 from ..instrument.log import Log, Progress
 from ..instrument.modules import is_in_a_module_call
 from ..instrument.operations import BackwardCall, Operation, Watcher, written_leaves
+from ..instrument.weak import by_tensor
 from ..record.leaves import Leaves
 from ..record.steps import StepCounter
 from ..schema.events import LeafWrite
@@ -42,7 +42,7 @@ class UntrackedWrites(Watcher):
 
     def __init__(self, log: Log, leaves: Leaves, progress: Progress) -> None:
         self.log, self.leaves, self.progress = log, leaves, progress
-        self.first_writes = WeakIdKeyDictionary()  # for each leaf and place, after how many passes
+        self.first_writes = by_tensor()  # for each leaf and place, after how many passes
 
     def before(self, operation: Operation) -> None:
         for tensor in written_leaves(operation):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..instrument.frames import frames, stack
 from ..instrument.operations import BackwardCall, Operation, Watcher, written_leaves
 from ..instrument.tensors import base_of
+from ..instrument.weak import by_tensor
 from ..schema.meaning import MeaningKind
 from .active import ActiveMeaning
 
@@ -17,7 +17,7 @@ class WritableViews(Watcher):
 
     def __init__(self) -> None:
         # A custom function that returns its input gives a guarded view. So do a module's backward hooks.
-        self.guarded, self.copies = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.guarded, self.copies = by_tensor(), by_tensor()
 
     def before(self, operation: Operation) -> None:
         call = operation.call
@@ -48,7 +48,7 @@ class WrittenLeaves(Watcher):
 
     def __init__(self, meanings: list[ActiveMeaning]) -> None:
         self.meanings = meanings
-        self.copies = WeakIdKeyDictionary()
+        self.copies = by_tensor()
 
     def before(self, operation: Operation) -> None:
         for leaf in written_leaves(operation):
@@ -78,7 +78,7 @@ class LocalWrites(Watcher):
 
     def __init__(self, meanings: list[ActiveMeaning]) -> None:
         self.meanings = meanings
-        self.copies = WeakIdKeyDictionary()  # each with the function's frame
+        self.copies = by_tensor()  # each with the function's frame
 
     def before(self, operation: Operation) -> None:
         for tensor in [tensor for tensor, (frame, _) in self.copies.items() if frame not in frames()]:

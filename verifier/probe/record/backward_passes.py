@@ -35,6 +35,11 @@ def _is_in(frame: FrameType, package: str) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(package)
 
 
+def _is_skipped(optimizer: Any) -> bool:
+    """After an overflow `GradScaler` still calls a fused optimizer, and tells it to change nothing."""
+    return bool(vars(optimizer).get("found_inf"))
+
+
 def _roots(options: dict[str, Any]) -> list[torch.Tensor]:
     return list(tensors_in(options.get("tensors", options.get("outputs"))))
 
@@ -63,7 +68,7 @@ class Passes:
 
     def _stepped(self, optimizer: Any) -> None:
         with Watching(self.ending.abort):
-            for watcher in self.watchers:
+            for watcher in () if _is_skipped(optimizer) else self.watchers:
                 watcher.stepped(optimizer)
 
     def _recording(self, function: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..instrument.frames import caller, is_program, stack
 from ..instrument.modules import outermost
 from ..instrument.operations import Operation, Watcher
+from ..instrument.weak import by_tensor
 from ..schema.places import Place
 
 
@@ -26,7 +26,7 @@ class FreezeHistory:
 
 class Constants(Watcher):
     def __init__(self) -> None:
-        self.histories: Any = WeakIdKeyDictionary()
+        self.histories = by_tensor()
         self.has_changed = False  # a line has unfrozen a constant for the first time
 
     def attach(self) -> None:

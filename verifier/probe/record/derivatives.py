@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import tensors_in
+from ..instrument.weak import by_tensor
 
 # These show that the author means the result as a constant.
 CONSTANT_MAKERS = {"detach", "detach_", "get data", "sign", "sign_", "sgn"}
@@ -18,9 +16,9 @@ SUMS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
 
 class Derivatives(Watcher):
     def __init__(self) -> None:
-        self.sources: Any = WeakIdKeyDictionary()  # the pass from whose result each tensor descends
-        self.inert: Any = WeakIdKeyDictionary()  # the same, for sums with a term that has no graph at all
-        self.descents: Any = WeakIdKeyDictionary()  # multiples of a scalar's derivative: a sum with one is a step
+        self.sources = by_tensor()  # the pass from whose result each tensor descends
+        self.inert = by_tensor()  # the same, for sums with a term that has no graph at all
+        self.descents = by_tensor()  # multiples of a scalar's derivative: a sum with one is a step
         self.of_weights: set[int] = set()  # the passes that differentiate by parameters alone
 
     def after_backward(self, backward: BackwardCall) -> None:

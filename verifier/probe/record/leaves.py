@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from ..instrument.log import Log
 from ..instrument.modules import live_modules, outermost, variable_names
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import is_readable, unobserved
+from ..instrument.weak import TensorRef
 from ..schema.events import Leaf, ParamGroupAdded, Sketch
 from .constants import Constants
 
@@ -25,7 +25,7 @@ from .constants import Constants
 @dataclass(eq=False)
 class TrackedLeaf:
     key: str  # the same in every run of the program
-    tensor: weakref.ref[torch.Tensor]
+    tensor: TensorRef
     is_parameter: bool
     name: str = ""
     in_use: bool = False  # a graph or an optimizer has had it
@@ -76,7 +76,7 @@ class Leaves(Watcher):
             # Parameters are numbered as they are made. Other leaves are only met later, in a graph.
             kind = "parameter" if is_parameter else f"tensor {list(tensor.shape)}"
             self.counts[kind] += 1
-            leaf = TrackedLeaf(f"{kind} #{self.counts[kind]}", weakref.ref(tensor), is_parameter)
+            leaf = TrackedLeaf(f"{kind} #{self.counts[kind]}", TensorRef(tensor), is_parameter)
             self.by_id[id(tensor)] = leaf
         return leaf
 

@@ -6,7 +6,6 @@ import contextlib
 import inspect
 import numbers
 import sys
-import weakref
 from collections import deque
 from collections.abc import Iterator
 from types import FrameType, FunctionType, ModuleType
@@ -17,6 +16,7 @@ import torch
 from ..instrument.frames import frames
 from ..instrument.holders import form_of, members_of
 from ..instrument.operations import Operation, Watcher
+from ..instrument.weak import TensorRef
 from ..schema.events import Sketch
 from .outputs import Outputs, as_number
 from .repeatability import generator_states
@@ -40,7 +40,7 @@ class ProgramState(Watcher):
         self.is_between_steps = False
         self.modules: list[tuple[str, ModuleType]] = []  # the project's
         self.imported = 0
-        self.large: dict[str, tuple[weakref.ref[torch.Tensor], int]] = {}
+        self.large: dict[str, tuple[TensorRef, int]] = {}
 
     def exempt(self, holder: Any) -> None:
         """Leaves an object out of the comparison, because the meaning itself changes it."""
@@ -68,7 +68,7 @@ class ProgramState(Watcher):
 
     def _is_new(self, path: str, tensor: torch.Tensor) -> bool:
         version = 0 if tensor.is_inference() else tensor._version
-        last, self.large[path] = self.large.get(path), (weakref.ref(tensor), version)
+        last, self.large[path] = self.large.get(path), (TensorRef(tensor), version)
         return last is None or last[0]() is not tensor or last[1] != version
 
     def _note(self, kind: str, path: str, value: Sketch, **facts: bool) -> None:

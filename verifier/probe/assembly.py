@@ -12,6 +12,7 @@ from .instrument.lines import LineTracer
 from .instrument.log import Log, Progress
 from .instrument.modules import watch_construction
 from .instrument.operations import Operations, Watcher
+from .instrument.threads import DeviceThreadTracing, watch_backward_code, watch_new_threads
 from .instrument.torch_patches import show_assignments, switch_off_checkpointing, switch_off_compilation
 from .instrument.weak import allow_swapping
 from .locate.accesses import Accesses
@@ -80,6 +81,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
         watchers.append(ReusedGraphs(log, leaves, updates, batches, progress, plan.explained))
     if plan.followed is not None:
         watchers.append(Accesses(log, tracer, progress, plan.followed))
+    watchers.append(DeviceThreadTracing(tracer))
     if tolerated:
         watchers.append(EarlyEnd(progress, counter))
     context = checks.WatcherContext(settings, log, tracer, progress, leaves)
@@ -88,6 +90,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
     allow_swapping()
     for watcher in watchers:
         watcher.attach()
+        watcher.on_thread().__enter__()  # and never left
     passes = Passes(log, leaves, progress, ending, watchers)
     if plan.mode.compiling:  # the compiler would trace into a watcher of operations
         passes.attach(torch.compiler.disable)
@@ -95,6 +98,8 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
         passes.attach(lambda function: function)
         show_assignments()
         (operations := Operations(watchers, ending.abort)).attach()
+        watch_new_threads(operations, watchers)
+        watch_backward_code(operations)
         if meanings.replay:
             meanings.replay.operations = operations
         switch_off_compilation(log)

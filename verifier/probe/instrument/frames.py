@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import linecache
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
@@ -43,13 +45,42 @@ def is_of_the_project(filename: str, project: Path) -> bool:
     return real_path(filename).startswith(f"{project}{os.sep}")
 
 
-def frames(start: FrameType | bool | None = True) -> Iterator[FrameType]:
-    """From `start` outwards, by default from here."""
-    frame = sys._getframe(1) if isinstance(start, bool) else start
-    while frame is not None:
+_engine_calls: list[tuple[int, FrameType]] = []  # under way, each with its thread
+
+
+@contextlib.contextmanager
+def in_backward(caller: FrameType) -> Iterator[None]:
+    _engine_calls.append(call := (threading.get_ident(), caller))
+    try:
+        yield
+    finally:
+        _engine_calls.remove(call)
+
+
+def is_in_backward() -> bool:
+    return bool(_engine_calls) and bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
+
+
+def is_backward_code() -> bool:
+    """Whether the engine has called a function of the program's, such as a hook, and not only torch's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not _engine_calls[-1][1]:
         if is_program(frame.f_code.co_filename):
-            yield frame
+            return True
         frame = frame.f_back
+    return False
+
+
+def frames(start: FrameType | bool | None = True) -> Iterator[FrameType]:
+    """From `start` outwards, by default from here. A device's thread goes on with the frames that wait for it."""
+    starts = [sys._getframe(1) if isinstance(start, bool) else start]
+    if is_in_backward() and _engine_calls[0][0] != threading.get_ident():
+        starts.append(_engine_calls[0][1])
+    for frame in starts:
+        while frame is not None:
+            if is_program(frame.f_code.co_filename):
+                yield frame
+            frame = frame.f_back
 
 
 def caller() -> FrameType:

@@ -51,23 +51,29 @@ class LineTracer:
         self.listeners.append(listener)
         self.to_the_end = True
 
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self.unseen or self.to_the_end or self.follower)
+
     def start(self) -> None:
+        atexit.register(sys.settrace, None)  # or it fails aloud while Python takes its modules apart
         if self.lines:
             threading.settrace(self.on_call)
-            sys.settrace(self.on_call)
-            atexit.register(sys.settrace, None)  # or it fails aloud while Python takes its modules apart
+            self.trace_this_thread()
+
+    def trace_this_thread(self) -> None:
+        sys.settrace(self.on_call)
 
     def follow(self, follower: Follower, running: list[FrameType]) -> None:
-        """Shows it each line of those frames, and of the later ones that it wants."""
+        """Shows it each line of those frames, and of the later ones on this thread that it wants."""
         self.follower = follower
-        sys.settrace(self.on_call)
-        atexit.register(sys.settrace, None)
+        self.trace_this_thread()
         for frame in running:
             frame.f_trace = self.on_followed_line
 
     def unfollow(self) -> None:
         self.follower = None
-        if not (self.unseen or self.to_the_end):
+        if not self.is_wanted:
             _stop_tracing(sys._getframe())
 
     def on_followed_line(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -83,6 +89,8 @@ class LineTracer:
         lines = self.lines.get(real_path(code.co_filename))
         if lines is None:
             return None
+        if not self.is_wanted:  # another thread has seen the last line
+            return _stop_tracing(frame)
         if code not in self.traced:
             self.traced[code] = any(line in lines for _, line in dis.findlinestarts(code))
         return self.on_line if self.traced[code] else None
@@ -90,9 +98,9 @@ class LineTracer:
     def on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         path, line = real_path(frame.f_code.co_filename), frame.f_lineno
         if event == "line" and (seen := {s for s in self.unseen if s[0] == path and s[1] <= line <= s[2]}):
-            self.unseen -= seen
+            self.unseen = self.unseen - seen  # another thread may be going through the old set
             self.log.write(LineRan(Path(path), line))
-            if not (self.unseen or self.to_the_end or self.follower):
+            if not self.is_wanted:
                 _stop_tracing(frame)
                 return None
         for listener in self.listeners:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from ..schema.events import Backward
 from ..schema.places import Stack
-from .frames import stack
-from .graph import Node, clock
+from .frames import is_backward_code, is_in_backward, stack
+from .graph import Node, clock, node_of
 from .tensors import base_of, mapped, tensors_in, unobserved
 
 OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
@@ -23,6 +26,11 @@ SHAPE_ONLY = {"size", "dim", "numel", "stride", "__len__", "is_floating_point", 
 SHAPE_OF_SECOND = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 OVERWRITING = {"copy_", "fill_", "normal_", "uniform_", "zero_"}
 HARMLESS_UNDERSCORES = {"requires_grad_", "detach_", "share_memory_", "rename_"}
+CALLING_BACK = {"apply", "backward", "grad"}  # they run the program's code, which may wait for another thread
+
+# The watchers see one operation at a time, from its start to its end.
+_turn = threading.RLock()
+os.register_at_fork(after_in_child=_turn._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @dataclass(eq=False)
@@ -33,7 +41,7 @@ class Operation:
     written: list[torch.Tensor]
     function: Any
     call: Any  # the function, or what a watcher has put in its place
-    is_nested: bool  # in the forward of a custom autograd function
+    is_nested: bool  # in the forward of a custom autograd function, or in a backward pass
     result: Any = None
     built_at: Stack | None = None  # if it added to a graph
     random_state: Any = None  # before it, if it drew
@@ -81,6 +89,10 @@ class Watcher:
 
     def attach(self) -> None: ...
 
+    def on_thread(self) -> AbstractContextManager[Any]:
+        """What has to hold on each of the program's threads."""
+        return nullcontext()
+
     def before(self, operation: Operation) -> None: ...
 
     def after(self, operation: Operation) -> None: ...
@@ -109,10 +121,12 @@ class Watching:
         self.on_error, self.hidden = on_error, unobserved()
 
     def __enter__(self) -> None:
+        _turn.acquire()
         self.hidden.__enter__()
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         self.hidden.__exit__(None, None, None)
+        _turn.release()
         if isinstance(error, Exception):
             self.on_error(error)
 
@@ -131,6 +145,11 @@ def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[t
     return list(tensors_in(kwargs.get("out")))
 
 
+class ThreadState(threading.local):
+    depth = 0  # in custom autograd functions
+    is_unconcerned = False  # it has had nothing to do with a graph yet, like a thread that loads data
+
+
 class Operations(TorchFunctionMode):
     def __init__(self, watchers: list[Watcher], on_error: Callable[[Exception], None]) -> None:
         super().__init__()
@@ -139,7 +158,7 @@ class Operations(TorchFunctionMode):
             [getattr(w, name) for w in watchers if getattr(type(w), name) is not getattr(Watcher, name)]
             for name in ("before", "after", "failed")
         )
-        self.depth = 0  # in custom autograd functions
+        self.thread = ThreadState()
 
     def attach(self) -> None:
         TorchFunctionMode.__enter__(self)  # and never left
@@ -155,12 +174,15 @@ class Operations(TorchFunctionMode):
 
         function.apply = classmethod(shown)
 
+    def switched_on(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self in _get_current_function_mode_stack() else self
+
     def _nested(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.depth += 1
+        self.thread.depth += 1
         try:
             return function(*args, **kwargs)
         finally:
-            self.depth -= 1
+            self.thread.depth -= 1
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -170,7 +192,23 @@ class Operations(TorchFunctionMode):
         return self.run(func, name, args, kwargs)
 
     def run(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        operation = Operation(name, args, kwargs, _written(name, args, kwargs), function, function, self.depth > 0)
+        written, in_backward = _written(name, args, kwargs), is_in_backward()
+        operation = Operation(name, args, kwargs, written, function, function, self.thread.depth > 0 or in_backward)
+        if in_backward:
+            is_watched = bool(written or torch.is_grad_enabled()) and is_backward_code()
+        elif self.thread.is_unconcerned:
+            with unobserved():
+                is_watched = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operation.inputs)
+            self.thread.is_unconcerned = not is_watched
+        else:
+            is_watched = True
+        if not is_watched:
+            return function(*args, **kwargs)
+        may_wait = name in CALLING_BACK or "torch.distributed" in str(getattr(function, "__module__", ""))
+        with nullcontext() if may_wait else _turn:
+            return self._shown(operation)
+
+    def _shown(self, operation: Operation) -> Any:
         with Watching(self.on_error):
             for before in self.before:
                 before(operation)
@@ -182,9 +220,10 @@ class Operations(TorchFunctionMode):
                 for failed in self.failed:
                     failed(operation, error)
             raise
-        if clock() > started:
-            operation.built_at = stack()
         with Watching(self.on_error):
+            # Each thread numbers its own nodes, and a device's thread builds those of a derivative.
+            if clock() > started or (operation.name == "grad" and any(map(node_of, operation.outputs))):
+                operation.built_at = stack()
             for after in self.after:
                 after(operation)
         return operation.result

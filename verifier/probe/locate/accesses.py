@@ -6,6 +6,7 @@ Each access is noted on the tensor's graph node, so the record is the same where
 from __future__ import annotations
 
 import ast
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,13 +54,16 @@ class Accesses(Watcher):
         self.with_graphs: set[Place] = set()  # the expressions that held a tensor with a graph
         self.passing_on: set[Place] = set()  # the calls that returned one which they had not computed
         self.order = 0
+        self.on_this_thread = threading.local()
 
     def after(self, operation: Operation) -> None:
         first = 0 if self.index <= MOST_PASSES else self.index - PASSES_WATCHED
-        if first <= self.progress.backwards <= self.index and operation.built_at and not self.tracer.follower:
-            for frame in filter(self.wants, frames()):
+        if first <= self.progress.backwards <= self.index and operation.built_at and not vars(self.on_this_thread):
+            self.on_this_thread.is_following = True
+            running = [frame for frame in frames() if self.wants(frame) and frame not in self.running]
+            for frame in running:
                 self._begin(frame)
-            self.tracer.follow(self, list(self.running))
+            self.tracer.follow(self, running)
 
     def after_backward(self, backward: BackwardCall) -> None:
         self.visits.clear()

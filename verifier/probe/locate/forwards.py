@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -31,7 +33,7 @@ class Forwards(Watcher):
 
     def __init__(self, leaves: Leaves, progress: Progress) -> None:
         self.leaves, self.progress = leaves, progress
-        self.depth = 0  # in modules that have weights
+        self.depth: Counter[int] = Counter()  # of each thread, in modules that have weights
         self.calls: list[Forward] = []
 
     def attach(self) -> None:
@@ -40,16 +42,17 @@ class Forwards(Watcher):
     @contextmanager
     def _calling(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Iterator[None]:
         weight = next(module.parameters(), None) if self.progress.recording else None
-        if self.depth == 0 and weight is not None:
+        thread = threading.get_ident()
+        if not self.depth[thread] and weight is not None:
             with unobserved():
                 first = next(tensors_in([args, kwargs]), None)
                 rows = _rows(first) if first is not None and torch.is_grad_enabled() else []
                 self.calls.append(Forward(self.leaves.of(weight).key, rows))
-        self.depth += weight is not None
+        self.depth[thread] += weight is not None
         try:
             yield
         finally:
-            self.depth -= weight is not None
+            self.depth[thread] -= weight is not None
 
     def before_backward(self, backward: BackwardCall) -> None:
         backward.event.forwards, self.calls = tuple(self.calls), []

@@ -9,7 +9,7 @@ from typing import Any
 from ..instrument import graph
 from ..instrument.holders import holders_of
 from ..record.leaves import Leaves
-from ..record.origins import origin_of
+from ..record.origins import build_order, origin_of
 from ..schema.old_tensors import Access, Holder, OldTensor
 from ..schema.places import Stack
 
@@ -104,7 +104,7 @@ def _is_linear(node: graph.Node) -> bool:
 
 def is_separable(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
     """Whether they make terms of the loss by themselves, as in a sum of squares, before any new value joins."""
-    after = sorted(set(graph.downstream(held, nodes)).difference(held), key=lambda node: node._sequence_nr())
+    after = sorted(set(graph.downstream(held, nodes)).difference(held), key=build_order)
     known, joined, summed = (
         set(held),
         set[graph.Node](),
@@ -130,7 +130,7 @@ def terms_with(held: Collection[graph.Node], nodes: list[graph.Node]) -> list[gr
 def is_sampled(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
     """Whether the loss picks rows from a store with these values, and has no other way to some leaf behind them."""
     copies = set(held)
-    for node in sorted(graph.downstream(held, nodes), key=lambda node: node._sequence_nr()):
+    for node in sorted(graph.downstream(held, nodes), key=build_order):
         if graph.name_of(node) in COPIES | STORES | PICKS and not copies.isdisjoint(graph.inputs_of(node)):
             copies.add(node)
     picks = {node for node in copies.difference(held) if graph.name_of(node) in PICKS}
@@ -141,7 +141,7 @@ def is_sampled(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
 def is_target(held: Collection[graph.Node], nodes: list[graph.Node]) -> bool:
     """Whether the first thing done with the values and something else that learns is to take their difference."""
     own = set(held)
-    for node in sorted(graph.downstream(held, nodes), key=lambda node: node._sequence_nr()):
+    for node in sorted(graph.downstream(held, nodes), key=build_order):
         if node not in own and not own.issuperset(graph.inputs_of(node)):
             return graph.name_of(node) == "Sub" or graph.name_of(node).endswith("Loss")
         own.add(node)

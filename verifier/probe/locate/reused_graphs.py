@@ -13,7 +13,7 @@ from ..instrument.graph import node_of
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..record.leaves import Leaves
-from ..record.origins import KEY, Origins, origin_of
+from ..record.origins import KEY, Origins, build_order, origin_of
 from ..record.updates import Updates
 from ..schema.events import Reuse
 from ..schema.old_tensors import OldTensor, OldValue
@@ -117,7 +117,7 @@ class ReusedGraphs(Watcher):
     def _values(self, nodes: list[graph.Node], old: set[graph.Node], outdated: set[graph.Node]) -> Iterator[OldValue]:
         """The old part of the graph, by the place that computed each value, the earliest first."""
         behind: dict[graph.Node, frozenset[str]] = {}
-        for node in sorted(nodes, key=lambda node: (graph.leaf_of(node) is None, _time(node), node._sequence_nr())):
+        for node in sorted(nodes, key=lambda node: (graph.leaf_of(node) is None, build_order(node))):
             own = frozenset(self.leaves.keys([node]))
             behind[node] = own.union(*(behind.get(child, ()) for child in graph.inputs_of(node)))
         groups: dict[tuple[Stack, bool], list[graph.Node]] = {}
@@ -216,7 +216,7 @@ def _counterparts(nodes: Iterable[graph.Node], first_graph: list[graph.Node]) ->
 
     def by_site(among: Iterable[graph.Node]) -> dict[Any, list[graph.Node]]:
         sites: dict[Any, list[graph.Node]] = {}
-        for node in sorted((node for node in among if KEY in node.metadata), key=lambda node: node._sequence_nr()):
+        for node in sorted((node for node in among if KEY in node.metadata), key=build_order):
             sites.setdefault((origin_of(node).stack, graph.name_of(node), len(node.next_functions)), []).append(node)
         return sites
 

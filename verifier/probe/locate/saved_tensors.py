@@ -7,6 +7,7 @@ only when a write is about to hit it.
 from __future__ import annotations
 
 import weakref
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -42,8 +43,8 @@ class SavedTensors(Watcher):
         self.write_count = self.backward_index = 0
         self.arguments: tuple[Any, ...] | None = None  # a custom function saves after its own operations
 
-    def attach(self) -> None:
-        torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack).__enter__()
+    def on_thread(self) -> AbstractContextManager[Any]:
+        return torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
 
     def _pack(self, tensor: torch.Tensor) -> Saved:
         with unobserved():

@@ -46,6 +46,11 @@ def origin_of(node: graph.Node) -> Origin:
     return origin
 
 
+def build_order(node: graph.Node) -> tuple[int, int]:
+    """Sorts each node after its inputs. torch's own numbers do so only within one thread."""
+    return (origin_of(node).time if KEY in node.metadata else 0), node._sequence_nr()
+
+
 def is_of_one_step(node: graph.Node | None) -> bool:
     origin = node and node.metadata.get(KEY)
     return bool(origin and origin.oldest == origin.generation.step)

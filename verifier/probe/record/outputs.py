@@ -7,6 +7,7 @@ import functools
 import logging
 import re
 import sys
+import threading
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
@@ -44,7 +45,7 @@ class Outputs(Watcher):
     def __init__(self, log: Log, progress: Progress, project: Path) -> None:
         self.log, self.progress, self.project = log, progress, project
         self.counts: Counter[tuple[str, str]] = Counter()
-        self.step = 0
+        self.step, self.training_thread = 0, threading.get_ident()
 
     def is_ours(self, path: str) -> bool:
         return is_of_the_project(path, self.project) and is_program(path)
@@ -96,7 +97,8 @@ class Outputs(Watcher):
         # A weight's gradient is compared in its update.
         is_a_gradient = operation.name == "get grad" and operation.result is not None
         is_read = not isinstance(operation.args[0], torch.nn.Parameter) if is_a_gradient else operation.name in READS
-        if not is_read or not is_program(caller().f_code.co_filename):
+        # What other threads read comes in no fixed order.
+        if not is_read or threading.get_ident() != self.training_thread or not is_program(caller().f_code.co_filename):
             return
         place, tensor = stack()[0], operation.result if is_a_gradient else operation.args[0]
         # What a library reads in later steps, for a progress bar say, depends on the clock.
@@ -106,6 +108,8 @@ class Outputs(Watcher):
             self.write("read", text_of(place), [as_number(tensor)], stack=(place,), may_go=may_go)
 
     def after_backward(self, backward: BackwardCall) -> None:
+        if not backward.event.returns:
+            self.training_thread = threading.get_ident()
         for place in backward.event.stack[:1]:
             if returned := list(map(sketch, tensors_in(backward.result))):
                 self.write("derivative", text_of(place), returned, stack=(place,), may_go=True)

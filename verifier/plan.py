@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from verifier.probe.schema.places import Span
-from verifier.probe.schema.run_plan import EditedLines, HarnessProgram, Mode, OutOfPlace, Plan, Seeding
+from verifier.probe.schema.run_plan import EditedLines, HarnessProgram, Lockstep, Mode, OutOfPlace, Plan, Seeding
 
 __all__ = [
     "Allowed",
     "EditedLines",
     "HarnessProgram",
     "Job",
+    "Lockstep",
     "Mode",
     "Notebooks",
     "OutOfPlace",

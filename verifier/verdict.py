@@ -1,16 +1,21 @@
 """Puts a patch through every check, on every rank."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.checks import CheckModule, all_checks
 from verifier.compare.evidence import CAVEAT, Answer, Evidence, Outcome, PatchedRuns
-from verifier.compare.matching import Match, match
+from verifier.compare.matching import match
 from verifier.compare.reference_runs import References
+from verifier.compare.run_comparison import Match
 from verifier.diagnose.baseline import Baseline, modes_as_written
-from verifier.plan import Plan
+from verifier.plan import Mode, Plan
 from verifier.plural import counted
+from verifier.probe.schema.events import KernelSettingsOverridden
 from verifier.run.runner import Runner
+from verifier.trace import Run
+from verifier.trace.comparison import in_words
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ class Verdict:
     def compared(self) -> str:
         """What was compared with what, and for how long."""
         found = self.match.of(self.match.reference.run.lead)
-        return f"for {counted(len(found.equal), 'update')} it matches {self.match.reference.in_words}"
+        updates, tolerance = counted(len(found.equal), "update"), in_words(self.match.tolerance)
+        return f"for {updates} it matches {self.match.reference.in_words}, to within {tolerance}"
 
     def held(self, name: str) -> bool:
         return any((check.name, check.outcome) == (name, Outcome.HELD) for check in self.checks)
@@ -54,7 +60,24 @@ def try_patch(runner: Runner, plan: Plan, doing: str) -> PatchedRuns:
         )
         for mode in (modes_as_written(run) if run.got_through else ())
     }
+    if run.got_through and not run.compiled and (run.used_a_gpu or run.of(KernelSettingsOverridden)):
+        as_written["with_own_kernels"] = runner.run(
+            _with_own_kernels(plan, run), f"{doing}, with its own kernel settings"
+        )
     return PatchedRuns(plan, run, **as_written)
+
+
+def _with_own_kernels(plan: Plan, run: Run) -> Plan:
+    """It only has to show that the edits run, so it records nothing and ends soon after the last of them."""
+    edited = max((run.first_step_of(*span) or 1 for edit in plan.edits for span in edit.statements), default=1)
+    mode = Mode(checkpointing=True, own_kernels=True)
+    return Plan(
+        min(plan.steps, edited + 1),
+        plan.files,
+        mode=mode,
+        unrecorded=((1, math.inf),),
+        timeout_factor=plan.timeout_factor,
+    )
 
 
 def judge(references: References, trial: PatchedRuns, judged: Iterable[tuple[Baseline, range]]) -> list[Verdict]:

@@ -1,23 +1,21 @@
 """What the runs did not show. A report that says "verified" says this too."""
 
-import ast
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from codemods.findings import Finding
 from codemods.source.project import Project
 from fixgraph.jobs.notebook_job import cells_still_to_train
 from fixgraph.project.files import shown
-from fixgraph.repair.diagnosis import files_that_ran
-from verifier.compare.matching import Match
+from fixgraph.repair.gpu_caveats import about_the_gpu
 from verifier.compare.reference_runs import References
+from verifier.compare.run_comparison import Match
 from verifier.diagnose.baseline import Baseline
 from verifier.plural import counted
 from verifier.probe.schema.meaning import Form, MeaningKind, Support
 from verifier.record import where
 from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import Run, retain_graph
+from verifier.trace.comparison import in_words
 
 
 def about_runs(run: Run, project: Project, sandbox: Sandbox, until_failure: bool) -> Iterator[str]:
@@ -43,25 +41,9 @@ def about_files_not_given(finding: Finding, project: Project) -> Iterator[str]:
 
 
 def about_the_setting(run: Run, project: Project) -> Iterator[str]:
-    if not any(name.startswith("cuda") for name in run.devices):
-        if run.lead.gpu_present:
-            yield "there is a GPU, but the program did not train on it"
-        elif file := _file_that_uses_cuda(files_that_ran(project, run)):
-            yield f"{shown(file)} is written for a GPU too, but ran on none: its GPU branches and kernels were not run"
+    yield from about_the_gpu(run, project)
     if run.compiled:
         yield "with torch.compile, it was shown only that the program runs; the numbers come from eager runs"
-
-
-def _file_that_uses_cuda(project: Project) -> Path | None:
-    """In its code. A comment, a docstring or a word such as "barracuda" does not count."""
-    for path in sorted(path for path, code in project.sources.code.items() if b"cuda" in code):
-        for node in project.sources[path].parents:
-            match node:
-                case ast.Attribute(attr="cuda" | "is_cuda"):
-                    return path
-                case ast.Constant(value=str(text)) if re.fullmatch(r"cuda(:.*)?", text):
-                    return path
-    return None
 
 
 def about_the_comparison(match: Match) -> Iterator[str]:
@@ -73,6 +55,13 @@ def about_the_comparison(match: Match) -> Iterator[str]:
         yield "the logs now show what the new forward pass computes, from the updated weights"
     if any(meaning.is_made_once for meaning in plan.meanings):
         yield "whatever reads the value now sees it as it was last computed, and no longer its first value"
+    if match.noise:
+        yield (
+            f"two runs of the same program differ by up to {in_words(match.noise)}, so each step was compared from "
+            f"the same weights, and a change of less than {in_words(match.tolerance)} would not have shown"
+        )
+    for first, last in plan.unrecorded if match.is_in_lockstep else ():
+        yield f"the runs round differently, so they could not be compared across steps {first} to {last}"
     if plan.seeding:
         yield "random numbers are drawn in another order, so each draw was given a seed of its own for the comparison"
 

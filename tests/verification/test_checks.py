@@ -92,7 +92,7 @@ def test_patches_to_an_in_place_write(patches_to):
     assert "float64" in patches.failed(old, "h = h * (1 + b(x)).double()")["same effect"]
     assert "float64" in patches.difference(old, right + "\n    h = h.double()")
     assert "no longer gives" in patches.difference(old, right, "print(loss.", "print(2 * loss.")
-    assert patches.difference(old, right, "lr=0.1", "lr=0.11").startswith("the updated `a.")
+    assert patches.difference(old, right, "lr=0.1", "lr=0.11").startswith("the update of `a.")
     assert "is not updated in step 4" in patches.difference(old, right, "range(20)", "range(3)")
     assert list(patches.failed(old, right, "backward()", "backward(retain_graph=True)")) == ["needed"]
 

@@ -9,10 +9,10 @@ from verifier.diagnose.baseline import STEPS_PAST_FAULT
 from verifier.plan import Plan
 from verifier.plural import counted
 from verifier.probe.schema.events import FaultKind
+from verifier.probe.schema.sketches import is_finite
 from verifier.record import where
 from verifier.trace import Run, Trace
 from verifier.trace.output_comparison import ON_LINES
-from verifier.trace.sketches import is_finite
 
 NAME = "enough"
 ORDER = 50

@@ -1,5 +1,5 @@
-"""The patched program runs without a graph fault or a crash, also with its own `checkpoint` and `torch.compile`. Each
-line that `apply` edited has run.
+"""The patched program runs without a graph fault or a crash, also with its own `checkpoint`, `torch.compile` and
+kernel settings. Each line that `apply` edited has run.
 """
 
 from verifier.compare.evidence import Answer, Evidence, Outcome
@@ -16,7 +16,12 @@ NEVER_RAN = "never ran; more --steps may reach it"
 
 def check(evidence: Evidence) -> Answer:
     trial, patched = evidence.trial, evidence.patched
-    wrappers = {"": trial.run, " with checkpointing": trial.checkpointed, " with torch.compile": trial.compiled}
+    wrappers = {
+        "": trial.run,
+        " with checkpointing": trial.checkpointed,
+        " with torch.compile": trial.compiled,
+        " with its own kernel settings": trial.with_own_kernels,
+    }
     for wrapper, run in wrappers.items():
         if run and (problem := _problem(run)):
             return Outcome.FAILED, f"{wrapper.strip()}, {problem}" if wrapper else problem

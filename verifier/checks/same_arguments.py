@@ -7,8 +7,8 @@ import math
 from verifier.compare.evidence import CAVEAT, Answer, Evidence, Outcome
 from verifier.plural import counted
 from verifier.probe.schema.events import CallValue, HarnessCall
-from verifier.trace.comparison import ROUNDING_UNITS
-from verifier.trace.sketches import gap
+from verifier.probe.schema.sketches import gap
+from verifier.trace.output_comparison import TOLERANCE
 
 NAME = "same arguments"
 ORDER = 90
@@ -17,17 +17,17 @@ ONLY_FOR_HARNESSES = True
 
 def check(evidence: Evidence) -> Answer:
     # A harness has no caller that would miss a write, so the write itself is compared.
-    reference, drift = evidence.reference, evidence.comparison.drift
+    reference, comparison = evidence.reference, evidence.comparison
     # From the second call on, what is restarted or computed again is rightly not the original's.
     changes = any(meaning.changes_values for meaning in evidence.match.reference.meanings)
     until = 1 if changes else math.inf
-    calls = zip(reference.of(HarnessCall), evidence.patched.of(HarnessCall), strict=False)
-    pairs = [(wanted, got) for wanted, got in calls if wanted.after < until and wanted.after <= drift]
+    calls = zip(reference.of(HarnessCall), evidence.match.run.same_process(reference).of(HarnessCall), strict=False)
+    pairs = [(wanted, got) for wanted, got in calls if wanted.after < until]
     if not pairs or not reference.backwards:
         return Outcome.NOT_APPLICABLE, "the original finishes no call"
-    unit, spared = max(backward.rounding for backward in reference.backwards), set()
+    spared = set()
     for wanted, got in pairs:
-        tolerance = ROUNDING_UNITS * (math.sqrt(unit) if wanted.after == drift else unit)
+        tolerance = max(comparison.tolerance, TOLERANCE * (wanted.after >= comparison.drift))
         for name, before in wanted.values.items():
             after = got.values.get(name, CallValue(before.role, None))
             if before.role == "spare argument" and evidence.baseline.in_place and before.is_written > after.is_written:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from verifier.compare.matching import Match
+from verifier.compare.run_comparison import Match
 from verifier.diagnose.baseline import Baseline
 from verifier.plan import EditedLines, Plan
 from verifier.trace import Run, Trace
@@ -30,6 +30,7 @@ class PatchedRuns:
     run: Run
     checkpointed: Run | None = None  # with the wrappers that the run went without
     compiled: Run | None = None
+    with_own_kernels: Run | None = None
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,13 @@ from verifier.trace import Run, Trace
 from verifier.trace.comparison import Side, compare
 from verifier.trace.first_fault import first_fault
 
+WRITES = (FaultKind.OVERWRITTEN, FaultKind.VIEW, FaultKind.LEAF)
 STEPS_PAST_FAULT = 3
 # Later runs repeat the steps that the search had one time-out for, and watch them more closely.
 TIMEOUT_FACTOR_AFTER_SEARCH = 4
 LOOK_AHEAD_SECONDS = 60
+# Allowed for between runs that are not in lockstep. The gradient through an overwritten tensor is off by far more.
+FREE_RUNNING_NOISE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Baseline:
 
     @property
     def in_place(self) -> bool:
-        return bool(self.fault and self.fault.kind in (FaultKind.OVERWRITTEN, FaultKind.VIEW, FaultKind.LEAF))
+        return bool(self.fault and self.fault.kind in WRITES)
 
     @property
     def in_backward(self) -> bool:
@@ -134,7 +137,7 @@ class Baseline:
 
 def modes_as_written(run: Run) -> list[Mode]:
     """The wrappers that the run went without, put back one at a time."""
-    return [Mode(checkpointing=True)] * run.checkpointed + [Mode(True, True)] * run.compiled
+    return [Mode(checkpointing=True)] * run.checkpointed + [Mode(True, True, True)] * run.compiled
 
 
 def _endless(plan: Plan) -> Plan:
@@ -191,7 +194,10 @@ def examine(runner: Runner, plan: Plan, original: Run) -> Baseline:
 def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
     """How a checkpointed run's updates differ from the forced run's. Buffers and draws rightly differ."""
     process = baseline.process
-    found = compare(Side(baseline.forced, process), Side(checkpointed, process)).difference
+    sides = Side(baseline.forced, process), Side(checkpointed, process)
+    found = (exact := compare(*sides)).difference
+    if exact.has_drifted or checkpointed.used_a_gpu:
+        found = compare(*sides, noise=FREE_RUNNING_NOISE, update_tolerance=math.inf).difference
     return found.text if found and not (baseline.first_unsound and found.after > baseline.first_unsound.index) else ""
 
 
@@ -221,6 +227,9 @@ def locate(runner: Runner, plan: Plan, original: Run) -> Baseline:
         tolerated=frozenset(tolerated),
         explained=fault.backward,
         followed=None if plan.meanings else fault.backward,  # only an edit needs that
+        # Why an old graph is used shows in earlier steps, such as how their batches were drawn.
+        watches_closely=not (plan.records(fault.step) and fault.kind in WRITES)
+        or any(b.shared or b.stale for b in failing),
         derivatives_with_graphs=FaultKind.SECOND_BACKWARD in tolerated and any(b.graphless for b in failing),
     )
     doing = f"locating the fault in step {fault.step}"

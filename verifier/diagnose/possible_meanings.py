@@ -11,9 +11,9 @@ from verifier.diagnose.graph_reuse import GraphSharing
 from verifier.probe.schema.events import FaultKind, Reuse
 from verifier.probe.schema.meaning import Form, Meaning, MeaningKind, Support
 from verifier.probe.schema.old_tensors import OldTensor, Role
+from verifier.probe.schema.sketches import size
 from verifier.record import Stack, where
 from verifier.trace.gradients import is_weight, trained_by
-from verifier.trace.sketches import size
 
 Interpretation = tuple[Meaning, ...]  # one meaning for each tensor that takes part in the fault
 Option = tuple[MeaningKind, Form, Support]

@@ -8,6 +8,10 @@ import pkgutil
 import torch
 
 from . import checks
+from .determinism.kernels import DeterministicKernels
+from .determinism.lockstep import InLockstep
+from .determinism.random_draws import Draws, OwnGenerators
+from .determinism.seeds import Seeds
 from .instrument.lines import LineTracer
 from .instrument.log import Log, Progress
 from .instrument.modules import watch_construction
@@ -32,10 +36,10 @@ from .record.dtypes import Dtypes
 from .record.ending import Ending
 from .record.graph_structure import GraphStructure
 from .record.leaves import Leaves
+from .record.light_steps import LightSteps
 from .record.origins import Origins
 from .record.outputs import Outputs
 from .record.program_state import ProgramState
-from .record.random_draws import Draws
 from .record.refused_writes import RefusedWrites
 from .record.steps import OptimizerSettings, StepCounter
 from .record.updates import Updates
@@ -47,10 +51,10 @@ from .schema.run_plan import ProbeSettings
 FOR_CHECKS = [importlib.import_module(f"{checks.__name__}.{one.name}") for one in pkgutil.iter_modules(checks.__path__)]
 
 
-def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
+def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer, seeds: Seeds) -> None:
     plan, watchers = settings.plan, list[Watcher]()
     tolerated, kinds = plan.tolerated, {meaning.kind for meaning in plan.meanings}
-    progress, constants = Progress(plan.unrecorded), Constants()
+    progress, constants = Progress(plan), Constants()
     ending = Ending(log, progress, watchers, settings.project)
     origins, leaves = Origins(progress), Leaves(log, constants)
     updates, outputs = Updates(log, leaves, origins, progress), Outputs(log, progress, settings.project)
@@ -65,11 +69,14 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
     if FaultKind.LEAF in tolerated:
         watchers.append(UntrackedWrites(log, leaves, progress))
     watchers += [ending, RefusedWrites(ending), constants, origins, updates, leaves]
+    watchers += [InLockstep(plan.lockstep, updates)] if plan.lockstep else []
     watchers += [OptimizerSettings(log, leaves, outputs), counter, GraphStructure(leaves, progress)]
     watchers += [Dtypes(log, leaves, progress), Derivatives(), Leaks(log, leaves, progress)]
-    watchers += [] if plan.mode.compiling else [outputs, state, draws]
-    if FaultKind.OVERWRITTEN in tolerated or kinds & {MeaningKind.COPIED, MeaningKind.DELAYED}:
-        watchers.append(SavedTensors(log, with_weights=MeaningKind.DELAYED in kinds))
+    watchers += [] if plan.mode.compiling else [outputs, state, OwnGenerators(seeds), draws]
+    watchers += [] if plan.mode.own_kernels else [DeterministicKernels(outputs)]
+    copies = FaultKind.OVERWRITTEN in tolerated or bool(kinds & {MeaningKind.COPIED, MeaningKind.DELAYED})
+    if copies or plan.offloads:
+        watchers.append(SavedTensors(log, progress, copies, with_weights=MeaningKind.DELAYED in kinds))
     if FaultKind.OVERWRITTEN in tolerated:
         watchers.append(WrittenArguments(log))
     watchers += meanings.last
@@ -81,7 +88,8 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
         watchers.append(ReusedGraphs(log, leaves, updates, batches, progress, plan.explained))
     if plan.followed is not None:
         watchers.append(Accesses(log, tracer, progress, plan.followed))
-    watchers.append(DeviceThreadTracing(tracer))
+    light_steps = LightSteps(log, counter)
+    watchers += [DeviceThreadTracing(tracer), *[light_steps] * plan.has_light_steps]
     if tolerated:
         watchers.append(EarlyEnd(progress, counter))
     context = checks.WatcherContext(settings, log, tracer, progress, leaves)
@@ -98,6 +106,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer) -> None:
         passes.attach(lambda function: function)
         show_assignments()
         (operations := Operations(watchers, ending.abort)).attach()
+        light_steps.operations = operations
         watch_new_threads(operations, watchers)
         watch_backward_code(operations)
         if meanings.replay:

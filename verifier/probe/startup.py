@@ -7,10 +7,11 @@ import os
 import threading
 from typing import Any
 
+from .determinism.repeatability import seed_numpy, seed_python, seed_torch, skew_the_clock
+from .determinism.seeds import Seeds
 from .instrument.imports import after_import
 from .instrument.lines import LineTracer
 from .instrument.log import Log
-from .record.repeatability import seed_numpy, seed_python, seed_torch, skew_the_clock
 from .schema.encoding import read_request
 from .schema.run_plan import PLAN_FILE, ProbeSettings
 
@@ -21,19 +22,22 @@ def start() -> None:
     if settings is None:
         return
     log = Log(folder)
+    seeds = Seeds(log, settings.seeds)
     tracer = LineTracer(log, settings.watched, settings.traces_to_the_end)
 
     def attach(torch: Any) -> None:
         from .assembly import assemble
 
-        seed_torch(log, torch)
-        assemble(settings, log, tracer)
+        seed_torch(seeds, torch)
+        assemble(settings, log, tracer, seeds)
 
     if settings.remote:  # a rank may be waiting for another, and never come to a halt of its own
         threading.Thread(target=log.exit_when_run_ends, daemon=True).start()
-    seed_python(log)
+    seed_python(seeds)
     if settings.plan.other_clock:
         skew_the_clock(settings.project)
     # torch._dynamo is listed only to be imported at full speed.
-    after_import({"numpy.random": functools.partial(seed_numpy, log), "torch": attach, "torch._dynamo": lambda _: None})
+    after_import(
+        {"numpy.random": functools.partial(seed_numpy, seeds), "torch": attach, "torch._dynamo": lambda _: None}
+    )
     tracer.start()

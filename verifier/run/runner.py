@@ -5,14 +5,17 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from verifier.exceptions import CannotRun
 from verifier.plan import HarnessProgram, Plan
 from verifier.probe.schema.encoding import write_request
+from verifier.probe.schema.events import UnwatchedGraph
 from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
 from verifier.record import Place
 from verifier.run import crash_output
+from verifier.run.seeds import SeedHistory
 from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
@@ -30,10 +33,21 @@ class Runner:
         self, sandbox: Sandbox, progress: Callable[[str], None] = lambda _: None, harness: HarnessProgram | None = None
     ) -> None:
         self.sandbox, self.progress, self.harness = sandbox, progress, harness
-        self.count = 0
+        self.count, self.seeds = 0, SeedHistory()
         self.background_tasks: list[Callable[[], object]] = []  # done while the next run is under way
 
     def run(self, plan: Plan, doing: str) -> Run:
+        """Repeats the run where the probe's own ways have spoilt it."""
+        run = self._run(plan, doing)
+        if plan.has_light_steps and _needs_close_watching(plan, run):
+            run = self._run(plan := replace(plan, watches_closely=True), f"{doing}, watching every step")
+        if not plan.offloads and _ran_out_of_memory_for_the_probe(plan, run):
+            run = self._run(plan := replace(plan, offloads=True), f"{doing}, with saved tensors on the host")
+        if self.seeds.fix_those_that_vary(plan, run, partial(self._run, doing="checking where a seed comes from")):
+            run = self._run(plan, f"{doing}, with the first run's seed")
+        return run
+
+    def _run(self, plan: Plan, doing: str) -> Run:
         self.count += 1
         self.progress(f"run {self.count}: {doing}")
         job, harness = self.sandbox.job, self.harness
@@ -41,7 +55,7 @@ class Runner:
         files = {**(job.notebooks.scripts if job.notebooks else {}), **plan.files}
         cells = job.notebooks and Cells(job.notebooks, files)
         with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as workspace:
-            settings = ProbeSettings(replace(plan, files={}), job.project, harness, remote=bool(job.shared))
+            settings = ProbeSettings(replace(plan, files={}), job.project, harness, bool(job.shared), self.seeds.fixed)
             ending = self._execute(workspace, settings, timeout)
             run = read_run(workspace.traces, workspace.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.crash = ending is None, ending or run.crash
@@ -100,6 +114,21 @@ class Runner:
         if workspace.output().endswith("No module named 'torch'") and Path(program).name.startswith("python"):
             raise CannotRun(f"{program} has no torch. Activate the environment that you train in, or pass --python.")
         return ending
+
+
+def _needs_close_watching(plan: Plan, run: Run) -> bool:
+    """Whether something that matters happened in a light step. A search only has to find the step of a fault."""
+    has_failed = bool(run.crash) or (bool(run.lead.failure) and math.isfinite(plan.steps))
+    edited = (run.first_step_of(*span) for edit in plan.edits for span in edit.statements)
+    is_edit_unseen = math.isfinite(plan.steps) and not all(map(plan.records, filter(None, edited)))
+    has_failed &= any(trace.ended_unwatched for trace in run.traces)
+    return has_failed or is_edit_unseen or bool(run.of(UnwatchedGraph))
+
+
+def _ran_out_of_memory_for_the_probe(plan: Plan, run: Run) -> bool:
+    """Whether the device was full in a run that keeps graphs or copies, or goes without checkpointing."""
+    is_full = bool(run.crash) and "OutOfMemoryError" in run.crash + run.output
+    return is_full and bool(plan.meanings or plan.tolerated or run.checkpointed) and not plan.mode.compiling
 
 
 def _wait(workspace: Workspace, timeout: float) -> str | None:

@@ -60,6 +60,15 @@ class Sandbox:
         return self._isolation.overlay is not None
 
     @contextlib.contextmanager
+    def shared_folder(self) -> Iterator[Path]:
+        """A folder that keeps what one run writes for the next."""
+        (folder := self._isolation.common / "shared").mkdir()
+        try:
+            yield folder
+        finally:
+            remove(folder)
+
+    @contextlib.contextmanager
     def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:
         """The run sees `files` in place of the user's. None hides a file."""
         self._runs += 1

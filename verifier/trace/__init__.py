@@ -1,7 +1,7 @@
 """What a run showed: the events of each process, and the usual questions about them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -69,7 +69,15 @@ class Trace:
         for event in self.of(events.LeavesUpdated):
             merged = found.setdefault(event.after, {})
             for key, update in event.updates.items():
-                merged[key] = Update(merged.get(key, update).gradient or update.gradient, update.value)
+                first = merged.get(key, Update(None, None))
+                merged[key] = Update(first.gradient or update.gradient, update.value, first.change + update.change)
+        for deviation in self.of(events.Deviation):
+            if known := found.get(deviation.after, {}).get(deviation.key):
+                found[deviation.after][deviation.key] = replace(
+                    known,
+                    gradient_distance=max(known.gradient_distance, deviation.gradient),
+                    value_distance=max(known.value_distance, deviation.value),
+                )
         return found
 
     @cached_property
@@ -93,10 +101,6 @@ class Trace:
     @cached_property
     def operation_dtypes(self) -> list[events.OperationDtypes]:
         return self.of(events.OperationDtypes)
-
-    @cached_property
-    def seeds(self) -> dict[Stack, float]:
-        return {seeded.stack: seeded.value for seeded in self.of(events.Seeded)}
 
     @cached_property
     def shuffled(self) -> bool:
@@ -123,6 +127,10 @@ class Trace:
     @cached_property
     def coverage(self) -> LineCoverage:
         return traced.coverage if (traced := self.last(events.StatementsTraced)) else LineCoverage()
+
+    @cached_property
+    def ended_unwatched(self) -> bool:
+        return bool((watching := self.last(events.WatchingChanged)) and watching.is_light)
 
     def name(self, key: str) -> str:
         return self.leaves[key].name if key in self.leaves else key
@@ -207,6 +215,10 @@ class Run:
     @property
     def devices(self) -> list[str]:
         return sorted({backward.device for trace in self.traces for backward in trace.backwards})
+
+    @property
+    def used_a_gpu(self) -> bool:
+        return any(device != "cpu" for device in self.devices)
 
     def first_step_of(self, path: Path, first: int, last: int) -> int | None:
         return min((self.ran[path, n] for n in range(first, last + 1) if (path, n) in self.ran), default=None)

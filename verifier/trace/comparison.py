@@ -5,15 +5,18 @@ A patch may merge, split, swap or drop backward passes, so the runs are aligned 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from verifier.probe.schema.events import Backward, Sketch, Update
+from verifier.probe.schema.sketches import distance, gap, is_finite, share, size, total
 from verifier.trace import Run, Trace
-from verifier.trace.sketches import gap, is_finite, size, total
 
 ROUNDING_UNITS = 4
+FLOAT32_UNIT = 2.0**-23
+NOISE_MARGIN = 4  # times the largest gap between two runs of the reference
+COARSEST = 1 / 8  # a comparison that allows more than this means nothing
 # The runs are stopped at slightly different points. So in their last few updates, one may do what the other has not.
 SLACK, SLACK_IF_REORDERED = 1, 3
 
@@ -38,7 +41,7 @@ class Side:
 class Difference:
     text: str
     after: float  # the number of backward passes that the reference had made by then
-    after_drift: bool = False
+    gap: float = math.inf  # if it is one of numbers
 
 
 @dataclass
@@ -46,20 +49,28 @@ class Comparison:
     difference: Difference | None = None
     drift: float = math.inf  # the number of backward passes after which the weights differ by rounding
     unit: float = 0.0  # of the narrowest dtype in the graphs
-    gaps: dict[int, float] = field(default_factory=dict)  # the largest of each update
+    noise: float = 0.0  # the largest gap between two runs of the reference
+    largest: float = 0.0  # of the gaps that float32's rounding does not explain
     equal: set[int] = field(default_factory=set)  # the other run's steps whose updates were equal and finite
     is_reordered: bool = False
     # For each run, a number of backward passes. What it logged up to there must be in the other run too.
     due: tuple[float, float] = (0, 0)
     end: float = math.inf  # the number of the reference's backward passes after which nothing is compared
 
-    def tolerance(self, after: float) -> float:
-        """The allowed relative gap. It is wider once rounding has made the weights differ, which training magnifies."""
-        return ROUNDING_UNITS * (math.sqrt(self.unit) if after > self.drift else self.unit)
+    @property
+    def tolerance(self) -> float:
+        """The largest relative gap that passes."""
+        return min(COARSEST, max(ROUNDING_UNITS * self.unit, NOISE_MARGIN * self.noise))
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether the difference may only be the effect of an earlier rounding error, which training magnifies."""
+        return bool(self.difference and self.drift <= self.difference.after + 1 and math.isfinite(self.drift))
 
 
-def compare(reference: Side, other: Side, noise: Mapping[int, float] | None = None) -> Comparison:
-    comparer = _Comparer(reference, other, noise or {})
+def compare(reference: Side, other: Side, noise: float = 0.0, update_tolerance: float | None = 0.0) -> Comparison:
+    """`update_tolerance` is the share of its change by which a weight may differ. None takes that of gradients."""
+    comparer = _Comparer(reference, other, noise, update_tolerance)
     comparer.result.difference = min(
         filter(
             None, [next(found, None) for found in (comparer.updates(), comparer.unmatched(), comparer.losses())][::-1]
@@ -71,6 +82,20 @@ def compare(reference: Side, other: Side, noise: Mapping[int, float] | None = No
 
 
 Updates = dict[int, dict[str, Update]]  # by the number of passes before them
+Pairs = dict[str, tuple[Update, int, Update]]  # by leaf: the reference's update, and the other's position and update
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A leaf's gradient or change, in two runs."""
+
+    distance: float
+    size: float
+    rounded: float  # the size of the numbers whose rounding it is subject to
+
+
+def in_words(gap: float) -> str:
+    return f"{gap:.1%}" if gap >= 1e-3 else f"{gap:.0e}"
 
 
 def _step(trace: Trace, after: int) -> int:
@@ -88,17 +113,19 @@ def _last_gradients(trace: Trace) -> Updates:
 
 
 class _Comparer:
-    def __init__(self, reference: Side, other: Side, noise: Mapping[int, float]) -> None:
-        self.sides, self.noise = (reference, other), noise
+    def __init__(self, reference: Side, other: Side, noise: float, update_tolerance: float | None) -> None:
+        self.sides = reference, other
         self.reference, self.other = reference.trace, other.trace
-        self.result = Comparison(unit=max((b.rounding for side in self.sides for b in side.trace.backwards), default=0))
+        unit = max((backward.rounding for side in self.sides for backward in side.trace.backwards), default=0)
+        self.result = Comparison(unit=unit, noise=noise)
+        self.update_tolerance = self.result.tolerance if update_tolerance is None else update_tolerance
         self.has_updates = any(self._counted(side.trace.updates) for side in self.sides)
         wanted, got = self.timelines = [
             self._counted(side.trace.updates) if self.has_updates else _last_gradients(side.trace)
             for side in self.sides
         ]
         self.series = _by_weight(wanted), _by_weight(got)
-        self.pairs: defaultdict[int, dict[str, tuple[Update, int, Update]]] = defaultdict(dict)
+        self.pairs: defaultdict[int, Pairs] = defaultdict(dict)
         for key, ours in self.series[0].items():
             for (after, want), (position, have) in zip(ours, self.series[1].get(key, ()), strict=False):
                 self.pairs[after][key] = want, position, have
@@ -122,34 +149,63 @@ class _Comparer:
         return math.inf if other.has_ended else matched[-1 - slack] if len(matched) > slack else 0
 
     def _differs(self, what: str, apart: float, after: int) -> Difference:
-        share = f"{apart:.1%}" if apart >= 1e-3 else f"{apart:.0e} of its size"
-        amount = f" by {share}" if math.isfinite(apart) else ""
-        return Difference(
-            f"{what} differs{amount} in step {_step(self.reference, after)}", after, after > self.result.drift
-        )
+        amount = f" by {in_words(apart)}{' of its size' * (apart < 1e-3)}" if math.isfinite(apart) else ""
+        return Difference(f"{what} differs{amount} in step {_step(self.reference, after)}", after, apart)
+
+    def _gaps(self, measured: dict[str, Measured]) -> dict[str, float]:
+        """Each distance as a share of its tensor, or of an average one with as many elements if that is larger.
+
+        Some gradients are zero but for rounding, such as that of a bias before a norm.
+        """
+        elements = {key: leaf.elements if (leaf := self.reference.leaves.get(key)) else 1 for key in measured}
+        average = math.hypot(*(one.size for one in measured.values())) / math.sqrt(sum(elements.values()) or 1)
+        gaps = {
+            key: share(one.distance, max(one.size, average * math.sqrt(elements[key])))
+            for key, one in measured.items()
+            if one.distance > ROUNDING_UNITS * min(self.result.unit, FLOAT32_UNIT) * one.rounded
+        }
+        self.result.largest = max([self.result.largest, *gaps.values()])
+        return gaps
+
+    def _gradients(self, after: int, pairs: Pairs) -> Iterator[Difference]:
+        learning = {key: (want.gradient, got) for key, (want, _, got) in pairs.items() if self._learns(key)}
+        whole = math.hypot(*(size(want) for want, _ in learning.values()))
+        measured = {
+            key: Measured(
+                max(distance(want, got.gradient), got.gradient_distance), max(map(size, (want, got.gradient))), whole
+            )
+            for key, (want, got) in learning.items()
+        }
+        for key, apart in self._gaps(measured).items():
+            (want, got), name = learning[key], self.reference.name(key)
+            if apart > self.result.tolerance and size(want) and got.gradient is not None and not any(got.gradient):
+                yield Difference(f"`{name}` gets no gradient in step {_step(self.reference, after)}", after)
+            if apart > self.result.tolerance:
+                yield self._differs(f"the gradient of `{name}`", apart, after)
+        self._note_drift(after, measured)
+
+    def _weights(self, after: int, pairs: Pairs) -> Iterator[Difference]:
+        measured = {
+            key: Measured(
+                max(distance(want.value, got.value), got.value_distance), max(want.change, got.change), size(want.value)
+            )
+            for key, (want, position, got) in pairs.items()
+            if not self._is_cut_short(after, position)
+        }
+        for key, apart in self._gaps(measured).items():
+            if apart > self.update_tolerance:
+                yield self._differs(f"the update of `{self.reference.name(key)}`", apart, after)
+        self._note_drift(after, measured)
+
+    def _note_drift(self, after: int, measured: dict[str, Measured]) -> None:
+        if any(one.distance for one in measured.values()):
+            self.result.drift = min(self.result.drift, after)
 
     def updates(self) -> Iterator[Difference]:
-        result, name = self.result, self.reference.name
+        result = self.result
         for after, pairs in sorted(self.pairs.items()):
-            tolerance = max(result.tolerance(after), ROUNDING_UNITS * self.noise.get(after, 0))
-            learning = {k: (w.gradient, g.gradient) for k, (w, _, g) in pairs.items() if self._learns(k)}
-            # Some gradients are zero but for rounding, such as a bias before a norm: judge each against the whole.
-            whole = math.hypot(*(size(want) for want, _ in learning.values()))
-            gaps = {key: gap(want, got, whole) for key, (want, got) in learning.items()}
-            result.gaps[after] = max(gaps.values(), default=0)
-            for key in (key for key, apart in gaps.items() if apart > tolerance):
-                if size(learning[key][0]) and learning[key][1] is not None and not any(learning[key][1] or ()):
-                    yield Difference(f"`{name(key)}` gets no gradient in step {_step(self.reference, after)}", after)
-                yield self._differs(f"the gradient of `{name(key)}`", gaps[key], after)
-            if result.gaps[after]:
-                result.drift = min(result.drift, after)
-            # Adam turns a rounding error in a tiny gradient into a whole step, so weights need equal gradients.
-            for key, (want, position, got) in pairs.items() if after < result.drift else ():
-                apart, leaf = gap(want.value, got.value), self.reference.leaves.get(key)
-                if not self._is_cut_short(after, position):
-                    if apart > ROUNDING_UNITS * (leaf.rounding if leaf else result.unit):
-                        yield self._differs(f"the updated `{name(key)}`", apart, after)
-                    result.drift = min(result.drift, after if apart else math.inf)
+            yield from self._gradients(after, pairs)
+            yield from self._weights(after, pairs)
             numbers = [sketch for want, _, _ in pairs.values() for sketch in (want.gradient, want.value)]
             if any(numbers) and all(map(is_finite, numbers)):
                 position = max(position for _, position, _ in pairs.values())
@@ -198,8 +254,10 @@ class _Comparer:
         for (after, wanted), (_, got) in zip(*spans, strict=False) if not self.result.is_reordered else ():
             ours, theirs = _loss(wanted), _loss(got)
             largest = max(largest, size(ours))
-            tolerance = max(self.result.tolerance(after), ROUNDING_UNITS * max(self.noise.values(), default=0))
-            if len(wanted) == len(got) and (apart := gap(ours, theirs, largest)) > tolerance:
+            apart = gap(ours, theirs, largest) if len(wanted) == len(got) else 0
+            if apart > ROUNDING_UNITS * min(self.result.unit, FLOAT32_UNIT):
+                self.result.largest = max(self.result.largest, apart)
+            if apart > self.result.tolerance:
                 yield self._differs("the loss", apart, after)
 
 

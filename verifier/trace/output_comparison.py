@@ -1,16 +1,15 @@
 """Compares what two runs show besides their updates: logs, state, settings, dtypes and random draws."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from verifier.probe.schema.events import OperationDtypes, Output
+from verifier.probe.schema.sketches import distance, gap, size, total
 from verifier.record import where
 from verifier.trace import Trace
 from verifier.trace.comparison import Comparison, Difference
-from verifier.trace.sketches import gap, size, total
 
 Key = tuple[str, str]  # an output's kind and name
 Noise = dict[Key, set[int] | None]  # which of an output's numbers differ from run to run; None for all
@@ -78,15 +77,14 @@ class OutputComparison:
         if len(want.values) != len(got.values):
             return False
         # An edit that rounds differently shows in the same step's logs, before it shows in an update.
-        is_loose = want.after + 1 >= self.updates.drift and key[0] != "setting"
-        tolerance = 0 if want.is_exact else self.updates.tolerance(math.inf) if is_loose else TOLERANCE
+        is_loose = (want.after + 1 >= self.updates.drift or self.updates.noise > 0) and key[0] != "setting"
+        tolerance = 0 if want.is_exact else max(TOLERANCE, self.updates.tolerance * is_loose)
         noisy = self.noise.get(key) or ()
         for index, (ours, theirs) in enumerate(zip(want.values, got.values, strict=True)):
             digit = max(output.last_digits[index] if output.last_digits else 0 for output in (want, got))
-            distance = gap(ours, theirs) * max(size(ours), size(theirs), math.ulp(0))
             largest = max(size(ours), size(theirs))
             allowed = tolerance * max(largest, scale * is_loose) + min(digit * 1.001, largest * LARGEST_LAST_DIGIT)
-            if index not in noisy and not distance <= allowed:
+            if index not in noisy and not distance(ours, theirs) <= allowed:
                 return False
         return True
 
@@ -161,18 +159,19 @@ class OutputComparison:
         return Difference(f"{_subject(want, name)} differs in step {want.step}{''.join(shown[:1])}", want.after)
 
     def noisy(self) -> Noise:
-        """The outputs that differ between two runs of the same program."""
+        """The outputs that differ between two runs of the same program, by more than its kernels' noise."""
         wanted, got, found = _series(self.reference), _series(self.other), Noise()
+        limit = max(TOLERANCE / 8, self.updates.noise)
         for key in wanted.keys() | got.keys():
             ours, theirs = wanted.get(key, []), got.get(key, [])
-            pairs = list(zip(ours, theirs, strict=False))
+            pairs, scale = list(zip(ours, theirs, strict=False)), _sample(ours) if self.updates.noise else 0
             has_all = len(ours) == len(theirs) or len(self.reference.finished) != len(self.other.finished)
             if key[0] == "draw":
                 continue
             if not has_all or any(len(a.values) != len(b.values) for a, b in pairs):
                 found[key] = None
             elif unequal := {
-                i for a, b in pairs for i, value in enumerate(a.values) if gap(value, b.values[i]) > TOLERANCE / 8
+                i for a, b in pairs for i, value in enumerate(a.values) if gap(value, b.values[i], scale) > limit
             }:
                 found[key] = unequal if key[0] == "printed" else None
         return found

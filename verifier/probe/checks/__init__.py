@@ -1,4 +1,4 @@
-"""The watchers that serve one check each.
+"""The watchers that serve one check, or one caveat, each.
 
 Each file here is found by being there. It has a function `watcher(context: WatcherContext) -> Watcher | None`, which
 returns None for a run that does not need it. Its event is a dataclass in `schema/events.py`, because the check that

@@ -10,7 +10,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..instrument.frames import real_path, stack
-from ..instrument.log import Log
+from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import is_weight, storage_key, tensors_in, unobserved
 from ..schema.events import Rebinding
@@ -27,7 +27,7 @@ def watcher(context: WatcherContext) -> Watcher | None:
     edits = {index: edit.out_of_place for index, edit in enumerate(context.settings.plan.edits) if edit.out_of_place}
     if not edits:
         return None
-    rebindings = Rebindings(context.log, edits)
+    rebindings = Rebindings(context.log, context.progress, edits)
     context.tracer.listen(rebindings.on_line)
     return rebindings
 
@@ -61,16 +61,18 @@ def _values_read(operation: Operation) -> list[torch.Tensor]:
 
 
 class Rebindings(Watcher):
-    def __init__(self, log: Log, edits: dict[int, OutOfPlace]) -> None:
-        self.log = log
+    def __init__(self, log: Log, progress: Progress, edits: dict[int, OutOfPlace]) -> None:
+        self.log, self.progress = log, progress
         self.edits = edits
         self.at_line = {(str(write.path), write.line): index for index, write in edits.items()}
         self.pending: dict[FrameType, tuple[int, Any]] = {}
         self.superseded: dict[int | None, list[Superseded]] = {}
         self.reported: set[tuple[int, str]] = set()
-        self.step = 1
 
     def on_line(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self.progress.is_light:
+            self.pending.pop(frame, None)
+            return
         with unobserved():
             if frame in self.pending:
                 edit, old = self.pending[frame]
@@ -99,7 +101,7 @@ class Rebindings(Watcher):
                 return  # torch refused that write, so nothing can have depended on it
             if storage_key(new) == storage_key(old):
                 return  # only the shape changed, as by `unsqueeze_`
-            record = Superseded(edit, StorageWeakRef(old.untyped_storage()), _layout(old), self.step)
+            record = Superseded(edit, StorageWeakRef(old.untyped_storage()), _layout(old), self.progress.steps + 1)
             self.superseded.setdefault(storage_key(old), []).append(record)
         elif hasattr(old, "__setitem__"):
             self._report(edit, "mutable", detail=type(old).__name__)
@@ -112,10 +114,9 @@ class Rebindings(Watcher):
                         self._report(record.edit, "read")
 
     def after_backward(self, backward: BackwardCall) -> None:
-        self.step = backward.event.step
         self.superseded = {key: old for key, old in self.superseded.items() if not old[0].storage.expired()}
         for record, *_ in self.superseded.values():
-            if self.step > record.step + STEPS_UNTIL_KEPT:
+            if backward.event.step >= record.step + STEPS_UNTIL_KEPT:
                 self._report(record.edit, "kept")
 
     def _report(self, edit: int, kind: str, detail: str = "") -> None:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from ..schema.encoding import json_line
 from ..schema.events import Event
-from ..schema.run_plan import PLAN_FILE
+from ..schema.run_plan import PLAN_FILE, Plan
 
 POLL_SECONDS = 0.2
 
@@ -66,10 +66,11 @@ class Log:
 
 @dataclass
 class Progress:
-    unrecorded: tuple[tuple[float, float], ...]  # from and to which step no numbers are wanted
+    plan: Plan
     steps: int = 0  # that are complete
     backwards: int = 0  # that have finished
+    is_light: bool = False  # the probe only counts passes and steps
 
     @property
     def recording(self) -> bool:
-        return not any(first <= self.steps + 1 <= last for first, last in self.unrecorded)
+        return self.plan.records(self.steps + 1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode
 
 from ..schema.events import Backward
 from ..schema.places import Stack
@@ -87,6 +87,8 @@ class BackwardCall:
 class Watcher:
     """The base of all watchers. Each overrides the callbacks that it needs; its own torch calls are not watched."""
 
+    IN_LIGHT_STEPS = False  # whether it is also shown their passes, without the graphs, and their optimizers' steps
+
     def attach(self) -> None: ...
 
     def on_thread(self) -> AbstractContextManager[Any]:
@@ -106,9 +108,14 @@ class Watcher:
 
     def after_backward(self, backward: BackwardCall) -> None: ...
 
+    def before_step(self, optimizer: Any) -> None: ...
+
     def stepped(self, optimizer: Any) -> None: ...
 
     def step_ended(self) -> None: ...
+
+    def step_began(self) -> None:
+        """Follows `step_ended`, once the step has been counted."""
 
     def finish(self) -> None:
         """The planned steps are done, or the program has ended."""
@@ -145,6 +152,17 @@ def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[t
     return list(tensors_in(kwargs.get("out")))
 
 
+def _modes() -> list[Any]:
+    return [torch._C._get_function_stack_at(index) for index in range(torch._C._len_torch_function_stack())]
+
+
+def _set_modes(modes: list[Any]) -> None:
+    for _ in _modes():
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
 class ThreadState(threading.local):
     depth = 0  # in custom autograd functions
     is_unconcerned = False  # it has had nothing to do with a graph yet, like a thread that loads data
@@ -159,6 +177,7 @@ class Operations(TorchFunctionMode):
             for name in ("before", "after", "failed")
         )
         self.thread = ThreadState()
+        self.paused_at: int | None = None  # its place among the modes, while it is off
 
     def attach(self) -> None:
         TorchFunctionMode.__enter__(self)  # and never left
@@ -175,7 +194,18 @@ class Operations(TorchFunctionMode):
         function.apply = classmethod(shown)
 
     def switched_on(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self in _get_current_function_mode_stack() else self
+        return self if self.paused_at is None and self not in _modes() else nullcontext()
+
+    def pause(self) -> None:
+        """Leaves the stack of modes: even one that does nothing would double the time of a small step."""
+        modes = _modes()
+        self.paused_at = modes.index(self) if self in modes else 0
+        _set_modes([mode for mode in modes if mode is not self])
+
+    def resume(self) -> None:
+        modes = [mode for mode in _modes() if mode is not self]
+        _set_modes([*modes[: self.paused_at], self, *modes[self.paused_at :]])
+        self.paused_at = None
 
     def _nested(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.thread.depth += 1
@@ -202,7 +232,7 @@ class Operations(TorchFunctionMode):
             self.thread.is_unconcerned = not is_watched
         else:
             is_watched = True
-        if not is_watched:
+        if not is_watched or self.paused_at is not None:
             return function(*args, **kwargs)
         may_wait = name in CALLING_BACK or "torch.distributed" in str(getattr(function, "__module__", ""))
         with nullcontext() if may_wait else _turn:

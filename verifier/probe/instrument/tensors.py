@@ -14,7 +14,7 @@ from ..schema.events import Sketch
 PROJECTIONS = 3
 WIDTH = 1 << 10
 # Rows that are widened to float64 at a time: what fits a CPU's cache, or keeps a GPU busy.
-ROWS = {"cpu": 1 << 7, "cuda": 1 << 13}
+ROWS = {"cpu": 1 << 7, "cuda": 1 << 11}
 
 unobserved = torch._C.DisableTorchFunction
 
@@ -40,6 +40,11 @@ def mapped(value: Any, function: Callable[[Any], Any], kind: type = torch.Tensor
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part of a DTensor."""
+    return getattr(tensor, "_local_tensor", tensor)
 
 
 def storage_key(tensor: torch.Tensor) -> int | None:
@@ -78,7 +83,7 @@ def measure(tensor: torch.Tensor | None) -> torch.Tensor | None:
     """A sketch that is still on its device. Taking many before reading any makes a GPU wait only once."""
     if tensor is None:
         return None
-    tensor = getattr(tensor, "_local_tensor", tensor).detach()  # this rank's part of a DTensor
+    tensor = local_part(tensor).detach()
     if tensor.is_sparse:
         tensor = tensor.coalesce().values()
     if not is_readable(tensor):

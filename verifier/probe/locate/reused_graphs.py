@@ -45,7 +45,8 @@ class ReusedGraphs(Watcher):
         self.log, self.leaves, self.updates, self.batches = log, leaves, updates, batches
         self.origins: Origins = updates.origins
         self.progress, self.index = progress, index
-        self.times: list[int] = []  # of each pass
+        self.times: dict[int, int] = {}  # of each pass that was watched
+        self.last_time = 0
         self.graphs: dict[int, list[graph.Node]] = {}  # of the watched passes
         self.last_built: dict[Stack, int] = {}  # the time at which each place last built a node
         # Only for the places whose old tensors the program holds: any other graph has to be free to go.
@@ -58,7 +59,7 @@ class ReusedGraphs(Watcher):
         return self.index - PASSES_WATCHED <= self.progress.backwards <= self.index
 
     def _is_earlier(self, node: graph.Node | None) -> bool:
-        return bool(node and KEY in node.metadata and self.times and origin_of(node).time <= self.times[-1])
+        return bool(node and KEY in node.metadata and self.times and origin_of(node).time <= self.last_time)
 
     def before(self, operation: Operation) -> None:
         """Scans when an old tensor is used, because its variable is often rebound before the backward."""
@@ -85,7 +86,7 @@ class ReusedGraphs(Watcher):
         for node in backward.nodes if backward.index < self.index and self.progress.recording else ():
             for child in (child for child in graph.inputs_of(node) if KEY in child.metadata):
                 origin_of(child).users |= {origin_of(node).stack}
-        self.times.append(self.origins.time)
+        self.last_time = self.times[backward.index] = self.origins.time
         self.scanned_from.clear()
 
     def _explain(self, nodes: list[graph.Node]) -> None:
@@ -128,7 +129,7 @@ class ReusedGraphs(Watcher):
             yield OldValue(made, accesses_of(group), leaves, is_outdated)
 
     def _time_of(self, index: int) -> int:
-        return self.times[index] if self.times else 0
+        return self.times.get(index, 0)
 
     def _has_old_weights(self, node: graph.Node) -> bool:
         weights = map(self.leaves.of, graph.leaves_in(graph.inputs_behind_views(node)))

@@ -15,7 +15,8 @@ import torch
 
 from ..instrument.frames import stack
 from ..instrument.graph import node_of
-from ..instrument.log import Log
+from ..instrument.log import Log, Progress
+from ..instrument.offloading import Offloaded, is_worth_offloading
 from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.tensors import is_weight, storage_key, tensors_in, unobserved
 from ..record.refused_writes import describe_write
@@ -30,13 +31,15 @@ class Saved:
         self.stack, self.is_weight = stack(), is_weight(tensor)
         self.copy: torch.Tensor | None = None
         self.writes: list[Write] = []
+        self.offloaded: Offloaded | None = None
         self.reported = False
 
 
 class SavedTensors(Watcher):
-    def __init__(self, log: Log, with_weights: bool) -> None:
-        """`with_weights` also copies saved weights, for a backward that is meant to precede the update."""
-        self.log, self.with_weights = log, with_weights
+    def __init__(self, log: Log, progress: Progress, tolerates: bool, with_weights: bool) -> None:
+        """Unless it `tolerates` writes, it only offloads. `with_weights` also copies saved weights, for a backward
+        that is meant to precede the update."""
+        self.log, self.progress, self.tolerates, self.with_weights = log, progress, tolerates, with_weights
         self.contexts: dict[int | None, list[tuple[weakref.ref[Any], str]]] = {}
         self.by_storage: dict[int | None, weakref.WeakSet[Saved]] = {}
         self.writing: dict[int | None, Write] = {}
@@ -46,7 +49,9 @@ class SavedTensors(Watcher):
     def on_thread(self) -> AbstractContextManager[Any]:
         return torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
 
-    def _pack(self, tensor: torch.Tensor) -> Saved:
+    def _pack(self, tensor: torch.Tensor) -> Any:
+        if self.progress.is_light:  # an earlier run has shown that no write does harm here
+            return tensor.detach()
         with unobserved():
             key = storage_key(tensor)
             sharing = [key in map(storage_key, tensors_in(argument)) for argument in self.arguments or ()]
@@ -54,12 +59,20 @@ class SavedTensors(Watcher):
             self.by_storage.setdefault(key, weakref.WeakSet()).add(saved)
             if key in self.writing:  # `x *= x` saves the tensor that it is about to overwrite
                 saved.copy = saved.tensor.clone()
+            elif self.progress.plan.offloads and is_worth_offloading(tensor):
+                saved.offloaded = Offloaded(saved.tensor)
         return saved
 
     def before(self, operation: Operation) -> None:
         self.writing, self.arguments = {}, (*operation.args, *operation.kwargs.values())
         for tensor in operation.written:
             key = storage_key(tensor)
+            for saved in self.by_storage.get(key, ()):
+                if saved.offloaded:
+                    saved.offloaded.restore(tensor)
+                    saved.offloaded = None
+            if not self.tolerates:
+                continue
             self._copy_from_contexts(key)
             if not torch.is_grad_enabled() and not self.by_storage.get(key):
                 continue
@@ -96,11 +109,15 @@ class SavedTensors(Watcher):
         self.by_storage = {key: saved for key, saved in self.by_storage.items() if saved}
         self.contexts = {key: kept for key, kept in self.contexts.items() if any(found() for found, _ in kept)}
 
-    def _unpack(self, saved: Saved) -> torch.Tensor:
+    def _unpack(self, saved: Saved | torch.Tensor) -> torch.Tensor:
+        if isinstance(saved, torch.Tensor):
+            return saved
         with unobserved():
+            if saved.tensor._version == saved.version and saved.offloaded:
+                return saved.offloaded.loaded()
             if saved.tensor._version == saved.version:
                 return saved.tensor if saved.copy is None or not saved.is_weight else saved.copy
-        if not saved.reported:
+        if self.tolerates and not saved.reported:
             saved.reported = True
             self.log.write(Overwrite(self.backward_index, saved.stack, saved.operands, tuple(saved.writes)))
         if saved.copy is None and any(write.weights for write in saved.writes):

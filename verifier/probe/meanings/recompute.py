@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
+from ..determinism.random_draws import Draws
 from ..instrument.operations import Operations
 from ..instrument.tensors import mapped, tensors_in
 from ..record.program_state import ProgramState
-from ..record.random_draws import Draws
 from ..schema.meaning import Form, MeaningKind
 from .active import ActiveMeaning
 from .graph_ages import GraphAges

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..determinism.random_draws import Draws
 from ..instrument.lines import LineTracer
 from ..instrument.log import Log
 from ..instrument.operations import Watcher
 from ..record.program_state import ProgramState
-from ..record.random_draws import Draws
 from ..record.updates import Updates
 from ..schema.meaning import Form, MeaningKind
 from ..schema.run_plan import Plan

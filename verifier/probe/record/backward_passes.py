@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from ..instrument import graph
 from ..instrument.frames import PROBE, real_path, stack, text_of
@@ -57,19 +57,25 @@ def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> tuple[list[Sk
 
 class Passes:
     def __init__(self, log: Log, leaves: Leaves, progress: Progress, ending: Ending, watchers: list[Watcher]) -> None:
-        self.log, self.leaves, self.progress, self.ending, self.watchers = log, leaves, progress, ending, watchers
+        self.log, self.leaves, self.progress, self.ending = log, leaves, progress, ending
+        self.in_other_steps, self.in_light_steps = watchers, [one for one in watchers if one.IN_LIGHT_STEPS]
         self.running: BackwardCall | None = None  # not thread-local: on a GPU, backward has its own thread
         self.in_torchs_own = False
 
     def attach(self, uncompiled: Callable[[Any], Any]) -> None:
         for name in ("backward", "grad"):
             setattr(torch.autograd, name, uncompiled(self._recording(getattr(torch.autograd, name))))
-        register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._stepped(optimizer)))
+        register_optimizer_step_pre_hook(uncompiled(lambda optimizer, *_: self._show_step("before_step", optimizer)))
+        register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._show_step("stepped", optimizer)))
 
-    def _stepped(self, optimizer: Any) -> None:
+    @property
+    def watchers(self) -> list[Watcher]:
+        return self.in_light_steps if self.progress.is_light else self.in_other_steps
+
+    def _show_step(self, callback: str, optimizer: Any) -> None:
         with Watching(self.ending.abort):
             for watcher in () if _is_skipped(optimizer) else self.watchers:
-                watcher.stepped(optimizer)
+                getattr(watcher, callback)(optimizer)
 
     def _recording(self, function: Any) -> Any:
         signature = inspect.signature(function)
@@ -121,7 +127,8 @@ class Passes:
 
     def _begin(self, roots: list[torch.Tensor], options: dict[str, Any], returns: bool) -> BackwardCall:
         describe_process(self.log)
-        nodes, inputs = graph.walk(root.grad_fn for root in roots), list(tensors_in(options.get("inputs")))
+        nodes = [] if self.progress.is_light else graph.walk(root.grad_fn for root in roots)
+        inputs = list(tensors_in(options.get("inputs")))
         for tensor in inputs:
             if tensor.is_leaf:
                 self.leaves.use(tensor).uses.add("read")

@@ -16,7 +16,7 @@ from ..instrument.frames import caller, is_program, stack
 from ..instrument.log import Log
 from ..instrument.modules import live_modules, outermost, variable_names
 from ..instrument.operations import BackwardCall, Operation, Watcher
-from ..instrument.tensors import is_readable, unobserved
+from ..instrument.tensors import is_readable, local_part, unobserved
 from ..instrument.weak import TensorRef
 from ..schema.events import Leaf, ParamGroupAdded, Sketch
 from .constants import Constants
@@ -111,7 +111,7 @@ class Leaves(Watcher):
 
     def after_backward(self, backward: BackwardCall) -> None:
         for leaf, tensor in self.live():
-            if not is_readable(getattr(tensor, "_local_tensor", tensor)):
+            if not is_readable(local_part(tensor)):
                 leaf.uses.add("sharded")  # its optimizer holds another tensor, so assume that it has one
         self.finish()
 
@@ -132,8 +132,7 @@ class Leaves(Watcher):
         facts = leaf.name, sorted(leaf.uses), leaf.asked, leaf.constant
         if leaf.name and facts != leaf.logged and tensor is not None:
             leaf.logged = facts
-            rounding = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() or tensor.is_complex() else 0
-            self.log.write(Leaf(leaf.key, *facts, rounding))
+            self.log.write(Leaf(leaf.key, *facts, local_part(tensor).numel()))
 
     def _name_leaves(self) -> None:
         unnamed = [(leaf, tensor) for leaf, tensor in self.live() if not leaf.name]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import inspect
 import numbers
+import pickle
+import random
 import sys
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from types import FrameType, FunctionType, ModuleType
@@ -19,7 +22,6 @@ from ..instrument.operations import Operation, Watcher
 from ..instrument.weak import TensorRef
 from ..schema.events import Sketch
 from .outputs import Outputs, as_number
-from .repeatability import generator_states
 
 MOST_OBJECTS = 20_000
 MOST_ITEMS = 16  # from the start of a container, and as many from its end
@@ -59,7 +61,7 @@ class ProgramState(Watcher):
     def _record(self, kind: str) -> None:
         if not self.outputs.progress.recording:
             return
-        for name, state in generator_states().items():
+        for name, state in _generator_states().items():
             self._note(kind, f"{name}'s random generator", [state, state], is_implied=False, is_exact=True)
         for path, value, is_implied in self._walk():
             is_large = isinstance(value, torch.Tensor) and not value.is_nested and value.numel() > LARGE
@@ -143,6 +145,14 @@ class ProgramState(Watcher):
 
     def _is_of_ours(self, kind: type) -> bool:
         return self._is_ours(sys.modules.get(kind.__module__)) or kind.__module__ == "__main__"
+
+
+def _generator_states() -> dict[str, int]:
+    """A checksum of Python's and NumPy's generators. torch's are compared draw by draw instead."""
+    states: dict[str, Any] = {"Python": random.getstate()}
+    if "numpy.random" in sys.modules:
+        states["NumPy"] = sys.modules["numpy.random"].get_state()
+    return {name: zlib.crc32(pickle.dumps(state)) for name, state in states.items()}
 
 
 def _variables(frame: FrameType) -> dict[str, Any]:

@@ -23,6 +23,8 @@ MOVES_WITHOUT_A_STEP = 2
 
 
 class StepCounter(Watcher):
+    IN_LIGHT_STEPS = True
+
     def __init__(
         self, log: Log, updates: Updates, ending: Ending, length: float, awaited_have_run: Callable[[], bool]
     ) -> None:
@@ -43,16 +45,20 @@ class StepCounter(Watcher):
             self._reach(self.progress.steps + 1)
 
     def before_backward(self, backward: BackwardCall) -> None:
-        in_use = [leaf for leaf, _ in self.leaves.live()]
-        has_parameters = any(leaf.is_parameter for leaf in in_use)
-        if not self.optimizer_steps and any(leaf.is_parameter or not has_parameters for leaf in self.updates.moved):
-            self.moves += 1
-            if self.moves > MOVES_WITHOUT_A_STEP or not any("optimizer" in leaf.uses for leaf in in_use):
-                self._reach(self.moves)
+        if not self.optimizer_steps:
+            self._count_moves()
         if self.passes_in_step == MOST_PASSES_PER_STEP or self.progress.steps >= self.length:
             self.ending.stop()
         self.passes_in_step += 1
         backward.event.step, backward.event.optimizer_steps = self.progress.steps + 1, self.optimizer_steps
+
+    def _count_moves(self) -> None:
+        in_use = [leaf for leaf, _ in self.leaves.live()]
+        has_parameters = any(leaf.is_parameter for leaf in in_use)
+        if any(leaf.is_parameter or not has_parameters for leaf in self.updates.moved):
+            self.moves += 1
+            if self.moves > MOVES_WITHOUT_A_STEP or not any("optimizer" in leaf.uses for leaf in in_use):
+                self._reach(self.moves)
 
     def _reach(self, steps: int) -> None:
         for watcher in self.ending.watchers:
@@ -61,6 +67,8 @@ class StepCounter(Watcher):
         self.log.write(StepsDone(steps))
         if steps >= self.length or self.awaited_have_run():
             self.ending.stop()
+        for watcher in self.ending.watchers:
+            watcher.step_began()
 
 
 # Not all of a group's entries: some optimizers keep statistics of the gradients there.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Optional
+from typing import Optional, Union
 
 from .old_tensors import Batches, OldTensor, OldValue
 from .places import LineCoverage, Stack
@@ -14,6 +14,7 @@ from .str_enum import StrEnum
 # A tensor's norm and a few fixed random projections, or None if it cannot be read.
 # Two sketches are about as far apart as their tensors.
 Sketch = Optional[list[float]]
+Seed = Union[int, float, str]
 
 
 class Event:
@@ -119,6 +120,23 @@ class Compiled(Event):
     """The program called `torch.compile`, and the probe kept it eager."""
 
 
+@dataclass(frozen=True)
+class KernelSettingsOverridden(Event):
+    """The program asked for faster or less precise kernels, and the probe kept the deterministic ones."""
+
+
+@dataclass(frozen=True)
+class WatchingChanged(Event):
+    """The light steps, in which the probe only counts, have begun or ended."""
+
+    is_light: bool
+
+
+@dataclass(frozen=True)
+class UnwatchedGraph(Event):
+    """A backward pass used a graph from a light step, about which the probe knows nothing."""
+
+
 # Training, as every run records it.
 
 
@@ -131,7 +149,7 @@ class Leaf(Event):
     uses: list[str]  # "optimizer", "updated", "read", "sharded"
     asked: bool  # the program has looked for its gradient
     constant: bool  # declared with requires_grad=False, and unfrozen only wholesale
-    rounding: float
+    elements: int
 
     @property
     def counts(self) -> bool:
@@ -199,12 +217,26 @@ class Update:
 
     gradient: Sketch
     value: Sketch
+    change: float = 0.0  # about how far the value moved
+    # In lockstep, the exact distances from the leading run's tensors.
+    gradient_distance: float = 0.0
+    value_distance: float = 0.0
 
 
 @dataclass(frozen=True)
 class LeavesUpdated(Event):
     after: int  # so many backward passes
     updates: dict[str, Update]  # by the leaf's key
+
+
+@dataclass(frozen=True)
+class Deviation(Event):
+    """In lockstep, how far a leaf's gradient or value was from the leading run's, which then replaced it."""
+
+    after: int
+    key: str
+    gradient: float = 0.0
+    value: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -257,8 +289,8 @@ class OperationDtypes(Event):
 
 @dataclass(frozen=True)
 class Seeded(Event):
-    stack: Stack
-    value: bool | int | float
+    key: str  # the process, the line's text, and how often that has run
+    value: Seed
 
 
 @dataclass(frozen=True)
@@ -346,6 +378,15 @@ class Detached(Event):
     """An edited line detached a tensor."""
 
     leaves: list[str]  # behind it
+
+
+@dataclass(frozen=True)
+class UnlikeAGpu(Event):
+    """Something that ran on the CPU, and would go differently on a GPU."""
+
+    kind: str  # "rnn", "attention" or "autocast"
+    stack: Stack
+    derivative: Stack = ()  # the pass that built a graph through it
 
 
 @dataclass(frozen=True)

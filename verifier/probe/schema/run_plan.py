@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .events import FaultKind
+from .events import FaultKind, Seed
 from .meaning import Meaning
 from .places import Span
 
@@ -50,10 +50,19 @@ class EditedLines:
 
 @dataclass(frozen=True)
 class Mode:
-    """Whether checkpointing and `torch.compile` stay on. Both hide lines and tensors from the probe."""
+    """What stays as the program has it. The first two hide lines and tensors from the probe; the last adds noise."""
 
     checkpointing: bool = False
     compiling: bool = False
+    own_kernels: bool = False
+
+
+@dataclass(frozen=True)
+class Lockstep:
+    """The leading run saves the gradients and weights of each update, and each later run goes on from those."""
+
+    folder: Path
+    leads: bool
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,9 @@ class Plan:
     frozen: tuple[str, ...] = ()  # constants that were unfrozen by accident, and get no gradient
     seeding: Seeding | None = None
     other_clock: bool = False
+    lockstep: Lockstep | None = None
+    offloads: bool = False  # saved tensors wait in the host's memory
+    watches_closely: bool = False  # also in the unrecorded steps, which are otherwise light
     # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.
     tolerated: frozenset[FaultKind] = frozenset()  # the program goes on past these
     explained: int | None = None  # the backward pass whose reuse of old graphs is recorded
@@ -89,6 +101,16 @@ class Plan:
     @property
     def window(self) -> tuple[object, ...]:
         return self.steps, self.unrecorded
+
+    @property
+    def has_light_steps(self) -> bool:
+        """A meaning has to hold in every step, and so does whatever else changes the numbers."""
+        return bool(self.unrecorded) and not (
+            self.watches_closely or self.meanings or self.frozen or self.seeding or self.offloads or self.mode.compiling
+        )
+
+    def records(self, step: int) -> bool:
+        return not any(first <= step <= last for first, last in self.unrecorded)
 
     def covering(self, step: int, ahead: int) -> Plan:
         """A plan that also records this step, and `ahead` steps before and after it."""
@@ -106,6 +128,7 @@ class ProbeSettings:
     project: Path
     harness: HarnessProgram | None
     remote: bool  # the job may run on other machines
+    seeds: Mapping[str, Seed]  # in place of those that the program takes from the clock or the like
 
     @property
     def watched(self) -> list[Span]:

@@ -13,16 +13,16 @@ import torch
 
 from ..instrument.frames import stack, text_of
 from ..instrument.operations import SHAPE_ONLY, Operation, Watcher
+from ..record.outputs import Outputs
 from ..schema.run_plan import Seeding
-from .outputs import Outputs
 from .repeatability import SEED
+from .seeds import Seeds
 
 UNWATCHED = {"backward", "grad", *SHAPE_ONLY}
 
 
 def _generators() -> list[torch.Generator]:
-    on_the_gpu = [torch.cuda.default_generators[torch.cuda.current_device()]] if torch.cuda.is_initialized() else []
-    return [torch.default_generator, *on_the_gpu]
+    return [torch.default_generator, *torch.cuda.default_generators]  # there are none before CUDA starts
 
 
 def _states() -> list[torch.Tensor]:
@@ -37,6 +37,24 @@ def _bytes(state: torch.Tensor) -> bytes:
 def _set(states: list[torch.Tensor]) -> None:
     for generator, state in zip(_generators(), states):
         generator.set_state(state)
+
+
+class OwnGenerators(Watcher):
+    """A `torch.Generator`'s methods cannot be wrapped, so its seed is noticed when it first draws."""
+
+    def __init__(self, seeds: Seeds) -> None:
+        self.seeds = seeds
+        self.chosen: dict[int, int] = {}
+
+    def before(self, operation: Operation) -> None:
+        generator = operation.kwargs.get("generator")
+        if generator is None or operation.is_nested or generator in _generators():
+            return
+        if (seed := generator.initial_seed()) not in self.chosen:
+            fixed = self.chosen[seed] = int(self.seeds.chosen("a torch.Generator", seed))
+            self.chosen[fixed] = fixed
+        if self.chosen[seed] != seed:
+            generator.manual_seed(self.chosen[seed])
 
 
 class Draws(Watcher):
@@ -63,7 +81,9 @@ class Draws(Watcher):
             operation.random_state = _states()
 
     def after(self, operation: Operation) -> None:
-        if operation.random_state is None or list(map(_bytes, operation.random_state)) == list(map(_bytes, _states())):
+        # The operation may have started CUDA, which adds generators.
+        before = operation.random_state
+        if before is None or all(_bytes(old) == _bytes(new) for old, new in zip(before, _states())):
             operation.random_state = None
             return
         if self.seeding is not None:

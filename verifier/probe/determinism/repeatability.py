@@ -5,32 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import pickle
 import random
 import sys
 import time
-import zlib
 from pathlib import Path
 from typing import Any
 
-from ..instrument.frames import is_of_the_project, stack
+from ..instrument.frames import is_of_the_project
 from ..instrument.log import Log
-from ..schema.events import Seeded, Shuffled
+from ..schema.events import Shuffled
+from .seeds import Seeds
 
 # Ranks that the program leaves unseeded must still differ from each other.
 SEED = int(os.environ.get("RANK") or 0) << 16
 _spare_seeds = itertools.count(SEED + 1)
-
-
-def _noting(log: Log, seed: Any) -> Any:
-    @functools.wraps(seed)
-    def noted(*args: Any, **kwargs: Any) -> Any:
-        given = [value for value in (*args, *kwargs.values()) if isinstance(value, (int, float))]
-        if given and "torch" in sys.modules and not log.has_written(Seeded, stack()):
-            log.write_if_new(Seeded(stack(), given[0]), stack())
-        return seed(*args, **kwargs)
-
-    return noted
 
 
 def _shuffling(log: Log, shuffle: Any) -> Any:
@@ -44,44 +32,44 @@ def _shuffling(log: Log, shuffle: Any) -> Any:
     return noted
 
 
-def seed_python(log: Log) -> None:
+def seed_python(seeds: Seeds) -> None:
     seed: Any = random.Random.seed
+    given = seeds.through(seed)
 
     @functools.wraps(seed)
     def repeating(generator: Any, a: Any = None, version: int = 2) -> None:
         # Temporary files have to differ between processes, and their names reach no number.
         is_for_names = sys._getframe(1).f_back and sys._getframe(2).f_globals.get("__name__") == "tempfile"
-        seed(generator, next(_spare_seeds) if a is None and not is_for_names else a, version)
+        if a is None:
+            seed(generator, None if is_for_names else next(_spare_seeds))
+        else:
+            (given if version == 2 else functools.partial(seed, version=version))(generator, a)
 
     random.seed(SEED)
     random.Random.seed = repeating  # type: ignore[method-assign, assignment]
-    random.seed = _noting(log, functools.partial(repeating, random._inst))
-    random.shuffle = _shuffling(log, random.shuffle)
+    random.seed = functools.partial(repeating, random._inst)
+    random.shuffle = _shuffling(seeds.log, random.shuffle)
 
 
-def seed_numpy(log: Log, numpy_random: Any) -> None:
+def seed_numpy(seeds: Seeds, numpy_random: Any) -> None:
     numpy_random.seed(SEED)
     # Every generator without a seed, `default_rng()` among them, gets its entropy here.
     numpy_random.bit_generator.randbits = lambda _: next(_spare_seeds)
-    numpy_random.seed = _noting(log, numpy_random.seed)
+    for name in ("seed", "default_rng"):
+        setattr(numpy_random, name, seeds.through(getattr(numpy_random, name)))
     for name in ("permutation", "shuffle"):
-        setattr(numpy_random, name, _shuffling(log, getattr(numpy_random, name)))
+        setattr(numpy_random, name, _shuffling(seeds.log, getattr(numpy_random, name)))
 
 
-def seed_torch(log: Log, torch: Any) -> None:
-    manual_seed = torch.manual_seed
+def seed_torch(seeds: Seeds, torch: Any) -> None:
+    """`manual_seed` covers every device, also one that starts later."""
+    manual_seed, on_every_gpu = torch.manual_seed, torch.cuda.manual_seed_all
     manual_seed(SEED)
-    torch.backends.cudnn.deterministic = True
     torch.seed = torch.random.seed = lambda: manual_seed(next(_spare_seeds)).initial_seed()
-    torch.manual_seed = torch.random.manual_seed = _noting(log, manual_seed)
-
-
-def generator_states() -> dict[str, int]:
-    """A checksum of Python's and NumPy's generators. torch's are compared draw by draw instead."""
-    states: dict[str, Any] = {"Python": random.getstate()}
-    if "numpy.random" in sys.modules:
-        states["NumPy"] = sys.modules["numpy.random"].get_state()
-    return {name: zlib.crc32(pickle.dumps(state)) for name, state in states.items()}
+    torch.manual_seed = torch.random.manual_seed = seeds.through(manual_seed)
+    torch.cuda.seed = torch.cuda.seed_all = lambda: on_every_gpu(next(_spare_seeds))
+    for name in ("manual_seed", "manual_seed_all"):
+        setattr(torch.cuda, name, seeds.through(getattr(torch.cuda, name)))
 
 
 # Whatever unit and rounding a duration is printed with, it shows this.

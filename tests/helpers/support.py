@@ -13,6 +13,7 @@ from fixgraph.project.options import Options
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "fixtures"
+STAND_INS = ROOT / "tests" / "stand_ins"
 FIXGRAPH = str(Path(sys.executable).with_name("fixgraph"))
 SHORT = "--steps", 6  # for tests of what is edited, whose time is mostly steps
 
@@ -66,6 +67,13 @@ def write(folder, **files):
 
 def copy_program(fixture, folder):
     return Path(shutil.copytree(FIXTURES / fixture, folder, ignore=shutil.ignore_patterns("*.diff", "*.txt")))
+
+
+def on_the_device_thread(folder):
+    """Moves the backward passes of the folder's `train.py` there. Its lines move down by one."""
+    script = folder / "train.py"
+    script.write_text(f"import device_thread\n{script.read_text()}")
+    return folder
 
 
 def contents(folder):

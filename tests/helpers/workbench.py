@@ -1,4 +1,7 @@
-"""Runs the command line in this process, and keeps its sandboxes. Importing torch is most of a small run's time."""
+"""Runs the command line in this process, and keeps its sandboxes. Importing torch is most of a small run's time.
+
+Its programs can import the stand-ins for a GPU, as they would a library.
+"""
 
 import contextlib
 import io
@@ -8,11 +11,12 @@ import pty
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from unittest import mock
 
 import jsonschema
 import pytest
-from support import FIXTURES, ROOT, write
+from support import FIXTURES, ROOT, STAND_INS, write
 
 from fixgraph.cli import app
 from fixgraph.jobs import start
@@ -52,6 +56,8 @@ class Workbench:
         return write(self.clear(), **files)
 
     def _lend(self, job):
+        path = os.pathsep.join(filter(None, [job.environment.get("PYTHONPATH"), str(STAND_INS)]))
+        job = replace(job, environment={**job.environment, "PYTHONPATH": path})
         key = job.command, job.cwd, job.project, job.overlay, job.checkout_and_worktree, job.allowed
         key += (job.environment.get("CUDA_VISIBLE_DEVICES"),)
         if key not in self.sandboxes:

@@ -1,7 +1,10 @@
 import os
 
 import pytest
+from support import cards
 from workbench import Workbench
+
+from verifier.run.runner import Runner
 
 # Runs go side by side, and threads that fight over the same cores slow them down many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -21,14 +24,38 @@ def bench(tmp_path_factory):
         yield workbench
 
 
+@pytest.fixture
+def expect(record_property):
+    """Asserts an outcome, and records both sides for the table of `make gpu-check`."""
+
+    def check(expected, actual, report):
+        record_property("expected", expected)
+        record_property("actual", actual)
+        assert actual == expected, report
+
+    return check
+
+
+@pytest.fixture(autouse=True)
+def record_devices(request, monkeypatch):
+    """For the same table: where the backward passes of the test's runs really were."""
+    if not {"gpu", "gpu_check"} & {marker.name for marker in request.node.iter_markers()}:
+        return
+    run = Runner.run
+
+    def recorded(*arguments, **keywords):
+        done = run(*arguments, **keywords)
+        request.node.user_properties += [("device", device) for device in done.devices]
+        return done
+
+    monkeypatch.setattr(Runner, "run", recorded)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.option.slow:
         pytest.skip("runs with --slow")
-    if item.get_closest_marker("gpu"):
-        import torch
-
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+    if (gpu := item.get_closest_marker("gpu")) and cards() < (needed := gpu.kwargs.get("cards", 1)):
+        pytest.skip("needs a CUDA device" if needed == 1 else f"needs {needed} CUDA devices")
 
 
 def pytest_addoption(parser):

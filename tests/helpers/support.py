@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -67,6 +68,31 @@ def write(folder, **files):
 
 def copy_program(fixture, folder):
     return Path(shutil.copytree(FIXTURES / fixture, folder, ignore=shutil.ignore_patterns("*.diff", "*.txt")))
+
+
+@functools.cache
+def cards():
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def patched(text, *pairs):
+    """Each pair is a text of the program, and what the patch puts in its place."""
+    for old, new in zip(pairs[::2], pairs[1::2], strict=True):
+        assert text.count(old) == 1, old
+        text = text.replace(old, new)
+    return text
+
+
+def outcome_of(status, report):
+    """Of `verify`. A patch that merely crashes has not been told from a right one by its numbers."""
+    if status == 2:
+        return "no verdict"
+    failed = [check["name"] for check in report["verdict"]["checks"] if check["outcome"] == "failed"]
+    if failed:
+        return "rejected" if "replay" in failed and "runs" not in failed else f"failed {', '.join(failed)}"
+    return "verified" if status == 0 and report["verdict"]["verified"] else "not verified"
 
 
 def on_the_device_thread(folder):

@@ -10,8 +10,10 @@ import os
 import pty
 import shutil
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import jsonschema
@@ -22,6 +24,8 @@ from fixgraph.cli import app
 from fixgraph.jobs import start
 from fixgraph.jobs.job import job_for
 from fixgraph.project.options import Options
+from verifier.plan import Plan
+from verifier.run.runner import Runner
 from verifier.sandbox import preload
 from verifier.sandbox.job_text import JobText
 from verifier.sandbox.sandbox import Sandbox
@@ -112,3 +116,21 @@ class Workbench:
 
     def apply(self, *arguments):
         return self.report_of("apply", ".", *arguments)
+
+    def verify(self, before, after, *arguments):
+        """Takes two texts of `train.py`."""
+        self.holding(train=after)
+        with tempfile.TemporaryDirectory() as original:
+            return self.report_of("verify", ".", "--against", write(Path(original), train=before), *arguments)
+
+    def probed_gradients(self, program, steps):
+        """The sketches that one run under the probe records, for each backward pass."""
+        self.holding(train=program)
+        run = Runner(self.sandbox).run(Plan(steps), "")
+        assert run.got_through and run.lead.steps == steps, run.output
+        return [backward.gradients for backward in run.lead.finished]
+
+    def is_noisy(self, program, steps=2):
+        """Whether two probed runs differ. An overflow does not count, although it equals nothing."""
+        first, second = (repr(self.probed_gradients(program, steps)) for _ in range(2))
+        return first != second

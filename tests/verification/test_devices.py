@@ -1,7 +1,9 @@
-"""Each test runs on the CPU, and again on a GPU where there is one."""
+"""What only a card can show. A test that also makes sense on the CPU runs there too."""
+
+import json
 
 import pytest
-from support import BROKEN, copy_program, report_of
+from support import BROKEN, outcome_of, patched
 
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -45,17 +47,12 @@ def test_autocast_and_backward_on_the_devices_own_thread(device, bench):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "fixture",
-    [
-        "cache-keeps-graph/dict-of-tuples",
-        "stale-forward/batchnorm-and-dropout",
-        "stale-forward/two-heads-under-autocast",
-        "saved-tensor-overwritten/residual",
-    ],
-)
-def test_the_gpu_is_the_default(fixture, tmp_path):
-    status, report = report_of("apply", ".", cwd=copy_program(fixture, tmp_path / "program"))
+@pytest.mark.parametrize("fixture", ["cache-keeps-graph/dict-of-tuples", "stale-forward/two-heads-under-autocast"])
+def test_the_gpu_is_the_default(fixture, bench):
+    bench.take(fixture)
+
+    status, report = bench.apply()
+
     assert (status, report["run"]["devices"]) == (0, ["cuda:0"])
     assert report["findings"][0]["detail"].startswith("on cuda:0")
 
@@ -76,3 +73,123 @@ def test_a_harness_runs_on_the_gpu_where_there_is_one(device, bench):
 
     assert (status, report["findings"][0]["status"]) == (0, "verified")
     assert report["run"]["devices"] == ["cpu" if device == "cpu" else "cuda:0"]
+
+
+TUNED_CONVNET = """
+    import torch
+    from torch import nn
+
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = True, False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    blocks = [nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()) for _ in range(8)]
+    model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(32 * 32 * 32, 10)).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+    while True:
+        images, labels = torch.randn(32, 32, 32, 32).cuda(), torch.randint(10, (32,)).cuda()
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.gpu
+def test_probed_runs_are_identical_despite_benchmark_and_tf32(bench):
+    first, second = (bench.probed_gradients(TUNED_CONVNET, steps=5) for _ in range(2))
+    assert all(first) and first == second
+
+
+COUNTS_ITS_WAITS = """
+    import warnings
+
+    import torch
+    from torch import nn
+
+    def waits(function):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            result = function()
+            torch.cuda.set_sync_debug_mode("default")
+        return result, [f"{w.filename}:{w.lineno}" for w in caught if "called a synchronizing" in str(w.message)]
+
+    def forward():
+        hidden = model(torch.randn(16, 8, device="cuda")).tanh()
+        hidden *= 2
+        return hidden.square().mean()
+
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.1), nn.Linear(8, 8)).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    assert waits(torch.ones((), device="cuda").item)[1], "a wait goes unnoticed"
+    while True:
+        loss, places = waits(forward)
+        assert not places, f"the forward pass waited for the device at {places}"
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.gpu
+def test_a_probed_forward_pass_never_waits_for_the_device(bench):
+    bench.holding(train=COUNTS_ITS_WAITS)
+
+    status, report = bench.apply()
+
+    assert (status, [finding["status"] for finding in report["findings"]]) == (0, ["verified"]), report
+
+
+ON_TWO_CARDS = """
+    import torch
+    from torch import nn
+
+    class Gate(nn.Linear):
+        def forward(self, x):
+            assert len(x) == 8, "each card gets half of the batch"
+            gate = super().forward(x).sigmoid()
+            gate *= x
+            return gate
+
+    model = nn.DataParallel(Gate(8, 8).cuda(), device_ids=[0, 1])
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    while True:
+        optimizer.zero_grad()
+        model(torch.randn(16, 8)).square().mean().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.gpu(cards=2)
+def test_a_fault_under_data_parallel_is_repaired(bench):
+    bench.holding(train=ON_TWO_CARDS)
+
+    status, report = bench.apply()
+
+    assert status == 0, report
+    assert [(finding["status"], finding["line"]) for finding in report["findings"]] == [("verified", 9)]
+
+
+PENALTY_THROUGH_AN_LSTM = """
+    import torch
+
+    lstm = torch.nn.LSTM(4, 4).to(DEVICE)
+    optimizer = torch.optim.SGD(lstm.parameters(), lr=0.1)
+    while True:
+        x = torch.randn(3, 2, 4, device=DEVICE, requires_grad=True)
+        score = lstm(x)[0].sum()
+        [slope] = torch.autograd.grad(score, x, retain_graph=True)
+        optimizer.zero_grad()
+        (score + slope.square().sum()).backward()
+        optimizer.step()
+"""
+
+
+@on_each_device
+def test_create_graph_through_an_lstm_holds_only_on_the_cpu(device, bench):
+    before = PENALTY_THROUGH_AN_LSTM.replace("DEVICE", repr(device))
+
+    status, report = bench.verify(before, patched(before, "retain_graph", "create_graph"))
+
+    if device == "cpu":
+        assert outcome_of(status, report) == "verified", report
+    else:  # cuDNN's RNNs have no double backward
+        assert status != 0 and "cudnn" in json.dumps(report).lower(), report

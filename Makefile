@@ -6,7 +6,12 @@ TORCH ?= torch==2.13.0
 # A run throws away what it compiles, and pip would use one core. Files for newer Pythons fail here.
 COMPILE = "$(BIN)/python" -m compileall -qq -j 0 -x '/(tests|pip|fontTools|setuptools)/|/transformers/models/(?!auto/)' "$(VENV)/lib" codemods fixgraph verifier || true
 
-.PHONY: demo test lint docs
+# The first that has torch. `make gpu-check` never installs one.
+HAS_TORCH = -c 'import importlib.util as util, sys; sys.exit(not util.find_spec("torch"))' 2>/dev/null
+TORCH_PYTHON ?= $(shell for python in "$(PYTHON)" "$(BIN)/python"; do "$$python" $(HAS_TORCH) && echo "$$python" && exit; done; echo "$(PYTHON)")
+WHEELS ?= .wheels
+
+.PHONY: demo test lint docs gpu-check gpu-wheels
 
 demo: $(VENV)/fixgraph-installed
 	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
@@ -27,6 +32,14 @@ lint: $(VENV)/installed
 docs: $(VENV)/installed
 	"$(BIN)/python" docs/make_pages.py
 	"$(BIN)/python" docs/make_schema.py
+
+gpu-check:
+	@"$(TORCH_PYTHON)" benchmarks/gpu_setup.py install build/gpu-check/venv "$(WHEELS)"
+	@build/gpu-check/venv/bin/python benchmarks/gpu_check.py build/gpu-check
+
+# Run this on a connected machine. FOR describes the other one, as in FOR="--python 3.12 --machine x86_64".
+gpu-wheels:
+	$(PYTHON) benchmarks/gpu_setup.py download "$(WHEELS)" $(FOR)
 
 # All that the demo needs.
 $(VENV)/fixgraph-installed: pyproject.toml

@@ -27,6 +27,7 @@ from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import FaultKind
 
 WORKLOAD = Path(__file__).resolve().with_name("workload.py")
+MODEL = WORKLOAD.with_name("transformer.py")
 STEPS = {"small": 300, "large": 16}
 WARM_UP = 2  # steps
 START_SECONDS = 300
@@ -56,17 +57,17 @@ def probed(plan: Plan, *arguments: str, environment: Environment) -> Figures:
 
 
 def runs() -> dict[str, Callable[..., Figures]]:
-    """The probed three are those of a verification, with the plans that `apply` gives them for the workload's `+=`."""
-    text = WORKLOAD.read_bytes()
+    """The probed three are those of a verification, with the plans that `apply` gives them for the model's `+=`."""
+    text = MODEL.read_bytes()
     fixed = text.replace(b"x += update", b"x = x + update")
-    edits = tuple(edits_between(Source(WORKLOAD, text), Source(WORKLOAD, fixed)))
+    edits = tuple(edits_between(Source(MODEL, text), Source(MODEL, fixed)))
     replay = Plan(math.inf, tolerated=frozenset({FaultKind.OVERWRITTEN}), explained=0)
     return {
         "plain": plain,
         "anomaly mode": partial(plain, "--anomaly"),
         "probe: watching": partial(probed, Plan(math.inf)),
         "probe: replay": partial(probed, replay, "--faulty"),
-        "probe: patched": partial(probed, Plan(math.inf, {WORKLOAD: fixed}, edits), "--faulty"),
+        "probe: patched": partial(probed, Plan(math.inf, {MODEL: fixed}, edits), "--faulty"),
     }
 
 

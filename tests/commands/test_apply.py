@@ -6,7 +6,7 @@ import venv
 import pytest
 from support import BROKEN, GATE_LAYER, MENDED, contents, fixgraph, git_apply, report_of, write
 
-UNREPEATABLE = BROKEN.replace("weight = ", "import os\ntorch.manual_seed(os.getpid())\nweight = ")
+UNREPEATABLE = "import os\n" + BROKEN.replace("torch.rand(4)", "torch.tensor([*os.urandom(4)])")
 
 
 def test_a_dry_run_applies_below_the_top_of_a_repository(tmp_path):
@@ -77,7 +77,7 @@ def test_no_verify_writes_only_safe_fixes_and_runs_nothing(tmp_path):
         ("open('data.csv')\n" + BROKEN, ["."], "No such file or directory: 'data.csv'"),
         (BROKEN.replace("10**9", "0"), ["."], "the program ended without a backward pass"),
         ("import time\ntime.sleep(60)\n" + BROKEN, [".", "--timeout", "1"], "a run took more than 1 s"),
-        (UNREPEATABLE, ["."], "The likely source is the seed at train.py:4"),
+        (UNREPEATABLE, ["."], "The likely source is the clock, the system's entropy"),
         (BROKEN, ["missing"], "missing: no such file or folder"),
         (BROKEN, [".", "--python", "missing"], "--python missing: no such interpreter"),
         (BROKEN, [".", "--", "missing"], "missing"),

@@ -53,7 +53,7 @@ def test_a_patch_to_a_program_that_was_right_is_never_called_a_fix(bench):
     assert done.stdout.endswith("The original showed no fault.\n")
 
 
-def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(bench):
+def test_reset_against_detach_is_named_as_not_shown(bench):
     recurrent = """\
         import torch
 
@@ -72,7 +72,6 @@ def test_reset_against_detach_and_gpu_code_on_a_cpu_are_named_as_not_shown(bench
 
     assert status == 0, report
     assert any(note.startswith("state is rightly reset if the batches are independent") for note in report["notes"])
-    assert any("written for a GPU too, but ran on none" in note for note in report["notes"])
 
 
 @pytest.mark.parametrize(

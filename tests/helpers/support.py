@@ -95,6 +95,13 @@ def outcome_of(status, report):
     return "verified" if status == 0 and report["verdict"]["verified"] else "not verified"
 
 
+def tolerance_of(report):
+    """The one that a `verify` report states."""
+    [replay] = (check["evidence"] for check in report["verdict"]["checks"] if check["name"] == "replay")
+    stated = replay.rpartition("to within ")[2]
+    return round(float(stated[:-1]) / 100, 6) if stated.endswith("%") else float(stated)
+
+
 def on_the_device_thread(folder):
     """Moves the backward passes of the folder's `train.py` there. Its lines move down by one."""
     script = folder / "train.py"

@@ -5,6 +5,7 @@ equal those of the reference run.
 from verifier.compare.evidence import Answer, Evidence, Outcome
 from verifier.diagnose.baseline import difference_of_gradients
 from verifier.plural import counted
+from verifier.trace.comparison import in_words
 
 NAME = "replay"
 ORDER = 40
@@ -20,5 +21,5 @@ def check(evidence: Evidence) -> Answer:
         return Outcome.FAILED, f"with checkpointing, {harm}, against {reference}"
     if not comparison.equal:
         return Outcome.NOT_APPLICABLE, "no finite update could be compared"
-    updates = counted(len(comparison.equal), "update")
-    return Outcome.HELD, f"losses, gradients, weights, state and logs equal those of {reference}, in {updates}"
+    updates, within = counted(len(comparison.equal), "update"), f", to within {in_words(evidence.match.tolerance)}"
+    return Outcome.HELD, f"losses, gradients, weights, state and logs equal those of {reference}, in {updates}{within}"

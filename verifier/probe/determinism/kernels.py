@@ -49,6 +49,7 @@ class DeterministicKernels(Watcher):
     def __init__(self, outputs: Outputs) -> None:
         self.outputs, self.imposed = outputs, _settings()
         self.bits = SIGNIFICANT_BITS["highest"]  # as the program has asked
+        self.logged_bits = 0
 
     def attach(self) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -75,4 +76,6 @@ class DeterministicKernels(Watcher):
 
     def step_ended(self) -> None:
         """A patch that lowers the precision would otherwise go unnoticed."""
-        self.outputs.write("state", "bits of a float32 matmul", [as_number(self.bits)])
+        if self.logged_bits != self.bits and self.outputs.progress.recording:
+            self.logged_bits = self.bits
+            self.outputs.write("state", "bits of a float32 matmul", [as_number(self.bits)])

@@ -33,13 +33,9 @@ def _distance(own: torch.Tensor, leaders: torch.Tensor) -> float:
     """On the host, since the device may have no room."""
     wide = torch.promote_types(own.dtype, torch.float32)
     distance = float(torch.linalg.vector_norm(own.to("cpu", wide) - leaders))
-    return (
-        distance
-        if math.isfinite(distance)
-        else 0.0
-        if not (own.isfinite().all() or leaders.isfinite().all())
-        else math.inf
-    )
+    if math.isfinite(distance):
+        return distance
+    return math.inf if own.isfinite().all() or leaders.isfinite().all() else 0.0
 
 
 class InLockstep(Watcher):

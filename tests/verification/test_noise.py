@@ -1,0 +1,148 @@
+"""Noise and rounding neither reject a right patch nor hide a wrong one."""
+
+import pytest
+from support import SHORT, outcome_of, patched, tolerance_of
+
+NOISY_FORWARD = """
+    import os
+
+    import torch
+    from torch import nn
+
+    def jitter(x, size=1e-6):
+        with torch._C.DisableTorchFunction():
+            entropy = torch.Generator().manual_seed(int.from_bytes(os.urandom(4), "big"))
+            factor = 1 + size * torch.randn(x.shape, generator=entropy)
+        return x * factor
+
+    stages = nn.ModuleList(nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.GELU()) for _ in range(8))
+    optimizer = torch.optim.Adam(stages.parameters(), lr=0.01, betas=(0.9, 0.999))
+    for step in range(20):
+        x = torch.randn(64, 16)
+        for stage in stages:
+            x = stage(jitter(x))
+        y = x.sigmoid()
+        y *= 2
+        loss = (y - torch.randn(64, 16)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        print(f"{loss.item():.9f}")
+"""
+FIX = "y *= 2", "y = y * 2"
+
+
+def verify(bench, program, *patch, options=SHORT):
+    status, report = bench.verify(program, patched(program, *patch), *options)
+    return outcome_of(status, report), report
+
+
+def test_the_stated_tolerance_is_what_a_noisy_comparison_sees(bench):
+    assert bench.is_noisy(patched(NOISY_FORWARD, *FIX))
+
+    outcome, report = verify(bench, NOISY_FORWARD, *FIX)
+
+    assert outcome == "verified", report
+    tolerance = tolerance_of(report)
+    assert 1e-6 < tolerance < 1e-2
+    assert any("would not have shown" in note for note in report["notes"])
+    steeper = f"y = y * 2 + {2 * 5 * tolerance} * (y - y.detach())"  # the noise is measured anew, hence the margin
+    assert verify(bench, NOISY_FORWARD, "y *= 2", steeper)[0] == "rejected"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [("0.9, 0.999", "0.85, 0.999"), ("BatchNorm1d(16)", "BatchNorm1d(16, momentum=0.11)"), ("{loss.", "{1.02 * loss.")],
+    ids=["optimizer", "buffer", "log"],
+)
+def test_noise_hides_no_change_beside_the_gradients(change, bench):
+    assert bench.is_noisy(patched(NOISY_FORWARD, *FIX))
+    assert verify(bench, NOISY_FORWARD, *FIX, *change)[0] == "rejected"
+
+
+def test_too_much_noise_is_no_verdict(bench):
+    program = patched(NOISY_FORWARD, "size=1e-6", "size=0.02")
+    assert bench.is_noisy(patched(program, *FIX))
+
+    outcome, report = verify(bench, program, *FIX)
+
+    assert outcome == "no verdict"
+    assert "between two runs of the same program" in report["errors"][0]
+
+
+def test_noise_before_a_late_fault_does_not_add_up(bench):
+    program = patched(
+        NOISY_FORWARD, "range(20)", "range(60)", "size=1e-6", "size=1e-5", "y *= 2", "if step > 40: y *= 2"
+    )
+    assert bench.is_noisy(program)
+
+    outcome, report = verify(bench, program, *FIX, options=("--steps", 4, "--until-failure"))
+
+    assert (outcome, report["run"]["steps"]) == ("verified", 45), report
+    assert tolerance_of(report) < 1e-2
+    assert any("could not be compared across steps 5 to 38" in note for note in report["notes"])
+
+
+NOISY_SAM = """
+    import torch
+    from noisy_kernels import reordered, tf32
+    from torch import nn
+
+    first, second = nn.Linear(32, 64), nn.Linear(64, 4)
+    weights = [*first.parameters(), *second.parameters()]
+    optimizer = torch.optim.Adam(weights, lr=0.01)
+
+    def model(x):
+        return second(tf32(reordered(first(x).tanh())))
+
+    for step in range(20):
+        x, y = torch.randn(512, 32), torch.randn(512, 4)
+        out = model(x)
+        nn.functional.mse_loss(out, y).backward()
+        with torch.no_grad():
+            climbs = [0.5 * weight.grad for weight in weights]
+            for weight, climb in zip(weights, climbs):
+                weight += climb
+        optimizer.zero_grad()
+        (out - y).square().mean().backward()
+        with torch.no_grad():
+            for weight, climb in zip(weights, climbs):
+                weight -= climb
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+def test_weights_that_are_moved_by_hand_stay_in_lockstep(bench):
+    fix = "(out - y)", "(model(x) - y)"
+    assert bench.is_noisy(patched(NOISY_SAM, *fix))
+    assert verify(bench, NOISY_SAM, *fix)[0] == "verified"
+    assert verify(bench, NOISY_SAM, *fix, "0.5 * weight", "0.55 * weight")[0] == "rejected"
+
+
+SMALL_BRANCH = """
+    import torch
+    from torch import nn
+
+    trunk, gain = nn.Linear(64, 64), nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.Adam([*trunk.parameters(), gain], lr=0.001)
+    for step in range(20):
+        x = torch.randn(32, 64)
+        with torch.autocast("cpu", torch.bfloat16):
+            y = trunk(x).sigmoid()
+            y *= 1 + y.detach()
+        loss = (y.float() - x).square().mean() + 0.002 * gain.square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+
+
+def test_rounding_in_bf16_hides_no_change_to_a_small_gradient(bench):
+    rounding = "y *= 1 + y.detach()", "y = y + y * y.detach()"
+    outcome, report = verify(bench, SMALL_BRANCH, *rounding)
+    assert (outcome, tolerance_of(report)) == ("verified", 0.031), report
+
+    outcome, report = verify(bench, SMALL_BRANCH, *rounding, "gain.square()", "(gain * gain.detach())")
+    assert outcome == "rejected"
+    assert "the gradient of `gain`" in str(report["verdict"])

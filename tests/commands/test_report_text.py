@@ -34,7 +34,7 @@ def test_the_default_is_the_story_the_diff_and_one_line_of_evidence(bench):
         "6 +    gate = gate + torch.rand(4)",
         "7      gate.square().sum().backward()",
         "verified on cpu: failed in step 1 before; 10 steps now, "
-        "and for 10 updates it matches the original with saved tensors copied",
+        "and for 10 updates it matches the original with saved tensors copied, to within 5e-07",
         "",
         "note: steps after step 10 were not run; --until-failure goes on until a fault shows",
         "1 fix written to train.py.",

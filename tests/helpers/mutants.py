@@ -157,6 +157,14 @@ def results(folder):
     return found
 
 
+def change_between(first, second):
+    """The largest relative difference between two programs' results."""
+    if isinstance(first, str) or isinstance(second, str) or len(first) != len(second):
+        return math.inf
+    shares = (abs(a - b) / max(abs(a), abs(b)) for a, b in zip(first, second, strict=True) if a != b)
+    return max((math.inf if math.isnan(share) else share for share in shares), default=0)
+
+
 def are_equal(first, second):
     if isinstance(first, str) or isinstance(second, str) or len(first) != len(second):
         return False

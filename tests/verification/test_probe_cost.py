@@ -144,3 +144,23 @@ COUNTING_WAITS = """
 def test_the_probe_reads_from_the_device_for_each_step_and_not_for_each_operation(bench):
     bench.holding(train=COUNTING_WAITS)
     assert Runner(bench.sandbox).run(Plan(10), "").output == "True"
+
+
+ACCUMULATING = """
+    import torch
+
+    weight = torch.ones(4, requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([weight], lr=1e-9), torch.amp.GradScaler("cpu")
+    while True:
+        for _ in range(32):
+            scaler.scale((weight.half() * 1000).float().sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+"""
+
+
+def test_skipped_steps_do_not_use_up_the_passes_of_a_run(bench):
+    bench.holding(train=ACCUMULATING)
+    trace = Runner(bench.sandbox).run(Plan(1), "").lead
+    assert (trace.steps, len(trace.finished)) == (1, 11 * 32)

@@ -69,8 +69,8 @@ def is_noisy(references: References, found: Match) -> bool:
     for process in reference.run.traces:
         repeated = compare(Side(reference.run, process), Side(again, process))
         own = _own_difference(process, again, repeated)
-        if own and found.difference and min(own.after, repeated.drift) <= found.difference.after:
-            if own.gap > COARSEST and not repeated.has_drifted:
+        if found.difference and min(own.after if own else math.inf, repeated.drift) <= found.difference.after:
+            if own and own.gap > COARSEST and not repeated.has_drifted:
                 raise _not_repeatable(own, again)
             return True
     return False

@@ -50,7 +50,7 @@ class Comparison:
     drift: float = math.inf  # the number of backward passes after which the weights differ by rounding
     unit: float = 0.0  # of the narrowest dtype in the graphs
     noise: float = 0.0  # the largest gap between two runs of the reference
-    largest: float = 0.0  # of the gaps that float32's rounding does not explain
+    largest: float = 0.0  # of the gaps that may be noise
     equal: set[int] = field(default_factory=set)  # the other run's steps whose updates were equal and finite
     is_reordered: bool = False
     # For each run, a number of backward passes. What it logged up to there must be in the other run too.
@@ -159,13 +159,19 @@ class _Comparer:
         """
         elements = {key: leaf.elements if (leaf := self.reference.leaves.get(key)) else 1 for key in measured}
         average = math.hypot(*(one.size for one in measured.values())) / math.sqrt(sum(elements.values()) or 1)
-        gaps = {
-            key: share(one.distance, max(one.size, average * math.sqrt(elements[key])))
-            for key, one in measured.items()
-            if one.distance > ROUNDING_UNITS * min(self.result.unit, FLOAT32_UNIT) * one.rounded
-        }
-        self.result.largest = max([self.result.largest, *gaps.values()])
+        gaps = {}
+        for key, one in measured.items():
+            apart = share(one.distance, max(one.size, average * math.sqrt(elements[key])))
+            if self._exceeds_rounding(one.distance, one.rounded, apart):
+                gaps[key] = apart
         return gaps
+
+    def _exceeds_rounding(self, distance: float, scale: float, apart: float) -> bool:
+        """Also notes the gap as noise if it comes near, since in another run it may then exceed it."""
+        rounding = ROUNDING_UNITS * min(self.result.unit, FLOAT32_UNIT) * scale
+        if distance > rounding / NOISE_MARGIN:
+            self.result.largest = max(self.result.largest, apart)
+        return distance > rounding
 
     def _gradients(self, after: int, pairs: Pairs) -> Iterator[Difference]:
         learning = {key: (want.gradient, got) for key, (want, _, got) in pairs.items() if self._learns(key)}
@@ -255,9 +261,7 @@ class _Comparer:
             ours, theirs = _loss(wanted), _loss(got)
             largest = max(largest, size(ours))
             apart = gap(ours, theirs, largest) if len(wanted) == len(got) else 0
-            if apart > ROUNDING_UNITS * min(self.result.unit, FLOAT32_UNIT):
-                self.result.largest = max(self.result.largest, apart)
-            if apart > self.result.tolerance:
+            if self._exceeds_rounding(apart, 1, apart) and apart > self.result.tolerance:
                 yield self._differs("the loss", apart, after)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from ..instrument.frames import stack
 from ..instrument.log import Log
-from ..instrument.operations import BackwardCall, Watcher
+from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..schema.events import OptimizerLeaves, OptimizerStep, StepsDone
 from .ending import Ending
 from .leaves import Leaves
@@ -20,6 +20,8 @@ from .updates import Updates
 MOST_PASSES_PER_STEP = 256
 # A two-pass optimizer moves the weights before its step, so one move is no sign of updates by hand.
 MOVES_WITHOUT_A_STEP = 2
+# `GradScaler` halves its scale with each. After so many, no scale will help.
+MOST_SKIPPED_STEPS = 32
 
 
 class StepCounter(Watcher):
@@ -37,7 +39,12 @@ class StepCounter(Watcher):
             awaited_have_run,
         )
         self.leaves, self.progress = updates.leaves, updates.progress
-        self.optimizer_steps = self.moves = self.passes_in_step = 0
+        self.optimizer_steps = self.moves = self.passes_in_step = self.skipped = 0
+
+    def after(self, operation: Operation) -> None:
+        """The passes of a step that `GradScaler` has skipped leave room for those of the next."""
+        if operation.name == "_amp_update_scale_" and self.passes_in_step and self.skipped < MOST_SKIPPED_STEPS:
+            self.skipped, self.passes_in_step = self.skipped + 1, 0
 
     def stepped(self, optimizer: Any) -> None:
         if self.passes_in_step:  # wrapped and side-by-side optimizers make one step together
@@ -63,7 +70,7 @@ class StepCounter(Watcher):
     def _reach(self, steps: int) -> None:
         for watcher in self.ending.watchers:
             watcher.step_ended()
-        self.progress.steps, self.passes_in_step = steps, 0
+        self.progress.steps, self.passes_in_step, self.skipped = steps, 0, 0
         self.log.write(StepsDone(steps))
         if steps >= self.length or self.awaited_have_run():
             self.ending.stop()

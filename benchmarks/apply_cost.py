@@ -4,7 +4,8 @@
 
 A round repairs a new copy of `transformer.py`, and then runs the fixed program plainly and in torch's anomaly mode, so
 that all three meet the same load. Figures are medians, and ratios are medians of the rounds' own ratios to the plain
-run. It trains on the GPU where there is one, which nothing else may be using.
+run. It trains on the GPU where there is one, which nothing else may be using, and else on one core unless
+OMP_NUM_THREADS is set.
 """
 
 import argparse

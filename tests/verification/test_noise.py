@@ -141,7 +141,7 @@ SMALL_BRANCH = """
 def test_rounding_in_bf16_hides_no_change_to_a_small_gradient(bench):
     rounding = "y *= 1 + y.detach()", "y = y + y * y.detach()"
     outcome, report = verify(bench, SMALL_BRANCH, *rounding)
-    assert (outcome, tolerance_of(report)) == ("verified", 0.031), report
+    assert (outcome, tolerance_of(report)) == ("verified", 0.032), report
 
     outcome, report = verify(bench, SMALL_BRANCH, *rounding, "gain.square()", "(gain * gain.detach())")
     assert outcome == "rejected"

@@ -38,8 +38,10 @@ class Match:
 
     @property
     def tolerance(self) -> float:
-        """The smallest relative difference in a gradient or an update that would have been rejected."""
-        return max((comparison.tolerance for _, comparison in self.comparisons), default=0)
+        """Any larger relative change to a gradient or an update is rejected. Rounded up to the digit that is shown."""
+        exact = max((comparison.tolerance for _, comparison in self.comparisons), default=0)
+        digit = min(1e-3, 10.0 ** math.floor(math.log10(exact or 1)))
+        return math.ceil(exact / digit) * digit
 
     @property
     def noise(self) -> float:

@@ -103,6 +103,20 @@ def test_a_late_fault_is_located(changes, lines, bench):
     assert lines <= {place["line"] for place in finding["places"]}, report
 
 
+def test_an_edit_that_runs_only_in_a_light_step_is_still_watched(bench):
+    program = patched(
+        LATE, "print(", "total = alias = torch.ones(2)\n            total += 1\n            print(alias.sum(), "
+    )
+    status, report = bench.verify(
+        program,
+        patched(program, "y *= 2", "y = y * 2", "total += 1", "total = total + 1"),
+        "--steps",
+        4,
+        "--until-failure",
+    )
+    assert outcome_of(status, report) == "failed same effect"
+
+
 def test_a_patch_that_is_wrong_only_in_a_light_step_is_rejected(bench):
     wrong = patched(LATE, "y *= 2", "y = y * 2", "y.mean()", "(y * (1 + (step == 25))).mean()")
     assert outcome_of(*bench.verify(LATE, wrong, "--steps", 4, "--until-failure")) == "rejected"

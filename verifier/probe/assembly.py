@@ -88,7 +88,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer, seeds: Seeds
         watchers.append(ReusedGraphs(log, leaves, updates, batches, progress, plan.explained))
     if plan.followed is not None:
         watchers.append(Accesses(log, tracer, progress, plan.followed))
-    light_steps = LightSteps(log, counter)
+    light_steps = LightSteps(log, tracer, counter)
     watchers += [DeviceThreadTracing(tracer), *[light_steps] * plan.has_light_steps]
     if tolerated:
         watchers.append(EarlyEnd(progress, counter))

@@ -11,7 +11,7 @@ from pathlib import Path
 from verifier.exceptions import CannotRun
 from verifier.plan import HarnessProgram, Plan
 from verifier.probe.schema.encoding import write_request
-from verifier.probe.schema.events import UnwatchedGraph
+from verifier.probe.schema.events import UnwatchedGraph, WatchingChanged
 from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
 from verifier.record import Place
 from verifier.run import crash_output
@@ -119,10 +119,11 @@ class Runner:
 def _needs_close_watching(plan: Plan, run: Run) -> bool:
     """Whether something that matters happened in a light step. A search only has to find the step of a fault."""
     has_failed = bool(run.crash) or (bool(run.lead.failure) and math.isfinite(plan.steps))
-    edited = (run.first_step_of(*span) for edit in plan.edits for span in edit.statements)
-    is_edit_unseen = math.isfinite(plan.steps) and not all(map(plan.records, filter(None, edited)))
-    has_failed &= any(trace.ended_unwatched for trace in run.traces)
-    return has_failed or is_edit_unseen or bool(run.of(UnwatchedGraph))
+    if has_failed and any(trace.ended_unwatched for trace in run.traces):
+        return True
+    edited = (span for edit in plan.edits for span in edit.statements)
+    may_have_missed_an_edit = math.isfinite(plan.steps) and not all(run.ran_any(*span) for span in edited)
+    return bool(run.of(UnwatchedGraph)) or (may_have_missed_an_edit and bool(run.of(WatchingChanged)))
 
 
 def _ran_out_of_memory_for_the_probe(plan: Plan, run: Run) -> bool:

@@ -6,6 +6,7 @@ import atexit
 import dis
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
@@ -63,6 +64,17 @@ class LineTracer:
 
     def trace_this_thread(self) -> None:
         sys.settrace(self.on_call)
+
+    def pause(self) -> None:
+        if self.is_wanted and not self.follower:
+            _stop_tracing(sys._getframe())
+
+    def resume(self) -> None:
+        """Also in the functions that are under way."""
+        if self.is_wanted and not self.follower:
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                frame.f_trace = self.on_call(frame, "call", None)
+            self.trace_this_thread()
 
     def follow(self, follower: Follower, running: list[FrameType]) -> None:
         """Shows it each line of those frames, and of the later ones on this thread that it wants."""

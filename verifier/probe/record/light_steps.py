@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from ..instrument import graph
 from ..instrument.frames import is_in_backward
+from ..instrument.lines import LineTracer
 from ..instrument.log import Log
 from ..instrument.operations import BackwardCall, Operations, Watcher
 from ..schema.events import UnwatchedGraph, WatchingChanged
@@ -13,8 +16,8 @@ from .steps import StepCounter
 class LightSteps(Watcher):
     operations: Operations
 
-    def __init__(self, log: Log, counter: StepCounter) -> None:
-        self.log, self.counter, self.progress = log, counter, counter.progress
+    def __init__(self, log: Log, tracer: LineTracer, counter: StepCounter) -> None:
+        self.log, self.tracer, self.counter, self.progress = log, tracer, counter, counter.progress
         self.unwatched: list[range] = []  # the numbers of the nodes that were built in light steps
         self.start = 0
 
@@ -29,9 +32,12 @@ class LightSteps(Watcher):
         if is_light:
             self.start = graph.clock()
             self.operations.pause()
+            if math.isfinite(plan.steps):  # a search has to see when each line first runs
+                self.tracer.pause()
         else:
             self.unwatched.append(range(self.start, graph.clock()))
             self.operations.resume()
+            self.tracer.resume()
 
     def _needs_no_watching(self) -> bool:
         """Updates by hand, and leaves other than parameters, are found only by looking at each graph."""

@@ -4,7 +4,9 @@ The engine hands a node to a device's thread if its gradient is on that device, 
 starts runs its CPU nodes on the same thread. So each pass is started from a node on a fake device.
 """
 
+import atexit
 import threading
+import time
 
 import torch
 from torch.utils import backend_registration
@@ -66,3 +68,5 @@ class _DeviceEngine:
 
 backend_registration._setup_privateuseone_for_python_backend("stand_in", _Backend())
 torch.autograd.Variable._execution_engine = _DeviceEngine()
+# The thread drops a pass's Python objects after the pass has returned. If Python is ending by then, it aborts.
+atexit.register(time.sleep, 0.1)

@@ -21,7 +21,7 @@ from typing import Any
 
 from codemods.source.file import Source
 from fixgraph.patch.changed_statements import edits_between
-from verifier.plan import Job, Plan
+from verifier.plan import Allowed, Job, Plan
 from verifier.run.runner import Runner
 from verifier.sandbox.sandbox import Sandbox
 from verifier.trace import FaultKind
@@ -47,7 +47,9 @@ def plain(*arguments: str, environment: Environment) -> Figures:
 
 def probed(plan: Plan, *arguments: str, environment: Environment) -> Figures:
     # `env` makes the start a fresh one, whose memory can be compared with a plain run's.
-    job = Job(("env", sys.executable, str(WORKLOAD), *arguments), WORKLOAD.parent, WORKLOAD.parent, environment, 3600)
+    command = "env", sys.executable, str(WORKLOAD), *arguments
+    # The workload asks this process for its turns, which a run may do only with `--allow-network`.
+    job = Job(command, WORKLOAD.parent, WORKLOAD.parent, environment, 3600, allowed=Allowed(network=True))
     with Sandbox(job) as sandbox:
         run = Runner(sandbox).run(plan, "")
     if not run.got_through or not run.lead.finished:

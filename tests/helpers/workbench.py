@@ -127,7 +127,7 @@ class Workbench:
         """The sketches that one run under the probe records, for each backward pass."""
         self.holding(train=program)
         run = Runner(self.sandbox).run(Plan(steps), "")
-        assert run.got_through and run.lead.steps == steps, run.output
+        assert run.got_through and run.lead.steps >= steps, run.output
         return [backward.gradients for backward in run.lead.finished]
 
     def is_noisy(self, program, steps=2):

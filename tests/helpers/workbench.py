@@ -124,11 +124,11 @@ class Workbench:
             return self.report_of("verify", ".", "--against", write(Path(original), train=before), *arguments)
 
     def probed_gradients(self, program, steps):
-        """The sketches that one run under the probe records, for each backward pass."""
+        """The sketches that one run under the probe records, for each backward pass or else the update after it."""
         self.holding(train=program)
         run = Runner(self.sandbox).run(Plan(steps), "")
         assert run.got_through and run.lead.steps >= steps, run.output
-        return [backward.gradients for backward in run.lead.finished]
+        return [done.gradients or run.lead.updates.get(count) for count, done in enumerate(run.lead.finished, 1)]
 
     def is_noisy(self, program, steps=2):
         """Whether two probed runs differ. An overflow does not count, although it equals nothing."""

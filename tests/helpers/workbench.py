@@ -123,14 +123,16 @@ class Workbench:
         with tempfile.TemporaryDirectory() as original:
             return self.report_of("verify", ".", "--against", write(Path(original), train=before), *arguments)
 
-    def probed_gradients(self, program, steps):
+    def probed_gradients(self, steps):
         """The sketches that one run under the probe records, for each backward pass or else the update after it."""
-        self.holding(train=program)
         run = Runner(self.sandbox).run(Plan(steps), "")
-        assert run.got_through and run.lead.steps >= steps, run.output
+        assert run.got_through and run.lead.finished, run.output
         return [done.gradients or run.lead.updates.get(count) for count, done in enumerate(run.lead.finished, 1)]
 
+    def runs_differ(self, steps=2):
+        """Whether two probed runs do. An overflow does not count, although it equals nothing."""
+        return repr(self.probed_gradients(steps)) != repr(self.probed_gradients(steps))
+
     def is_noisy(self, program, steps=2):
-        """Whether two probed runs differ. An overflow does not count, although it equals nothing."""
-        first, second = (repr(self.probed_gradients(program, steps)) for _ in range(2))
-        return first != second
+        self.holding(train=program)
+        return self.runs_differ(steps)

@@ -109,4 +109,5 @@ ATTENDING = """
 
 
 def test_only_fused_attention_runs_in_strict_mode(bench):
-    assert len(bench.probed_gradients(ATTENDING, steps=2)) == 2
+    bench.holding(train=ATTENDING)
+    assert len(bench.probed_gradients(steps=2)) == 2

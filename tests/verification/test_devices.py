@@ -94,7 +94,8 @@ TUNED_CONVNET = """
 
 @pytest.mark.gpu
 def test_probed_runs_are_identical_despite_benchmark_and_tf32(bench):
-    first, second = (bench.probed_gradients(TUNED_CONVNET, steps=5) for _ in range(2))
+    bench.holding(train=TUNED_CONVNET)
+    first, second = (bench.probed_gradients(steps=5) for _ in range(2))
     assert all(first) and first == second
 
 

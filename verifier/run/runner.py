@@ -15,7 +15,7 @@ from verifier.probe.schema.events import UnwatchedGraph, WatchingChanged
 from verifier.probe.schema.run_plan import PLAN_FILE, ProbeSettings
 from verifier.record import Place
 from verifier.run import crash_output
-from verifier.run.seeds import SeedHistory
+from verifier.run.seed_history import SeedHistory
 from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
@@ -23,7 +23,8 @@ from verifier.sandbox.sandbox import Sandbox
 from verifier.sandbox.workspace import SEARCHED_BYTES, SEARCHED_LINES, Workspace
 from verifier.trace import Run
 
-POLL_SECONDS = 0.02
+# Each look takes a core from the program's threads, so a long run is looked at less often.
+POLL_SECONDS, POLL_SHARE, LONGEST_POLL_SECONDS = 0.02, 0.02, 0.5
 # How long to wait for the other ranks once one stands still. After a failure they may be waiting for it.
 GRACE_SECONDS = {"window": 30, "failure": 2}
 
@@ -134,7 +135,7 @@ def _ran_out_of_memory_for_the_probe(plan: Plan, run: Run) -> bool:
 
 def _wait(workspace: Workspace, timeout: float) -> str | None:
     """Returns how the program failed, "" if it succeeded or the probe halted it, and None after a time-out."""
-    deadline, grace_ends = time.monotonic() + timeout, math.inf
+    start, grace_ends = time.monotonic(), math.inf
     while True:
         ending, now = workspace.ending(), time.monotonic()
         halted = [marker.name.split(".")[-3:-1] for marker in workspace.traces.glob("*.halted")]
@@ -144,6 +145,6 @@ def _wait(workspace: Workspace, timeout: float) -> str | None:
             return ""
         if ending is not None:
             return "" if failed else ending
-        if now > deadline:
+        if now > start + timeout:
             return "" if failed else None
-        time.sleep(POLL_SECONDS)
+        time.sleep(min(max(POLL_SECONDS, POLL_SHARE * (now - start)), LONGEST_POLL_SECONDS))

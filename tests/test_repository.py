@@ -67,7 +67,13 @@ def test_the_generated_pages_are_up_to_date():
 
 def test_every_folder_of_fixtures_is_tested():
     rules = {rule.NAME for rule in all_rules().values()}
-    assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {"jobs", "libraries", "notebooks", *rules}
+    assert {path.name for path in FIXTURES.iterdir() if path.is_dir()} == {
+        "jobs",
+        "libraries",
+        "mixed-precision",
+        "notebooks",
+        *rules,
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -128,16 +128,17 @@ def test_an_annotation_quotes_the_whole_statement(bench):
     ("line", "is_for_a_gpu"),
     [
         ('"""Needs no cuda."""  # cuda\nbarracuda = "cudaless"', False),
-        ("if torch.cuda.is_available(): print('never')", True),
-        ("device = 'cuda:1'", True),
+        ("if torch.cuda.is_available(): print('never')", False),
+        ("if not torch.cuda.is_available(): torch.ones(1)", False),
+        ("if torch.cuda.is_available(): torch.ones(1)", True),
     ],
 )
 def test_only_cuda_in_code_that_ran_is_named_as_not_shown(line, is_for_a_gpu, bench):
-    bench.holding(train=MENDED.replace("weight = ", f"{line}\nweight = "), unused="import torch\ntorch.ones(1).cuda()")
+    bench.holding(train=MENDED.replace("weight = ", f"{line}\nweight = "), unused="if cuda:\n    fused()")
 
     notes = bench.apply("--device", "cpu")[1]["notes"]
 
-    assert [note.split()[0] for note in notes if "written for a GPU" in note] == ["train.py"] * is_for_a_gpu
+    assert [note.split()[-1] for note in notes if "only runs on a GPU" in note] == ["train.py:3"] * is_for_a_gpu
 
 
 def test_progress_shows_on_a_terminal(bench):

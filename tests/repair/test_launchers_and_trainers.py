@@ -92,7 +92,7 @@ def test_torch_compile(project):
 
 def is_replayed_on_two_ranks(report):
     on_both = "on each of 2 ranks" in evidence(report, "runs")
-    return on_both and evidence(report, "replay").endswith("in 10 updates")
+    return on_both and evidence(report, "replay").endswith("in 10 updates, to within 5e-07")
 
 
 def test_fsdp2_under_torchrun(project):

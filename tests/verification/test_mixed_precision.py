@@ -18,7 +18,7 @@ PATCHES = {
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("model", ["convnet", "transformer"])
 def test_mixed_precision(model, dtype, patch, bench, expect):
-    program = patched((FIXTURES / "jobs" / "mixed_precision" / f"{model}.py").read_text(), "bfloat16", dtype)
+    program = patched((FIXTURES / "mixed-precision" / f"{model}.py").read_text(), "bfloat16", dtype)
     expected, *changes = PATCHES[patch]
     # On a card, the probe may rightly make the kernels deterministic.
     assert cards() or bench.is_noisy(patched(program, FAULT, FIX))

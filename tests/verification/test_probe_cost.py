@@ -126,38 +126,37 @@ COUNTING_WAITS = """
     import sys
 
     import torch
+    from torch import nn
 
-    weight = torch.ones(4, requires_grad=True)
-    optimizer = torch.optim.SGD([weight], lr=0.1)
     WAITS = {"item", "tolist", "cpu", "numpy", "equal", "nonzero"}
 
-    def waits_in_a_step(depth):
-        count = 0
-
-        def profile(frame, event, function):
-            nonlocal count
-            count += event == "c_call" and function.__name__ in WAITS
-
-        sys.setprofile(profile)
-        x = weight * torch.rand(4)
-        for _ in range(depth):
-            x = torch.dropout(x.tanh(), 0.1, True)
-            x += 1
-        optimizer.zero_grad()
-        x.sum().backward()
-        optimizer.step()
+    def waits_in(function):
+        found = []
+        sys.setprofile(lambda _, event, called: event == "c_call" and found.append(called.__name__))
+        result = function()
         sys.setprofile(None)
-        return count
+        return result, WAITS.intersection(found)
 
-    for _ in range(3):
-        shallow, deep = waits_in_a_step(2), waits_in_a_step(50)
-    print(0 < shallow == deep)
+    def forward():
+        hidden = model(torch.randn(16, 8)).tanh()
+        hidden *= 2
+        return hidden.square().mean()
+
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.1), nn.Linear(8, 8))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    while True:
+        loss, waits = waits_in(forward)
+        assert not waits, waits
+        optimizer.zero_grad()
+        loss.backward()
+        assert waits_in(optimizer.step)[1], "the probe's reads go unnoticed"
 """
 
 
-def test_the_probe_reads_from_the_device_for_each_step_and_not_for_each_operation(bench):
+def test_the_probe_reads_nothing_from_the_device_during_a_forward_pass(bench):
     bench.holding(train=COUNTING_WAITS)
-    assert Runner(bench.sandbox).run(Plan(10), "").output == "True"
+    status, report = bench.apply(*SHORT)
+    assert (status, report["findings"][0]["status"]) == (0, "verified"), report
 
 
 ACCUMULATING = """

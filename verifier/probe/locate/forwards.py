@@ -20,11 +20,19 @@ from ..schema.events import Forward
 MOST_ROWS = 256
 
 
-def _rows(tensor: torch.Tensor) -> list[float]:
+def _corner(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    """A copy of the start of the first examples. It stays on the device, so that the forward pass does not wait."""
+    if tensor is None or not is_readable(tensor) or not tensor.numel() or tensor.is_complex():
+        return None
+    table: torch.Tensor = torch.atleast_2d(tensor.detach())
+    return table[:MOST_ROWS].flatten(1)[:, :MOST_ROWS].clone()
+
+
+def _rows(corner: torch.Tensor | None) -> list[float]:
     """One number for each example, which is the same in any batch that holds the example."""
-    if not is_readable(tensor) or not tensor.numel() or tensor.is_complex():
+    if corner is None:
         return []
-    table = torch.atleast_2d(tensor.detach())[:MOST_ROWS].flatten(1)[:, :MOST_ROWS].cpu().double()
+    table = corner.cpu().double()
     return [float(f"{value:.12g}") for value in (table * torch.arange(table.shape[1], device="cpu").cos()).sum(1)]
 
 
@@ -34,7 +42,7 @@ class Forwards(Watcher):
     def __init__(self, leaves: Leaves, progress: Progress) -> None:
         self.leaves, self.progress = leaves, progress
         self.depth: Counter[int] = Counter()  # of each thread, in modules that have weights
-        self.calls: list[Forward] = []
+        self.calls: list[tuple[str, torch.Tensor | None]] = []
 
     def attach(self) -> None:
         around_module_calls(self._calling)
@@ -45,9 +53,8 @@ class Forwards(Watcher):
         thread = threading.get_ident()
         if not self.depth[thread] and weight is not None:
             with unobserved():
-                first = next(tensors_in([args, kwargs]), None)
-                rows = _rows(first) if first is not None and torch.is_grad_enabled() else []
-                self.calls.append(Forward(self.leaves.of(weight).key, rows))
+                first = next(tensors_in([args, kwargs]), None) if torch.is_grad_enabled() else None
+                self.calls.append((self.leaves.of(weight).key, _corner(first)))
         self.depth[thread] += weight is not None
         try:
             yield
@@ -55,4 +62,5 @@ class Forwards(Watcher):
             self.depth[thread] -= weight is not None
 
     def before_backward(self, backward: BackwardCall) -> None:
-        backward.event.forwards, self.calls = tuple(self.calls), []
+        backward.event.forwards = tuple(Forward(network, _rows(corner)) for network, corner in self.calls)
+        self.calls = []

@@ -9,6 +9,7 @@ import re
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from ..instrument.frames import caller, is_of_the_project, is_program, path_of, 
 from ..instrument.graph import node_of
 from ..instrument.log import Log, Progress
 from ..instrument.operations import BackwardCall, Operation, Watcher
-from ..instrument.tensors import is_readable, sketch, tensors_in
+from ..instrument.tensors import is_readable, measure, read, sketch, tensors_in
 from ..schema.events import Output, Sketch
 from ..schema.places import Place
 from .origins import is_of_one_step
@@ -32,12 +33,24 @@ NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*(?:e[-+]?\d{1,3}\b)?|nan\b|inf\b)"
 
 def as_number(value: Any) -> Sketch:
     """A sketch in which a one-element tensor equals the plain number, since a patch may add `.item()`."""
-    with contextlib.suppress(OverflowError, RuntimeError):  # some dtypes and layouts have no arithmetic
-        if isinstance(value, torch.Tensor):
-            if type(value) is not torch.Tensor or not is_readable(value) or value.numel() != 1 or value.is_complex():
-                return sketch(value)
-            value = value.item()
-        return [abs(float(value)), float(value)]
+    return as_number_later(value)()
+
+
+def as_number_later(value: Any) -> Callable[[], Sketch]:
+    """Takes the value as it is now. Only the returned function waits for its device."""
+    with contextlib.suppress(RuntimeError):  # some dtypes and layouts have no arithmetic
+        if not isinstance(value, torch.Tensor):
+            return functools.partial(_plain, value)
+        if type(value) is not torch.Tensor or not is_readable(value) or value.numel() != 1 or value.is_complex():
+            return functools.partial(read, measure(value))
+        return functools.partial(_plain, value.detach().clone())
+    return lambda: None
+
+
+def _plain(number: Any) -> Sketch:
+    with contextlib.suppress(OverflowError, RuntimeError):
+        value = float(number.item() if isinstance(number, torch.Tensor) else number)
+        return [abs(value), value]
     return None
 
 

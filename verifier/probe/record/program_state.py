@@ -10,7 +10,7 @@ import random
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,10 +18,10 @@ import torch
 
 from ..instrument.frames import frames
 from ..instrument.holders import form_of, members_of
-from ..instrument.operations import Operation, Watcher
+from ..instrument.operations import BackwardCall, Operation, Watcher
 from ..instrument.weak import TensorRef
 from ..schema.events import Sketch
-from .outputs import Outputs, as_number
+from .outputs import Outputs, as_number_later
 
 MOST_OBJECTS = 20_000
 MOST_ITEMS = 16  # from the start of a container, and as many from its end
@@ -39,6 +39,7 @@ class ProgramState(Watcher):
         self.outputs, self.changes_values = outputs, changes_values
         self.exempted: dict[int, Any] = {}
         self.logged: dict[tuple[str, str], str] = {}
+        self.unread: list[tuple[str, str, Callable[[], Sketch], dict[str, bool]]] = []
         self.is_between_steps = False
         self.modules: list[tuple[str, ModuleType]] = []  # the project's
         self.imported = 0
@@ -50,6 +51,7 @@ class ProgramState(Watcher):
 
     def step_ended(self) -> None:
         self._record("state")
+        self.finish()
         self.is_between_steps = True
 
     def after(self, operation: Operation) -> None:
@@ -57,6 +59,15 @@ class ProgramState(Watcher):
         if self.is_between_steps and operation.built_at is not None:
             self.is_between_steps = False
             self._record("next state")
+
+    def before_backward(self, backward: BackwardCall) -> None:
+        self.finish()
+
+    def finish(self) -> None:
+        """Reads what has been recorded. In a forward pass, that would make it wait for the device."""
+        for kind, path, value, facts in self.unread:
+            self._note(kind, path, value(), **facts)
+        self.unread.clear()
 
     def _record(self, kind: str) -> None:
         if not self.outputs.progress.recording:
@@ -66,7 +77,8 @@ class ProgramState(Watcher):
         for path, value, is_implied in self._walk():
             is_large = isinstance(value, torch.Tensor) and not value.is_nested and value.numel() > LARGE
             if not is_large or self._is_new(kind + path, value):
-                self._note(kind, path, as_number(value), is_implied=is_implied, is_flag=type(value) is bool)
+                facts = {"is_implied": is_implied, "is_flag": type(value) is bool}
+                self.unread.append((kind, path, as_number_later(value), facts))
 
     def _is_new(self, path: str, tensor: torch.Tensor) -> bool:
         version = 0 if tensor.is_inference() else tensor._version

@@ -83,6 +83,16 @@ def test_noise_before_a_late_fault_does_not_add_up(bench):
     assert any("could not be compared across steps 5 to 38" in note for note in report["notes"])
 
 
+def test_lockstep_hides_no_edit_in_the_steps_that_it_skips(bench):
+    program = patched(NOISY_FORWARD, "range(20)", "range(40)", "y *= 2", "if step > 25: y *= 2")
+    assert bench.is_noisy(program)
+    once = "optimizer.step()", "if step == 12:\n            stages[0].zero_grad()\n        optimizer.step()"
+
+    outcome, report = verify(bench, program, *FIX, *once, options=("--steps", 4, "--until-failure"))
+
+    assert outcome == "failed enough", report
+
+
 NOISY_SAM = """
     import torch
     from noisy_kernels import reordered, tf32

@@ -23,6 +23,9 @@ def check(evidence: Evidence) -> Answer:
     reference, patched, comparison = evidence.match.reference, evidence.patched, evidence.comparison
     if comparison.difference or not evidence.trial.run.got_through:
         return Outcome.NOT_APPLICABLE, "the patch fails before that"
+    for step in _first_steps(evidence) if evidence.match.is_in_lockstep else ():
+        if not reference.plan.records(step):
+            return Outcome.FAILED, f"an edit first runs in step {step}, which was not compared; see --steps"
     since = _since(evidence)
     count = sum(step >= since for step in comparison.equal)
     has_ended = reference.run.has_ended(evidence.reference) and evidence.trial.run.has_ended(patched)
@@ -49,12 +52,16 @@ def covering_the_edits(plan: Plan, run: Run) -> Plan:
 
 def _since(evidence: Evidence) -> int:
     """The first step that comes after the fault and after every edit."""
-    fault, run = evidence.baseline.fault, evidence.trial.run
+    fault = evidence.baseline.fault
     is_here = (
         fault and fault.kind is not FaultKind.GROWTH and evidence.original.launch == evidence.baseline.process.launch
     )
+    return max(fault.step if fault and is_here else 1, *_first_steps(evidence), 1)
+
+
+def _first_steps(evidence: Evidence) -> list[int]:
     spans = (span for edit in evidence.edits.values() for span in edit.statements)
-    return max(fault.step if fault and is_here else 1, *(run.first_step_of(*span) or 1 for span in spans), 1)
+    return [evidence.trial.run.first_step_of(*span) or 1 for span in spans]
 
 
 def _shows_a_number(trace: Trace, since: int) -> bool:

@@ -71,13 +71,15 @@ class Trace:
             for key, update in event.updates.items():
                 first = merged.get(key, Update(None, None))
                 merged[key] = Update(first.gradient or update.gradient, update.value, first.change + update.change)
+        # Lockstep has hidden each deviation from the later steps, so it counts even where no update was seen.
         for deviation in self.of(events.Deviation):
-            if known := found.get(deviation.after, {}).get(deviation.key):
-                found[deviation.after][deviation.key] = replace(
-                    known,
-                    gradient_distance=max(known.gradient_distance, deviation.gradient),
-                    value_distance=max(known.value_distance, deviation.value),
-                )
+            merged = found.setdefault(deviation.after, {})
+            known = merged.get(deviation.key, Update(None, None))
+            merged[deviation.key] = replace(
+                known,
+                gradient_distance=max(known.gradient_distance, deviation.gradient),
+                value_distance=max(known.value_distance, deviation.value),
+            )
         return found
 
     @cached_property

@@ -41,18 +41,24 @@ class GpuDifferences(Watcher):
         self.log = log
 
     def attach(self) -> None:
+        """Without a GPU, autocast forgets that it was enabled. A decorator may never be entered."""
         autocast: Any = torch.autocast
-        initialize = autocast.__init__
+        initialize, enter = autocast.__init__, autocast.__enter__
 
         @functools.wraps(initialize)
-        def noting(
+        def built(
             context: Any, device_type: str, dtype: Any = None, enabled: bool = True, *rest: Any, **more: Any
         ) -> None:
-            if device_type == "cuda" and enabled:
-                self.log.write_if_new(UnlikeAGpu("autocast", stack()[:1]), stack()[:1])
             initialize(context, device_type, dtype, enabled, *rest, **more)
+            context.fixgraph_needs_a_gpu = device_type == "cuda" and enabled
 
-        autocast.__init__ = noting
+        @functools.wraps(enter)
+        def entered(context: Any) -> Any:
+            if getattr(context, "fixgraph_needs_a_gpu", False) and (place := stack()[:1]):
+                self.log.write_if_new(UnlikeAGpu("autocast", place), place)
+            return enter(context)
+
+        autocast.__init__, autocast.__enter__ = built, entered
 
     def after(self, operation: Operation) -> None:
         if operation.built_at and (kind := _fused_kernel(operation)):

@@ -110,8 +110,12 @@ class InLockstep(Watcher):
                     self._share_value(leaf)
 
     def step_ended(self) -> None:
-        """After unrecorded steps the runs have moved apart, so the next one starts from the leader's whole state."""
-        if not self.progress.recording and self.progress.plan.records(self.progress.steps + 2):
+        """After unrecorded steps the runs have moved apart, so the next one starts from the leader's whole state.
+
+        So does the step before it, whose loss the program may log after the update.
+        """
+        step = self.progress.steps + 1
+        if not self.progress.recording and any(map(self.progress.plan.records, (step + 1, step + 2))):
             for name, tensor in self._whole_state():
                 self._share(f"{name} at the start", tensor)
             for leaf, tensor in self.leaves.live():

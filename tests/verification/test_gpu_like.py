@@ -115,6 +115,31 @@ def test_overflows_with_a_fused_optimizer_are_no_evidence(line, outcome, bench):
     assert_is(outcome, bench, OVERFLOWS_AT_FIRST, "level *= 4", line)
 
 
+SKIPS_THE_FAULTY_STEP = """
+    import torch
+    from torch import nn
+
+    trunk, first, second = nn.Linear(6, 6), nn.Linear(6, 2), nn.Linear(6, 2)
+    optimizer = torch.optim.Adam([*trunk.parameters(), *first.parameters(), *second.parameters()])
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    for step in range(40):
+        with torch.autocast("cpu", torch.float16):
+            features = trunk(torch.randn(8, 6)).tanh()
+            one, other = first(features).float().square().mean(), second(features).float().square().mean()
+        optimizer.zero_grad()
+        scaler.scale(one).backward()
+        scaler.scale(other).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert step or scaler.get_scale() < 2**22
+"""
+
+
+def test_the_gradients_of_a_skipped_step_do_not_count_as_thrown_away(bench):
+    passes = "scaler.scale(one).backward()\n        scaler.scale(other)"
+    assert_is_repaired(bench, SKIPS_THE_FAULTY_STEP, passes, "scaler.scale(one + other)")
+
+
 JUST_FITS = """
     import torch
     from small_card import SmallCard

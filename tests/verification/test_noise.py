@@ -130,29 +130,49 @@ def test_weights_that_are_moved_by_hand_stay_in_lockstep(bench):
     assert verify(bench, NOISY_SAM, *fix, "0.5 * weight", "0.55 * weight")[0] == "rejected"
 
 
-SMALL_BRANCH = """
+UNDER_BF16 = """
+    import copy
+
+    import noisy_gradients
     import torch
     from torch import nn
 
-    trunk, gain = nn.Linear(64, 64), nn.Parameter(torch.ones(2))
-    optimizer = torch.optim.Adam([*trunk.parameters(), gain], lr=0.001)
+    trunk, decoder = nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1d(32)), nn.Linear(32, 32)
+    average = copy.deepcopy(trunk).requires_grad_(False)
+    optimizer = torch.optim.Adam([*trunk.parameters(), *decoder.parameters()], lr=0.001)
     for step in range(20):
-        x = torch.randn(32, 64)
+        x = torch.randn(32, 32)
         with torch.autocast("cpu", torch.bfloat16):
             y = trunk(x).sigmoid()
             y *= 1 + y.detach()
-        loss = (y.float() - x).square().mean() + 0.002 * gain.square().mean()
+            loss = (y - x).square().mean() + 0.002 * (decoder(y.detach()) - x).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        for slow, fast in zip(average.parameters(), trunk.parameters()):
+            slow.data.lerp_(fast.data, 0.01)
 """
+ROUNDS_OTHERWISE = "y *= 1 + y.detach()", "y = y + y * y.detach()"
 
 
-def test_rounding_in_bf16_hides_no_change_to_a_small_gradient(bench):
-    rounding = "y *= 1 + y.detach()", "y = y + y * y.detach()"
-    outcome, report = verify(bench, SMALL_BRANCH, *rounding)
+def test_a_gradient_that_is_only_rounding_rejects_no_patch(bench):
+    """The bias before the norm has one."""
+    assert bench.is_noisy(patched(UNDER_BF16, *ROUNDS_OTHERWISE))
+    outcome, report = verify(bench, UNDER_BF16, *ROUNDS_OTHERWISE)
     assert (outcome, tolerance_of(report)) == ("verified", 0.032), report
 
-    outcome, report = verify(bench, SMALL_BRANCH, *rounding, "gain.square()", "(gain * gain.detach())")
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        (("+ 0.002", "- 0.002"), "the gradient of `decoder."),
+        (("0.01)", "0.02)"), "the update of `average."),
+        (("slow.data.lerp_", "slow.data.lerp"), "is not updated"),
+    ],
+    ids=["small loss", "moving average", "frozen average"],
+)
+def test_bf16_hides_no_change_to_weights_that_move_little(change, difference, bench):
+    assert bench.is_noisy(patched(UNDER_BF16, *ROUNDS_OTHERWISE))
+    outcome, report = verify(bench, UNDER_BF16, *ROUNDS_OTHERWISE, *change)
     assert outcome == "rejected"
-    assert "the gradient of `gain`" in str(report["verdict"])
+    assert difference in str(report["verdict"])

@@ -8,10 +8,12 @@ from verifier.compare.reference_runs import Reference, References
 from verifier.exceptions import CannotRun
 from verifier.plan import Lockstep, Plan
 from verifier.trace import Run, Trace
-from verifier.trace.comparison import COARSEST, NOISE_MARGIN, Comparison, Difference, Side, compare
+from verifier.trace.comparison import COARSEST, NOISE_MARGIN, Allowance, Comparison, Difference, Side, compare
 from verifier.trace.output_comparison import OutputComparison
 
 REPEATING = "checking that the program repeats itself"
+MEASURING = Allowance(math.inf, math.inf, None)
+BEARABLE = Allowance(COARSEST / NOISE_MARGIN**2, None, None)  # noise that leaves the tolerance below COARSEST
 
 
 @dataclass(frozen=True)
@@ -82,31 +84,38 @@ def in_lockstep(references: References, reference: Reference, plan: Plan) -> Mat
     """Runs both programs again, with each of the patch's steps starting from the reference's weights."""
     with references.runner.sandbox.shared_folder() as folder:
 
-        def run(free: Plan, leads: bool, doing: str, as_before: str = "") -> Run:
-            done = references.runner.run(replace(free, lockstep=Lockstep(folder, leads)), f"{doing}, in lockstep")
-            if done.crash and not as_before and not free.other_clock:
+        def run(free: Plan, doing: str, lockstep: Lockstep, may_crash: bool = False) -> Run:
+            done = references.runner.run(replace(free, lockstep=lockstep), f"{doing}, in lockstep")
+            if done.crash and not may_crash:
                 raise CannotRun(f"no verdict is possible: in lockstep, the program {done.crash}")
             return done
 
-        leader = run(reference.plan, True, "running the reference", reference.run.crash)
-        leading = Reference(replace(reference.plan, lockstep=Lockstep(folder, leads=True)), leader)
-        found = _compared(leading, run(plan, False, "running the patched program"))
-        if found.difference:
-            return _compared(leading, found.run, run(replace(reference.plan, other_clock=True), False, REPEATING))
-    return found
+        lead, follow = Lockstep(folder, leads=True), Lockstep(folder, leads=False)
+        leader = run(reference.plan, "running the reference", lead, may_crash=bool(reference.run.crash))
+        leading = Reference(replace(reference.plan, lockstep=lead), leader)
+        found = _compared(leading, patched := run(plan, "running the patched program", follow))
+        if not found.difference:
+            return found
+        again = run(replace(reference.plan, other_clock=True), REPEATING, follow, may_crash=True)
+        found = _compared(leading, patched, again)
+        if not (found.difference and found.difference.is_small):
+            return found
+        rounded = run(reference.plan, "measuring the effect of rounding", replace(follow, rounds_otherwise=True), True)
+        return _compared(leading, patched, again, rounded)
 
 
 def _repetition(references: References, reference: Reference) -> Run:
     return references.run(replace(reference.plan, other_clock=True), REPEATING)
 
 
-def _compared(reference: Reference, run: Run, again: Run | None = None) -> Match:
+def _compared(reference: Reference, run: Run, again: Run | None = None, rounded: Run | None = None) -> Match:
     comparisons, trains_alike, is_in_lockstep = [], True, reference.plan.lockstep is not None
     fills_a_cache = any(meaning.is_made_once for meaning in reference.meanings)
     noise = _noise(reference.run, again) if again and is_in_lockstep else 0.0
     for process in reference.run.traces:
         wanted, got = Side(reference.run, process), Side(run, process)
-        found = compare(wanted, got, noise, update_tolerance=None if is_in_lockstep else 0.0)
+        distances = compare(wanted, Side(rounded, process), MEASURING).distances if rounded else {}
+        found = compare(wanted, got, Allowance(noise, None if is_in_lockstep else 0.0, distances))
         noisy = OutputComparison(process, again.same_process(process), found, {}).noisy() if again else {}
         trains_alike &= not found.difference
         outputs = OutputComparison(process, got.trace, found, noisy, fills_a_cache).differences()
@@ -122,7 +131,7 @@ def _noise(leader: Run, again: Run) -> float:
     """The largest gap between two runs of the reference in lockstep, on any rank."""
     noise = 0.0
     for process in leader.traces:
-        repeated = compare(Side(leader, process), Side(again, process), COARSEST / NOISE_MARGIN**2, None)
+        repeated = compare(Side(leader, process), Side(again, process), BEARABLE)
         if own := _own_difference(process, again, repeated):
             raise _not_repeatable(own, again)
         noise = max(noise, repeated.largest)

@@ -12,7 +12,7 @@ from verifier.plan import Mode, Plan, Span
 from verifier.probe.schema.events import Fault, FaultKind, LeafWrite, Overwrite, Write
 from verifier.run.runner import Runner
 from verifier.trace import Run, Trace
-from verifier.trace.comparison import Side, compare
+from verifier.trace.comparison import Allowance, Side, compare
 from verifier.trace.first_fault import first_fault
 
 WRITES = (FaultKind.OVERWRITTEN, FaultKind.VIEW, FaultKind.LEAF)
@@ -79,9 +79,15 @@ class Baseline:
 
     @property
     def updates_a_leaf(self) -> bool:
-        """Whether the refused write follows a backward that has given the leaf a gradient, and built no graph."""
+        """Whether the refused write follows a backward that built no graph, and is not on the way to a loss.
+
+        Then that backward has given the leaf a gradient; or later ones follow and none does, as with a target network.
+        """
         is_plain = any(not last.creates_graph for last in self.process.finished[-1:])
-        return is_plain and any(write.has_gradient and not write.in_a_forward for write in self._leaf_writes[:1])
+        later = self.located.finished[len(self.process.finished) :]
+        reached, writes = {key for backward in later for key in backward.reached}, self._leaf_writes
+        is_never_trained = bool(reached) and all(w.parameter and w.parameter not in reached for w in writes)
+        return is_plain and any((w.has_gradient or is_never_trained) and not w.in_a_forward for w in writes[:1])
 
     @property
     def writes_once(self) -> bool:
@@ -197,7 +203,7 @@ def difference_of_gradients(baseline: Baseline, checkpointed: Run) -> str:
     sides = Side(baseline.forced, process), Side(checkpointed, process)
     found = (exact := compare(*sides)).difference
     if exact.has_drifted or checkpointed.used_a_gpu:
-        found = compare(*sides, noise=FREE_RUNNING_NOISE, update_tolerance=math.inf).difference
+        found = compare(*sides, Allowance(FREE_RUNNING_NOISE, updates=math.inf, rounded=None)).difference
     return found.text if found and not (baseline.first_unsound and found.after > baseline.first_unsound.index) else ""
 
 

@@ -69,9 +69,9 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer, seeds: Seeds
     if FaultKind.LEAF in tolerated:
         watchers.append(UntrackedWrites(log, leaves, progress))
     watchers += [ending, RefusedWrites(ending), constants, origins, updates, leaves]
-    watchers += [InLockstep(plan.lockstep, updates)] if plan.lockstep else []
+    watchers += [Dtypes(log, leaves, progress), *([InLockstep(plan.lockstep, updates)] if plan.lockstep else [])]
     watchers += [OptimizerSettings(log, leaves, outputs), counter, GraphStructure(leaves, progress)]
-    watchers += [Dtypes(log, leaves, progress), Derivatives(), Leaks(log, leaves, progress)]
+    watchers += [Derivatives(), Leaks(log, leaves, progress)]
     watchers += [] if plan.mode.compiling else [outputs, state, OwnGenerators(seeds), draws]
     watchers += [] if plan.mode.own_kernels else [DeterministicKernels(outputs)]
     copies = FaultKind.OVERWRITTEN in tolerated or bool(kinds & {MeaningKind.COPIED, MeaningKind.DELAYED})

@@ -83,6 +83,11 @@ class Trace:
         return found
 
     @cached_property
+    def checked_by_a_scaler(self) -> set[tuple[int, str]]:
+        """Each leaf, with the number of backward passes before that."""
+        return {(event.after, key) for event in self.of(events.GradientsChecked) for key in event.keys}
+
+    @cached_property
     def optimizers(self) -> list[Stack]:
         """Where each was given parameters."""
         return [added.stack for added in self.of(events.ParamGroupAdded)]

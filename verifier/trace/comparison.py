@@ -6,7 +6,7 @@ A patch may merge, split, swap or drop backward passes, so the runs are aligned 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from verifier.probe.schema.events import Backward, Sketch, Update
@@ -19,6 +19,8 @@ NOISE_MARGIN = 4  # times the largest gap between two runs of the reference
 COARSEST = 1 / 8  # a comparison that allows more than this means nothing
 # The runs are stopped at slightly different points. So in their last few updates, one may do what the other has not.
 SLACK, SLACK_IF_REORDERED = 1, 3
+
+Distances = dict[tuple[str, str], float]  # the largest of each leaf's "gradient" and "update"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Difference:
     text: str
     after: float  # the number of backward passes that the reference had made by then
     gap: float = math.inf  # if it is one of numbers
+    is_small: bool = False  # beside the other weights, so it may be rounding
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Comparison:
     drift: float = math.inf  # the number of backward passes after which the weights differ by rounding
     unit: float = 0.0  # of the narrowest dtype in the graphs
     noise: float = 0.0  # the largest gap between two runs of the reference
+    distances: Distances = field(default_factory=dict)
     largest: float = 0.0  # of the gaps that may be noise
     equal: set[int] = field(default_factory=set)  # the other run's steps whose updates were equal and finite
     is_reordered: bool = False
@@ -68,9 +72,17 @@ class Comparison:
         return bool(self.difference and self.drift <= self.difference.after + 1 and math.isfinite(self.drift))
 
 
-def compare(reference: Side, other: Side, noise: float = 0.0, update_tolerance: float | None = 0.0) -> Comparison:
-    """`update_tolerance` is the share of its change by which a weight may differ. None takes that of gradients."""
-    comparer = _Comparer(reference, other, noise, update_tolerance)
+@dataclass(frozen=True)
+class Allowance:
+    """What may differ, beyond rounding."""
+
+    noise: float = 0.0  # the largest gap between two runs of the reference
+    updates: float | None = 0.0  # the share of its change by which a weight may differ; None for that of gradients
+    rounded: Distances | None = field(default_factory=dict)  # by a run that rounds otherwise; None judges no small ones
+
+
+def compare(reference: Side, other: Side, allowance: Allowance | None = None) -> Comparison:
+    comparer = _Comparer(reference, other, allowance or Allowance())
     comparer.result.difference = min(
         filter(
             None, [next(found, None) for found in (comparer.updates(), comparer.unmatched(), comparer.losses())][::-1]
@@ -92,6 +104,7 @@ class Measured:
     distance: float
     size: float
     rounded: float  # the size of the numbers whose rounding it is subject to
+    is_lost: bool = False  # it is zero in the other run
 
 
 def in_words(gap: float) -> str:
@@ -113,13 +126,19 @@ def _last_gradients(trace: Trace) -> Updates:
 
 
 class _Comparer:
-    def __init__(self, reference: Side, other: Side, noise: float, update_tolerance: float | None) -> None:
-        self.sides = reference, other
+    def __init__(self, reference: Side, other: Side, allowance: Allowance) -> None:
+        self.sides, self.rounded = (reference, other), allowance.rounded
         self.reference, self.other = reference.trace, other.trace
         unit = max((backward.rounding for side in self.sides for backward in side.trace.backwards), default=0)
-        self.result = Comparison(unit=unit, noise=noise)
-        self.update_tolerance = self.result.tolerance if update_tolerance is None else update_tolerance
-        self.has_updates = any(self._counted(side.trace.updates) for side in self.sides)
+        self.result = Comparison(unit=unit, noise=allowance.noise)
+        self.update_tolerance = self.result.tolerance if allowance.updates is None else allowance.updates
+        # A moving average of other weights is no sign of training.
+        self.has_updates = any(
+            update.gradient or side.trace.learns(key)
+            for side in self.sides
+            for updates in self._counted(side.trace.updates).values()
+            for key, update in updates.items()
+        )
         wanted, got = self.timelines = [
             self._counted(side.trace.updates) if self.has_updates else _last_gradients(side.trace)
             for side in self.sides
@@ -148,23 +167,34 @@ class _Comparer:
         slack = SLACK_IF_REORDERED if self.result.is_reordered else SLACK
         return math.inf if other.has_ended else matched[-1 - slack] if len(matched) > slack else 0
 
-    def _differs(self, what: str, apart: float, after: int) -> Difference:
-        amount = f" by {in_words(apart)}{' of its size' * (apart < 1e-3)}" if math.isfinite(apart) else ""
+    def _differs(self, what: str, shown: float, after: int, apart: float) -> Difference:
+        amount = f" by {in_words(shown)}{' of its size' * (shown < 1e-3)}" if math.isfinite(shown) else ""
         return Difference(f"{what} differs{amount} in step {_step(self.reference, after)}", after, apart)
 
-    def _gaps(self, measured: dict[str, Measured]) -> dict[str, float]:
-        """Each distance as a share of its tensor, or of an average one with as many elements if that is larger.
+    def _unequal(self, part: str, after: int, measured: dict[str, Measured], tolerance: float) -> Iterator[Difference]:
+        """Judges each tensor against an average one of as many elements, and then against its own size.
 
-        Some gradients are zero but for rounding, such as that of a bias before a norm.
+        Some gradients are zero but for rounding, such as that of a bias before a norm. They fail the second test, so
+        that allows for what a run with other rounding has shown of each.
         """
         elements = {key: leaf.elements if (leaf := self.reference.leaves.get(key)) else 1 for key in measured}
         average = math.hypot(*(one.size for one in measured.values())) / math.sqrt(sum(elements.values()) or 1)
-        gaps = {}
+        small = []
         for key, one in measured.items():
-            apart = share(one.distance, max(one.size, average * math.sqrt(elements[key])))
-            if self._exceeds_rounding(one.distance, one.rounded, apart):
-                gaps[key] = apart
-        return gaps
+            self.result.distances[part, key] = max(self.result.distances.get((part, key), 0), one.distance)
+            apart, own = (share(one.distance, max(one.size, floor)) for floor in (average * elements[key] ** 0.5, 0))
+            if self._exceeds_rounding(one.distance, one.rounded, apart) and own > tolerance:
+                name = self.reference.name(key)
+                found = self._differs(f"the {part} of `{name}`", own, after, apart)
+                if one.is_lost:
+                    found = replace(found, text=f"`{name}` gets no gradient in step {_step(self.reference, after)}")
+                if apart > tolerance:
+                    yield found
+                elif self.rounded is not None and one.distance > NOISE_MARGIN * self.rounded.get((part, key), 0):
+                    small.append(replace(found, is_small=True))
+        if any(one.distance for one in measured.values()):
+            self.result.drift = min(self.result.drift, after)
+        yield from small
 
     def _exceeds_rounding(self, distance: float, scale: float, apart: float) -> bool:
         """Also notes the gap as noise if it comes near, since in another run it may then exceed it."""
@@ -173,45 +203,33 @@ class _Comparer:
             self.result.largest = max(self.result.largest, apart)
         return distance > rounding
 
-    def _gradients(self, after: int, pairs: Pairs) -> Iterator[Difference]:
+    def _gradients(self, pairs: Pairs) -> dict[str, Measured]:
         learning = {key: (want.gradient, got) for key, (want, _, got) in pairs.items() if self._learns(key)}
         whole = math.hypot(*(size(want) for want, _ in learning.values()))
-        measured = {
+        return {
             key: Measured(
-                max(distance(want, got.gradient), got.gradient_distance), max(map(size, (want, got.gradient))), whole
+                max(distance(want, got.gradient), got.gradient_distance),
+                max(size(want), size(got.gradient)),
+                whole,
+                is_lost=got.gradient is not None and not any(got.gradient),
             )
             for key, (want, got) in learning.items()
         }
-        for key, apart in self._gaps(measured).items():
-            (want, got), name = learning[key], self.reference.name(key)
-            if apart > self.result.tolerance and size(want) and got.gradient is not None and not any(got.gradient):
-                yield Difference(f"`{name}` gets no gradient in step {_step(self.reference, after)}", after)
-            if apart > self.result.tolerance:
-                yield self._differs(f"the gradient of `{name}`", apart, after)
-        self._note_drift(after, measured)
 
-    def _weights(self, after: int, pairs: Pairs) -> Iterator[Difference]:
-        measured = {
+    def _weights(self, after: int, pairs: Pairs) -> dict[str, Measured]:
+        return {
             key: Measured(
                 max(distance(want.value, got.value), got.value_distance), max(want.change, got.change), size(want.value)
             )
             for key, (want, position, got) in pairs.items()
             if not self._is_cut_short(after, position)
         }
-        for key, apart in self._gaps(measured).items():
-            if apart > self.update_tolerance:
-                yield self._differs(f"the update of `{self.reference.name(key)}`", apart, after)
-        self._note_drift(after, measured)
-
-    def _note_drift(self, after: int, measured: dict[str, Measured]) -> None:
-        if any(one.distance for one in measured.values()):
-            self.result.drift = min(self.result.drift, after)
 
     def updates(self) -> Iterator[Difference]:
         result = self.result
         for after, pairs in sorted(self.pairs.items()):
-            yield from self._gradients(after, pairs)
-            yield from self._weights(after, pairs)
+            yield from self._unequal("gradient", after, self._gradients(pairs), result.tolerance)
+            yield from self._unequal("update", after, self._weights(after, pairs), self.update_tolerance)
             numbers = [sketch for want, _, _ in pairs.values() for sketch in (want.gradient, want.value)]
             if any(numbers) and all(map(is_finite, numbers)):
                 position = max(position for _, position, _ in pairs.values())
@@ -228,11 +246,14 @@ class _Comparer:
 
     def unmatched(self) -> Iterator[Difference]:
         wanted, got = self.series
-        # The probe follows a teacher's weights only while they are in a graph. The losses show them in any case.
-        lost = [(ours[len(got.get(key, ())) :], key) for key, ours in wanted.items() if key in got or self._learns(key)]
+        lost = [(ours[len(got.get(key, ())) :], key) for key, ours in wanted.items()]
         for after, key in sorted((rest[0][0], key) for rest, key in lost if rest and rest[0][0] < self.result.due[0]):
             reached = any(key in backward.reached for backward in self.other.finished[max(0, after - 1) :])
-            lack = "is not updated" if reached or after > len(self.other.finished) else "gets no gradient"
+            lack = (
+                "is not updated"
+                if reached or after > len(self.other.finished) or not self._learns(key)
+                else "gets no gradient"
+            )
             yield Difference(f"`{self.reference.name(key)}` {lack} in step {_step(self.reference, after)}", after)
         added = [(theirs[len(wanted.get(key, ())) :], key) for key, theirs in got.items()]
         for rest, key in ((rest, key) for rest, key in added if rest and rest[0][0] < self.result.due[1]):
@@ -262,7 +283,7 @@ class _Comparer:
             largest = max(largest, size(ours))
             apart = gap(ours, theirs, largest) if len(wanted) == len(got) else 0
             if self._exceeds_rounding(apart, 1, apart) and apart > self.result.tolerance:
-                yield self._differs("the loss", apart, after)
+                yield self._differs("the loss", apart, after, apart)
 
 
 def _by_weight(timeline: Updates) -> dict[str, list[tuple[int, Update]]]:

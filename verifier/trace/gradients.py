@@ -7,7 +7,7 @@ def _is_used(trace: Trace, index: int, key: str) -> bool | None:
     """Whether an update uses the gradient that this pass gave the leaf. None if the trace ends too soon."""
     for later in range(index + 1, len(trace.backwards) + 1):
         update = trace.updates.get(later, {}).get(key)
-        if update and update.gradient:
+        if (update and update.gradient) or (later, key) in trace.checked_by_a_scaler:
             return True
         if later < len(trace.backwards) and trace.backwards[later].losses:
             pending = trace.backwards[later].pending.get(key)

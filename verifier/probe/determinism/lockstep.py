@@ -45,6 +45,7 @@ class InLockstep(Watcher):
         self.counts: Counter[str] = Counter()
         self.determined: set[TrackedLeaf] = set()  # the running step computes them from shared tensors alone
         self.optimizers: dict[int, Any] = {}
+        self.hooks: list[Any] = []
 
     @cached_property
     def process(self) -> str:
@@ -92,6 +93,15 @@ class InLockstep(Watcher):
 
     def before_backward(self, backward: BackwardCall) -> None:
         self.determined.clear()  # in a closure, it brings new gradients
+        if self.settings.rounds_otherwise:
+            # Less than a rounding unit changes no gradient by much, but it changes every rounding error.
+            factor = 1 + 0.75 * backward.event.rounding
+            roots = (root for root in backward.roots if root.requires_grad)
+            self.hooks = [root.register_hook(lambda gradient: gradient * factor) for root in roots]
+
+    def after_backward(self, backward: BackwardCall) -> None:
+        while self.hooks:
+            self.hooks.pop().remove()
 
     def stepped(self, optimizer: Any) -> None:
         for leaf, _ in self._owned(optimizer) if self.progress.recording else ():

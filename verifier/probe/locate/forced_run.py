@@ -48,5 +48,6 @@ class UntrackedWrites(Watcher):
         for tensor in written_leaves(operation):
             operation.call, leaf = torch.no_grad()(operation.call), self.leaves.known(tensor)
             first = self.first_writes.setdefault(tensor, {}).setdefault(stack(), self.progress.backwards)
-            has_gradient, is_repeated = bool(leaf and leaf.value), first < self.progress.backwards
-            self.log.write_if_new(LeafWrite(stack(), is_in_a_module_call(), has_gradient, is_repeated), stack())
+            has_gradient, is_repeated = bool(leaf and leaf.in_use and leaf.value), first < self.progress.backwards
+            key = leaf.key if leaf and leaf.is_parameter else ""
+            self.log.write_if_new(LeafWrite(stack(), key, is_in_a_module_call(), has_gradient, is_repeated), stack())

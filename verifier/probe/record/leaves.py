@@ -29,6 +29,7 @@ class TrackedLeaf:
     is_parameter: bool
     name: str = ""
     in_use: bool = False  # a graph or an optimizer has had it
+    is_written: bool = False  # after training began, as a moving average is. That has it followed too
     uses: set[str] = field(default_factory=set)  # the signs that its gradient matters
     asked: bool = False  # the program has looked for its gradient
     constant: bool = False
@@ -93,7 +94,7 @@ class Leaves(Watcher):
             tensor = leaf.tensor()
             if tensor is None:
                 del self.by_id[identity]
-            elif leaf.in_use:
+            elif leaf.in_use or leaf.is_written:
                 yield leaf, tensor
 
     def after(self, operation: Operation) -> None:
@@ -111,7 +112,7 @@ class Leaves(Watcher):
 
     def after_backward(self, backward: BackwardCall) -> None:
         for leaf, tensor in self.live():
-            if not is_readable(local_part(tensor)):
+            if leaf.in_use and not is_readable(local_part(tensor)):
                 leaf.uses.add("sharded")  # its optimizer holds another tensor, so assume that it has one
         self.finish()
 

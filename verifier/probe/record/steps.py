@@ -60,7 +60,7 @@ class StepCounter(Watcher):
         backward.event.step, backward.event.optimizer_steps = self.progress.steps + 1, self.optimizer_steps
 
     def _count_moves(self) -> None:
-        in_use = [leaf for leaf, _ in self.leaves.live()]
+        in_use = [leaf for leaf, _ in self.leaves.live() if leaf.in_use]
         has_parameters = any(leaf.is_parameter for leaf in in_use)
         if any(leaf.is_parameter or not has_parameters for leaf in self.updates.moved):
             self.moves += 1

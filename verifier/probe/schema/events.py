@@ -240,6 +240,14 @@ class Deviation(Event):
 
 
 @dataclass(frozen=True)
+class GradientsChecked(Event):
+    """`GradScaler` checked these leaves' gradients for an update. They are meant for one, even if it then skips it."""
+
+    after: int
+    keys: list[str]
+
+
+@dataclass(frozen=True)
 class ParamGroupAdded(Event):
     stack: Stack
 
@@ -316,6 +324,7 @@ class LeafWrite(Event):
     """A write to a leaf that torch refuses, and that a forced run has made under `no_grad`."""
 
     stack: Stack
+    parameter: str  # its key, if the leaf is one
     in_a_forward: bool
     has_gradient: bool  # a backward has reached the leaf
     is_repeated: bool  # the same place wrote to the same leaf before an earlier backward

@@ -63,6 +63,7 @@ class Lockstep:
 
     folder: Path
     leads: bool
+    rounds_otherwise: bool = False  # to show how much of each gradient is rounding
 
 
 @dataclass(frozen=True)

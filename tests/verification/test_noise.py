@@ -130,6 +130,38 @@ def test_weights_that_are_moved_by_hand_stay_in_lockstep(bench):
     assert verify(bench, NOISY_SAM, *fix, "0.5 * weight", "0.55 * weight")[0] == "rejected"
 
 
+WITH_A_CLOSURE = """
+    import noisy_gradients
+    import torch
+    from torch import nn
+
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 2))
+    optimizer = torch.optim.OPTIMIZER
+
+    def accumulate(x):
+        y = model(x).sigmoid()
+        y *= 2
+        loss = (y - x[:, :2]).square().mean()
+        loss.backward()
+        return loss
+
+    for step in range(20):
+        first, second = torch.randn(2, 32, 8)
+        optimizer.zero_grad()
+        accumulate(first)
+        optimizer.step(closure=lambda: accumulate(second))
+"""
+
+
+@pytest.mark.parametrize("optimizer", ["Adam(model.parameters(), 0.01)", "LBFGS(model.parameters(), 0.01, 3)"])
+def test_a_step_with_a_closure_stays_in_lockstep(optimizer, bench):
+    """Lightning accumulates gradients like this."""
+    program = patched(WITH_A_CLOSURE, "OPTIMIZER", optimizer)
+    assert bench.is_noisy(patched(program, *FIX))
+    outcome, report = verify(bench, program, *FIX)
+    assert (outcome, tolerance_of(report) < 0.01) == ("verified", True), report
+
+
 UNDER_BF16 = """
     import copy
 

@@ -71,9 +71,10 @@ class Trace:
             for key, update in event.updates.items():
                 first = merged.get(key, Update(None, None))
                 merged[key] = Update(first.gradient or update.gradient, update.value, first.change + update.change)
-        # Lockstep has hidden each deviation from the later steps, so it counts even where no update was seen.
+        # Lockstep has hidden each deviation from the later steps, so it counts even if no update follows.
         for deviation in self.of(events.Deviation):
-            merged = found.setdefault(deviation.after, {})
+            following = (after for after in found if after >= deviation.after and deviation.key in found[after])
+            merged = found.setdefault(min(following, default=deviation.after), {})
             known = merged.get(deviation.key, Update(None, None))
             merged[deviation.key] = replace(
                 known,

@@ -108,7 +108,8 @@ class Watcher:
 
     def after_backward(self, backward: BackwardCall) -> None: ...
 
-    def before_step(self, optimizer: Any) -> None: ...
+    def before_step(self, optimizer: Any) -> None:
+        """The gradients that the optimizer is about to use are ready."""
 
     def stepped(self, optimizer: Any) -> None: ...
 

@@ -65,12 +65,26 @@ class Passes:
     def attach(self, uncompiled: Callable[[Any], Any]) -> None:
         for name in ("backward", "grad"):
             setattr(torch.autograd, name, uncompiled(self._recording(getattr(torch.autograd, name))))
-        register_optimizer_step_pre_hook(uncompiled(lambda optimizer, *_: self._show_step("before_step", optimizer)))
+        if any(type(watcher).before_step is not Watcher.before_step for watcher in self.in_other_steps):
+            register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._show_step("stepped", optimizer)))
 
     @property
     def watchers(self) -> list[Watcher]:
         return self.in_light_steps if self.progress.is_light else self.in_other_steps
+
+    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """With a closure, which Lightning always gives, the gradients are there only once it has returned."""
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            return self._show_step("before_step", optimizer)
+
+        def shown(*arguments: Any, **keywords: Any) -> Any:
+            loss = closure(*arguments, **keywords)
+            self._show_step("before_step", optimizer)
+            return loss
+
+        return (args, {**kwargs, "closure": shown}) if "closure" in kwargs else ((args[0], shown, *args[2:]), kwargs)
 
     def _show_step(self, callback: str, optimizer: Any) -> None:
         with Watching(self.ending.abort):

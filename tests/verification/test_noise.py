@@ -70,6 +70,17 @@ def test_too_much_noise_is_no_verdict(bench):
     assert "between two runs of the same program" in report["errors"][0]
 
 
+def test_a_patch_is_not_blamed_for_noise_that_happened_to_start_small(bench):
+    """In step 1 the reference's runs are close, and the patched run is far off. Later steps show that any may be."""
+    program = patched(NOISY_FORWARD, "loss.backward()", "jitter(loss, 0.5 if step else 0.005).backward()")
+    assert bench.is_noisy(patched(program, *FIX))
+
+    outcome, report = verify(bench, program, *FIX, "jitter(loss", "jitter(1.5 * loss")
+
+    assert outcome == "no verdict"
+    assert "between two runs of the same program" in report["errors"][0]
+
+
 def test_noise_before_a_late_fault_does_not_add_up(bench):
     program = patched(
         NOISY_FORWARD, "range(20)", "range(60)", "size=1e-6", "size=1e-5", "y *= 2", "if step > 40: y *= 2"
@@ -83,14 +94,15 @@ def test_noise_before_a_late_fault_does_not_add_up(bench):
     assert any("could not be compared across steps 5 to 38" in note for note in report["notes"])
 
 
-def test_lockstep_hides_no_edit_in_the_steps_that_it_skips(bench):
+@pytest.mark.parametrize(("when", "wanted"), [("step == 12", "failed enough"), ("step in (12, 27)", "rejected")])
+def test_lockstep_hides_no_edit_in_the_steps_that_it_skips(when, wanted, bench):
     program = patched(NOISY_FORWARD, "range(20)", "range(40)", "y *= 2", "if step > 25: y *= 2")
     assert bench.is_noisy(program)
-    once = "optimizer.step()", "if step == 12:\n            stages[0].zero_grad()\n        optimizer.step()"
+    seldom = "optimizer.step()", f"if {when}:\n            stages[0].zero_grad()\n        optimizer.step()"
 
-    outcome, report = verify(bench, program, *FIX, *once, options=("--steps", 4, "--until-failure"))
+    outcome, report = verify(bench, program, *FIX, *seldom, options=("--steps", 4, "--until-failure"))
 
-    assert outcome == "failed enough", report
+    assert outcome == wanted, report
 
 
 NOISY_SAM = """

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from verifier.compare.reference_runs import Reference, References
-from verifier.compare.run_comparison import Match, compared, in_lockstep, is_noisy, with_a_repetition
+from verifier.compare.run_comparison import (
+    Match,
+    compared,
+    in_lockstep,
+    is_noisy,
+    require_bearable_noise,
+    with_a_repetition,
+)
 from verifier.plan import Plan, Seeding
 from verifier.probe.schema.meaning import Support
 from verifier.trace import Run
@@ -54,7 +61,10 @@ def _despite_noise(references: References, plan: Plan, missed: list[Match], rese
         if not found.difference:
             return found
         closer.append(found)
-    return max(closer[: len(missed)], key=lambda found: found.closeness)
+    closest = max(closer[: len(missed)], key=lambda found: found.closeness)
+    if not closest.is_in_lockstep:
+        require_bearable_noise(references, closest.reference)
+    return closest
 
 
 def _candidates(references: References, plan: Plan) -> Iterator[Reference]:

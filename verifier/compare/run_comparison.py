@@ -1,7 +1,8 @@
 """Compares a patched run with one reference: as both ran, or in lockstep where noise or rounding sets them apart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from verifier.compare.reference_runs import Reference, References
@@ -82,26 +83,43 @@ def is_noisy(references: References, found: Match) -> bool:
 
 def in_lockstep(references: References, reference: Reference, plan: Plan) -> Match:
     """Runs both programs again, with each of the patch's steps starting from the reference's weights."""
-    with references.runner.sandbox.shared_folder() as folder:
-
-        def run(free: Plan, doing: str, lockstep: Lockstep, may_crash: bool = False) -> Run:
-            done = references.runner.run(replace(free, lockstep=lockstep), f"{doing}, in lockstep")
-            if done.crash and not may_crash:
-                raise CannotRun(f"no verdict is possible: in lockstep, the program {done.crash}")
-            return done
-
-        lead, follow = Lockstep(folder, leads=True), Lockstep(folder, leads=False)
-        leader = run(reference.plan, "running the reference", lead, may_crash=bool(reference.run.crash))
-        leading = Reference(replace(reference.plan, lockstep=lead), leader)
-        found = _compared(leading, patched := run(plan, "running the patched program", follow))
-        if not found.difference:
+    with _leading(references, reference) as (leading, follow):
+        patched = _run(references, replace(plan, lockstep=follow), "running the patched program")
+        if not (found := _compared(leading, patched)).difference:
             return found
-        again = run(replace(reference.plan, other_clock=True), REPEATING, follow, may_crash=True)
+        again = _repetition_in_lockstep(references, reference, follow)
         found = _compared(leading, patched, again)
         if not (found.difference and found.difference.is_small):
             return found
-        rounded = run(reference.plan, "measuring the effect of rounding", replace(follow, rounds_otherwise=True), True)
+        rounding = replace(reference.plan, lockstep=replace(follow, rounds_otherwise=True))
+        rounded = _run(references, rounding, "measuring the effect of rounding", may_crash=True)
         return _compared(leading, patched, again, rounded)
+
+
+def require_bearable_noise(references: References, reference: Reference) -> None:
+    """Measures the noise in every step, since the first difference between two runs may be small by chance."""
+    with _leading(references, reference) as (leading, follow):
+        _noise(leading.run, _repetition_in_lockstep(references, reference, follow))
+
+
+@contextmanager
+def _leading(references: References, reference: Reference) -> Iterator[tuple[Reference, Lockstep]]:
+    """The reference's leading run, and the setting with which other runs follow it."""
+    with references.runner.sandbox.shared_folder() as folder:
+        plan = replace(reference.plan, lockstep=Lockstep(folder, leads=True))
+        leader = _run(references, plan, "running the reference", may_crash=bool(reference.run.crash))
+        yield Reference(plan, leader), Lockstep(folder, leads=False)
+
+
+def _run(references: References, plan: Plan, doing: str, may_crash: bool = False) -> Run:
+    done = references.runner.run(plan, f"{doing}, in lockstep")
+    if done.crash and not may_crash:
+        raise CannotRun(f"no verdict is possible: in lockstep, the program {done.crash}")
+    return done
+
+
+def _repetition_in_lockstep(references: References, reference: Reference, follow: Lockstep) -> Run:
+    return _run(references, replace(reference.plan, other_clock=True, lockstep=follow), REPEATING, may_crash=True)
 
 
 def _repetition(references: References, reference: Reference) -> Run:

@@ -34,17 +34,28 @@ EVERY_GENERATOR = """seed = time.time_ns() % 2**31
     print("seed", seed)
     torch.manual_seed(seed), torch.cuda.manual_seed_all(seed), numpy.random.seed(os.getpid())
     random.seed(datetime.datetime.now().timestamp())
-    own, numpys = torch.Generator().manual_seed(seed + 1), numpy.random.default_rng(seed=seed)"""
+    own, numpys = torch.Generator().manual_seed(seed + 1), [numpy.random.default_rng(seed=seed)]
+    numpys += [numpy.random.RandomState(seed), numpy.random.Generator(numpy.random.PCG64([1, seed]))]"""
 
 
 def test_seeds_from_the_clock_and_the_process_id_are_made_the_same(bench):
-    drawing = "torch.randn(3, 4)", "torch.randn(3, 4) * torch.rand(4, generator=own) + numpys.random()"
+    drawing = "torch.randn(3, 4)", "torch.randn(3, 4) * torch.rand(4, generator=own) + sum(g.random() for g in numpys)"
     assert bench.is_noisy(patched(PROGRAM, "SETTINGS", EVERY_GENERATOR, *drawing, *FIX))
 
     outcome, report = verify(bench, EVERY_GENERATOR, changed=drawing)
 
     assert outcome == "verified", report
     assert not any("would not have shown" in note for note in report["notes"])
+
+
+def test_a_random_state_is_still_one_to_the_program(bench):
+    settings = """import pickle
+    kind = numpy.random.RandomState
+    copied = pickle.loads(pickle.dumps(kind(0)))
+    assert isinstance(copied, kind) and not isinstance(copied, type("Own", (kind,), {})) and not isinstance(0, kind)
+    assert copied.randint(1000) == 684 and pickle.loads(pickle.dumps(kind)) is kind"""
+    bench.holding(train=patched(PROGRAM, "SETTINGS", settings, *FIX))
+    assert len(bench.probed_gradients(steps=2)) == 2
 
 
 def test_a_seed_in_whole_seconds_is_made_the_same_in_a_repair(bench):
@@ -86,6 +97,14 @@ def test_a_patch_that_lowers_the_precision_is_rejected(lowering, bench):
     outcome, report = verify(bench, "pass", "pass", lowering)
     assert outcome == "rejected"
     assert "bits of a float32 matmul" in str(report["verdict"])
+
+
+@pytest.mark.parametrize("instead", ["pass", "torch.backends.cudnn.allow_tf32 = True"])
+def test_a_patch_that_lets_convolutions_use_tf32_is_rejected(instead, bench):
+    exact = "torch.backends.cudnn.allow_tf32 = False"
+    outcome, report = verify(bench, exact, exact, instead)
+    assert outcome == "rejected"
+    assert "bits of a float32 convolution" in str(report["verdict"])
 
 
 ATTENDING = """

@@ -16,6 +16,7 @@ from ..schema.events import KernelSettingsOverridden
 C: Any = torch._C
 # Of a float32 product. torch refuses to name one that was set for a single backend.
 SIGNIFICANT_BITS = {"highest": 24, "high": 11, "medium": 8}
+DEFAULT_BITS = {"matmul": SIGNIFICANT_BITS["highest"], "convolution": SIGNIFICANT_BITS["high"]}
 WARNINGS = r".*(does not have a deterministic implementation|defaults to a non-deterministic algorithm)"
 
 
@@ -47,9 +48,9 @@ def _impose() -> None:
 
 class DeterministicKernels(Watcher):
     def __init__(self, outputs: Outputs) -> None:
-        self.outputs, self.imposed = outputs, _settings()
-        self.bits = SIGNIFICANT_BITS["highest"]  # as the program has asked
-        self.logged_bits = 0
+        self.outputs = outputs
+        self.bits = dict(DEFAULT_BITS)  # as the program has asked
+        self.logged_bits: dict[str, int] = {}
 
     def attach(self) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -60,10 +61,17 @@ class DeterministicKernels(Watcher):
             C._set_sdp_use_cudnn(False)
         _impose()
         self.imposed = _settings()
+        # To switch TF32 off changes nothing that could be read back, since it is off already.
+        vars(type(torch.backends.cudnn))["allow_tf32"].setter = self._allow_tf32_in_convolutions
+
+    def _allow_tf32_in_convolutions(self, is_allowed: bool) -> None:
+        C._set_cudnn_allow_tf32(is_allowed)
+        self.bits["convolution"] = SIGNIFICANT_BITS["high" if is_allowed else "highest"]
 
     def before(self, operation: Operation) -> None:
         if (settings := _settings()) != self.imposed:
-            self.bits = min(self.bits, SIGNIFICANT_BITS[str(settings[-1]) if settings else "high"])
+            asked = SIGNIFICANT_BITS[str(settings[-1]) if settings else "high"]
+            self.bits["matmul"] = min(self.bits["matmul"], asked)
             self.outputs.log.write_if_new(KernelSettingsOverridden())
             _impose()
 
@@ -77,5 +85,6 @@ class DeterministicKernels(Watcher):
     def step_ended(self) -> None:
         """A patch that lowers the precision would otherwise go unnoticed."""
         if self.logged_bits != self.bits and self.outputs.progress.recording:
-            self.logged_bits = self.bits
-            self.outputs.write("state", "bits of a float32 matmul", [as_number(self.bits)])
+            self.logged_bits = dict(self.bits)
+            for kernel, bits in self.bits.items():
+                self.outputs.write("state", f"bits of a float32 {kernel}", [as_number(bits)])

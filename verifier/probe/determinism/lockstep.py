@@ -79,12 +79,9 @@ class InLockstep(Watcher):
             self.log.write(Deviation(self.progress.backwards, leaf.key, value=distance))
             leaf.value = sketch(tensor)
 
-    def _owned(self, optimizer: Any) -> Iterator[tuple[TrackedLeaf, torch.Tensor]]:
-        return ((self.leaves.of(tensor), tensor) for group in optimizer.param_groups for tensor in group["params"])
-
     def before_step(self, optimizer: Any) -> None:
         self.optimizers[id(optimizer)] = optimizer
-        for leaf, tensor in self._owned(optimizer) if self.progress.recording else ():
+        for leaf, tensor in self.leaves.owned_by(optimizer) if self.progress.recording else ():
             distance = None if tensor.grad is None else self._share(f"{leaf.key} gradient", tensor.grad)
             if distance:
                 self.log.write(Deviation(self.progress.backwards, leaf.key, gradient=distance))
@@ -104,7 +101,7 @@ class InLockstep(Watcher):
             self.hooks.pop().remove()
 
     def stepped(self, optimizer: Any) -> None:
-        for leaf, _ in self._owned(optimizer) if self.progress.recording else ():
+        for leaf, _ in self.leaves.owned_by(optimizer) if self.progress.recording else ():
             if leaf in self.updates.changed:
                 self._share_value(leaf)
         self.determined.clear()
@@ -134,7 +131,7 @@ class InLockstep(Watcher):
     def _whole_state(self) -> Iterator[tuple[str, torch.Tensor]]:
         yield from ((leaf.key, tensor) for leaf, tensor in self.leaves.live())
         for optimizer in self.optimizers.values():
-            for leaf, tensor in self._owned(optimizer):
+            for leaf, tensor in self.leaves.owned_by(optimizer):
                 state = optimizer.state.get(tensor, {}).items()
                 yield from ((f"{leaf.key} {name}", kept) for name, kept in state if isinstance(kept, torch.Tensor))
         for network in outermost(live_modules()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import itertools
 import os
@@ -51,12 +52,29 @@ def seed_python(seeds: Seeds) -> None:
     random.shuffle = _shuffling(seeds.log, random.shuffle)
 
 
+def _random_state(seeds: Seeds, compiled: Any) -> Any:
+    """A compiled class cannot be patched. This subclass takes its name, and counts its instances as its own."""
+
+    class RandomState(compiled, metaclass=abc.ABCMeta):  # type: ignore[misc]
+        __module__, __qualname__ = "numpy.random", "RandomState"
+        __init__, seed = seeds.through(compiled.__init__), seeds.through(compiled.seed)
+
+        @classmethod
+        def __subclasshook__(cls, other: type) -> Any:
+            return issubclass(other, compiled) if cls is RandomState else NotImplemented
+
+    return RandomState
+
+
 def seed_numpy(seeds: Seeds, numpy_random: Any) -> None:
     numpy_random.seed(SEED)
     # Every generator without a seed, `default_rng()` among them, gets its entropy here.
-    numpy_random.bit_generator.randbits = lambda _: next(_spare_seeds)
-    for name in ("seed", "default_rng"):
-        setattr(numpy_random, name, seeds.through(getattr(numpy_random, name)))
+    entropy = numpy_random.bit_generator
+    entropy.randbits = lambda _: next(_spare_seeds)
+    # Every seed passes this function, apart from those of the older interface below.
+    entropy._int_to_uint32_array = seeds.through(entropy._int_to_uint32_array)
+    numpy_random.seed = seeds.through(numpy_random.seed)
+    numpy_random.RandomState = _random_state(seeds, numpy_random.RandomState)
     for name in ("permutation", "shuffle"):
         setattr(numpy_random, name, _shuffling(seeds.log, getattr(numpy_random, name)))
 

@@ -69,7 +69,7 @@ def try_patch(runner: Runner, plan: Plan, doing: str) -> PatchedRuns:
 
 def _with_own_kernels(plan: Plan, run: Run) -> Plan:
     """It only has to show that the edits run, so it records nothing and ends soon after the last of them."""
-    edited = max((run.first_step_of(*span) or 1 for edit in plan.edits for span in edit.statements), default=1)
+    edited = max(run.first_steps_of(plan.edits), default=1)
     mode = Mode(checkpointing=True, own_kernels=True)
     return Plan(
         min(plan.steps, edited + 1),

@@ -4,6 +4,7 @@ The patches to one program share its references, which is why they are one test.
 """
 
 import pytest
+from support import patched
 
 from codemods.source.file import Source
 from fixgraph.patch.changed_statements import edits_between
@@ -32,12 +33,7 @@ class Patches:
         self.references = References(runner, self.baseline)
 
     def verdict(self, *pairs):
-        """Each pair is a text of the program, and what the patch puts in its place."""
-        text = self.before.data.decode()
-        for old, new in zip(pairs[::2], pairs[1::2], strict=True):
-            assert text.count(old) == 1, old
-            text = text.replace(old, new)
-        after = Source(self.before.path, text.encode())
+        after = Source(self.before.path, patched(self.before.data.decode(), *pairs).encode())
         edits = tuple(edits_between(self.before, after))
         trial = try_patch(self.runner, self.baseline.for_patch(Plan(STEPS, {after.path: after.data}, edits)), "")
         [verdict] = judge(self.references, trial, [(self.baseline, range(len(edits)))])

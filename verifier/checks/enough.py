@@ -46,8 +46,8 @@ def check(evidence: Evidence) -> Answer:
 
 def covering_the_edits(plan: Plan, run: Run) -> Plan:
     """Lengthens the plan if an edit first ran in its last steps, as at the end of an epoch."""
-    steps = (run.first_step_of(*span) or 0 for edit in plan.edits for span in edit.statements)
-    return plan.covering(max(steps, default=0), STEPS_PAST_FAULT - 1) if run.lead.stopped else plan
+    last = max(run.first_steps_of(plan.edits), default=0)
+    return plan.covering(last, STEPS_PAST_FAULT - 1) if run.lead.stopped else plan
 
 
 def _since(evidence: Evidence) -> int:
@@ -60,8 +60,7 @@ def _since(evidence: Evidence) -> int:
 
 
 def _first_steps(evidence: Evidence) -> list[int]:
-    spans = (span for edit in evidence.edits.values() for span in edit.statements)
-    return [evidence.trial.run.first_step_of(*span) or 1 for span in spans]
+    return evidence.trial.run.first_steps_of(evidence.edits.values())
 
 
 def _shows_a_number(trace: Trace, since: int) -> bool:

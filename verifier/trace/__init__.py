@@ -1,6 +1,6 @@
 """What a run showed: the events of each process, and the usual questions about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from verifier.probe.schema import events
 from verifier.probe.schema.events import Backward, Event, Fault, FaultKind, Update
+from verifier.probe.schema.run_plan import EditedLines
 from verifier.record import InCell, LineCoverage, OldTensor, Place, Stack, where
 
 __all__ = ["Backward", "Fault", "FaultKind", "Run", "Trace"]
@@ -230,6 +231,10 @@ class Run:
 
     def first_step_of(self, path: Path, first: int, last: int) -> int | None:
         return min((self.ran[path, n] for n in range(first, last + 1) if (path, n) in self.ran), default=None)
+
+    def first_steps_of(self, edits: Iterable[EditedLines]) -> list[int]:
+        """Of those of their statements that ran."""
+        return [step for edit in edits for span in edit.statements if (step := self.first_step_of(*span))]
 
     def ran_any(self, path: Path, first: int, last: int) -> bool:
         return self.first_step_of(path, first, last) is not None

@@ -81,6 +81,9 @@ class Leaves(Watcher):
             self.by_id[id(tensor)] = leaf
         return leaf
 
+    def owned_by(self, optimizer: Any) -> list[tuple[TrackedLeaf, torch.Tensor]]:
+        return [(self.of(tensor), tensor) for group in optimizer.param_groups for tensor in group["params"]]
+
     def use(self, tensor: torch.Tensor) -> TrackedLeaf:
         leaf = self.of(tensor)
         leaf.in_use = True

@@ -89,7 +89,7 @@ class OptimizerSettings(Watcher):
     def stepped(self, optimizer: Any) -> None:
         if not self.outputs.progress.recording:
             return
-        owned = [self.leaves.of(tensor).key for group in optimizer.param_groups for tensor in group["params"]]
+        owned = [leaf.key for leaf, _ in self.leaves.owned_by(optimizer)]
         self.log.write_if_new(OptimizerLeaves(id(optimizer), owned), id(optimizer))
         self.log.write(OptimizerStep(id(optimizer), self.outputs.progress.backwards, stack()))
         for group in optimizer.param_groups:

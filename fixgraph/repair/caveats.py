@@ -61,7 +61,7 @@ def about_the_comparison(match: Match) -> Iterator[str]:
             f"the same weights, and a change of less than {in_words(match.tolerance)} would not have shown"
         )
     for first, last in plan.unrecorded if match.is_in_lockstep else ():
-        yield f"the runs round differently, so they could not be compared across steps {first} to {last}"
+        yield f"noise or rounding sets the runs apart, so they could not be compared across steps {first} to {last}"
     if plan.seeding:
         yield "random numbers are drawn in another order, so each draw was given a seed of its own for the comparison"
 

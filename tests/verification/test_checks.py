@@ -109,6 +109,30 @@ def test_the_evidence_ends_with_the_reference(patches_to):
     assert "there is no reference to compare with" in failed["enough"]
 
 
+AVERAGED = """\
+import copy
+average = copy.deepcopy(a).requires_grad_(False)
+def follow():
+    for slow, fast in zip(average.parameters(), a.parameters()):
+        slow.lerp_(fast.detach(), 0.1)
+for step in range(20):
+    h = a(torch.randn(3, 4))
+    h *= 2
+    h.square().mean().backward()
+    opt_a.step(), opt_a.zero_grad()
+    b(torch.randn(3, 4)).square().mean().backward()
+    opt_b.step(), opt_b.zero_grad()
+    follow()
+"""
+
+
+def test_a_moving_average_may_move_but_not_across_the_step_that_it_follows(patches_to):
+    patches, fix = patches_to(TWO_SGDS + AVERAGED), ("h *= 2", "h = h * 2", "    follow()\n", "")
+
+    assert patches.meaning(*fix, "opt_a.step()", "opt_a.step(), follow()") == "copied"
+    assert "one step too late" in patches.difference(*fix, "opt_a.step()", "follow(), opt_a.step()")
+
+
 ON_A_CONTEXT = """\
 class Above(torch.autograd.Function):
     @staticmethod

@@ -3,6 +3,7 @@
 A patch may merge, split, swap or drop backward passes, so the runs are aligned by each weight's updates.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -83,10 +84,9 @@ class Allowance:
 
 def compare(reference: Side, other: Side, allowance: Allowance | None = None) -> Comparison:
     comparer = _Comparer(reference, other, allowance or Allowance())
+    kinds = comparer.lags(), comparer.updates(), comparer.unmatched(), comparer.losses()
     comparer.result.difference = min(
-        filter(
-            None, [next(found, None) for found in (comparer.updates(), comparer.unmatched(), comparer.losses())][::-1]
-        ),
+        filter(None, [next(found, None) for found in kinds][::-1]),
         key=lambda difference: difference.after,
         default=None,
     )
@@ -270,6 +270,20 @@ class _Comparer:
         steps, passes = self.reference.optimizer_steps, self.reference.finished
         is_early = bool(steps and passes) and steps[0].after == 0 and steps[-1].after < len(passes)
         return is_early and self.sides[0].has_ended and key in passes[-1].reached
+
+    def lags(self) -> Iterator[Difference]:
+        """A moving average that is taken before the optimizer's step has all the right values, each one step late.
+
+        Its first write changes nothing. So its first update comes no sooner than the second of the weight it follows.
+        """
+        wanted, got = self.series
+        both = {key: [(a, b) for (a, _), (b, _) in zip(wanted[key], got.get(key, ()), strict=False)] for key in wanted}
+        firsts = {times[0]: key for key, times in both.items() if times and not self._learns(key)}
+        seconds = {times[1] for key, times in both.items() if len(times) > 1 and self._learns(key)}
+        for ((after, position), key), second in itertools.product(firsts.items(), seconds):
+            if (after < second[0]) != (position < second[1]):
+                when = "late" if after < second[0] else "early"
+                yield Difference(f"`{self.reference.name(key)}` follows the trained weights one step too {when}", after)
 
     def losses(self) -> Iterator[Difference]:
         """Compares the losses, summed between updates. If the runs' passes differ, only gradients are compared."""

@@ -10,11 +10,12 @@ from fixgraph.repair.gpu_caveats import about_the_gpu
 from verifier.compare.reference_runs import References
 from verifier.compare.run_comparison import Match
 from verifier.diagnose.baseline import Baseline
+from verifier.diagnose.possible_meanings import interpretations
 from verifier.plural import counted
 from verifier.probe.schema.meaning import Form, MeaningKind, Support
 from verifier.record import where
 from verifier.sandbox.sandbox import Sandbox
-from verifier.trace import Run, retain_graph
+from verifier.trace import FaultKind, Run, retain_graph
 from verifier.trace.comparison import in_words
 
 
@@ -75,10 +76,21 @@ def about_a_patch(references: References, match: Match) -> Iterator[str]:
             yield f"the patch trains like the original with {meaning.in_words}. No run shows that this is meant"
     baselines = references.baseline, *references.located.values()  # the state's fault need not be the first
     yield from dict.fromkeys(note for baseline in baselines for note in _about_state(baseline, match))
+    recomputes = any(meaning.kind is MeaningKind.RECOMPUTED for meaning in match.reference.meanings)
+    if recomputes and any(map(_may_be_delayed, baselines)):
+        yield (
+            "the new forward pass uses the updated weights. A patch that keeps to the weights from before the update "
+            "may pass the checks too, and the two train differently"
+        )
     for key in match.reference.plan.frozen[:1]:
         yield f"`{trace.name(key)}` was declared constant and unfrozen wholesale, so it got no gradient in the runs"
     for stack in retain_graph.needless(match.run):
         yield f"`retain_graph=True` at {where(stack)} is not needed in the steps that ran"
+
+
+def _may_be_delayed(baseline: Baseline) -> bool:
+    possible = interpretations(baseline) if baseline.fault and baseline.fault.kind is not FaultKind.GROWTH else []
+    return any((found[0].kind, found[0].support) == (MeaningKind.DELAYED, Support.SHOWN) for found in possible if found)
 
 
 def _about_state(baseline: Baseline, match: Match) -> Iterator[str]:

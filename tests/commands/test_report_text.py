@@ -102,6 +102,25 @@ def test_an_open_choice_is_named_by_apply_and_by_verify_behind_another_fault(ben
     assert (judged.returncode, judged.stdout.count("Both edits pass the checks, and they train differently")) == (0, 1)
 
 
+ACTOR_AND_CRITIC = """
+    import torch
+
+    actor, critic = torch.nn.Linear(4, 1), torch.nn.Linear(4, 1)
+    for_actor, for_critic = (torch.optim.SGD(network.parameters(), lr=0.1) for network in (actor, critic))
+    for step in range(20):
+        x = torch.randn(8, 4)
+        advantage = 1 - critic(x)
+        for_critic.zero_grad(), advantage.square().mean().backward(), for_critic.step()
+        for_actor.zero_grad(), (actor(x) * advantage).mean().backward(), for_actor.step()
+"""
+
+
+@pytest.mark.parametrize(("used", "is_noted"), [("(1 - critic(x)).detach()", True), ("advantage.detach()", False)])
+def test_verify_says_when_a_patch_takes_the_updated_weights(used, is_noted, bench):
+    status, report = bench.verify(ACTOR_AND_CRITIC, ACTOR_AND_CRITIC.replace("* advantage", f"* {used}"), "--steps", 4)
+    assert (status, any("uses the updated weights" in note for note in report["notes"])) == (0, is_noted), report
+
+
 @pytest.mark.parametrize(
     ("arguments", "hint"),
     [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import linecache
 import numbers
 import os
 import sys
@@ -12,9 +11,10 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
-from ..instrument.frames import PROBE, real_path
+from ..instrument.frames import PROBE, path_of, real_path, text_of
 from ..instrument.log import Log
 from ..schema.events import Seed, Seeded
+from ..schema.places import Place
 
 MOST_PER_LINE = 256  # a data set may seed for each example
 
@@ -63,9 +63,8 @@ def _calling_line() -> str:
     frame: FrameType = sys._getframe(1)
     while frame.f_back and (real_path(frame.f_code.co_filename).startswith(PROBE) or _module(frame) == "random"):
         frame = frame.f_back
-    file = frame.f_code.co_filename
-    text = linecache.getline(file, frame.f_lineno).strip()
-    return "" if _module(frame).startswith("torch.") else f"{os.path.basename(file)}: {text}"
+    place = Place(path_of(frame.f_code.co_filename), frame.f_lineno)
+    return "" if _module(frame).startswith("torch.") else text_of(place)
 
 
 def _module(frame: FrameType) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from ..schema.events import Backward
 from ..schema.places import Stack
@@ -153,12 +153,8 @@ def _written(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[t
     return list(tensors_in(kwargs.get("out")))
 
 
-def _modes() -> list[Any]:
-    return [torch._C._get_function_stack_at(index) for index in range(torch._C._len_torch_function_stack())]
-
-
 def _set_modes(modes: list[Any]) -> None:
-    for _ in _modes():
+    for _ in _get_current_function_mode_stack():
         torch._C._pop_torch_function_stack()
     for mode in modes:
         torch._C._push_on_torch_function_stack(mode)
@@ -195,16 +191,16 @@ class Operations(TorchFunctionMode):
         function.apply = classmethod(shown)
 
     def switched_on(self) -> AbstractContextManager[Any]:
-        return self if self.paused_at is None and self not in _modes() else nullcontext()
+        return self if self.paused_at is None and self not in _get_current_function_mode_stack() else nullcontext()
 
     def pause(self) -> None:
         """Leaves the stack of modes: even one that does nothing would double the time of a small step."""
-        modes = _modes()
+        modes = _get_current_function_mode_stack()
         self.paused_at = modes.index(self) if self in modes else 0
         _set_modes([mode for mode in modes if mode is not self])
 
     def resume(self) -> None:
-        modes = [mode for mode in _modes() if mode is not self]
+        modes = [mode for mode in _get_current_function_mode_stack() if mode is not self]
         _set_modes([*modes[: self.paused_at], self, *modes[self.paused_at :]])
         self.paused_at = None
 

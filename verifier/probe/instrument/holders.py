@@ -46,6 +46,14 @@ def _ends(container: Any, form: str) -> list[tuple[Any, Any]]:
     return [*itertools.islice(dict.items(container), MOST_MEMBERS), *last]
 
 
+def attributes_of(owner: Any) -> dict[str, Any]:
+    """A copy of its `__dict__`. Since Python 3.12 a `TypeVar` has room for one, but shows none."""
+    try:
+        return dict(vars(owner)) if type(owner).__dictoffset__ else {}
+    except TypeError:
+        return {}
+
+
 def members_of(owner: Any) -> list[tuple[str, Any, Any]]:
     kind, form = type(owner), form_of(type(owner))
     if form == "record":
@@ -55,7 +63,7 @@ def members_of(owner: Any) -> list[tuple[str, Any, Any]]:
         return [("item", key if type(key) in (str, int) else None, item) for key, item in ends]
     if form == "tensor" or kind.__module__ == "builtins":
         return []
-    attributes = dict(vars(owner)) if kind.__dictoffset__ else {}
+    attributes = attributes_of(owner)
     for name, slot in _slots(cast(Hashable, kind)).items():
         with contextlib.suppress(AttributeError):  # it has no value yet
             attributes[name] = slot.__get__(owner)

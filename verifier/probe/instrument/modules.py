@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..schema.places import Stack
 from .frames import frames, is_program, stack
+from .holders import attributes_of
 
 
 def live_modules() -> list[nn.Module]:
@@ -48,9 +49,8 @@ def _variables() -> Iterator[tuple[str, Any]]:
     variables = [item for scope in reversed(scopes) for item in list(scope.items())]
     yield from variables
     for name, owner in variables:
-        if type(owner).__module__ != "builtins" and type(owner).__dictoffset__:
-            for attribute, value in list(vars(owner).items()):
-                yield f"{name}.{attribute}", value
+        if type(owner).__module__ != "builtins":
+            yield from ((f"{name}.{attribute}", value) for attribute, value in attributes_of(owner).items())
 
 
 def variable_names() -> dict[int, str]:

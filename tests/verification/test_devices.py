@@ -75,6 +75,31 @@ def test_a_harness_runs_on_the_gpu_where_there_is_one(device, bench):
     assert report["run"]["devices"] == ["cpu" if device == "cpu" else "cuda:0"]
 
 
+WITH_WORKERS_AND_DROPOUT = """
+    import torch
+    from torch import nn
+
+    model = nn.Sequential(nn.Linear(8, 64), nn.Sigmoid(), nn.Dropout(0.3, inplace=True), nn.Linear(64, 1)).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    rows = torch.utils.data.TensorDataset(torch.randn(256, 8))
+    for [x] in torch.utils.data.DataLoader(rows, 16, shuffle=True, num_workers=2, pin_memory=True):
+        optimizer.zero_grad()
+        model(x.cuda(non_blocking=True)).square().mean().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.gpu
+def test_data_workers_and_dropout_out_of_place(bench):
+    """A worker is forked after CUDA has started, and only dropout out of place has a fused kernel."""
+    bench.holding(train=WITH_WORKERS_AND_DROPOUT)
+
+    status, report = bench.apply()
+
+    assert (status, report["run"]["devices"]) == (0, ["cuda:0"]), report
+    assert "nn.Dropout(0.3), " in (bench.folder / "train.py").read_text()
+
+
 TUNED_CONVNET = """
     import torch
     from torch import nn

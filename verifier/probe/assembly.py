@@ -10,7 +10,7 @@ import torch
 from . import checks
 from .determinism.kernels import DeterministicKernels
 from .determinism.lockstep import InLockstep
-from .determinism.random_draws import Draws, OwnGenerators
+from .determinism.random_draws import Draws, InPlaceDropout, OwnGenerators
 from .determinism.seeds import Seeds
 from .instrument.lines import LineTracer
 from .instrument.log import Log, Progress
@@ -73,7 +73,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer, seeds: Seeds
     watchers += [OptimizerSettings(log, leaves, outputs), counter, GraphStructure(leaves, progress)]
     watchers += [Derivatives(), Leaks(log, leaves, progress)]
     watchers += [] if plan.mode.compiling else [outputs, state, OwnGenerators(seeds), draws]
-    watchers += [] if plan.mode.own_kernels else [DeterministicKernels(outputs)]
+    watchers += [] if plan.mode.own_kernels else [DeterministicKernels(outputs), InPlaceDropout()]
     copies = FaultKind.OVERWRITTEN in tolerated or bool(kinds & {MeaningKind.COPIED, MeaningKind.DELAYED})
     if copies or plan.offloads:
         watchers.append(SavedTensors(log, progress, copies, with_weights=MeaningKind.DELAYED in kinds))

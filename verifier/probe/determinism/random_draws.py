@@ -22,7 +22,8 @@ UNWATCHED = {"backward", "grad", *SHAPE_ONLY}
 
 
 def _generators() -> list[torch.Generator]:
-    return [torch.default_generator, *torch.cuda.default_generators]  # there are none before CUDA starts
+    """CUDA counts as not started in a fork, such as a data worker, which cannot read its parent's generators."""
+    return [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
 
 
 def _states() -> list[torch.Tensor]:
@@ -55,6 +56,19 @@ class OwnGenerators(Watcher):
             self.chosen[fixed] = fixed
         if self.chosen[seed] != seed:
             generator.manual_seed(self.chosen[seed])
+
+
+class InPlaceDropout(Watcher):
+    """On a GPU, dropout draws another mask in place than out of place. An edit between the two must change nothing."""
+
+    def before(self, operation: Operation) -> None:
+        if operation.name == "dropout" and operation.kwargs.get("inplace") and operation.written[0].is_cuda:
+            operation.call = _with_the_fused_mask
+
+
+def _with_the_fused_mask(tensor: torch.Tensor, p: float, training: bool, inplace: bool) -> torch.Tensor:
+    is_off = not training or not p
+    return tensor if is_off else tensor.mul_(torch.nn.functional.dropout(torch.ones_like(tensor), p))
 
 
 class Draws(Watcher):

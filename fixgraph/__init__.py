@@ -2,7 +2,20 @@
 
 from fixgraph.api import apply, check, verify
 from fixgraph.errors import FixgraphError
-from fixgraph.public import Check, Choice, Coverage, Finding, Harness, Place, PullRequest, Report, Run, Unbuilt, Verdict
+from fixgraph.public import (
+    Check,
+    Choice,
+    Coverage,
+    Finding,
+    Harness,
+    Place,
+    PullRequest,
+    Report,
+    Run,
+    Tried,
+    Unbuilt,
+    Verdict,
+)
 from fixgraph.version import __version__
 
 __all__ = [
@@ -16,6 +29,7 @@ __all__ = [
     "PullRequest",
     "Report",
     "Run",
+    "Tried",
     "Unbuilt",
     "Verdict",
     "__version__",

@@ -47,6 +47,7 @@ def apply(
     no_verify: bool = False,
     state: Literal["reset", "detach"] | None = None,
     harness: bool = False,
+    changed_since: str | None = None,
     select: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,

@@ -1,9 +1,10 @@
 """A report as the API returns it, and `--format json` prints it. A promise to users: add fields, and change none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Action = Literal["opened", "updated", "unchanged", "closed", "left-alone", "none"]
+Outcome = Literal["trained", "failed", "not run"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Harness:
     call: str
     shapes: dict[str, list[list[int]]]
     conditions: list[str]
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,16 @@ class Run:
     steps: int
     backward_passes: int
     ranks: int
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A command that `apply` was given or has found. `arguments_from` is the file that it took them from."""
+
+    command: str
+    arguments_from: str
+    outcome: Outcome
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -129,3 +141,4 @@ class Report:
     errors: list[str]
     exit_code: int
     pull_request: PullRequest | None = None
+    tried: list[Tried] = field(default_factory=list)

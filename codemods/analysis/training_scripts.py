@@ -1,6 +1,7 @@
 """Finds the entry files that train: their top level reaches a backward or a trainer."""
 
 import ast
+from collections.abc import Iterator
 
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name, walk_scope
@@ -54,24 +55,37 @@ def training_statements(project: Project, source: Source) -> list[ast.stmt]:
     return [statement for statement, module in alone.items() if _reaches_training(project, source, module)]
 
 
-def _reaches_training(project: Project, source: Source, code: ast.Module) -> bool:
-    pending: list[tuple[Source, ast.AST]] = [(source, code)]
+def tests_in(source: Source) -> Iterator[tuple[str, Function]]:
+    """Each test function, with its name as pytest takes it."""
+    for outer in source.tree.body if source.is_test_or_setup else ():
+        prefix, members = (f"{outer.name}::", outer.body) if isinstance(outer, ast.ClassDef) else ("", [outer])
+        yield from ((prefix + n.name, n) for n in members if isinstance(n, Function) and n.name.startswith("test"))
+
+
+def _reaches_training(project: Project, source: Source, code: ast.AST) -> bool:
+    return any(trains(holder, scope) for holder, scope, _ in reached_from(project, source, code))
+
+
+def trains(source: Source, scope: ast.AST) -> bool:
+    """Whether this code itself, and not what it calls, starts a backward pass or a trainer."""
+    return any(isinstance(node, ast.Call) and _starts_training(source, node) for node in walk_scope(scope))
+
+
+def reached_from(project: Project, source: Source, code: ast.AST) -> Iterator[tuple[Source, ast.AST, int]]:
+    """The code, and the classes and functions that it uses, directly or not, each with the number of calls between."""
+    pending: list[tuple[Source, ast.AST, int]] = [(source, code, 0)]
     seen: set[str] = set()
-    for holder, scope in pending:
-        for node in walk_scope(scope):
-            if isinstance(node, ast.Call) and _starts_training(holder, node):
-                return True
-            if not isinstance(node, ast.Name | ast.Attribute):
-                continue
+    for holder, scope, depth in pending:
+        yield holder, scope, depth
+        for node in (node for node in walk_scope(scope) if isinstance(node, ast.Name | ast.Attribute)):
             name = (holder.imported_name(node) or last_name(node)).split(".")[-1]
             if name not in seen and _is_used(holder, node):
                 seen.add(name)
                 visible = [source, *imported_files(project, source)]
                 for found in (found for found in project.named(name) if found.source in visible):
-                    special = found.node.body if isinstance(found, Class) else ()
-                    implicit = [m for m in special if isinstance(m, Function) and m.name.startswith("__")]
-                    pending += [(found.source, called) for called in (found.node, *implicit)]
-    return False
+                    members = found.node.body if isinstance(found, Class) else ()
+                    implicit = [m for m in members if isinstance(m, Function) and m.name.startswith("__")]
+                    pending += [(found.source, called, depth + 1) for called in (found.node, *implicit)]
 
 
 def _is_used(source: Source, node: ast.Name | ast.Attribute) -> bool:

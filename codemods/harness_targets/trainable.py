@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from codemods.analysis.attribute_resets import reset_names
-from codemods.analysis.call_graph import CALLER_DEPTH, calls_to
-from codemods.analysis.stores import stores_in
+from codemods.analysis.call_graph import CALLER_DEPTH
 from codemods.analysis.training_scripts import trains_when_imported
 from codemods.source.file import Source
-from codemods.source.nodes import is_constant, keyword, last_line, last_name
+from codemods.source.nodes import last_line, last_name
 from codemods.source.outline import Function
 from codemods.source.procedures import Class, Procedure
 from codemods.source.project import Project, cached_per_project
-from codemods.source.torch_facts import is_in_place
-from verifier.record import Place
+from codemods.source.torch_facts import KNOWN
+
+MOST_FUNCTIONS = 200  # that a search for the modules around something goes through
+OF_A_SCRIPT = {"backward", "step", "zero_grad", "parameters", "state_dict", "eval", "save", "load", "numpy"}
 
 Definition = Class | Procedure
 FunctionName = tuple[Path, str, str]  # file, class and function: unlike a line, it survives edits
@@ -41,8 +42,7 @@ def _is_function(project: Project, cls: Class) -> bool:
 @cached_per_project
 def modules(project: Project) -> list[Class]:
     """The project's importable `nn.Module` classes, in source order, so that a part comes before its users."""
-    nodes = ((source, node) for source in project.sources.values() for node in source.nodes_in(source.tree))
-    classes = (Class(s, node) for s, node in nodes if isinstance(node, ast.ClassDef) and _is_importable(s, node))
+    classes = (d for source in project.sources.values() for d in definitions(source) if isinstance(d, Class))
     return [cls for cls in classes if _is_layer(project, cls) and not _is_function(project, cls)]
 
 
@@ -67,50 +67,78 @@ def definition_of(procedure: Procedure) -> Definition | None:
     return found if procedure.name and _is_importable(found.source, found.node) else None
 
 
-def users(project: Project, definition: Definition) -> list[Definition]:
-    """The modules that build, extend or call the definition, directly or not. The nearest come first."""
+def all_users(project: Project, definition: Definition, depth: int, most: int) -> list[Definition]:
+    """What builds, extends or calls the definition, directly or not. The nearest come first."""
     found, newest = {definition: None}, [definition]
-    for _ in range(CALLER_DEPTH):
-        named = (user for known in newest for user in _direct_users(project, name_of(known)))
-        newest = [user for user in dict.fromkeys(named) if user not in found]
+    for _ in range(depth):
+        named = (user for known in newest for user in _direct_users(project, known))
+        newest = [user for user in dict.fromkeys(named) if user not in found][: most + 1 - len(found)]
         found |= dict.fromkeys(newest)
+    return [*found][1:]
+
+
+def users(project: Project, definition: Definition) -> list[Definition]:
+    """The modules among `all_users`."""
     layers = set(modules(project))
-    return [user for user in [*found][1:] if user in layers]
+    return [
+        user for user in all_users(project, definition, CALLER_DEPTH, len(layers) + MOST_FUNCTIONS) if user in layers
+    ]
 
 
 @cached_per_project
-def _direct_users(project: Project, name: str) -> list[Definition]:
-    bases = ((cls, base) for cls in modules(project) for base in cls.node.bases)
-    subclasses = (cls for cls, base in bases if isinstance(base, ast.Name | ast.Attribute) and last_name(base) == name)
-    readers = (definition_of(procedure) for procedure, _ in project.nodes_named(name, (ast.Name, ast.Attribute)))
-    return [*subclasses, *filter(None, readers)]
+def _direct_users(project: Project, definition: Definition) -> list[Definition]:
+    """Those in its own file come first. A file that has a namesake of its own means that one."""
+    name, home = name_of(definition), definition.source
+    namesakes = {found.source for found in project.named(name) if _is_importable(found.source, found.node)} - {home}
+    found = (user for user in _readers(project).get(name, ()) if user.source not in namesakes)
+    return sorted(found, key=lambda user: user.source is not home)
 
 
-def is_for_outside_use(project: Project, procedure: Procedure) -> bool:
-    """Whether it is a public function that nothing in the project calls, so that no module's harness runs it."""
-    callers = (caller for caller, _ in calls_to(project, procedure) if not caller.source.is_test_or_setup)
-    return not procedure.owner and not procedure.name.startswith("_") and not any(callers)
-
-
-def writing_lines(project: Project, cls: Class) -> list[Place]:
-    """The statements of the class that write in place, store a value, or build an in-place layer."""
-    found = []
-    for method in project.methods(cls):
-        nodes: list[ast.AST] = [node for node in method.nodes if isinstance(node, ast.Call) and _has_the_flag(node)]
-        if method.name != "__init__":
-            nodes += [*(store.statement for store in stores_in(project, method)), *filter(_writes, method.nodes)]
-        found += [method.source.place(method.source.statement_of(node)) for node in nodes]
+@cached_per_project
+def _readers(project: Project) -> dict[str, dict[Definition, None]]:
+    found: dict[str, dict[Definition, None]] = {}
+    for source in project.sources.values():
+        for definition in definitions(source):
+            for node in (node for node in ast.walk(definition.node) if isinstance(node, ast.Name | ast.Attribute)):
+                found.setdefault(last_name(node), {})[definition] = None
     return found
 
 
-def _has_the_flag(call: ast.Call) -> bool:
-    return is_constant(keyword(call, "inplace"), True)
+def definitions(source: Source) -> Iterator[Definition]:
+    for node in source.nodes_in(source.tree):
+        if isinstance(node, ast.ClassDef | Function) and _is_importable(source, node):
+            yield Class(source, node) if isinstance(node, ast.ClassDef) else Procedure(source, node)
 
 
-def _writes(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        return is_in_place(last_name(node)) or keyword(node, "out") is not None
-    return isinstance(node, ast.AugAssign) or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+@cached_per_project
+def functions(project: Project) -> list[Procedure]:
+    """The functions that take tensors, and that are there for the project's users: no module's harness may run them."""
+    packages = [source for source in project.sources.values() if source.path.name == "__init__.py"]
+    exported = {name for source in packages for name in source.imports}
+    found = (d for source in project.sources.values() for d in definitions(source) if isinstance(d, Procedure))
+    return [
+        function
+        for function in found
+        if not function.name.startswith("_")
+        and _takes_tensors(function)
+        and (function.name in exported or not any(user != function for user in _direct_users(project, function)))
+    ]
+
+
+def _takes_tensors(function: Procedure) -> bool:
+    """One that is given a model or an optimizer, or that trains, is a part of a training script."""
+    assert isinstance(function.node, Function)
+    used = {last_name(node) for node in function.nodes if isinstance(node, ast.Name | ast.Attribute)}
+    declared = [*function.node.args.posonlyargs, *function.node.args.args][: len(function.required_parameters)]
+    if not declared or not used.isdisjoint(OF_A_SCRIPT):
+        return False
+    if annotations := [ast.unparse(parameter.annotation) for parameter in declared if parameter.annotation]:
+        return any("Tensor" in annotation for annotation in annotations)
+    calls = (node for node in function.nodes if isinstance(node, ast.Call))
+    of_torch = any(
+        function.source.imported_name(call.func).startswith("torch.") or last_name(call) in KNOWN for call in calls
+    )
+    return of_torch and any(dotted.split(".")[0] == "torch" for dotted in function.source.imports.values())
 
 
 def resetting_functions(project: Project) -> Iterator[tuple[Procedure, set[str]]]:

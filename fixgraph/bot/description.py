@@ -106,8 +106,9 @@ def _sentence(remark: str) -> str:
 def _facts(proposal: Proposal) -> Iterator[tuple[str, str]]:
     report = proposal.report
     assert report.run
-    command = proposal.base_run.command(report)
-    yield "Command", code(command) if command else "none: each module was trained in a harness"
+    trained = [tried.command for tried in report.tried if tried.outcome == "trained"]
+    commands = trained if len(trained) > 1 else [*filter(None, [proposal.base_run.command(report)])]
+    yield "Command", ", ".join(map(code, commands)) or "none: each module was trained in a harness"
     yield "Device", ", ".join(map(code, report.run.devices)) + f", {report.run.ranks} ranks" * (report.run.ranks > 1)
     yield "torch", code(report.run.lead.torch_version)
     yield "Steps", str(report.run.lead.steps)

@@ -106,12 +106,17 @@ def reason_to_keep(marker: Marker | None, proposal: Proposal, still_applies: boo
     if proposal.fixes and not lost:
         return ""
     report = proposal.report
+    if (since := proposal.base_run.options.changed_since) and still_applies:
+        return f"this run tried only the code that has changed since {since}"
     if report.errors or not report.run:
         return "this run did not complete"
     if not report.run.got_through:
         return "a fault that has no verified fix stops the program"
     if marker and marker.job != proposal.job and still_applies:
         return "its fault showed under another command"
+    missed = [tried.command for tried in report.tried if tried.outcome != "trained"]
+    if missed and still_applies and not all(seen.harness for seen in lost):
+        return f"its fault showed in a script, and this run could not train `{missed[0]}`"
     return next((reason for seen in lost for reason in _not_met(seen, proposal)), "")
 
 

@@ -109,6 +109,7 @@ def apply(
     no_verify: flags.NoVerify = False,
     state: flags.State = None,
     harness: flags.Harness = False,
+    changed_since: flags.ChangedSince = None,
     save_harness: flags.SaveHarness = None,
     select: flags.Select = None,
     ignore: flags.Ignore = None,
@@ -130,7 +131,7 @@ def apply(
 ) -> None:
     """Run the program, fix its faults, verify and write.
 
-    The training script or notebook under PATH is found by itself. With none, each module is trained in a harness.
+    The scripts and notebooks under PATH are found by themselves. What they do not reach is trained in a harness.
     To say what to run, or to give the script arguments, end the line with -- COMMAND. Only files under PATH are edited.
     """
 
@@ -201,6 +202,7 @@ def pr(
     dry_run: flags.Preview = False,
     state: flags.State = None,
     harness: flags.Harness = False,
+    changed_since: flags.ChangedSince = None,
     select: flags.Select = None,
     ignore: flags.Ignore = None,
     exclude: flags.Exclude = None,

@@ -43,6 +43,9 @@ Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a pa
 NoVerify = Annotated[bool, typer.Option("--no-verify", help="Run nothing; write only the safe fixes.")]
 State = Annotated[options.State | None, typer.Option(help="What to do with state that outlives its batch.")]
 Harness = Annotated[bool, typer.Option("--harness", help="Train each module alone, even with a script.")]
+ChangedSince = Annotated[
+    str | None, typer.Option(metavar="REF", help="Try only the code that has changed since this git revision.")
+]
 SaveHarness = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Keep each harness that showed a fault, as a pytest test.")
 ]

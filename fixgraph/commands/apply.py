@@ -1,26 +1,23 @@
 """What `apply` does, from the options to a report."""
 
-import contextlib
 from functools import partial
 from pathlib import Path
 
 from codemods.findings import Decline, Finding
 from codemods.rules import only_scans
+from fixgraph.commands.ways_to_run import repair_by_running
 from fixgraph.errors import FixgraphError
-from fixgraph.harness.for_apply import by_harnesses
-from fixgraph.jobs.job import make_job
-from fixgraph.jobs.notebook_job import about_notebooks
-from fixgraph.jobs.start import started, with_consent
+from fixgraph.jobs.start import with_consent
 from fixgraph.jobs.user import REFUSED, User
 from fixgraph.patch.diffs import unified_diff
 from fixgraph.patch.stack import Patch
+from fixgraph.patch.touched import touched_by
 from fixgraph.project.files import room_for_deep_code, shown
 from fixgraph.project.options import Options, project_root
+from fixgraph.project.revisions import before_the_branch
 from fixgraph.project.writing import ReadOnlyFiles, replace_files
 from fixgraph.repair import results
-from fixgraph.repair.caveats import about_files_not_given, about_runs
 from fixgraph.repair.diagnosis import files_that_ran
-from fixgraph.repair.loop import Repair
 from fixgraph.report.model import Report, Result, Status
 from fixgraph.scan.scanner import scanned
 from verifier.exceptions import CannotRun
@@ -39,11 +36,18 @@ def _apply(options: Options, user: User) -> Report:
         raise FixgraphError("--no-verify runs nothing, so it takes neither --harness nor --save-harness")
     (report, findings), read_only = scanned(options, with_edits=True), ReadOnlyFiles(enforced=not options.dry_run)
     patch, is_blocked = Patch(report.project, report.project, permit=read_only.permit), False
+    touched = None
+    if options.changed_since is not None:
+        touched = touched_by(report.project, before_the_branch(options.paths, options.changed_since))
+        findings = [finding for finding in findings if any(map(touched.has, finding.places))]
+        files = counted(len(touched.spans), "file")
+        report.notes.append(f"only the code that has changed since {options.changed_since} was tried, in {files}")
     if options.no_verify:
         patch = _unverified(report, patch, findings, user)
-    elif report.project.sources:
+    elif touched.spans if touched else report.project.sources:
         try:
-            patch, is_blocked = _verified(report, patch, [f for f in findings if not only_scans(f)], options, user)
+            to_run = [finding for finding in findings if not only_scans(finding)]
+            patch, is_blocked = repair_by_running(report, patch, to_run, touched, options, user)
             left = results.still_suspected(patch, [*filter(only_scans, findings)], report.results)
             report.results += [results.unproven(Patch.empty(report.project), f, "no run can show this") for f in left]
         except (FixgraphError, CannotRun) as error:
@@ -90,50 +94,6 @@ def _unverified(report: Report, patch: Patch, findings: list[Finding], user: Use
         for f in findings
     ]
     return patch
-
-
-def _verified(
-    report: Report, patch: Patch, findings: list[Finding], options: Options, user: User
-) -> tuple[Patch, bool]:
-    """The edits that held, and whether a fault that stops the script holds them back."""
-    script = None
-    with contextlib.ExitStack() as stack:
-        if job := make_job(patch.project, options):
-            report.notes += about_notebooks(job, patch.project)
-            script, watched = stack.enter_context(started(job, report, user)), [finding.places for finding in findings]
-            ask = partial(user.decide, report.project)
-            repair = Repair(patch, script, options.steps, watched, ask, options.state)
-            findings, patch = _by_the_script(report, repair, findings, options), repair.patch
-            if repair.blocking:
-                return patch, True
-        return by_harnesses(report, patch, findings, script, options, user), False
-
-
-def _by_the_script(report: Report, repair: Repair, findings: list[Finding], options: Options) -> list[Finding]:
-    """Returns the findings that it did not reach."""
-    sandbox = repair.runner.sandbox
-    repair.run(options.until_failure)
-    report.command, report.run = sandbox.job.command, repair.last
-    results.require_evidence(repair.last, options.device)
-    report.results += results.observed(repair)
-    report.errors += repair.errors
-    if repair.blocking:
-        report.notes += about_files_not_given(repair.blocking, report.project)
-        return []
-    if repair.leak and repair.leak.is_silenced:
-        report.notes.append(f"the graph grows with each step, and {repair.leak.declined}")
-    if not repair.accepted and not repair.leak:
-        steps = counted(repair.last.lead.steps, "step")
-        report.notes.append(f"no graph fault in {steps} on {', '.join(repair.last.devices)}")
-    report.notes += about_runs(repair.last, repair.patch.project, sandbox, options.until_failure)
-    left = results.still_suspected(repair.patch, findings, report.results)
-    reached = [f for f in left if all(repair.last.ran_any(*repair.patch.span(place)) for place in f.places)]
-    for finding in reached:
-        if results.is_part_of_a_fault(repair, finding.at.place):
-            report.notes.append(results.part_of_a_fault_note(report, finding))
-        else:
-            report.results.append(results.cleared(finding))
-    return [finding for finding in left if finding not in reached]
 
 
 def _conclude(report: Report, patch: Patch, options: Options, user: User, held_back: bool) -> None:

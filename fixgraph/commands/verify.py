@@ -10,7 +10,7 @@ from codemods.source.file import Source, SourceError
 from codemods.source.project import Project
 from fixgraph.errors import FixgraphError
 from fixgraph.harness.for_verify import in_harnesses
-from fixgraph.jobs.job import make_job
+from fixgraph.jobs.job import only_job
 from fixgraph.jobs.notebook_job import about_notebooks
 from fixgraph.jobs.start import started, with_consent
 from fixgraph.jobs.user import User
@@ -49,7 +49,7 @@ def _verify(options: Options, against: str, user: User) -> Report:
     # A patch to notebooks alone is judged by running one of them, whatever scripts there are.
     patched = [source for file, source in project.sources.items() if file in before]
     only_notebooks = patched and all(source.notebook for source in patched)
-    job = (only_notebooks and make_job(Project(patched), options)) or make_job(project, options)
+    job = (only_notebooks and only_job(Project(patched), options)) or only_job(project, options)
     report = Report(project, command=job.command if job else ())
     report.notes += about_notebooks(job, project) if job else ()
     before, edits = _as_the_runs_see_it(before, job, report)

@@ -1,16 +1,15 @@
 """What `verify` does with no script: judges the patch in each harness that runs it, under each condition."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from codemods.harness_targets import trainable
 from codemods.source.project import Project
 from fixgraph.errors import FixgraphError
-from fixgraph.harness.control_runs import IN_A_ROW, ComparedRuns, Files, compare, in_a_row
+from fixgraph.harness.control_runs import IN_A_ROW, in_a_row
+from fixgraph.harness.harness_search import HarnessSearch
 from fixgraph.harness.module_harness import ModuleHarness, is_late, job_for_harnesses
-from fixgraph.harness.schedule import harnesses_of, search_recipes
-from fixgraph.harness.targets import targets_in
+from fixgraph.harness.targets import Targets, around
 from fixgraph.jobs.start import started
 from fixgraph.jobs.user import User
 from fixgraph.patch.stack import Patch
@@ -18,6 +17,7 @@ from fixgraph.project.files import shown
 from fixgraph.project.options import Options, project_root
 from fixgraph.repair import results
 from fixgraph.repair.caveats import about_the_setting
+from fixgraph.repair.unchanged import ComparedRuns, Files, compare
 from fixgraph.report.model import Report
 from fixgraph.report.sentences import harness_in_words
 from verifier.checks import runs
@@ -58,20 +58,20 @@ class HarnessVerdict:
 def in_harnesses(report: Report, options: Options, before: Files, edits: Sequence[EditedLines], user: User) -> None:
     how = options.line_for(["python", "train.py"])
     project, patch = report.project, Patch.empty(report.project)
-    targets = targets_in(project, project_root(options.paths), [*_places(project, edits)], everything=False)
-    if not targets:
+    wanted = [replace(one, is_fallback=False) for one in around(project, [*_places(project, edits)])]
+    if not wanted:
         raise FixgraphError(f"found no training script, and no module that the patch changes. Say what to run: {how}")
-    targets = [replace(target, request=replace(target.request, is_fallback=False)) for target in targets]
     with started(job_for_harnesses(options), report, user) as runner:
-        searched = search_recipes(runner, patch, targets, time.monotonic() + options.timeout)
-        harnesses = [harness for harness in harnesses_of(searched, patch) if harness.reaches_a_finding][:MOST_HARNESSES]
+        search = HarnessSearch(runner, patch, Targets(project, project_root(options.paths)))
+        search.each(wanted, options.timeout)
+        harnesses = [harness for harness in search.all_harnesses if harness.reaches_a_finding][:MOST_HARNESSES]
         judged = []
         for found in (found for harness in harnesses for found in _judged(harness, runner, options, before, edits)):
             judged.append(found)
             if found.rejects:
                 break
     if not any(found.rejects for found in judged) and (missed := _not_run(edits, judged)):
-        why = "".join([f" `{q.request.name}`: {a.detail}." for q, a in searched if a and a.starter][:1])
+        why = "".join([f" `{q.request.name}`: {a.detail}." for q, a in search.searched.values() if a.starter][:1])
         raise FixgraphError(f"found no training script, and no harness runs {missed}.{why} Say what to run: {how}")
     report.command = runner.sandbox.job.command
     _conclude(report, judged, options)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from codemods.harness_targets.trainable import FunctionName
+from codemods.harness_targets.writes import Risk
 from fixgraph.harness.targets import Target
 from fixgraph.jobs.job import job_for
 from fixgraph.project.options import Options, project_root
@@ -66,13 +67,18 @@ class ModuleHarness:
 
     @property
     def priority(self) -> tuple[int, ...]:
-        """A part comes before what contains it, so that a fault is shown in the smallest harness."""
-        return not self.reaches_a_finding, not self.faulty, min(map(len, self.faulty), default=0), self.working.size
+        """Where a fault is likely, a part comes before what contains it, so that the smallest harness shows it.
+
+        Elsewhere the whole comes first, as it trains its parts too.
+        """
+        is_likely = self.faulty or self.reaches_a_finding or self.target.risk >= Risk.REUSES
+        size = self.working.size if is_likely else -self.working.size
+        return not self.faulty, not self.reaches_a_finding, not is_likely, min(map(len, self.faulty), default=0), size
 
     def described(self, conditions: Conditions, fault: Fault | None) -> Harness:
         recipe, late = self.working.recipe, [SECOND_CALL] if fault and is_late(fault) else []
         shapes = {given.name: given.shapes for given in recipe.inputs}
-        return Harness(self.name, recipe.build, recipe.call, shapes, [*conditions, *late])
+        return Harness(self.name, recipe.build, recipe.call, shapes, [*conditions, *late], recipe.origin)
 
     def runner(self, base: Runner, conditions: Conditions, steps: int, calls: int = 0) -> Runner:
         """With `calls`, that many come before a single backward, and the attributes must keep their graphs."""

@@ -2,26 +2,37 @@
 
 import ast
 import contextlib
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from codemods.analysis.call_graph import runs_without_gradients
 from codemods.analysis.training_scripts import trains_when_imported
 from codemods.harness_targets import trainable
-from codemods.harness_targets.constructor_examples import Usage, snippets, usages
+from codemods.harness_targets.examples import Examples, Usage
 from codemods.harness_targets.trainable import Definition
+from codemods.harness_targets.writes import Risk, risk_of, writing_lines
 from codemods.source.file import Source, SourceError
-from codemods.source.procedures import Class, Procedure
+from codemods.source.procedures import Class
 from codemods.source.project import Project, cached_per_project
-from fixgraph.project.files import files_under
+from fixgraph.project.files import texts_under
 from verifier.probe.recipes.protocol import Example, Line, Reset, SearchOutcome, SearchRequest, SearchResult
 from verifier.record import Place
 
-MOST_PAGES, MOST_BYTES_OF_PAGES = 500, 1 << 20
 MOST_FALLBACKS = 4  # for one finding
+MOST_EXAMPLES, MOST_FOR_A_FUNCTION = 10, 4
+PAGES = (".md", ".rst")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A module or function to train. Places are in the lines of the project that the search runs."""
+
+    definition: Definition
+    suspected: tuple[Place, ...] = ()  # the findings that it should reach
+    is_fallback: bool = False  # only if nothing else reaches them
 
 
 @dataclass(frozen=True)
@@ -30,14 +41,11 @@ class Target:
     search_path: tuple[Path, ...]
     request: SearchRequest
     known_result: SearchResult | None  # from the source, so that it is not run
-
-    @property
-    def is_module(self) -> bool:
-        return isinstance(self.definition, Class)
+    risk: Risk
 
 
-def targets_in(project: Project, root: Path, suspected: Sequence[Place], everything: bool) -> list[Target]:
-    """The modules and functions to train. Those with findings come first."""
+def around(project: Project, suspected: Sequence[Place]) -> list[Wanted]:
+    """What holds each place, and as fallbacks the modules that use it."""
     held: dict[Definition, list[Place]] = {}
     fallbacks: dict[Definition, list[Place]] = {}
     for place in suspected:
@@ -48,39 +56,79 @@ def targets_in(project: Project, root: Path, suspected: Sequence[Place], everyth
                 held.setdefault(holder, []).append(place)
             for user in trainable.users(project, holder)[:MOST_FALLBACKS]:
                 fallbacks.setdefault(user, []).append(place)
-    targets = list(dict.fromkeys([*held, *fallbacks, *(trainable.modules(project) if everything else ())]))
-    if not targets:  # as after most scripts, which must not pay for a search of the whole project
-        return []
-    classes = [definition for definition in targets if isinstance(definition, Class)]
-    pages = _pages(project, root, {cls.node.name.encode() for cls in classes})
-    examples = usages(project, classes, pages) if classes else {}
-    line = partial(_import_line, project, root)
-    resets = [_reset(function, names, line) for function, names in trainable.resetting_functions(project)]
+    return [Wanted(d, (*held.get(d, ()), *fallbacks.get(d, ())), d not in held) for d in {**held, **fallbacks}]
 
-    def target(definition: Definition) -> Target:
-        search_path, module = import_of(project, definition.source.path, root)
-        name = trainable.name_of(definition)
-        writes = trainable.writing_lines(project, definition) if everything and isinstance(definition, Class) else []
+
+def by_likelihood(project: Project, definitions: Sequence[Definition], suspected: Sequence[Place]) -> list[Wanted]:
+    """Those around the places come first, in that order, and then those that write in place or store a tensor."""
+    chosen = set(definitions)
+    first = {wanted.definition: wanted for wanted in around(project, suspected)}
+    risks = {definition: risk_of(project, definition) for definition in definitions if definition not in first}
+    rest = [definition for definition, risk in risks.items() if risk >= Risk.REUSES]
+    rest.sort(key=lambda definition: (-risks[definition], isinstance(definition, Class)))  # a function is quick
+    # A module comes before its parts here, which then need no harness of their own.
+    others = (definition for definition in reversed(risks) if risks[definition] < Risk.REUSES)
+    rest += sorted(others, key=lambda definition: (not isinstance(definition, Class), -risks[definition]))
+    return [*(replace(w, is_fallback=w.is_fallback and d not in chosen) for d, w in first.items()), *map(Wanted, rest)]
+
+
+@dataclass
+class Targets:
+    project: Project
+    root: Path
+    seeks_writes: bool = False  # whether a harness should also reach each in-place write and store
+
+    @cached_property
+    def _examples(self) -> Examples:
+        others = []
+        for path, text in texts_under(self.root, (".py",), but=self.project.sources).items():
+            with contextlib.suppress(SourceError):
+                others.append(Source(path, text.encode()))
+        return Examples(self.project, others, texts_under(self.root, PAGES))
+
+    @cached_property
+    def _resets(self) -> list[Reset]:
+        return [
+            Reset(f"{f.name}(model)", f.name, [f"from {self._module(f)} import {f.name}"], sorted(attributes))
+            for f, attributes in trainable.resetting_functions(self.project)
+        ]
+
+    def search_path(self, definition: Definition) -> tuple[Path, ...]:
+        return import_of(self.project, definition.source.path, self.root)[0]
+
+    def _module(self, definition: Definition) -> str:
+        return import_of(self.project, definition.source.path, self.root)[1]
+
+    def _example(self, user: Definition, usage: Usage) -> Example:
+        origin = f"{usage.part} in " * bool(usage.part) + usage.path.relative_to(self.root).as_posix()
+        return Example(origin, usage.path, self._module(user), usage.code, usage.test)
+
+    def of(self, wanted: Wanted) -> Target:
+        definition, project = wanted.definition, self.project
+        most = MOST_EXAMPLES if isinstance(definition, Class) or wanted.suspected else MOST_FOR_A_FUNCTION
         request = SearchRequest(
             str(definition.source.path),
-            module,
-            name,
-            _lines([*held.get(definition, ()), *fallbacks.get(definition, ())]),
-            _lines(writes),
-            [_example(usage, line) for usage in examples.get(name, ())],
-            [(list(shape), high) for usage in examples.get(name, ()) for shape, high in usage.shapes],
-            resets,
-            is_fallback=not everything and definition not in held,
+            self._module(definition),
+            trainable.name_of(definition),
+            _lines(wanted.suspected),
+            _lines([*writing_lines(project, definition)] if self.seeks_writes else []),
+            [self._example(*found) for found in islice(self._examples.of(definition), most)],
+            self._resets,
+            wanted.is_fallback,
         )
-        return Target(definition, search_path, request, _known_result(project, definition))
-
-    return list(map(target, targets))
+        return Target(
+            definition,
+            self.search_path(definition),
+            request,
+            _known_result(project, definition),
+            risk_of(project, definition),
+        )
 
 
 def _known_result(project: Project, definition: Definition) -> SearchResult | None:
     if trains_when_imported(project, definition.source):
         return SearchResult(SearchOutcome.FAILED, "its file starts training when it is imported")
-    forward = project.method(definition, "forward") if isinstance(definition, Class) else None
+    forward = project.method(definition, "forward") if isinstance(definition, Class) else definition
     if forward and runs_without_gradients(project, forward):
         return SearchResult(SearchOutcome.REFUSES, "the project runs it only without gradients")
     return None
@@ -88,32 +136,6 @@ def _known_result(project: Project, definition: Definition) -> SearchResult | No
 
 def _lines(places: Sequence[Place]) -> list[Line]:
     return [(str(place.path), place.line) for place in places]
-
-
-def _reset(function: Procedure, attributes: set[str], line: Callable[[Definition], str]) -> Reset:
-    return Reset(f"{function.name}(model)", function.name, [line(function)], sorted(attributes))
-
-
-def _example(usage: Usage, line: Callable[[Definition], str]) -> Example:
-    return Example(list(usage.arguments), dict(usage.keywords), list(map(line, usage.classes)))
-
-
-def _import_line(project: Project, root: Path, definition: Definition) -> str:
-    return f"from {import_of(project, definition.source.path, root)[1]} import {trainable.name_of(definition)}"
-
-
-def _pages(project: Project, root: Path, names: set[bytes]) -> Iterator[ast.Module]:
-    """The project's docs, and those of its files that were not given, as far as they name a class."""
-    others = (path for path in files_under(root, (".md", ".rst", ".py"), root) if path not in project.sources)
-    left = MOST_BYTES_OF_PAGES
-    for path in sorted(others, key=lambda path: (path.suffix == ".py", "test" not in path.name, path))[:MOST_PAGES]:
-        with contextlib.suppress(OSError, SourceError):  # they only give hints
-            data = path.read_bytes() if path.is_file() and path.stat().st_size < left else b""
-            if not names.isdisjoint(re.findall(rb"(\w+)\(", data)):
-                left -= len(data)
-                yield from (
-                    [Source(path, data).tree] if path.suffix == ".py" else snippets(data.decode(errors="replace"))
-                )
 
 
 def import_of(project: Project, path: Path, root: Path) -> tuple[tuple[Path, ...], str]:

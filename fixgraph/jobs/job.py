@@ -1,35 +1,32 @@
 """Decides what is run, where, and in which interpreter."""
 
-import ast
 import os
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from codemods.analysis.training_scripts import required_arguments, training_scripts
-from codemods.harness_targets.trainable import modules
+from codemods.analysis.training_scripts import required_arguments
 from codemods.source import notebooks
-from codemods.source.file import Source
 from codemods.source.project import Project
 from fixgraph.errors import FixgraphError
 from fixgraph.jobs.notebook_job import staged
+from fixgraph.jobs.own_commands import Command, ranked_scripts, start_of
 from fixgraph.project.files import shown
 from fixgraph.project.options import Device, Options, project_root
 from verifier.plan import Allowed, Job
-from verifier.probe.recipes.script import STARTER
 
 
-def make_job(project: Project, options: Options) -> Job | None:
-    """None if there is nothing to run."""
-    root = cwd = project_root(options.paths)
-    command = list(options.command)
-    if command:
-        cwd = Path.cwd()
-    command = command or list(options.run)
-    if not command and not options.harness:
-        command = _script_command(project, root, options)
-    return job_for(command, cwd, options) if command else None
+def named_command(options: Options) -> Command | None:
+    if options.command:
+        return Command(tuple(options.command), Path.cwd())
+    return Command(tuple(options.run), project_root(options.paths)) if options.run else None
+
+
+def only_job(project: Project, options: Options) -> Job | None:
+    """The one command that speaks for the project. None if it has nothing to run but examples."""
+    command = named_command(options) or _only_script(project, options)
+    return job_for([*command.words], command.cwd, options) if command else None
 
 
 def job_for(command: list[str], cwd: Path, options: Options) -> Job:
@@ -58,33 +55,16 @@ def job_for(command: list[str], cwd: Path, options: Options) -> Job:
     )
 
 
-def own_scripts(project: Project) -> list[Source]:
-    """A starter trains one module at best, and must not take the place of the other modules' harnesses."""
-    return [script for script in training_scripts(project) if ast.get_docstring(script.tree) != STARTER]
-
-
-def _script_command(project: Project, root: Path, options: Options) -> list[str]:
-    found = own_scripts(project)
-    scripts = [script for script in found if not script.notebook] or found
-    # Several notebooks beside a library are its examples, and none of them is the project's training.
-    if not scripts or (len(scripts) > 1 and scripts[0].notebook and modules(project)):
-        return []
-    if len(scripts) == 1 and (scripts[0].notebook or not required_arguments(scripts[0])):
-        return _start(scripts[0], root)
-    lines = [" ".join([options.line_for(_start(s, Path.cwd())), *required_arguments(s)]) for s in scripts]
-    several = f"there are several training {'notebooks' if scripts[0].notebook else 'scripts'}"
-    why = f"{shown(scripts[0].path)} needs arguments" if len(scripts) == 1 else several
-    raise FixgraphError("\n  ".join([f"{why} (`apply --harness` needs no script). Say what to run:", *lines]))
-
-
-def _start(script: Source, cwd: Path) -> list[str]:
-    path = Path(os.path.relpath(script.path, cwd))
-    if script.notebook:
-        return [str(path)]
-    imported = {dotted.split(".")[0] for dotted in script.imports.values()}
-    if len(path.parts) > 1 and (script.has_relative_imports or path.parts[0] in imported):
-        return ["python", "-m", ".".join(path.with_suffix("").parts)]
-    return ["python", str(path)]
+def _only_script(project: Project, options: Options) -> Command | None:
+    found = ranked_scripts(project, options, tuple)
+    scripts = [script for script in found if not script.is_example] or found[: len(found) == 1]
+    if not scripts or (len(scripts) == 1 and scripts[0].commands):
+        return scripts[0].commands[0] if scripts else None
+    sources = [script.source for script in scripts]
+    lines = [" ".join([options.line_for(start_of(s, Path.cwd())), *required_arguments(s)]) for s in sources]
+    several = f"there are several training {'notebooks' if sources[0].notebook else 'scripts'}"
+    why = f"{shown(sources[0].path)} needs arguments" if len(scripts) == 1 else several
+    raise FixgraphError("\n  ".join([f"{why}. Say what to run:", *lines]))
 
 
 def _interpreter(chosen: str | None, root: Path) -> tuple[str, str]:

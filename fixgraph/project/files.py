@@ -5,7 +5,7 @@ import fnmatch
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import rignore
@@ -74,6 +74,16 @@ def files_under(
     return (path for path in walk if path.name.endswith(suffixes) and not os.path.isdir(path))
 
 
+def texts_under(root: Path, suffixes: tuple[str, ...], but: Container[Path] = ()) -> dict[Path, str]:
+    """The project's pages and the like, from the top down, as far as they can be read. They only give hints."""
+    texts, left = {}, MOST_BYTES_OF_HINTS
+    for path in sorted(files_under(root, suffixes, root), key=lambda path: (len(path.parts), path)):
+        with contextlib.suppress(OSError):
+            if path not in but and path.is_file() and (size := path.stat().st_size) < min(left, MOST_BYTES):
+                texts[path], left = path.read_text("utf-8-sig", "replace"), left - size
+    return texts
+
+
 def _is_excluded(path: Path, root: Path, patterns: Sequence[str]) -> bool:
     """A pattern may give the name, the path from the root, or the absolute path."""
     whole = os.path.relpath(path, root) if patterns else ""
@@ -81,6 +91,7 @@ def _is_excluded(path: Path, root: Path, patterns: Sequence[str]) -> bool:
     return any(fnmatch.filter(spellings, pattern.removesuffix("/**").rstrip("/")) for pattern in patterns)
 
 
+MOST_BYTES_OF_HINTS = 8 << 20
 MOST_NOTEBOOK_BYTES = 200_000_000  # with its outputs
 FRAMES_A_LEVEL = 8  # of LibCST and `ast`, which walk a tree by recursion
 

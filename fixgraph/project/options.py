@@ -36,6 +36,7 @@ class Options:
     state: State | None = None
     harness: bool = False
     save_harness: Path | None = None
+    changed_since: str | None = None
     run: Sequence[str] = ()  # from the settings
     select: frozenset[str] | None = None  # the rules' codes
     ignore: frozenset[str] = frozenset()

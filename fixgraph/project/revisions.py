@@ -3,7 +3,7 @@
 import filecmp
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fixgraph.errors import FixgraphError
@@ -35,6 +35,21 @@ def before_the_patch(path: Path, against: str) -> Before:
         raise FixgraphError(f"{error.filename}: cannot be read: {error.strerror}") from error
     if not before:
         raise FixgraphError(f"{shown(path)} has the same code as {against}, so there is no patch to verify")
+    return before
+
+
+def before_the_branch(paths: Sequence[Path], revision: str) -> Before:
+    """The changed files as they were where the history left `revision`, so that its own later commits do not count."""
+    before: Before = {}
+    for path in map(Path.resolve, paths):
+        commit = _git(
+            path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", check=False
+        )
+        if not commit:
+            raise FixgraphError(f"--changed-since {revision}: no such git revision at {shown(path)}. Fetch it first.")
+        if not (base := _git(path, "merge-base", commit.decode().strip(), "HEAD", check=False)):
+            raise FixgraphError(f"--changed-since {revision}: it shares no commit with HEAD. Fetch more history.")
+        before |= _at_revision(path, base.decode().strip())
     return before
 
 

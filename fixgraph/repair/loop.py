@@ -39,7 +39,7 @@ class Repair:
         suspects: Sequence[Sequence[Place]],
         ask: Callable[[Result], Decision],
         state: str | None = None,
-        confirm: Callable[[Patch, Patch, Baseline], None] = lambda *_: None,
+        confirm: Callable[[Patch, Patch, Baseline], None] | None = None,
     ) -> None:
         """`suspects` are the places of each finding from the source. `confirm` is shown the code before and after
         each edit that holds, and may still decline it."""
@@ -78,7 +78,7 @@ class Repair:
                     baseline = self._fix(baseline)
                 self.leak = self.blocking
             self.leak = self.leak or (leak if baseline.fault else None)
-        if not (self.blocking or self.runner.harness):
+        if not (self.blocking or self.confirm):
             self._prune()
 
     @contextlib.contextmanager
@@ -134,13 +134,13 @@ class Repair:
         baseline = followed_leak(self.runner, baseline)
         self.plan = baseline.for_patch(self.plan)
         self.faults.append((self.patch, baseline))
-        candidates = Candidates(self._trials, baseline, self.confirm, self.errors)
+        candidates = Candidates(self._trials, baseline, self.confirm or (lambda *_: None), self.errors)
         seen = observation(baseline)
         findings = diagnose(files_that_ran(self.patch.project, baseline.original, baseline.forced), seen, self.state)
         if len(self.faults) > MOST_FAULTS:
             limit = f"fixgraph stopped at its limit of {MOST_FAULTS} faults that show one after the other"
             findings = [replace(findings[0], fixes=(), choices=(), declined=limit)]
-        together = None if self.runner.harness or not findings[0].fixes else candidates.together(seen)
+        together = None if self.confirm or not findings[0].fixes else candidates.together(seen)
         found = together or candidates.first_that_holds(findings)
         while isinstance(answer := self._answer(found), Choice):
             posed = next((other for other in findings if answer in other.choices), findings[-1])

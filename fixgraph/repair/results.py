@@ -1,6 +1,6 @@
 """Turns the end of the repair loop into results: what may be called verified, and what was not shown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codemods.engine import scan
@@ -41,6 +41,16 @@ def observed(repair: Repair) -> Iterator[Result]:
 
 def identity(finding: Finding) -> tuple[str, Path, int]:
     return finding.rule, finding.at.place.path, finding.at.place.line
+
+
+def add(report: Report, found: Iterable[Result]) -> None:
+    """One fault may show in several programs. A verified edit has the last word, and a clean run the least."""
+    earlier = [*report.results]
+    for result in found:
+        same = [known for known in earlier if identity(known.finding) == identity(result.finding)]
+        if result.is_fixed or all(known.status is Status.CLEARED for known in same):
+            report.results = [known for known in report.results if known.is_fixed or not any(known is s for s in same)]
+            report.results.append(result)
 
 
 def scanned_again(patch: Patch, findings: Sequence[Finding]) -> list[Finding]:

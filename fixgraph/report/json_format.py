@@ -39,6 +39,7 @@ def published(report: Report) -> public.Report:
         errors=report.errors,
         exit_code=report.exit_code,
         pull_request=report.pull_request,
+        tried=report.tried,
     )
 
 

@@ -16,7 +16,7 @@ from codemods.source.file import Source, characters
 from codemods.source.project import Project
 from fixgraph.patch.rewrites import Rewrite
 from fixgraph.project.files import shown
-from fixgraph.public import Harness, PullRequest, Unbuilt
+from fixgraph.public import Harness, PullRequest, Tried, Unbuilt
 from verifier.record import Place
 
 if TYPE_CHECKING:  # `check` has no use for the verifier, which is slow to import
@@ -115,7 +115,9 @@ class Report:
     command: tuple[str, ...] = ()
     run: Run | None = None  # that the outcome rests on
     verdict: Verdict | None = None  # on the patch given to `verify`
+    tried: list[Tried] = field(default_factory=list)
     coverage: ModuleCoverage | None = None
+    unexercised: list[str] = field(default_factory=list)  # the modules that nothing was meant to run
     files: dict[Path, bytes] = field(default_factory=dict)  # to be written
     diff: bytes = b""
     partial_diff: bytes = b""  # of edits that are held back

@@ -1,18 +1,20 @@
 """The sentences that all formats share."""
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from codemods.findings import Choice, Confidence, Finding
 from codemods.rules import all_rules, only_scans
 from fixgraph.project.files import shown
 from fixgraph.public import Harness
-from fixgraph.report.model import Report, Result, Status
+from fixgraph.report.model import ModuleCoverage, Report, Result, Status
 from verifier.plural import counted
 
 if TYPE_CHECKING:
     from verifier.trace import Run
     from verifier.verdict import Verdict
 
+MOST_NAMED, KINDS = 5, ("module or function", "modules and functions")
 SUGGESTED = "suggested edit, unverified and not written"
 # What comes before a result's detail.
 HEADINGS = {
@@ -46,7 +48,17 @@ def harness_in_words(harness: Harness) -> str:
     call = f"model = {harness.build}; " * bool(harness.build) + harness.call
     inputs = (f"{name} {' and '.join(str(tuple(shape)) for shape in its)}" for name, its in harness.shapes.items())
     needs = f". The fault needs {' and '.join(harness.conditions)}" * bool(harness.conditions)
-    return f"`{call}`" + f", with the shapes {', '.join(inputs)}" * bool(harness.shapes) + needs
+    return (
+        f"`{call}`"
+        + f", with the shapes {', '.join(inputs)}" * bool(harness.shapes)
+        + f", adapted from {harness.origin}" * bool(harness.origin)
+        + needs
+    )
+
+
+def first_word_of(report: Report, result: Result) -> str:
+    """For a user who is still waiting for the report."""
+    return f"{result.status}: {report.position(result.finding.at.place)}: {title(result.finding)}"
 
 
 def in_a_few_lines(report: Report, result: Result) -> str:
@@ -72,6 +84,26 @@ def _verdict(verdict: "Verdict", run: "Run") -> str:
     return f"The patch changes nothing that was measured {where}. The original showed no fault."
 
 
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMED
+    return ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def exercised(report: Report) -> Iterator[str]:
+    """What was run and what was not. One command that did it all needs no such words, as the notes have its steps."""
+    coverage = report.coverage or ModuleCoverage()
+    trained, others = (
+        [t.command for t in report.tried if (t.outcome == "trained") is wanted] for wanted in (True, False)
+    )
+    missed = coverage.modules - len(coverage.trained) + len(report.unexercised)
+    ran = [listed(trained), f"{counted(len(coverage.trained), *KINDS)} in a harness" * bool(coverage.trained)]
+    left = [listed(others), counted(missed, *KINDS) * bool(missed)]
+    if any(ran) and (any(left) or coverage.trained or len(trained) > 1):
+        yield f"Exercised: {'; '.join(filter(None, ran))}."
+    if any(left):
+        yield f"Not exercised: {'; '.join(filter(None, left))}."
+
+
 def summary(report: Report) -> str:
     """Empty if errors are all that there is to tell."""
     fixed = sum(result.is_fixed for result in report.results)
@@ -89,5 +121,6 @@ def summary(report: Report) -> str:
         if flags := " or ".join(dict.fromkeys(f"`--state {choice.name}`" for choice in offered)):
             parts.append(f"To choose, run again with {flags}.")
     if not (parts or fixed) and not report.errors:
-        parts.append("Nothing to fix.")
+        parts.append("Nothing to fix in what ran." if report.run else "No fault was found, and no code was trained.")
+    parts += exercised(report) if not report.verdict and (parts or fixed) else ()
     return " ".join(parts + ([report.pull_request.detail] if report.pull_request else []))

@@ -1,5 +1,6 @@
 """A pull request's whole life on a real Gitea, in a private repository."""
 
+import importlib.metadata
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,12 @@ pytestmark = pytest.mark.skipif(not shutil.which("gitea"), reason="Gitea is not 
 
 REPO = "repos/team/trainer"
 FLAGS = "--label", "autograd", "--label", "bug", "--draft"
+TRAINS_ROTARY = """
+import torch, rotary_embedding_torch
+rotary = rotary_embedding_torch.RotaryEmbedding(8).requires_grad_(True)
+for _ in range(3):
+    rotary.rotate_queries_or_keys(torch.randn(2, 10, 8, requires_grad=True)).sum().backward()
+"""
 
 
 @pytest.fixture
@@ -122,6 +129,29 @@ def test_the_life_of_a_pull_request(gitea, new_bot, tmp_path):
     assert new_bot.checkout.state() == untouched
 
     check_whose_pull_requests_count(gitea, api, person, {"owner": owners, "bot": new_bot.token})
+
+
+def test_a_released_library_with_no_settings_gets_its_pull_request(gitea, new_bot, tmp_path):
+    """rotary-embedding-torch 0.5.2, with no script. Its cache keeps a graph once a model is unfrozen."""
+    new_bot.token = gitea.token("owner", "all")
+    api, origin = gitea.client(new_bot.token), f"{gitea.url}/owner/rotary.git"
+    api.post("user/repos", json={"name": "rotary", "default_branch": "main"})
+    release = importlib.metadata.distribution("rotary-embedding-torch")
+    files = {str(file): file.read_text() for file in release.files if file.suffix == ".py"}
+    person = Clone.founded(tmp_path / "person", origin.replace("://", f"://owner:{new_bot.token}@"), **files)
+    while api.get("repos/owner/rotary").json()["empty"]:
+        time.sleep(0.1)
+    new_bot.check_out(person, origin)
+
+    assert new_bot()[1:] == ("opened", 1)
+
+    person.switch("fixgraph/main")
+    changed = [line for line in person.git("diff", "-U0", "HEAD^").splitlines()[4:] if line[0] in "+-"]
+    assert [line[0] + line[1:].strip() for line in changed] == [
+        "-self.tmp_store('cached_freqs', freqs)",
+        "+self.tmp_store('cached_freqs', freqs.detach())",
+    ]
+    assert subprocess.run([sys.executable, "-Bc", TRAINS_ROTARY], cwd=person.folder).returncode == 0
 
 
 def check_whose_pull_requests_count(gitea, api, person, tokens):

@@ -224,6 +224,14 @@ def test_a_slow_run_does_not_close_what_a_later_one_opened(bot, github, person, 
     assert bot() == (0, "left-alone", 1)
 
 
+def test_a_run_on_a_part_of_the_code_closes_nothing(bot, person):
+    assert bot() == (0, "opened", 1)
+    person.push(other=TRAIN.replace("gate", "squash"), **{"notes.txt": "Unrelated."})
+
+    assert bot("--changed-since", "HEAD~")[1:] == ("left-alone", 1)
+    assert "tried only the code that has changed since HEAD~" in bot.report["pull_request"]["detail"]
+
+
 def test_jobs_for_two_folders_keep_their_own(bot, github, person):
     person.git("rm", "-q", "layers.py")
     person.push(**{"layers/__init__": layers(), "tools/plot": ""})

@@ -41,13 +41,13 @@ def test_a_set_of_edits_that_never_gets_through_is_not_written(bench):
 
 
 def test_a_finding_that_no_run_reached_is_shown_and_not_written(bench):
-    before = contents(bench.holding(train=MENDED, layers="\n    import a_missing_package" + GATE_LAYER))
+    before = contents(bench.holding(train=MENDED, layers="\n    open('a_missing_file')" + GATE_LAYER))
 
     done = bench.fixgraph("apply", ".")
 
     assert "+        gate = gate * 2\n" in done.stdout
     assert "not written: no run reached this line" in done.stdout
-    assert "its file cannot be imported: ModuleNotFoundError: No module named 'a_missing_package'" in done.stdout
+    assert "its file cannot be imported: FileNotFoundError" in done.stdout
     assert (done.returncode, contents(bench.folder)) == (1, before)
 
 

@@ -7,7 +7,7 @@ import pytest
 from support import BROKEN, project_in, write
 
 from fixgraph.errors import FixgraphError
-from fixgraph.jobs.job import job_for, make_job
+from fixgraph.jobs.job import job_for, only_job
 from fixgraph.project.options import Options
 from fixgraph.project.settings import configured
 
@@ -19,7 +19,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def chosen():
-        job = make_job(project_in(Path()), configured([Path()]))
+        job = only_job(project_in(Path()), configured([Path()]))
         return job and job.command[1:]
 
     return chosen
@@ -62,6 +62,40 @@ def test_required_arguments_are_listed(command, tmp_path):
     write(tmp_path, train=arguments + BROKEN)
     with pytest.raises(FixgraphError, match=r"python train.py DATA --lr LR$"):
         command()
+
+
+@pytest.mark.parametrize(
+    ("page", "text", "arguments"),
+    [
+        ("README.md", "```sh\n$ python train.py data --lr 0.1  # quick\n```", ["data", "--lr", "0.1"]),
+        ("README.md", "\ufeffRun `python3 train.py data` first, then `ls`.\r\n", ["data"]),
+        (
+            "run.sh",
+            'D="my data"\r\nCUDA_VISIBLE_DEVICES=0 python -u train.py \\\r\n  "$D" "$@" 2>&1 | tee x',
+            ["my data"],
+        ),
+        ("scripts/go.sh", "torchrun --nproc-per-node 8 train.py data; rm -rf data", ["data"]),
+        ("Makefile", "D ?= small\ntrain:\n\t$(PYTHON) -m train ${D} > log", ["small"]),
+        ("README.md", "python train.py <your data>\npython train.py DATA [--lr LR]", None),
+        ("run.sh", "python train.py $(curl x)\npython train.py `whoami`\npython train.py $HOME/data", None),
+        ("README.md", "python test.py data", None),
+    ],
+)
+def test_arguments_are_read_from_the_projects_files(page, text, arguments, command, tmp_path):
+    write(tmp_path, train="p.add_argument('data')\n" + BROKEN)
+    (tmp_path / page).parent.mkdir(exist_ok=True)
+    (tmp_path / page).write_bytes(text.encode())
+
+    if arguments:
+        assert command() == ("train.py", *arguments)
+    else:
+        with pytest.raises(FixgraphError, match=r"train.py needs arguments"):
+            command()
+
+
+def test_an_example_does_not_compete_with_the_projects_script(command, tmp_path):
+    write(write(tmp_path, train=BROKEN) / "examples", toy=BROKEN)
+    assert command() == ("train.py",)
 
 
 def test_the_interpreter_is_the_first_that_exists_and_says_why(tmp_path, monkeypatch):

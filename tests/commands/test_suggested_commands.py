@@ -9,6 +9,7 @@ from support import BROKEN, GATE_LAYER, contents
 import fixgraph
 
 FLAGS = ["--dry-run", "--steps", "6", "--exclude", "old code", "--select=FG3"]
+NEEDS_ARGUMENTS = "import argparse\nargparse.ArgumentParser().add_argument('data')\n" + BROKEN
 UNBUILDABLE = GATE_LAYER.replace("super().__init__(4, 4)", "super().__init__(4, 4); open('missing')")
 
 
@@ -16,13 +17,13 @@ def suggested(report):
     return [shlex.split(line) for line in re.findall(r"fixgraph apply .* -- .*", "\n".join(report))]
 
 
-def test_pasting_the_line_for_one_of_several_scripts_writes_nothing(bench):
-    before = contents(bench.holding(train=BROKEN, tune=BROKEN))
+def test_pasting_the_line_for_a_script_that_needs_arguments_writes_nothing(bench):
+    before = contents(bench.holding(train=NEEDS_ARGUMENTS))
 
-    first, _ = suggested(bench.fixgraph("apply", ".", *FLAGS).stderr.splitlines())
-    pasted = bench.fixgraph(*first[1:])
+    [line] = suggested(bench.fixgraph("apply", ".", *FLAGS).stderr.splitlines())
+    pasted = bench.fixgraph(*line[1:])
 
-    assert first == ["fixgraph", "apply", ".", *FLAGS, "--", "python", "train.py"]
+    assert line == ["fixgraph", "apply", ".", *FLAGS, "--", "python", "train.py", "DATA"]
     assert (b"+    gate = gate + " in pasted.stdout, contents(bench.folder)) == (True, before)
 
 
@@ -41,7 +42,7 @@ def test_the_lines_beside_a_harness(files, flags, count, bench):
 
 
 def test_the_python_api_spells_its_arguments_as_flags(bench):
-    bench.holding(train=BROKEN, tune=BROKEN)
+    bench.holding(train=NEEDS_ARGUMENTS)
 
     with bench.in_use():
         errors = fixgraph.apply(".", dry_run=True, steps=6, allow_network=False, cache=False).errors

@@ -28,6 +28,23 @@ WHY_LEFT_ALONE = {
     "state-with-a-trained-start": "as the code offers: `reset` for `SlotMemory`",
     "writes-and-returns-nothing": "a harness trained 2 of 2 modules",
 }
+LEARNED_ON_REQUEST = """
+    import torch
+    from torch import nn
+
+
+    class Positions(nn.Module):
+        def __init__(self, dim, learned=False):
+            super().__init__()
+            self.rates = nn.Parameter(torch.linspace(0.1, 1, dim), requires_grad=learned)
+            self.mix, self.tables = nn.Linear(dim, dim), {}
+
+        def forward(self, x):
+            length = x.shape[-2]
+            if length not in self.tables:
+                self.tables[length] = (torch.arange(length)[:, None] * self.rates).sin()
+            return self.mix(x) + self.tables[length]
+"""
 SOUND = "from torch import nn\n\n\nclass Sound(nn.Linear):\n    pass\n"
 
 
@@ -124,7 +141,7 @@ def test_modules_that_cannot_be_built_are_counted_and_stop_no_other(bench):
         "pass", "def forward(self, x):\n        __import__('os')._exit(3)"
     )
     trains_on_import = SOUND.replace("Sound", "InScript") + MENDED
-    bench.holding(a=deadly, b="import a_missing_package\n" + SOUND.replace("Sound", "Lost"), sound=SOUND)
+    bench.holding(a=deadly, b="raise OSError('no driver')\n" + SOUND.replace("Sound", "Lost"), sound=SOUND)
     write(bench.folder, train=trains_on_import, test_layers=SOUND.replace("Sound", "Dummy") + "def test_it(): ...\n")
 
     status, report = bench.apply("--harness")
@@ -132,7 +149,7 @@ def test_modules_that_cannot_be_built_are_counted_and_stop_no_other(bench):
     assert (status, report["harness"]["modules"], report["harness"]["trained"]) == (0, 4, ["Sound"])
     assert {module["name"]: module["reason"] for module in report["harness"]["unbuilt"]} == {
         "Deadly": "the process that tried it exited with status 3",
-        "Lost": "its file cannot be imported: ModuleNotFoundError: No module named 'a_missing_package'",
+        "Lost": "its file cannot be imported: OSError: no driver",
         "InScript": "its file starts training when it is imported",
     }
     assert "3 could not be built" in report["notes"][0]
@@ -148,15 +165,17 @@ def test_modules_with_findings_come_first_when_time_is_short(bench):
     assert (status, report["written"], report["harness"]["out_of_time"]) == (0, ["layers.py"], ["Sound"])
 
 
-def test_a_class_is_built_as_a_test_outside_the_path_builds_it(bench):
-    library = copy_program("libraries/built-as-the-readme-shows", bench.clear() / "kit")
-    (library / "README.md").unlink()
-    write(bench.folder / "tests", test_mixer="def test_mixer():\n    Mixer(spec='6->3')(torch.randn(5, 6))\n")
-    (bench.folder / "pyproject.toml").touch()
+def test_a_flag_that_makes_a_cached_weight_learn_is_turned_on(bench):
+    folder = bench.holding(positions=LEARNED_ON_REQUEST)
 
-    status, report = bench.report_of("apply", "kit", *SHORT)
+    _, report = bench.apply(*SHORT)
 
-    assert (status, report["findings"][0]["harness"]["build"]) == (0, "Mixer(spec='6->3')")
+    [fixed] = [finding for finding in report["findings"] if finding["status"] == "verified"]
+    assert (fixed["harness"]["build"], fixed["harness"]["conditions"]) == (
+        "Positions(dim=64, learned=True)",
+        [SECOND_CALL],
+    )
+    assert "detach" not in (folder / "positions.py").read_text()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sys
 
 from support import FIXTURES, contents, copy_program, fixgraph, git_apply, project_in, write
 
-from fixgraph.jobs.job import own_scripts
+from fixgraph.jobs.own_commands import own_scripts
 
 UNGUESSABLE = (FIXTURES / "libraries" / "built-as-the-readme-shows" / "mixer.py").read_text()
 

@@ -1,6 +1,6 @@
 """A program that runs without the probe runs with it, whatever it holds and does."""
 
-from support import MENDED
+from support import BROKEN, MENDED
 
 ODD = """\
 import collections, dataclasses, enum, fractions, logging, types, unittest.mock, weakref
@@ -141,8 +141,18 @@ def test_a_failure_of_the_probe_is_not_blamed_on_the_program(bench):
     assert report["errors"][0].startswith("fixgraph's probe failed at train.py:9, and not your program: TypeError")
 
 
+def test_a_variable_that_shows_no_attributes_is_passed_over(bench):
+    """As a `TypeVar` does since Python 3.12."""
+    closed = "class Closed:\n    __dict__ = property(lambda self: self.none)\n\nT = Closed()\n"
+    bench.holding(train=closed + BROKEN)
+
+    status, report = bench.apply()
+
+    assert (status, report["findings"][0]["status"]) == (0, "verified")
+
+
 def test_an_error_of_fixgraphs_own_is_no_traceback(bench, monkeypatch):
-    monkeypatch.setattr("fixgraph.commands.apply.make_job", None)
+    monkeypatch.setattr("fixgraph.commands.apply.repair_by_running", None)
     bench.holding(train=MENDED)
 
     done = bench.fixgraph("apply", ".")

@@ -19,11 +19,11 @@ from torch import nn
 from ..instrument.frames import is_program, real_path
 from ..instrument.torch_errors import kind_of
 from . import inputs, limits, screening, signatures
-from .constructors import KnownClasses
 from .guesses import Guess
+from .importing import Importer
 from .protocol import Line
 from .recipe import Recipe
-from .values import Random
+from .values import Random, following
 
 
 class Phase(IntEnum):
@@ -43,6 +43,7 @@ class Attempt:
     tensors: list[Random] = field(default_factory=list)  # that the model is likely to take
     lines: set[Line] = field(default_factory=set)  # that ran
     used: set[type] = field(default_factory=set)  # the classes whose code ran in the call
+    runs_backward: bool = False
     steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this phase
 
     @property
@@ -68,19 +69,21 @@ class Attempt:
 @dataclass
 class Evaluator:
     files: set[str]  # the project's
-    known: KnownClasses
-    examples: list[Random]
+    importer: Importer
     device: str = "cpu"
     inferring: bool = False  # in eval mode and without gradients
     trains: bool = True  # else one call is enough
+    slow_to_build: Attempt | None = None  # its model serves the next guess that differs only in the call
 
     def attempt(self, guess: Guess, is_new: Callable[[Recipe], bool]) -> Attempt | None:
         """Builds, calls and trains a guess. None if its recipe was tried before."""
         attempt = Attempt(guess, guess.recipe())
         if guess.call and not is_new(attempt.recipe):
             return None
+        uses = self.importer.uses()
         try:
-            with limits.within(limits.SECONDS_PER_TRY):
+            with limits.within(limits.SECONDS_PER_TRY * (1 + guess.may_be_large)), contextlib.ExitStack() as stack:
+                stack.callback(self.importer.require_unused, uses)
                 self._build(attempt)
                 if not guess.call and not is_new(attempt.recipe):
                     return None
@@ -88,7 +91,7 @@ class Evaluator:
                 attempt.phase = Phase.TRAINING
                 if self.trains:
                     screening.require_training(attempt.recipe, self.device)
-                attempt.phase = Phase.DONE
+            attempt.phase = Phase.DONE
         except (Exception, SystemExit, limits.Exceeded) as error:
             attempt.error = error
         return attempt
@@ -96,7 +99,9 @@ class Evaluator:
     def _build(self, attempt: Attempt) -> None:
         guess = attempt.guess
         torch.manual_seed(0)
-        if guess.build:
+        if (known := self.slow_to_build) and known.recipe.build == attempt.recipe.build and guess.may_be_large:
+            attempt.model, attempt.lines = known.model, set(known.lines)
+        elif guess.build:
             namespace = screening.loaded(attempt.recipe, self.device)
             with (
                 limits.at_most(limits.LARGE_MODEL if guess.may_be_large else limits.SMALL_MODEL),
@@ -105,17 +110,15 @@ class Evaluator:
                 attempt.model = eval(attempt.recipe.build, namespace).to(self.device)
             if self.inferring:
                 attempt.model.eval()
-        attempt.tensors = inputs.likely_tensors(attempt.model, self.examples)
+            self.slow_to_build = replace(attempt, lines=set(attempt.lines)) if guess.may_be_large else None
+        attempt.tensors = inputs.likely_tensors(attempt.model)
         if not guess.call:
             parameters = signatures.of_function(guess.function(attempt.model))
-            attempt.guess = replace(guess, call=inputs.arguments(parameters, attempt.tensors, self.known))
-        if (
-            guess.build
-            and not guess.may_be_large
-            and not guess.call
-            and math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
-        ):
-            raise limits.TooLarge("it is set up for large inputs")
+            call = inputs.arguments(parameters, attempt.tensors)
+            attempt.guess = replace(guess, call=following(call, guess.recorded_call) if guess.recorded_call else call)
+            is_large = math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
+            if is_large and guess.build and not (guess.may_be_large or guess.recorded_call):
+                raise limits.TooLarge("it is set up for large inputs")
         attempt.recipe, attempt.phase = attempt.guess.recipe(), Phase.CALLING
         attempt.steps.clear()
         attempt.used.clear()
@@ -134,6 +137,8 @@ class Evaluator:
                 _traced(attempt, self.files),
             ):  # the fault is what we are after, and must not hide a wrong shape
                 output, trains = screening.call(attempt.recipe, namespace), False
+        if attempt.runs_backward and (attempt.guess.method or not attempt.guess.build):
+            raise ValueError("it runs a backward pass itself, so it is no part of a model")
         given = {item.name: namespace[item.name] for item in attempt.recipe.inputs}
         recipe = attempt.guess.recipe(returned=next((name for name in given if given[name] is output), ""))
         if not namespace["floats"](output):
@@ -161,6 +166,7 @@ def _traced(attempt: Attempt, files: set[str]) -> Iterator[None]:
 
     def on_call(frame: FrameType, *_: Any) -> Any:
         code = frame.f_code
+        attempt.runs_backward |= code is torch.autograd.backward.__code__
         if code.co_name == "forward" and isinstance(owner := frame.f_locals.get("self"), nn.Module):
             attempt.used.add(type(owner))
             attempt.steps.add((id(owner), code, 0))

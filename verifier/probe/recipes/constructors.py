@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import re
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -48,32 +48,17 @@ NAMESPACE = Group("SimpleNamespace", (), ("from types import SimpleNamespace",),
 LAYERS = [f"Linear({WIDTH}, {WIDTH})", f"Conv2d({WIDTH}, {WIDTH}, 1)", "Identity()", "ReLU()"]
 
 
-@dataclass
-class KnownClasses:
-    """What the recipe search has built so far, which other classes may want to be given."""
-
-    builds: dict[type, Group] = field(default_factory=dict)
-    attributes: dict[type, set[str]] = field(default_factory=dict)
-
-    def having(self, attribute: str) -> list[Value]:
-        return [self.builds[cls] for cls, names in self.attributes.items() if attribute in names]
-
-    def named_like(self, key: str) -> list[Value]:
-        word = key.replace("_", "")
-        return [build for cls, build in self.builds.items() if len(word) > 2 and cls.__name__.lower().endswith(word)]
-
-
-def construction(cls: type, known: KnownClasses, depth: int = 0) -> Group:
+def construction(cls: type, depth: int = 0) -> Group:
     parameters, is_open = signatures.of_class(cls)
     name = reference(cls)
-    slots = [slot_for(parameter, cls, known, depth) for parameter in parameters]
+    slots = [slot_for(parameter, cls, depth) for parameter in parameters]
     if not slots and issubclass(cls, nn.Sequential):
         slots = [Slot("", Code(f"torch.nn.{LAYERS[0]}"), positional=True)]
     return Group(name.text, tuple(slots), name.imports, is_open)
 
 
-def slot_for(parameter: Parameter, owner: type, known: KnownClasses, depth: int = 0) -> Slot:
-    options = tuple(dict.fromkeys(_options(parameter, owner, known, depth)))
+def slot_for(parameter: Parameter, owner: type, depth: int = 0) -> Slot:
+    options = tuple(dict.fromkeys(_options(parameter, owner, depth)))
     value = options[0] if parameter.required else None
     return Slot(parameter.name, value, options, parameter.positional, parameter.default)
 
@@ -82,7 +67,7 @@ def by_name(key: str) -> list[Any]:
     return next((values for pattern, values in BY_NAME if re.search(pattern, key)), [])
 
 
-def objects(parameter: Parameter, known: KnownClasses, depth: int) -> list[Value]:
+def objects(parameter: Parameter, depth: int) -> list[Value]:
     """Instances of the classes that the annotation names."""
     found: list[Value] = []
     for cls in parameter.classes:
@@ -91,28 +76,24 @@ def objects(parameter: Parameter, known: KnownClasses, depth: int) -> list[Value
             found += [replace(name, text=f"{name.text}.{member}") for member in cls.__members__]
         elif re.search(r"\btype\[", parameter.annotation):
             found += [reference(cls)] * (cls is not nn.Module)
-        elif cls in known.builds:
-            found.append(known.builds[cls])
         elif depth < DEEPEST and cls is not nn.Module and cls.__module__ not in ("torch", "collections.abc"):
-            found += [build for other, build in known.builds.items() if issubclass(other, cls)][:2]
-            found.append(construction(cls, known, depth + 1))
+            found += [construction(kind, depth + 1) for kind in (cls, *type.__subclasses__(cls)[:2])]
     return found
 
 
-def _configs(owner: type, known: KnownClasses, depth: int) -> list[Value]:
+def _configs(owner: type, depth: int) -> list[Value]:
     """Candidate config objects. The empty ones later get each field that the constructor asks for."""
     nearby = vars(sys.modules[owner.__module__]).values()
     classes = [getattr(owner, "config_class", None)]
     classes += [cls for cls in nearby if isinstance(cls, type) and re.search(CONFIG_CLASS, cls.__name__)]
-    declared = [construction(cls, known, depth + 1) for cls in classes if isinstance(cls, type) and depth < DEEPEST]
+    declared = [construction(cls, depth + 1) for cls in classes if isinstance(cls, type) and depth < DEEPEST]
     return [*declared[:3], NAMESPACE, Group("{}", is_open=True)]
 
 
-def _modules(parameter: Parameter, known: KnownClasses) -> list[Value]:
+def _modules(parameter: Parameter) -> list[Value]:
     layers = [Code(f"torch.nn.{layer}") for layer in LAYERS]
     lists: list[Value] = [sequence("[]", layers[0], layers[0]), Code(f"torch.nn.ModuleList([{layers[0].text}])")]
-    single: list[Value] = [*known.named_like(parameter.key)[:3], *layers]
-    return [*lists, *single] if re.search(r"list|sequence|iterable", parameter.annotation) else [*single, *lists]
+    return [*lists, *layers] if re.search(r"list|sequence|iterable", parameter.annotation) else [*layers, *lists]
 
 
 def _numbers(parameter: Parameter) -> list[Any]:
@@ -126,7 +107,7 @@ def _numbers(parameter: Parameter) -> list[Any]:
     return named or [WIDTH, 2, 1] * ("int" in annotation)
 
 
-def _options(parameter: Parameter, owner: type, known: KnownClasses, depth: int) -> list[Value]:
+def _options(parameter: Parameter, owner: type, depth: int) -> list[Value]:
     key, annotation, default = parameter.key, parameter.annotation, parameter.default
     if isinstance(default, bool) or re.match(r"(optional\[)?bool", annotation):
         return literals(*(value for value in (False, True) if value is not default))
@@ -134,12 +115,12 @@ def _options(parameter: Parameter, owner: type, known: KnownClasses, depth: int)
         return [Code("device"), *literals(None)]
     if parameter.choices:
         return literals(*parameter.choices)
-    found = objects(parameter, known, depth)
+    found = objects(parameter, depth)
     words = literals(*sorted(parameter.words, key=lambda word: word == parameter.name)[:12])
     if isinstance(default, str) or re.match(r"(optional\[)?str\b", annotation):
         return [*found, *words, *literals(*by_name(key), "relu")]
     if re.search(CONFIG, key):
-        found += _configs(owner, known, depth)
+        found += _configs(owner, depth)
     if "tensor" in annotation or re.search(r"(weights?|matrix|table|mean|adj)$", key):
         found += [Random((WIDTH, WIDTH)), Random((WIDTH,), "positive")]
     is_number = bool(re.search(r"\b(int|float)\b", annotation)) or type(default) in (int, float)
@@ -148,6 +129,6 @@ def _options(parameter: Parameter, owner: type, known: KnownClasses, depth: int)
         found += [*(Code(f"torch.nn.{name}") for name in names), *literals("relu") * ("act" in key)]
     numbers = literals(*_numbers(parameter))
     if re.search(r"module|callable", annotation) or (not is_number and not numbers and re.search(SUBMODULE, key)):
-        found += _modules(parameter, known)
-    last = [] if is_number else [*_modules(parameter, known)[:2], *words[:6]]
+        found += _modules(parameter)
+    last = [] if is_number else [*_modules(parameter)[:2], *words[:6]]
     return [*found, *numbers, *literals(*OTHERWISE), *last]

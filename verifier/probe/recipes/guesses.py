@@ -23,7 +23,10 @@ class Guess:
     method: str = ""
     call: Group | None = None  # until the model is there to be looked at
     setup_call: str = ""  # a call that the model needs ahead of each step
-    may_be_large: bool = False  # it may be large
+    may_be_large: bool = False
+    origin: str = ""  # the example that it started from
+    instead_of: Group | None = None  # the example's own constructor call, if that is too large
+    recorded_call: Group | None = None  # the arguments that the example passed
 
     def function(self, model: Any) -> Any:
         if not self.build:
@@ -52,7 +55,9 @@ class Guess:
         build, call = render(self.build) if self.build else "", render(Group(callee, tuple(slots)))
         imports = sorted(set(imports), key=lambda line: (not line.startswith("from types "), line))
         reset = self.setup_call.partition("(")[0].rpartition(".")[2]
-        return Recipe(self.target.__name__, imports, build, inputs, call, before=self.setup_call, reset=reset)
+        return Recipe(
+            self.target.__name__, imports, build, inputs, call, before=self.setup_call, reset=reset, origin=self.origin
+        )
 
     def _may_be_spare(self, argument: str) -> bool:
         function = getattr(self.target, self.method or "forward") if self.build else self.target

@@ -7,12 +7,13 @@ from typing import Any
 
 from torch import nn
 
-from .constructors import KnownClasses, by_name, objects
+from .constructors import by_name, objects
 from .signatures import Parameter
 from .values import BATCH, HEADS, LENGTH, SIDE, WIDTH, Code, Group, Random, Slot, Value, literals, sequence
 
 FIRST_LAYERS = 4
 USUAL_SIDES = (SIDE, 32, 28, 64, 8, 14, 7, 224)
+LARGER_SIDES = (64, 128, 224, 299)
 IDS = r"(^|_)(ids?|tokens?|idx|indices|index|text|words|prompts?|actions?)$"
 TARGETS = r"(^|_)(labels?|targets?|y|classes|gt)$"
 SEVERAL = r"(features|feats|xs|inputs|_list|hiddens|maps|outputs|tensors|skips)$"
@@ -45,7 +46,7 @@ def for_layer(layer: nn.Module, side: int = SIDE) -> list[Random]:
     return next((_of_width(width) for width in widths if isinstance(width, int) and width), [])
 
 
-def likely_tensors(model: Any, examples: list[Random]) -> list[Random]:
+def likely_tensors(model: Any) -> list[Random]:
     """Best first."""
     found: list[Random] = []
     widths, sides = [WIDTH], [*USUAL_SIDES]
@@ -57,7 +58,7 @@ def likely_tensors(model: Any, examples: list[Random]) -> list[Random]:
         weights = [p for p in own if p is not None and not nn.parameter.is_lazy(p)]
         widths = [*(max(weight.shape) for weight in weights[:2] if weight.ndim), *widths]
         widths = [*(tensor.shape[-1] for tensor in found[:1] if tensor.maker == "normal"), *widths]
-    found += [*examples, *(tensor for width in widths for tensor in _of_width(width))]
+    found += [tensor for width in widths for tensor in _of_width(width)]
     image = next(tensor for tensor in found if len(tensor.shape) == 4)
     found += [Random((BATCH, LENGTH), "index", LENGTH), Random((BATCH, HEADS, LENGTH, LENGTH)), Random((BATCH, LENGTH))]
     found += [Random((*image.shape[:2], side, side)) for side in sides]
@@ -119,10 +120,10 @@ def _alternatives(key: str, tensors: list[Random]) -> list[Value]:
     return found
 
 
-def slot_for(parameter: Parameter, tensors: list[Random], known: KnownClasses) -> Slot:
+def slot_for(parameter: Parameter, tensors: list[Random]) -> Slot:
     key, annotation = parameter.key, parameter.annotation
     role, others = _by_role(key, tensors), _alternatives(key, tensors)
-    options: list[Value] = [*literals(*parameter.choices), *objects(parameter, known, 0)]
+    options: list[Value] = [*literals(*parameter.choices), *objects(parameter, 0)]
     if isinstance(parameter.default, bool) or re.match(r"(optional\[)?bool\b(?!\[)", annotation):
         options += literals(parameter.default is not True, False)
     elif type(parameter.default) in (int, float) or re.match(r"(optional\[)?(int|float)\b(?!\[)", annotation):
@@ -144,9 +145,9 @@ def slot_for(parameter: Parameter, tensors: list[Random], known: KnownClasses) -
     return Slot(parameter.name, value, tuple(dict.fromkeys(options)), parameter.positional, parameter.default)
 
 
-def arguments(parameters: list[Parameter], tensors: list[Random], known: KnownClasses) -> Group:
+def arguments(parameters: list[Parameter], tensors: list[Random]) -> Group:
     """A call gets its first argument even where all are optional."""
-    slots = [slot_for(parameter, tensors, known) for parameter in parameters]
+    slots = [slot_for(parameter, tensors) for parameter in parameters]
     if slots and all(slot.value is None for slot in slots) and parameters[0].default is None:
-        slots[0] = slot_for(Parameter(parameters[0].name, annotation=parameters[0].annotation), tensors, known)
+        slots[0] = slot_for(Parameter(parameters[0].name, annotation=parameters[0].annotation), tensors)
     return Group("call", tuple(slots))

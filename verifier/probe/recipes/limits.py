@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
 
-SECONDS_PER_TRY, SECONDS_PER_SEARCH, SECONDS_PER_IMPORT = 10, 20, 120
+SECONDS_PER_TRY, SECONDS_PER_EXAMPLE, SECONDS_PER_IMPORT = 10, 6, 120
+SECONDS_PER_CALL = 1  # in an example. Wrong arguments fail sooner
+SECONDS_PER_SEARCH, SECONDS_FOR_A_FINDING = 8, 20
 SMALL_MODEL, LARGE_MODEL = 1_000_000, 200_000_000  # parameters
-SMALL_INPUT, LARGE_INPUT = 1 << 17, 1 << 19  # elements
+SMALL_INPUT, LARGE_INPUT = 1 << 17, 600_000  # elements
 
 
 class Exceeded(BaseException):
@@ -36,14 +38,15 @@ def within(seconds: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def at_most(parameters: int) -> Iterator[None]:
+def at_most(parameters: int, first: Callable[[], object] = lambda: None) -> Iterator[None]:
     """A layer registers a weight before it fills it, so the memory has not been touched yet."""
-    sizes: dict[int, int] = {}
+    total = 0
 
     def count(module: nn.Module, name: str, weight: Any) -> None:
-        if weight is not None and not nn.parameter.is_lazy(weight):
-            sizes[id(weight)] = weight.numel()
-        if sum(sizes.values()) > parameters:
+        nonlocal total
+        total += 0 if weight is None or nn.parameter.is_lazy(weight) else weight.numel()
+        if total > parameters:
+            first()
             raise TooLarge(f"it has more than {parameters:,} parameters")
 
     with nn.modules.module.register_module_parameter_registration_hook(count):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
+from pathlib import Path
 
 from .recipe import Conditions, Recipe
 
@@ -11,6 +12,7 @@ MOST_TRIES = 250  # to build and call one class
 QUESTIONS, ANSWERS = "questions.pickle", "answers.txt"
 
 Line = tuple[str, int]
+Name = tuple[str, str]  # of a class or function, after its file
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class SearchQuestions:
     search_path: list[str]  # for `sys.path`
     files: set[str]  # the project's
     subjects: dict[int, SearchRequest]
+    pauses: bool  # once there is a likely fault to look into, and the search has taken a while
 
 
 @dataclass(frozen=True)
@@ -30,18 +33,28 @@ class SearchRequest:
     suspected: list[Line]  # the findings that it should reach
     writes: list[Line]  # further lines that are worth reaching
     examples: list[Example]
-    shapes: list[tuple[list[int], int]]  # of the examples' tensors, with the bound of those that hold indices
     resets: list[Reset]  # the functions of the project that may start a model's state afresh
     is_fallback: bool  # wanted only if nothing else reaches its findings
+
+    def answer_by(self, ways: list[WorkingRecipe]) -> SearchResult | None:
+        """If the harnesses that there are leave nothing to search for. A fault is best shown in the smallest module."""
+        if self.is_fallback:
+            is_reached = all(any(line in way.lines for way in ways) for line in self.suspected)
+            return SearchResult(SearchOutcome.NOT_NEEDED) if is_reached else None
+        around = [way for way in ways if (self.path, self.name) in way.parts and not way.has_fault]
+        is_reached = all(any(line in way.lines for way in around) for line in self.writes)
+        return SearchResult(SearchOutcome.CONTAINED) if around and is_reached and not self.suspected else None
 
 
 @dataclass(frozen=True)
 class Example:
-    """How the project itself builds a class. None stands for an argument that only a run of it would tell."""
+    """Code of the project's own that builds or calls something: statements, or a test for pytest."""
 
-    arguments: list[str | None]
-    keywords: dict[str, str]
-    imports: list[str]
+    origin: str  # for the user
+    path: Path
+    module: str  # whose names the statements may use
+    code: str
+    test: str  # in pytest's words
 
 
 @dataclass(frozen=True)
@@ -67,11 +80,19 @@ class WorkingRecipe:
     screened: list[Screened]
     lines: list[Line]  # that it runs
     size: int  # in modules
+    parts: list[Name]  # the classes that it calls
+
+    @property
+    def has_fault(self) -> bool:
+        return any(tried.has_fault for tried in self.screened)
+
+    def is_urgent(self, request: SearchRequest) -> bool:
+        return self.has_fault or not set(request.suspected).isdisjoint(self.lines)
 
 
 class SearchOutcome(str, Enum):
     BUILT = "built"
-    CONTAINED = "contained"  # it trains as a part of another class
+    CONTAINED = "contained"  # another module's harness runs all that matters of it
     REFUSES = "refuses"  # it runs only for inference
     FAILED = "failed"
     NOT_NEEDED = "not needed"
@@ -80,7 +101,7 @@ class SearchOutcome(str, Enum):
 @dataclass(frozen=True)
 class SearchResult:
     outcome: SearchOutcome
-    detail: str = ""  # the error, or the class that contains it
+    detail: str = ""  # the error
     tries: int = 0
     ways: list[WorkingRecipe] = field(default_factory=list)
     starter: Recipe | None = None  # the guess that got furthest

@@ -37,6 +37,8 @@ class Recipe:
     trains: bool = True  # the output depends on a parameter that is not frozen
     has_frozen: bool = False
     may_use_gpu: bool = True
+    origin: str = ""  # the example that its arguments started from
+    missing: tuple[str, ...] = ()  # the packages that are mocked, so that its file can be imported
 
     def condition_sets(self) -> list[Conditions]:
         """The sets of conditions to train under, smallest first, so that a fault is reported with the fewest."""

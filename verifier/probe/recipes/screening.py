@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -47,8 +48,12 @@ def require_training(recipe: Recipe, device: str) -> None:
 
 
 def screen(recipe: Recipe, device: str) -> list[Screened]:
+    """A large model that shows no fault is tried under fewer conditions."""
     found: list[Screened] = []
+    deadline = time.monotonic() + limits.SECONDS_PER_SEARCH
     for conditions in recipe.condition_sets():
+        if time.monotonic() > deadline and not any(earlier.has_fault for earlier in found):
+            break
         if any(earlier.refusal and set(earlier.conditions) <= set(conditions) for earlier in found):
             continue
         try:

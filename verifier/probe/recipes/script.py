@@ -18,11 +18,11 @@ TEMPLATE = '''\
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-
+{mock_imports}
 import torch
 
 {search_path}
-
+{mocks}
 {imports}
 
 device = {device}
@@ -53,6 +53,11 @@ def {test}():
     for _ in range({steps}):
 {step}
 '''
+MOCK_IMPORTS = "from importlib.machinery import ModuleSpec\nfrom unittest.mock import MagicMock\n"
+MOCKS = """
+for name in {}:  # not installed, and needed only by an import
+    sys.modules.setdefault(name, MagicMock(__spec__=ModuleSpec(name, None)))
+"""
 
 
 def snake_case(name: str) -> str:
@@ -107,6 +112,8 @@ def as_test(recipe: Recipe, conditions: Conditions, steps: int, search_path: lis
         name=recipe.name,
         conditions=f", with {' and '.join(conditions)}" * bool(conditions),
         search_path="\n".join(f"sys.path.insert(0, str({folder}))" for folder in folders),
+        mock_imports=MOCK_IMPORTS * bool(recipe.missing),
+        mocks=MOCKS.format(json.dumps(recipe.missing)) * bool(recipe.missing),
         imports="\n".join(f"{line}  # noqa: E402" for line in recipe.imports),
         device='"cuda" if torch.cuda.is_available() else "cpu"' if recipe.may_use_gpu else '"cpu"',
         given=given,

@@ -11,20 +11,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
-from typing import Any
+from typing import TypeVar
 
 import torch
-from torch import nn
 
-from . import constructors, inputs, resets, signatures
+from . import constructors, inputs, resets
 from .attempts import Attempt, Evaluator, Phase
-from .constructors import KnownClasses
 from .guesses import Guess
-from .limits import LARGE_INPUT, SECONDS_PER_SEARCH, TooLarge
-from .protocol import MOST_TRIES, Example
+from .limits import LARGE_INPUT, TooLarge
+from .protocol import MOST_TRIES
 from .recipe import Recipe
 from .signatures import Parameter
 from .values import (
+    BATCH,
+    LENGTH,
     WIDTH,
     Code,
     Group,
@@ -33,26 +33,41 @@ from .values import (
     Value,
     changed,
     literals,
-    parsed,
     renumbered,
+    sequence,
     slots_in,
     tensors_of,
     with_value,
 )
 
-# Of the tries, so that some are left for the other starts.
-FIRST_SHARE, LATER_SHARE = 100, 20
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
-NOT_COMPUTING = r"save|load|push|log|send|export|reset|init|^set_|^update"
+
+T = TypeVar("T")
 
 
 class Search:
-    def __init__(self, evaluator: Evaluator, tries: int = 0) -> None:
+    def __init__(self, evaluator: Evaluator, seconds: float, tries: int = 0) -> None:
         self.evaluator, self.tries = evaluator, tries
         self.tried: set[tuple[object, ...]] = set()
-        self.deadline = time.monotonic() + SECONDS_PER_SEARCH  # one large class must not use up the others' time
+        self.deadline = time.monotonic() + seconds  # one large class must not use up the others' time
         self.best: Attempt | None = None
+        self.too_large: set[Group | None] = set()
+        self.unbuilt: set[tuple[Group | None, bool]] = set()
+
+    @property
+    def may_go_on(self) -> bool:
+        return self.tries < MOST_TRIES and (self.best is None or time.monotonic() < self.deadline)
+
+    def off_the_clock(self, starts: Iterator[T]) -> Iterator[T]:
+        """The examples that give the starts have time limits of their own."""
+        while True:
+            before = time.monotonic()
+            start = next(starts, None)
+            self.deadline += time.monotonic() - before
+            if start is None:
+                return
+            yield start
 
     def _is_new(self, may_be_large: bool, recipe: Recipe) -> bool:
         key = (may_be_large, recipe.build, recipe.call, recipe.before, *(given.code for given in recipe.inputs))
@@ -63,12 +78,13 @@ class Search:
     def starting_at(
         self, start: Guess, share: int, allowed: Callable[[Guess], bool] = lambda _: True
     ) -> Attempt | None:
-        order, last = itertools.count(), min(MOST_TRIES, self.tries + share)
+        order, last = itertools.count(), self.tries + share
         queue, record, lowest = [(0.0, next(order), start)], (-1, 0), 0.0
-        unbuilt: set[tuple[Group | None, bool]] = set()
-        while queue and self.tries < last and (self.best is None or time.monotonic() < self.deadline):
+        if start.instead_of and start.instead_of not in self.too_large:
+            return None
+        while queue and self.tries < last and self.may_go_on:
             cost, _, guess = heapq.heappop(queue)
-            if (guess.build, guess.may_be_large) in unbuilt or not allowed(guess) or _has_a_large_input(guess):
+            if (guess.build, guess.may_be_large) in self.unbuilt or not allowed(guess) or _has_a_large_input(guess):
                 continue
             attempt = self.evaluator.attempt(guess, partial(self._is_new, guess.may_be_large))
             if attempt is None:
@@ -79,20 +95,16 @@ class Search:
             if attempt.phase is Phase.DONE:
                 return attempt
             if attempt.phase is Phase.BUILDING:
-                unbuilt.add((guess.build, guess.may_be_large))
+                self.unbuilt.add((guess.build, guess.may_be_large))
+            if isinstance(attempt.error, TooLarge):
+                self.too_large.add(guess.build)
             if attempt.progress > record:
                 record, lowest = attempt.progress, lowest - REWARD
                 cost = lowest
             else:
                 cost += PENALTY * (1 if attempt.progress == record else 2)
-            for more, following in next_guesses(attempt, self.evaluator.known):
+            for more, following in next_guesses(attempt):
                 heapq.heappush(queue, (cost + more, next(order), following))
-        return None
-
-    def find(self, target: Any, examples: list[Example]) -> Attempt | None:
-        for index, start in enumerate(_starts(target, examples, self.evaluator)):
-            if found := self.starting_at(start, LATER_SHARE if index else FIRST_SHARE):
-                return found
         return None
 
 
@@ -101,63 +113,28 @@ def _has_a_large_input(guess: Guess) -> bool:
     return any(math.prod(shape) > LARGE_INPUT or (len(shape) > 1 and shape[0] > WIDTH) for shape in shapes)
 
 
-def _starts(target: Any, examples: list[Example], evaluator: Evaluator) -> Iterator[Guess]:
-    if not isinstance(target, type):
-        yield Guess(target, None)
-        return
-    build = constructors.construction(target, evaluator.known)
-    followed = [_following(build, example) for example in examples]
-    build = replace(build, slots=tuple(_with_examples(slot, followed) for slot in build.slots))
-    methods = [""] if _has_forward(target) else _computing_methods(target) or [""]
-    yield from (Guess(target, given, methods[0]) for given in (build, *followed))
-    yield from (Guess(target, build, method) for method in methods[1:])
-
-
-def _has_forward(cls: Any) -> bool:
-    return cls.forward is not nn.Module.forward or "__call__" in vars(cls)
-
-
-def _computing_methods(cls: type) -> list[str]:
-    methods = signatures.own_methods(cls).items()
-    return [
-        name for name, method in methods if signatures.of_function(method)[1:] and not re.search(NOT_COMPUTING, name)
-    ]
-
-
-def _following(build: Group, example: Example) -> Group:
-    given = dict(zip((slot.name for slot in build.slots), example.arguments)) | example.keywords
-    values = {name: parsed(text, tuple(example.imports)) for name, text in given.items() if text is not None}
-    slots = [replace(slot, value=values.pop(slot.name, slot.value)) for slot in build.slots]
-    further = [Slot(name, value) for name, value in values.items() if build.is_open]
-    return replace(build, slots=(*slots, *further))
-
-
-def _with_examples(slot: Slot, examples: list[Group]) -> Slot:
-    """Adds the values that the project passes. They come first, except for numbers and objects, guessed small."""
-    seen = [s.value for example in examples for s in example.slots if s.name == slot.name and s.value != slot.value]
-    values = [value for value in seen if value is not None]
-    words = [value for value in values if isinstance(value, Code) and not value.text.isdigit()]
-    first = words[0] if words and isinstance(slot.value, Code) else slot.value
-    return replace(slot, value=first, options=(*values, *slot.options))
-
-
 MOST_NUMBERS = 8  # of one message
 SURE = -3.0  # one line may ask for many fields, and none of them looks like progress
 Mutation = tuple[float, Group]
 
 
-def next_guesses(attempt: Attempt, known: KnownClasses) -> Iterator[tuple[float, Guess]]:
+def next_guesses(attempt: Attempt) -> Iterator[tuple[float, Guess]]:
     guess = attempt.guess
     if guess.build and isinstance(attempt.error, TooLarge):
-        yield from ((cost, replace(guess, build=build, call=None)) for cost, build in _smaller(guess.build))
-        yield 4, replace(guess, call=None, may_be_large=True)
+        if not guess.origin:  # an example has a start for each size
+            yield from ((cost, replace(guess, build=build, call=None)) for cost, build in _smaller(guess.build))
+            yield 4, replace(guess, call=None, may_be_large=True)
         return
     if guess.call and attempt.phase > Phase.BUILDING:
-        for cost, call in (*_common(attempt, guess.call, known, True), *_other_tensors(attempt, guess.call)):
+        for cost, call in (*_common(attempt, guess.call, True), *_other_tensors(attempt, guess.call)):
             yield cost, replace(guess, call=call)
         for setup_call in resets.setup_calls(attempt.model) if guess.build and not guess.setup_call else ():
             yield 2, replace(guess, setup_call=setup_call)
-    for cost, build in _common(attempt, guess.build, known, False) if guess.build else ():
+    for cost, build in (
+        _common(attempt, guess.build, False)
+        if guess.build and not (guess.origin and attempt.phase > Phase.BUILDING)
+        else ()
+    ):
         if attempt.phase is Phase.BUILDING:
             yield cost, replace(guess, build=build)
         else:
@@ -165,24 +142,29 @@ def next_guesses(attempt: Attempt, known: KnownClasses) -> Iterator[tuple[float,
             yield cost + 2, replace(guess, build=build, call=None)
 
 
+def _small(slot: Slot) -> Value | None:
+    now = int(slot.value.text) if isinstance(slot.value, Code) and slot.value.text.isdigit() else slot.default
+    small = next(iter(constructors.by_name(Parameter(str(slot.name)).key)), None) if slot.name else None
+    return Code(str(small)) if type(now) is type(small) is int and 1 < small < now else slot.value
+
+
+def shrunk(build: Group) -> Group:
+    return changed(build, _small)
+
+
 def _smaller(build: Group) -> Iterator[Mutation]:
-    def shrunk(slot: Slot) -> Value | None:
-        now = int(slot.value.text) if isinstance(slot.value, Code) and slot.value.text.isdigit() else slot.default
-        small = next(iter(constructors.by_name(Parameter(slot.name).key)), None)
-        return Code(str(small)) if type(now) is type(small) is int and 1 < small < now else slot.value
-
-    yield 0, changed(build, shrunk)
+    yield 0, shrunk(build)
     for route, slot in slots_in(build):
-        if not isinstance(slot.value, Group) and shrunk(slot) != slot.value:
-            yield 2, with_value(build, route, shrunk(slot))
+        if not isinstance(slot.value, Group) and _small(slot) != slot.value:
+            yield 2, with_value(build, route, _small(slot))
 
 
-def _common(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool) -> Iterator[Mutation]:
+def _common(attempt: Attempt, group: Group, is_call: bool) -> Iterator[Mutation]:
     message = str(attempt.error)
     in_message, in_code = (set(re.findall(r"\w+", text)) for text in (message, attempt.failing_code))
-    yield from _missing(attempt, group, known, is_call)
+    yield from _missing(attempt, group, is_call)
     yield from _renumbered(group, message)
-    hints = _hints(attempt, known)
+    hints = _hints(attempt)
     for route, slot in slots_in(group):
         is_named = slot.name in in_message or slot.name in in_code
         if slot.value is None and not is_named:
@@ -195,19 +177,19 @@ def _common(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool) 
             yield cost + (slot.value is None) + rank * 0.4, with_value(group, route, option)
 
 
-def _hints(attempt: Attempt, known: KnownClasses) -> list[Value]:
-    """Objects that have the attribute which was lacking, or the words that a value was to be one of."""
+def _hints(attempt: Attempt) -> list[Value]:
+    """An object that can be given the attribute which was lacking, or the words that a value was to be one of."""
     message = str(attempt.error)
     for name in re.findall(r"object has no attribute '(\w+)'", message):
         is_a_field = not any(hasattr(kind, name) for kind in (str, list, dict, torch.Tensor))
-        return [*known.having(name)[:4], *[constructors.NAMESPACE] * is_a_field]
+        return [constructors.NAMESPACE] * is_a_field
     if not isinstance(attempt.error, (KeyError, ValueError, AssertionError, NotImplementedError)):
         return []
     words = re.findall(r"""["']([\w+-]{1,20})["']""", attempt.failing_code + message)
     return literals(*[*dict.fromkeys(words)][:4])
 
 
-def _missing(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool) -> Iterator[Mutation]:
+def _missing(attempt: Attempt, group: Group, is_call: bool) -> Iterator[Mutation]:
     """A field that a config or a batch lacks, or an argument that `**kwargs` should have passed on."""
     error = attempt.error
     names = re.findall(r"(?:has no attribute|required .*?arguments?:) '(\w+)'", str(error))
@@ -219,9 +201,9 @@ def _missing(attempt: Attempt, group: Group, known: KnownClasses, is_call: bool)
                 continue
             if holder.form == "{}" or name.isidentifier():
                 added = (
-                    inputs.slot_for(Parameter(name), attempt.tensors, known)
+                    inputs.slot_for(Parameter(name), attempt.tensors)
                     if is_call
-                    else constructors.slot_for(Parameter(name), attempt.guess.target, known, constructors.DEEPEST)
+                    else constructors.slot_for(Parameter(name), attempt.guess.target, constructors.DEEPEST)
                 )
                 yield SURE + 0.2 * (not route), with_value(group, route, replace(holder, slots=(*holder.slots, added)))
 
@@ -239,7 +221,7 @@ def _renumbered(group: Group, message: str) -> Iterator[Mutation]:
 
 def _other_tensors(attempt: Attempt, call: Group) -> Iterator[Mutation]:
     layer, message = attempt.failing_layer, str(attempt.error)
-    floats = [tensor for tensor in tensors_of(call) if tensor.maker == "normal"]
+    floats = [tensor for tensor in tensors_of(call) if tensor.maker in ("normal", "positive")]
 
     def each(make: Random | str) -> Group:
         def change(slot: Slot) -> Value | None:
@@ -256,6 +238,19 @@ def _other_tensors(attempt: Attempt, call: Group) -> Iterator[Mutation]:
                 yield 0.7 + rank * 0.5, with_value(call, route, tensor)
     yield from ((1 + rank * 0.3, each(tensor)) for rank, tensor in enumerate(attempt.tensors))
     yield (0.5 if attempt.phase is Phase.TRAINING or "between 0 and 1" in message else 6), each("positive")
+    if floats and len(shape := floats[0].shape) > 3:
+        cost = 0.1 if re.search(r"too small|input size|more than 1 value", message) else 1.5
+        for rank, side in enumerate(side for side in inputs.LARGER_SIDES if side > shape[-1]):
+            larger = each(replace(floats[0], shape=(max(shape[0], BATCH), *shape[1:-2], side, side)))
+            yield 0 if f"({side}, {side})" in attempt.recipe.build else cost + 0.1 * rank, larger
+    for wanted in map(int, re.findall(r"values to unpack \(expected (\d+)", message) if floats else ()):
+        yield 0.4, each(replace(floats[0], shape=(BATCH, *[LENGTH] * (wanted - 2), *floats[0].shape[-1:])))
+        yield (
+            0.4,
+            changed(
+                call, lambda slot: sequence("[]", slot.value) if slot.value and slot.value in floats else slot.value
+            ),
+        )
     for sign, maker in (("require grad", "leaf"), ("omplex", "complex")):
         if sign in message:
             yield 0.5, each(maker)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from inspect import Parameter
 from typing import Any, Union
 
 BATCH, LENGTH, SIDE, WIDTH, HEADS, VOCABULARY = 2, 8, 16, 64, 4, 32
@@ -20,8 +20,11 @@ MAKERS = {
     "true": "torch.ones({shape}, dtype=torch.bool, device=device)",
     "false": "torch.zeros({shape}, dtype=torch.bool, device=device)",
     "ones": "torch.ones({shape}, device=device)",
+    "mask": "torch.rand({shape}, device=device) < 0.8",
+    "exact": "torch.tensor({exact}, device=device)",
+    "exact indices": "torch.tensor({exact}, device=device)",
 }
-DIFFERENTIABLE = ("normal", "positive", "complex")
+DIFFERENTIABLE = ("normal", "positive", "complex", "exact")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Random:
     shape: tuple[int, ...]
     maker: str = "normal"
     high: int = 0
+    exact: str = field(default="", compare=False)  # the values that an example gave a small tensor
 
 
 @dataclass(frozen=True)
@@ -68,21 +72,11 @@ def sequence(form: str, *values: Value) -> Group:
     return Group(form, tuple(Slot("", value, positional=True) for value in values))
 
 
-def parsed(code: str, imports: tuple[str, ...]) -> Value:
-    """A call becomes a group, so that its arguments can be made smaller."""
-    node = ast.parse(code, mode="eval").body
-    if not isinstance(node, ast.Call) or not all(given.arg for given in node.keywords):
-        return Code(code, imports)
-    slots = [Slot("", parsed(ast.unparse(given), imports), positional=True) for given in node.args]
-    slots += [Slot(str(given.arg), parsed(ast.unparse(given.value), imports)) for given in node.keywords]
-    return Group(ast.unparse(node.func), tuple(slots), imports)
-
-
 def render(value: Value, graph: bool = False) -> str:
     if isinstance(value, Code):
         return value.text
     if isinstance(value, Random):
-        text = MAKERS[value.maker].format(shape=value.shape, high=value.high, last=(1, *value.shape)[-1])
+        text = MAKERS[value.maker].format(**vars(value), last=(1, *value.shape)[-1])
         return text + " * gain" * (graph and value.maker in DIFFERENTIABLE)
     key = "{!r}: " if value.form == "{}" else "{}="
     given = [(slot, render(slot.value, graph)) for slot in value.slots if slot.value is not None]
@@ -129,7 +123,17 @@ def changed(group: Group, change: Callable[[Slot], Value | None]) -> Group:
     return replace(group, slots=tuple(replace(slot, value=value) for slot, value in zip(group.slots, values)))
 
 
+def following(guessed: Group, recorded: Group) -> Group:
+    """The recorded arguments, and the guessed ones that are required besides. Each keeps its other options."""
+    if any(slot.positional for slot in recorded.slots):
+        return replace(guessed, slots=recorded.slots)
+    given = {slot.name: slot.value for slot in recorded.slots}
+    required = {slot.name: slot.value for slot in guessed.slots if slot.default is Parameter.empty}
+    slots = [replace(slot, value=given.pop(slot.name, required.get(slot.name))) for slot in guessed.slots]
+    return replace(guessed, slots=(*slots, *map(Slot, given, given.values())))
+
+
 def renumbered(value: Value | None, old: int, new: int) -> Value | None:
-    if isinstance(value, Random):
+    if isinstance(value, Random) and not value.maker.startswith("exact"):
         return replace(value, shape=tuple(new if size == old else size for size in value.shape))
     return Code(str(new)) if value == Code(str(old)) else value

@@ -8,38 +8,63 @@ import linecache
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
 from . import signatures
 from .attempts import Attempt
 from .guesses import Guess
+from .limits import SECONDS_PER_SEARCH
 from .protocol import Line, SearchRequest
+from .recording.recorder import NOT_FOR_TRAINING
 from .search import Search
+from .starts import Start
 from .values import Code, Group, Route, changed, slots_in, with_value
 
-MOST_VARIATIONS = 4
+MOST_VARIATIONS, MOST_OTHER_STARTS = 4, 3
 SHARE_FOR_A_FINDING, SHARE = 30, 12  # of the tries
-# Whoever turns these on has chosen not to train, or to have the input written to.
-NOT_FOR_TRAINING = r"in_?place|cache|infer|generat|stream|decod|sampl|export|deploy|fuse|eval|past|script|jit"
 ZEROS = ("0", "0.0")
 
 Variation = tuple[Guess, Callable[[Guess], bool]]  # with a test that the change is still there
 
 
-def further(search: Search, first: Attempt, subject: SearchRequest) -> list[Attempt]:
+def further(search: Search, first: Attempt, subject: SearchRequest, starts: Iterator[Start]) -> list[Attempt]:
+    """`starts` are those that the search did not need for the first way."""
     found, reached = [first], set(first.lines)
     search.evaluator = replace(search.evaluator, trains=False)  # most variations reach nothing new
     for attempt in found:
         suspected = set(subject.suspected) - reached
         wanted = suspected | set(subject.writes) - reached
-        for guess, allowed in _variations(attempt.guess, wanted, bool(suspected)) if wanted else ():
-            if wanted <= reached or len(found) > MOST_VARIATIONS:
+        others = ((guess, lambda _: True) for guess, _ in islice(starts, None if suspected else MOST_OTHER_STARTS))
+        for guess, allowed in chain(_variations(attempt.guess, wanted, bool(suspected)), others) if wanted else ():
+            if wanted <= reached or len(found) > MOST_VARIATIONS or not search.may_go_on:
                 break
             varied = search.starting_at(guess, SHARE_FOR_A_FINDING if suspected else SHARE, allowed)
             if varied and varied.lines & wanted - reached:
                 found.append(varied)
                 reached |= varied.lines
-    with_dropout = _with_dropout(first)
-    return found + [varied for guess in with_dropout if (varied := search.starting_at(guess, 1))]
+    search.deadline += SECONDS_PER_SEARCH
+    with_dropout = [varied for guess in _with_dropout(first) if (varied := search.starting_at(guess, 1))]
+    most = max(found, key=lambda attempt: len(attempt.lines.intersection([*subject.suspected, *subject.writes])))
+    return [*found, *with_dropout, *islice(_with_more_trained(search, most), 1)]
+
+
+def _with_more_trained(search: Search, attempt: Attempt) -> Iterator[Attempt]:
+    """A flag may make a frozen weight learn. That is how its users would meet a fault of that weight."""
+    build = attempt.guess.build
+    for index, slot in enumerate(build.slots if build and attempt.recipe.has_frozen else ()):
+        if (
+            build
+            and slot.value is None
+            and isinstance(slot.default, bool)
+            and not re.search(NOT_FOR_TRAINING, slot.name)
+        ):
+            flipped = replace(attempt.guess, build=with_value(build, (index,), Code(str(not slot.default))))
+            if (varied := search.starting_at(flipped, 1)) and _frozen(varied) < _frozen(attempt):
+                yield varied
+
+
+def _frozen(attempt: Attempt) -> set[str]:
+    return {name for name, weight in attempt.model.named_parameters() if not weight.requires_grad}
 
 
 def _with_dropout(attempt: Attempt) -> Iterator[Guess]:

@@ -1,0 +1,41 @@
+"""Finds the statements that may have the same fault as one that was repaired."""
+
+import ast
+from collections.abc import Iterator
+
+from codemods.harness_targets.trainable import definition_of
+from codemods.source.nodes import last_name
+from codemods.source.project import Project
+from verifier.record import Place
+
+MOST_SIBLINGS = 12
+
+
+def siblings_of(project: Project, place: Place) -> list[Place]:
+    """Copies of the statement, and those that differ only in their variables, in a function of the same name."""
+    found: list[Place] = []
+    for site in project.sites([place]):
+        text, shape = ast.unparse(site.statement), [*_shape(site.statement)]
+        words = (last_name(n) for n in ast.walk(site.statement) if isinstance(n, ast.Name | ast.Attribute))
+        files = {
+            *project.sources.mentioning(max(words, key=len, default="")),
+            *project.sources.defining(site.procedure.name),
+        }
+        for procedure in (p for p in project.procedures() if p.source in files and definition_of(p)):
+            for other in (node for node in procedure.statements if type(node) is type(site.statement)):
+                is_alike = procedure.name == site.procedure.name and [*_shape(other)] == shape
+                if other is not site.statement and (is_alike or ast.unparse(other) == text):
+                    found.append(procedure.source.place(other))
+    return found[:MOST_SIBLINGS]
+
+
+def _shape(statement: ast.stmt) -> Iterator[object]:
+    """Its nodes, with each variable and attribute of `self` as the number of its first use."""
+    numbers: dict[str, int] = {}
+    for node in ast.walk(statement):
+        is_own = isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self"
+        is_variable = is_own or isinstance(node, ast.Name)
+        yield (
+            type(node),
+            numbers.setdefault(ast.unparse(node), len(numbers)) if is_variable else getattr(node, "attr", ""),
+        )

@@ -1,0 +1,118 @@
+"""Finds the project's own scripts, notebooks and tests that train, the nearest to a finding first."""
+
+import ast
+import math
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from codemods.analysis.training_scripts import reached_from, required_arguments, tests_in, training_scripts, trains
+from codemods.harness_targets.trainable import definition_of, modules, procedure_at, users
+from codemods.source.file import Source
+from codemods.source.nodes import last_name
+from codemods.source.project import Project
+from fixgraph.jobs.documented_arguments import Documented, documented_arguments
+from fixgraph.project.options import Options, project_root
+from verifier.probe.recipes.script import STARTER
+from verifier.record import Place
+
+EXAMPLE_FOLDERS = ("example", "demo", "doc", "tutorial", "notebook", "benchmark", "test", "gallery", "recipe")
+MOST_TESTS = 3
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[str, ...]
+    cwd: Path
+    page: Path | None = None  # that gave the arguments
+
+    def shown(self, root: Path) -> str:
+        return f"cd {shlex.quote(os.path.relpath(self.cwd, root))} && " * (self.cwd != root) + shlex.join(self.words)
+
+
+@dataclass(frozen=True)
+class Script:
+    source: Source
+    commands: tuple[Command, ...]  # to try in this order. With none, it needs arguments that nothing gives
+    distance: float  # to the nearest finding, in calls
+    is_example: bool  # it shows or tests a library, and is not what the project trains with
+    is_main: bool = False  # the one that the project trains with
+
+
+def own_scripts(project: Project) -> list[Source]:
+    """A starter trains one module at best, and must not take the place of the other modules' harnesses."""
+    return [script for script in training_scripts(project) if ast.get_docstring(script.tree) != STARTER]
+
+
+def ranked_scripts(project: Project, options: Options, suspected: Callable[[], Sequence[Place]]) -> list[Script]:
+    """`suspected` takes a scan of the whole project, which a lone script does without."""
+    root, sources = project_root(options.paths), own_scripts(project)
+    notebooks = [source for source in sources if source.notebook]
+    # Beside a script, or several of them beside a library, notebooks are not the project's training.
+    are_examples = len(notebooks) < len(sources) or (len(notebooks) > 1 and bool(modules(project)))
+    documented = documented_arguments(root) if len(notebooks) < len(sources) else {}
+    scripts = [
+        Script(
+            source,
+            tuple(_commands(source, root, documented.get(source.path, []))),
+            _distance(project, source, source.tree, suspected())
+            if len(sources) > 1 or _is_example(source, options)
+            else 0,
+            _is_example(source, options) or (are_examples and bool(source.notebook)),
+        )
+        for source in sources
+    ]
+    if sum(not script.is_example for script in scripts) == 1:
+        scripts = [replace(script, is_main=not script.is_example) for script in scripts]
+    has_main = any(script.is_main for script in scripts)
+    tests = [] if has_main else sorted(_tests(project, root, suspected()), key=lambda test: test.distance)[:MOST_TESTS]
+    return [*sorted(scripts, key=lambda script: (not script.is_main, script.distance, script.is_example)), *tests]
+
+
+def _is_example(source: Source, options: Options) -> bool:
+    """Whoever names that folder, or the file, wants it repaired."""
+    given = (path.resolve() for path in options.paths if source.path.is_relative_to(path.resolve()))
+    below = min((source.path.relative_to(path).parent.parts for path in given), key=len, default=())
+    return any(folder.lower().removesuffix("s") in EXAMPLE_FOLDERS for folder in below)
+
+
+def start_of(script: Source, cwd: Path) -> tuple[str, ...]:
+    path = Path(os.path.relpath(script.path, cwd))
+    if script.notebook:
+        return (str(path),)
+    imported = {dotted.split(".")[0] for dotted in script.imports.values()}
+    if len(path.parts) > 1 and (script.has_relative_imports or path.parts[0] in imported):
+        return "python", "-m", ".".join(path.with_suffix("").parts)
+    return "python", str(path)
+
+
+def _commands(script: Source, root: Path, documented: list[Documented]) -> Iterator[Command]:
+    if script.notebook or not required_arguments(script):
+        yield Command(start_of(script, root), root)
+    yield from (Command((*start_of(script, line.cwd), *line.arguments), line.cwd, line.page) for line in documented)
+
+
+def _distance(project: Project, source: Source, code: ast.AST, suspected: Sequence[Place]) -> float:
+    """A module may run the finding although nothing names that method, so the modules around it count too."""
+    around: dict[ast.AST, int] = {}
+    for site in project.sites(suspected):
+        holder = procedure_at(project, site.source.path, site.statement.lineno)
+        definition = holder and definition_of(holder)
+        around = dict.fromkeys([user.node for user in users(project, definition)] if definition else (), 1) | around
+        around |= dict.fromkeys([site.procedure.node, *([definition.node] if definition else ())], 0)
+    reached = reached_from(project, source, code) if around else ()
+    return min((depth + around[scope] for _, scope, depth in reached if scope in around), default=math.inf)
+
+
+def _tests(project: Project, root: Path, suspected: Sequence[Place]) -> Iterator[Script]:
+    """Those that take a backward pass near a finding. One that expects an error may provoke a fault on purpose."""
+    suspected = [place for place in suspected if not project.sources[place.path].is_test_or_setup]
+    for source in project.sources.values() if suspected else ():
+        for name, test in (found for found in tests_in(source) if trains(source, found[1])):
+            named = {last_name(node).lower() for node in ast.walk(test) if isinstance(node, ast.Attribute | ast.Name)}
+            expects_an_error = any("raises" in word or word == "xfail" for word in named)
+            if not expects_an_error and math.isfinite(distance := _distance(project, source, test, suspected)):
+                node_id = f"{os.path.relpath(source.path, root)}::{name}"
+                yield Script(source, (Command(("python", "-m", "pytest", "-q", node_id), root),), distance, True)

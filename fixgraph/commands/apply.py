@@ -5,7 +5,6 @@ from pathlib import Path
 
 from codemods.findings import Decline, Finding
 from codemods.rules import only_scans
-from fixgraph.commands.ways_to_run import repair_by_running
 from fixgraph.errors import FixgraphError
 from fixgraph.jobs.start import with_consent
 from fixgraph.jobs.user import REFUSED, User
@@ -20,6 +19,7 @@ from fixgraph.repair import results
 from fixgraph.repair.diagnosis import files_that_ran
 from fixgraph.report.model import Report, Result, Status
 from fixgraph.scan.scanner import scanned
+from fixgraph.ways_to_run import repair_by_running
 from verifier.exceptions import CannotRun
 from verifier.plural import counted
 

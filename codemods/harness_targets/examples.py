@@ -31,7 +31,7 @@ class Usage:
     path: Path
     part: str  # of the file, for the user
     code: str = ""
-    test: str = ""  # in pytest's words
+    test: str | None = None  # in pytest's words, and empty for all of the file
 
 
 def snippets(text: str) -> Iterator[ast.Module]:
@@ -56,6 +56,7 @@ class Examples:
         self.project = project
         self.pages = defaultdict[str, list[Usage]](list)
         self.tests = defaultdict[str, list[tuple[Source, str, Function]]](list)
+        self.test_files = defaultdict[str, list[Source]](list)
         self.scripts = defaultdict[str, list[Source]](list)
         for path, text in pages.items():
             earlier: list[ast.stmt] = []  # a block relies on the imports of those above it
@@ -66,10 +67,11 @@ class Examples:
         for source in (*project.sources.values(), *others):
             for name in () if source.is_test_or_setup else _called(walk_scope(source.tree)):
                 self.scripts[name].append(source)
+            for name in _named(source.parents) if any(tests_in(source)) else ():
+                self.test_files[name].append(source)
             for test, node in tests_in(source):
                 decorators = getattr(source.parents[node], "decorator_list", ())  # a class's give parameters too
-                nodes = (part for code in (node, *decorators) for part in ast.walk(code))
-                for name in {last_name(part) for part in nodes if isinstance(part, ast.Name | ast.Attribute)}:
+                for name in _named(part for code in (node, *decorators) for part in ast.walk(code)):
                     self.tests[name].append((source, test, node))
 
     def of(self, definition: Definition) -> Iterator[tuple[Definition, Usage]]:
@@ -94,6 +96,8 @@ class Examples:
         yield from self.pages[name][:MOST_OF_A_KIND]
         tests = sorted(self.tests[name], key=lambda test: _is_about_errors(test[2]))[: MOST_OF_A_KIND + 1]
         yield from (Usage(source.path, test, test=test) for source, test, _ in tests)
+        # A fixture, a `setUp` or the top level may be what names it.
+        yield from (Usage(source.path, "", test="") for source in self.test_files[name][: MOST_OF_A_KIND * (not tests)])
         for source, _, function in tests[:1]:  # for an interpreter that has no pytest
             yield _body(Procedure(source, function), with_the_file=True)
         for source in islice((s for s in self.scripts[name] if s is not definition.source), MOST_OF_A_KIND):
@@ -102,6 +106,10 @@ class Examples:
 
 def _called(nodes: Iterable[ast.AST]) -> set[str]:
     return {last_name(node) for node in nodes if isinstance(node, ast.Call)}
+
+
+def _named(nodes: Iterable[ast.AST]) -> set[str]:
+    return {last_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute)}
 
 
 def _is_about_errors(test: Function) -> bool:

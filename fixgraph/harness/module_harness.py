@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from codemods.harness_targets.risky_writes import Risk
 from codemods.harness_targets.trainable import FunctionName
-from codemods.harness_targets.writes import Risk
 from fixgraph.harness.targets import Target
 from fixgraph.jobs.job import job_for
 from fixgraph.project.options import Options, project_root

@@ -104,11 +104,12 @@ def _counts(coverage: ModuleCoverage, trained: Schedule, options: Options) -> It
         f"a harness trained {len(coverage.trained)} of {modules} on random inputs, for up to {steps} each; "
         f"{len(coverage.unbuilt)} could not be built. Other settings and inputs were not tried"
     )
-    for module in coverage.unbuilt[:MOST_NAMED]:
-        tries = f" in {counted(module.tries, 'try', 'tries')}" * bool(module.tries)
-        yield f"`{module.name}` in {module.path} could not be built{tries}: {module.reason}"
-    if len(coverage.unbuilt) > MOST_NAMED:
-        yield "`--format json` lists the other modules that could not be built"
+    alike: dict[str, list[Unbuilt]] = {}
+    for module in coverage.unbuilt:
+        alike.setdefault(module.reason, []).append(module)
+    for reason, (first, *others) in alike.items():
+        also = "".join(f", `{other.name}`" for other in others)
+        yield f"`{first.name}` in {first.path}{also} could not be built: {reason}"
     if coverage.for_inference:
         yield f"left alone, as they run only for inference: {listed(coverage.for_inference)}"
     if coverage.out_of_time and trained.trainer.user.has_quit:

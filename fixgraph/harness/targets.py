@@ -12,8 +12,8 @@ from codemods.analysis.call_graph import runs_without_gradients
 from codemods.analysis.training_scripts import trains_when_imported
 from codemods.harness_targets import trainable
 from codemods.harness_targets.examples import Examples, Usage
+from codemods.harness_targets.risky_writes import Risk, risk_of, writing_lines
 from codemods.harness_targets.trainable import Definition
-from codemods.harness_targets.writes import Risk, risk_of, writing_lines
 from codemods.source.file import Source, SourceError
 from codemods.source.procedures import Class
 from codemods.source.project import Project, cached_per_project

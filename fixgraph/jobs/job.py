@@ -26,7 +26,13 @@ def named_command(options: Options) -> Command | None:
 def only_job(project: Project, options: Options) -> Job | None:
     """The one command that speaks for the project. None if it has nothing to run but examples."""
     command = named_command(options) or _only_script(project, options)
-    return job_for([*command.words], command.cwd, options) if command else None
+    return job_of(command, options) if command else None
+
+
+def job_of(command: Command, options: Options) -> Job:
+    job = job_for([*command.words], command.cwd, options)
+    search_path = os.pathsep.join(map(str, filter(None, [command.search_path, job.environment.get("PYTHONPATH")])))
+    return replace(job, environment={**job.environment, "PYTHONPATH": search_path}) if search_path else job
 
 
 def job_for(command: list[str], cwd: Path, options: Options) -> Job:

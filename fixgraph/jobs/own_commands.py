@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from codemods.analysis.training_scripts import reached_from, required_arguments, tests_in, training_scripts, trains
+from codemods.analysis.training_scripts import (
+    imported_files,
+    reached_from,
+    required_arguments,
+    tests_in,
+    training_scripts,
+    trains,
+)
 from codemods.harness_targets.trainable import definition_of, modules, procedure_at, users
 from codemods.source.file import Source
 from codemods.source.nodes import last_name
@@ -27,9 +34,12 @@ class Command:
     words: tuple[str, ...]
     cwd: Path
     page: Path | None = None  # that gave the arguments
+    search_path: Path | None = None  # where it finds the project's package, which need not be installed
 
     def shown(self, root: Path) -> str:
-        return f"cd {shlex.quote(os.path.relpath(self.cwd, root))} && " * (self.cwd != root) + shlex.join(self.words)
+        cd = f"cd {shlex.quote(os.path.relpath(self.cwd, root))} && " * (self.cwd != root)
+        path = f"PYTHONPATH={shlex.quote(os.path.relpath(self.search_path, self.cwd))} " if self.search_path else ""
+        return cd + path + shlex.join(self.words)
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,7 @@ def ranked_scripts(project: Project, options: Options, suspected: Callable[[], S
     scripts = [
         Script(
             source,
-            tuple(_commands(source, root, documented.get(source.path, []))),
+            tuple(_commands(project, source, root, documented.get(source.path, []))),
             _distance(project, source, source.tree, suspected())
             if len(sources) > 1 or _is_example(source, options)
             else 0,
@@ -88,10 +98,25 @@ def start_of(script: Source, cwd: Path) -> tuple[str, ...]:
     return "python", str(path)
 
 
-def _commands(script: Source, root: Path, documented: list[Documented]) -> Iterator[Command]:
-    if script.notebook or not required_arguments(script):
-        yield Command(start_of(script, root), root)
-    yield from (Command((*start_of(script, line.cwd), *line.arguments), line.cwd, line.page) for line in documented)
+def _commands(project: Project, script: Source, root: Path, documented: list[Documented]) -> Iterator[Command]:
+    lines = [Documented((), root, root)] * bool(script.notebook or not required_arguments(script))
+    for line in (*lines, *documented):
+        words = (*start_of(script, line.cwd), *line.arguments)
+        first = line.cwd if words[1:2] == ("-m",) else script.path.parent
+        yield Command(
+            words, line.cwd, line.page if line.arguments else None, _package_home(project, script, root, first)
+        )
+
+
+def _package_home(project: Project, script: Source, root: Path, first: Path) -> Path | None:
+    """The folder of the project's own package, if the script imports that and would not find it in `first`."""
+    imported = {
+        dotted.split(".")[0] for file in (script, *imported_files(project, script)) for dotted in file.imports.values()
+    }
+    names = [name for name in imported if name and not (first / name).exists() and not (first / f"{name}.py").exists()]
+    return next(
+        (home for home in (root, root / "src") for name in names if (home / name / "__init__.py").exists()), None
+    )
 
 
 def _distance(project: Project, source: Source, code: ast.AST, suspected: Sequence[Place]) -> float:
@@ -115,4 +140,5 @@ def _tests(project: Project, root: Path, suspected: Sequence[Place]) -> Iterator
             expects_an_error = any("raises" in word or word == "xfail" for word in named)
             if not expects_an_error and math.isfinite(distance := _distance(project, source, test, suspected)):
                 node_id = f"{os.path.relpath(source.path, root)}::{name}"
-                yield Script(source, (Command(("python", "-m", "pytest", "-q", node_id), root),), distance, True)
+                words, home = ("python", "-m", "pytest", "-q", node_id), _package_home(project, source, root, root)
+                yield Script(source, (Command(words, root, search_path=home),), distance, is_example=True)

@@ -13,7 +13,7 @@ from codemods.analysis.training_scripts import imported_files, required_argument
 from codemods.findings import Decline, Finding
 from codemods.harness_targets.trainable import FunctionName, function_at
 from fixgraph.errors import FixgraphError
-from fixgraph.jobs.job import job_for
+from fixgraph.jobs.job import job_of
 from fixgraph.jobs.notebook_job import about_notebooks
 from fixgraph.jobs.own_commands import Command, Script, start_of
 from fixgraph.jobs.start import can_ask, started
@@ -129,7 +129,7 @@ class ScriptRuns:
             timeout = self.options.timeout
             if script and not script.is_main:
                 timeout = min(timeout, max(LEAST_SECONDS, timeout * RUN_SHARE))
-            job = job_for([*command.words], command.cwd, replace(self.options, timeout=timeout))
+            job = job_of(command, replace(self.options, timeout=timeout))
             self._open[command] = stack.enter_context(started(job, self.report, self.user))
         return self._open[command]
 

@@ -41,6 +41,7 @@ EXAMPLES = {
     "README.md": f"```python\r\n{IMPORTS}```\r\nThen:\r\n```python\r\n{USE}\r\n```\r\n",
     "docs/use.rst": f"Use it::\n\n{textwrap.indent(IMPORTS + USE, '   ')}\n\nThat is all.\n",
     "tests/test_mixer.py": TEST,
+    "tests/test_shared.py": f"{IMPORTS}output = {USE}\ndef test_output():\n    assert len(output) == 2\n",
     "examples/infer.py": f"{IMPORTS}import cv2_is_missing\nopen('no.png')\nif __name__ == '__main__':\n    {USE}\n",
 }
 
@@ -76,6 +77,16 @@ def test_a_docstring_may_pass_a_function_and_a_large_input(bench):
 
     assert harness["build"] == "Mixer(spec='6->3', make=lambda a, b: nn.Linear(a, b, bias=False))"
     assert harness["shapes"] == {"batch": [[16, 6], [2]]}
+
+
+def test_a_function_of_the_examples_own_is_copied_with_what_it_names(bench):
+    make = (
+        "HIDDEN = 5\ndef make(a: Size, b):\n    first = L(a, HIDDEN)\n    return nn.Sequential(first, L(HIDDEN, b))\n"
+    )
+    code = f"from torch.nn import Linear as L\nSize = int\n{make}Mixer('6->3', make)({BATCH})"
+    (library(bench) / "README.md").write_text(f"```\n{code}\n```")
+
+    assert harness_of_the_fix(bench)["build"] == "Mixer(spec='6->3', make=make)"
 
 
 FACTORY = """

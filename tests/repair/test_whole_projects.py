@@ -92,6 +92,16 @@ def test_a_test_that_trains_near_a_finding_is_run(bench):
     assert outcomes(report) == {"python -m pytest -q test_layers.py::test_it": "trained"}
 
 
+def test_an_example_finds_the_package_that_is_not_installed(bench):
+    write(bench.clear() / "src" / "kit", __init__="", layers=GATE)
+    write(bench.folder / "examples", fit=TRAINS_THE_GATE.replace("from layers", "from kit.layers"))
+
+    status, report = bench.apply(*SHORT)
+
+    assert (status, report["written"], report["findings"][0]["harness"]) == (0, ["src/kit/layers.py"], None)
+    assert outcomes(report) == {"PYTHONPATH=src python examples/fit.py": "trained"}
+
+
 def test_a_sibling_is_repaired_only_where_a_run_confirms_it(bench):
     twin = HIDDEN.replace("Gate", "Twin").replace("gate", "valve")
     harmless = HIDDEN.replace("Gate", "Harmless").replace("'sig' + 'moid'", "'neg'")

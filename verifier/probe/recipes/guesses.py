@@ -53,7 +53,7 @@ class Guess:
             slots.append(slot)
         callee = f"model.{self.method}".rstrip(".") if self.build else name.text
         build, call = render(self.build) if self.build else "", render(Group(callee, tuple(slots)))
-        imports = sorted(set(imports), key=lambda line: (not line.startswith("from types "), line))
+        imports = [*dict.fromkeys(imports)]  # in their order, as a copied function comes after what it needs
         reset = self.setup_call.partition("(")[0].rpartition(".")[2]
         return Recipe(
             self.target.__name__, imports, build, inputs, call, before=self.setup_call, reset=reset, origin=self.origin

@@ -18,7 +18,7 @@ from . import inputs, limits, resets, screening, signatures, variations
 from .attempts import Attempt, Evaluator, Phase
 from .importing import Importer
 from .protocol import ANSWERS, QUESTIONS, SearchOutcome, SearchQuestions, SearchRequest, SearchResult, WorkingRecipe
-from .recording.examples import Recordings
+from .recording.example_runs import Recordings
 from .recording.recorder import name_of
 from .search import Search
 from .starts import LATER_SHARE, starts

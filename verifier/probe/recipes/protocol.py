@@ -54,7 +54,7 @@ class Example:
     path: Path
     module: str  # whose names the statements may use
     code: str
-    test: str  # in pytest's words
+    test: str | None  # in pytest's words, and empty for all of the file
 
 
 @dataclass(frozen=True)

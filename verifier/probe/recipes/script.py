@@ -114,7 +114,7 @@ def as_test(recipe: Recipe, conditions: Conditions, steps: int, search_path: lis
         search_path="\n".join(f"sys.path.insert(0, str({folder}))" for folder in folders),
         mock_imports=MOCK_IMPORTS * bool(recipe.missing),
         mocks=MOCKS.format(json.dumps(recipe.missing)) * bool(recipe.missing),
-        imports="\n".join(f"{line}  # noqa: E402" for line in recipe.imports),
+        imports="\n".join(line + "  # noqa: E402" * line.startswith(("from ", "import ")) for line in recipe.imports),
         device='"cuda" if torch.cuda.is_available() else "cpu"' if recipe.may_use_gpu else '"cpu"',
         given=given,
         call=_block([*inputs, *call], 1),

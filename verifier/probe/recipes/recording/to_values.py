@@ -17,14 +17,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from ..script import RESERVED
 from ..signatures import reference
-from ..values import Code, Group, Random, Slot, Value, literals, sequence
+from ..values import Code, Group, Random, Slot, Value, imports_of, literals, render, sequence
 
 DEEPEST = 8
 MOST_EXACT = 64  # elements of a tensor whose values are kept
 MOST_ITEMS = 256
-# What the body of a function may name, if it is to be written out as a lambda.
-LAMBDA_IMPORTS = {"torch": "import torch", "nn": "from torch import nn", "F": "import torch.nn.functional as F"}
 
 
 class Argument(NamedTuple):
@@ -73,7 +72,7 @@ class Converter:
         if type(thing).__module__ == "numpy" and not getattr(thing, "shape", ()) and hasattr(thing, "item"):
             return self.value(thing.item(), depth)
         if inspect.isclass(thing) or inspect.isroutine(thing):
-            return self._routine(thing)
+            return self._routine(thing, depth)
         return self._composite(thing, depth)
 
     def _composite(self, thing: Any, depth: int) -> Value:
@@ -112,14 +111,30 @@ class Converter:
             raise Unwritable
         return reference(thing)
 
-    def _routine(self, thing: Any) -> Code:
+    def _routine(self, thing: Any, depth: int) -> Code:
         for home, name in ((home, thing.__name__) for home in (torch, nn.functional)):
             if getattr(home, name, None) is thing:
                 return Code(f"{home.__name__}.{name}")
         try:
             return self._named(thing)
         except Unwritable:
-            return _as_a_lambda(thing)
+            return self._copy_of(thing, depth)
+
+    def _copy_of(self, function: Any, depth: int) -> Code:
+        """A test or a page often passes a function of its own that makes a layer. What it names is copied too."""
+        node, lines = _definition_of(function), list[str]()
+        named = inspect.getclosurevars(function)
+        for name, thing in {**named.globals, **named.nonlocals}.items():
+            if name in RESERVED and thing is not torch:
+                raise Unwritable
+            if inspect.ismodule(thing):
+                lines += [f"import {thing.__name__} as {name}"] * (thing is not torch)
+            elif thing is not function:
+                value = self.value(thing, depth + 1)
+                lines += [*imports_of(value), *[f"{name} = {render(value)}"] * (render(value) != name)]
+        if isinstance(node, ast.Lambda):
+            return Code(ast.unparse(node), tuple(lines))
+        return Code(node.name, (*lines, ast.unparse(node)))
 
 
 def _tensor(tensor: torch.Tensor) -> Random:
@@ -145,20 +160,13 @@ def _tensor(tensor: torch.Tensor) -> Random:
     return Random(shape, "index", int(tensor.max()) + 1 if tensor.numel() else 1)
 
 
-def _as_a_lambda(function: Any) -> Code:
-    """A test or a page often passes a small function that makes a layer."""
+def _definition_of(function: Any) -> ast.Lambda | ast.FunctionDef:
+    """Without annotations, which may name what a harness lacks."""
     code = getattr(function, "__code__", None)
-    if code is None or code.co_freevars:
-        raise Unwritable
-    for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))):
-        if isinstance(node, (ast.Lambda, ast.FunctionDef)) and node.lineno == code.co_firstlineno:
-            last = node.body[-1] if isinstance(node, ast.FunctionDef) else ast.Return(node.body)
-            if isinstance(last, ast.Return) and last.value:
-                names = {part.id for part in ast.walk(last) if isinstance(part, ast.Name)}
-                names -= {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
-                for part in ast.walk(node.args):
-                    vars(part).pop("annotation", None)
-                if names <= LAMBDA_IMPORTS.keys():
-                    imports = tuple(LAMBDA_IMPORTS[name] for name in sorted(names - {"torch"}))
-                    return Code(ast.unparse(ast.Lambda(node.args, last.value)), imports)
+    for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))) if code else ():
+        if isinstance(node, (ast.Lambda, ast.FunctionDef)) and node.lineno == function.__code__.co_firstlineno:
+            for part in (node, *ast.walk(node.args)):
+                vars(part).update((field, None) for field in ("annotation", "returns") if field in part._fields)
+            if getattr(node, "name", "") not in RESERVED:
+                return node
     raise Unwritable

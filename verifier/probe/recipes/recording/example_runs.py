@@ -85,7 +85,7 @@ def _record(example: Example, wanted: Name, files: set[str], file: IO[bytes]) ->
         _without_weights_or_a_gpu()
         sys.argv, sys.path = [str(example.path)], [*sys.path, str(example.path.parent)]
         with limits.at_most(limits.LARGE_MODEL, finish):
-            (_run_test if example.test else _run_statements)(example, recorder)
+            (_run_statements if example.test is None else _run_test)(example, recorder)
     finally:
         finish()
 
@@ -108,7 +108,7 @@ def _run_test(example: Example, recorder: Recorder) -> None:
 
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     flags = ["-q", "--assert=plain", "--tb=no", "-p", "no:cacheprovider", "-o", "addopts=", "-o", "filterwarnings="]
-    pytest.main([*flags, f"{example.path}::{example.test}"], [Plugin()])
+    pytest.main([*flags, f"{example.path}::{example.test}".removesuffix("::")], [Plugin()])
 
 
 def _run_statements(example: Example, recorder: Recorder) -> None:

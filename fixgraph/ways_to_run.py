@@ -25,9 +25,11 @@ from fixgraph.repair.scripts import ScriptRuns
 from fixgraph.report.model import Report
 from fixgraph.report.sentences import listed
 from verifier.exceptions import NotAllowed
+from verifier.plural import counted
 from verifier.record import Place
 
 SCRIPT_SHARE = 0.5  # of the time-out. No further script starts after it
+MOST_FILES = 200  # that are parsed only to name their modules
 MOST_USERS = 4  # of one changed helper
 
 
@@ -157,16 +159,16 @@ class WaysToRun:
     def _about_the_rest(self, chosen: list[Definition]) -> Iterator[str]:
         """The modules in files that no run has imported."""
         runs, coverage = self.runs, self.report.coverage
-        files = set(self.project.sources).difference(*(trained.files for trained in runs.trained))
+        ran, code = {path for trained in runs.trained for path in trained.files}, self.project.sources.code
+        files = [path for path in code if path not in ran and b"class " in code[path] and b"torch" in code[path]]
         known = {*map(trainable.name_of, chosen), *(coverage.trained if coverage else ())}
         left = (
-            [d for d in trainable.modules(self.project) if d.source.path in files and self._is_touched(d)]
-            if files
-            else []
+            d for path in files[:MOST_FILES] for d in trainable.modules_in(self.project, self.project.sources[path])
         )
-        self.report.unexercised = [name for name in map(trainable.name_of, left) if name not in known]
+        self.report.unexercised = [d.node.name for d in left if self._is_touched(d) and d.node.name not in known]
         if self.report.unexercised:
-            yield f"no run imported {listed(self.report.unexercised)}; --harness trains every module"
+            more = f", nor {counted(len(files) - MOST_FILES, 'more file')}" * (len(files) > MOST_FILES)
+            yield f"no run imported {listed(self.report.unexercised)}{more}; --harness trains every module"
 
 
 def _place_of(definition: Definition) -> Place:

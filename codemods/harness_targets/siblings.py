@@ -2,13 +2,15 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from codemods.harness_targets.trainable import definition_of
 from codemods.source.nodes import last_name
+from codemods.source.procedures import procedures_in
 from codemods.source.project import Project
 from verifier.record import Place
 
-MOST_SIBLINGS = 12
+MOST_SIBLINGS, MOST_FILES = 12, 300
 
 
 def siblings_of(project: Project, place: Place) -> list[Place]:
@@ -17,11 +19,12 @@ def siblings_of(project: Project, place: Place) -> list[Place]:
     for site in project.sites([place]):
         text, shape = ast.unparse(site.statement), [*_shape(site.statement)]
         words = (last_name(n) for n in ast.walk(site.statement) if isinstance(n, ast.Name | ast.Attribute))
-        files = {
-            *project.sources.mentioning(max(words, key=len, default="")),
-            *project.sources.defining(site.procedure.name),
-        }
-        for procedure in (p for p in project.procedures() if p.source in files and definition_of(p)):
+        files = chain(
+            project.sources.defining(site.procedure.name), project.sources.mentioning(max(words, key=len, default=""))
+        )
+        for procedure in (
+            p for file in dict.fromkeys(islice(files, MOST_FILES)) for p in procedures_in(file) if definition_of(p)
+        ):
             for other in (node for node in procedure.statements if type(node) is type(site.statement)):
                 is_alike = procedure.name == site.procedure.name and [*_shape(other)] == shape
                 if other is not site.statement and (is_alike or ast.unparse(other) == text):

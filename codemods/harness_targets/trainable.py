@@ -1,6 +1,7 @@
 """What a harness could be built around: the project's modules, and whatever holds or calls a line."""
 
 import ast
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,7 +43,12 @@ def _is_function(project: Project, cls: Class) -> bool:
 @cached_per_project
 def modules(project: Project) -> list[Class]:
     """The project's importable `nn.Module` classes, in source order, so that a part comes before its users."""
-    classes = (d for source in project.sources.values() for d in definitions(source) if isinstance(d, Class))
+    return [cls for source in project.sources.values() for cls in modules_in(project, source)]
+
+
+@cached_per_project
+def modules_in(project: Project, source: Source) -> list[Class]:
+    classes = (found for found in definitions(source) if isinstance(found, Class))
     return [cls for cls in classes if _is_layer(project, cls) and not _is_function(project, cls)]
 
 
@@ -134,11 +140,18 @@ def _takes_tensors(function: Procedure) -> bool:
         return False
     if annotations := [ast.unparse(parameter.annotation) for parameter in declared if parameter.annotation]:
         return any("Tensor" in annotation for annotation in annotations)
+    names = {parameter.arg for parameter in declared}
     calls = (node for node in function.nodes if isinstance(node, ast.Call))
-    of_torch = any(
-        function.source.imported_name(call.func).startswith("torch.") or last_name(call) in KNOWN for call in calls
-    )
-    return of_torch and any(dotted.split(".")[0] == "torch" for dotted in function.source.imports.values())
+    return any(getattr(operand, "id", "") in names for call in calls for operand in _tensors_of(function.source, call))
+
+
+def _tensors_of(source: Source, call: ast.Call) -> list[ast.expr]:
+    """The operands that the call shows to be tensors."""
+    if re.fullmatch(r"torch\.(nn\.functional\.|linalg\.|fft\.|special\.)?[a-z]\w*", source.imported_name(call.func)):
+        return [part for argument in call.args for part in ast.walk(argument) if isinstance(part, ast.Name)]
+    uses_torch = any(dotted.split(".")[0] == "torch" for dotted in source.imports.values())
+    is_a_method = isinstance(call.func, ast.Attribute) and call.func.attr in KNOWN and not hasattr(str, call.func.attr)
+    return [call.func.value] if isinstance(call.func, ast.Attribute) and is_a_method and uses_torch else []
 
 
 def resetting_functions(project: Project) -> Iterator[tuple[Procedure, set[str]]]:

@@ -77,7 +77,8 @@ class HarnessTrainer:
         patch, is_clean = self._known_clean.get((harness, conditions), (None, False))
         if patch is self.patch or (conditions in harness.faulty and not self.patch.files):
             return is_clean
-        plan = Plan(self.options.steps, self.patch.files, watched=tuple(map(self.patch.span, self.watched)))
+        watched = tuple(map(self.patch.span, self.watched))
+        plan = Plan(self.options.steps, self.patch.files, watched=watched, is_compared=False)
         run = self._runner(harness, conditions).run(plan, "training")
         if is_clean := run.got_through and bool(run.traces) and first_fault(run)[1] is None:
             self._accept(run, self.patch)

@@ -40,7 +40,7 @@ MOST_CONTROLS = 4
 RUN_SHARE, LEAST_SECONDS = 0.1, 30  # of the time-out, for a run of one script among several
 # What a program says when this machine lacks a package, a file, a GPU or an argument.
 LACKS = re.compile(
-    r"ModuleNotFound|ImportError|FileNotFound|No such file|not found|could not reach|CUDA|NVIDIA|: error: "
+    r"ModuleNotFound|ImportError|FileNotFound|No such file|not found|could not reach|CUDA|NVIDIA|: error: |^Usage:"
 )
 LONGEST_REASON = 200
 
@@ -233,5 +233,6 @@ def _reason(error: Failure) -> str:
     """One line: the program's last error, or else fixgraph's own words."""
     own, _, output = str(error).partition(" Its output ends:\n")
     lines = [line for line in output.splitlines() if re.search(r"^(E +)?[\w.]*(Error|Exception)\b|: error: ", line)]
+    lines = lines or re.findall(r"^Usage:\s*.*", output, re.MULTILINE)
     is_the_programs = lines and "not because of a graph fault" in own
     return " ".join((lines[-1].removeprefix("E ") if is_the_programs else own).split())[:LONGEST_REASON].rstrip(".")

@@ -128,13 +128,20 @@ def test_only_what_ran_has_nothing_to_fix(bench):
 
 def test_a_missing_package_stops_only_the_modules_that_use_it(bench):
     user = SOUND.replace("Gate", "Blur").replace("return gate * x", "return gate * x + 0 * len(cv2_is_missing.blur(x))")
-    files = {"__init__": "from . import gate, blur\n", "gate": HIDDEN, "blur": "import cv2_is_missing.io\n" + user}
+    files = {
+        "__init__": "from . import old, gate, blur\n",
+        "old": "from math import gone\n" + SOUND.replace("Gate", "Old"),
+        "gate": HIDDEN,
+        "blur": "import cv2_is_missing.io\n" + user,
+    }
     write(bench.clear() / "kit", **files)
 
     status, report = bench.apply(*SHORT, "--save-harness", "saved")
 
     assert (status, report["written"], report["harness"]["trained"]) == (0, ["kit/gate.py"], ["Gate"])
-    assert "it uses `cv2_is_missing`, which is not installed" in report["harness"]["unbuilt"][0]["reason"]
+    reasons = {module["name"]: module["reason"] for module in report["harness"]["unbuilt"]}
+    assert reasons["Blur"] == "ImportError: it uses `cv2_is_missing`, which cannot be imported"
+    assert reasons["Old"].startswith("its file cannot be imported: ImportError: cannot import name 'gone'")
     assert "saved/test_gate_trains.py" in report["harness"]["saved"]
 
 

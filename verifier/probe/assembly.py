@@ -72,7 +72,7 @@ def assemble(settings: ProbeSettings, log: Log, tracer: LineTracer, seeds: Seeds
     watchers += [Dtypes(log, leaves, progress), *([InLockstep(plan.lockstep, updates)] if plan.lockstep else [])]
     watchers += [OptimizerSettings(log, leaves, outputs), counter, GraphStructure(leaves, progress)]
     watchers += [Derivatives(), Leaks(log, leaves, progress)]
-    watchers += [] if plan.mode.compiling else [outputs, state, OwnGenerators(seeds), draws]
+    watchers += [] if plan.mode.compiling else [outputs, *[state] * plan.is_compared, OwnGenerators(seeds), draws]
     watchers += [] if plan.mode.own_kernels else [DeterministicKernels(outputs), InPlaceDropout()]
     copies = FaultKind.OVERWRITTEN in tolerated or bool(kinds & {MeaningKind.COPIED, MeaningKind.DELAYED})
     if copies or plan.offloads:

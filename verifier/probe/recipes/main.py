@@ -49,8 +49,10 @@ class SearchSession:
         if subject.module in self.unimportable:
             return SearchResult(SearchOutcome.FAILED, self.unimportable[subject.module])
         if isinstance(target, NonCallableMock):
-            missing = " or ".join(f"`{name}`" for name in self.importer.mocks if "." not in name)
-            return SearchResult(SearchOutcome.FAILED, f"it is built on a package that is not installed: {missing}")
+            missing = ", ".join(f"`{name}`" for name in self.importer.mocks)
+            return SearchResult(
+                SearchOutcome.FAILED, f"it is built on one of these, which cannot be imported: {missing}"
+            )
         is_own = (
             getattr(target, "__module__", None) == subject.module and getattr(target, "__name__", "") == subject.name
         )

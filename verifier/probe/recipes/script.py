@@ -55,7 +55,7 @@ def {test}():
 '''
 MOCK_IMPORTS = "from importlib.machinery import ModuleSpec\nfrom unittest.mock import MagicMock\n"
 MOCKS = """
-for name in {}:  # not installed, and needed only by an import
+for name in {}:  # they cannot be imported, and are not used
     sys.modules.setdefault(name, MagicMock(__spec__=ModuleSpec(name, None)))
 """
 

@@ -91,6 +91,7 @@ class Plan:
     seeding: Seeding | None = None
     other_clock: bool = False
     lockstep: Lockstep | None = None
+    is_compared: bool = True  # or else the Python state is not recorded, which is slow in a large project
     offloads: bool = False  # saved tensors wait in the host's memory
     watches_closely: bool = False  # also in the unrecorded steps, which are otherwise light
     # Only for locating a fault. With torch's own checks out of the way, such a run's numbers mean nothing.

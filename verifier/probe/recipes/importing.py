@@ -27,14 +27,14 @@ class Importer:
             try:
                 return importlib.import_module(name)
             except Exception as error:
+                # A harness starts without these, and a new parent package would not have them as attributes.
+                for half in [half for half in sys.modules.keys() - before if _is_in(half, top)]:
+                    del sys.modules[half]
                 missing = _missing_package(error) or _broken_module(error, top)
                 if not missing or _is_in(name, missing) or missing in self.mocks or len(self.mocks) == MOST_MISSING:
                     raise
                 sys.modules[missing] = self.mocks[missing] = MagicMock(__spec__=ModuleSpec(missing, None))
                 self.errors |= {missing: error} if _is_in(missing, top) else {}
-                # A new parent package would lack those that were imported already.
-                for half in [half for half in sys.modules.keys() - before - {missing} if _is_in(half, top)]:
-                    del sys.modules[half]
 
     def uses(self) -> dict[str, int]:
         return {name: len(mock.mock_calls) for name, mock in self.mocks.items()}

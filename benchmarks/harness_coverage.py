@@ -1,11 +1,13 @@
 """Counts the `nn.Module` classes of real libraries that `fixgraph apply` builds and trains with no help.
 
-    python benchmarks/harness_coverage.py PYTHON [PACKAGE...]
+    python benchmarks/harness_coverage.py PYTHON [PACKAGE...] [--checkout FOLDER]
 
 PYTHON is an interpreter that has the packages: by default `timm.layers` and `x_transformers`. Each is copied to a
-scratch folder and given to a dry run. The classes are counted by importing the package, not from fixgraph's report.
+scratch folder and given to a dry run. With a checkout, that is copied whole, so that its docs and tests are there.
+The classes are counted by importing the package, not from fixgraph's report.
 """
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -33,21 +35,23 @@ print(json.dumps([top.__path__[0], names]))
 """
 
 
-def dry_run(python: str, package: str, installed: Path) -> dict[str, Any]:
+def dry_run(python: str, package: str, installed: Path, checkout: Path | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(installed, Path(folder, installed.name))
+        shutil.copytree(checkout or installed, Path(folder, "" if checkout else installed.name), dirs_exist_ok=True)
+        for libraries in installed.parent.glob(f"{installed.name}.libs"):  # of a wheel with native code
+            shutil.copytree(libraries, Path(folder, libraries.name), dirs_exist_ok=True)
         subprocess.run([python, "-m", "compileall", "-qq", folder], check=False)
         Path(folder, "pyproject.toml").touch()
-        options = ["--dry-run", "--harness", "--format", "json", "--timeout", str(SECONDS), "--python", python]
+        options = ["--dry-run", "--format", "json", "--timeout", str(SECONDS), "--python", python]
         command = [sys.executable, "-m", "fixgraph", "apply", *options, package.replace(".", "/")]
         report: dict[str, Any] = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout)
     return report
 
 
-def measure(python: str, package: str) -> tuple[int, int]:
-    installed, names = json.loads(subprocess.check_output([python, "-c", CENSUS, package]))
+def measure(python: str, package: str, checkout: Path | None) -> tuple[int, int]:
+    installed, names = json.loads(subprocess.check_output([python, "-c", CENSUS, package], cwd=checkout))
     start = time.monotonic()
-    report = dry_run(python, package, Path(installed))
+    report = dry_run(python, package, Path(installed), checkout)
     trained = (Counter(names) & Counter(report["harness"]["trained"])).total()
     seconds = time.monotonic() - start
     print(f"{package}: {trained} of {len(names)} trained ({trained / len(names):.0%}), in {seconds:.0f} s")
@@ -61,8 +65,13 @@ def measure(python: str, package: str) -> tuple[int, int]:
 
 
 def main() -> None:
-    python, *packages = sys.argv[1:]
-    trained, classes = map(sum, zip(*(measure(python, package) for package in packages or PACKAGES), strict=True))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("python")
+    parser.add_argument("packages", nargs="*", default=PACKAGES)
+    parser.add_argument("--checkout", type=Path)
+    given = parser.parse_args()
+    counts = (measure(given.python, package, given.checkout) for package in given.packages)
+    trained, classes = map(sum, zip(*counts, strict=True))
     print(f"in all: {trained} of {classes} ({trained / classes:.0%})")
 
 

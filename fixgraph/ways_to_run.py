@@ -23,14 +23,14 @@ from fixgraph.project.options import Options
 from fixgraph.repair import results
 from fixgraph.repair.scripts import ScriptRuns
 from fixgraph.report.model import Report
-from fixgraph.report.sentences import listed
+from fixgraph.report.sentences import about_commands, listed
 from verifier.exceptions import NotAllowed
 from verifier.plural import counted
 from verifier.record import Place
 
 SCRIPT_SHARE = 0.5  # of the time-out. No further script starts after it
 MOST_FILES = 200  # that are parsed only to name their modules
-MOST_USERS = 4  # of one changed helper
+MOST_USERS = 4  # of one changed class or function
 
 
 def repair_by_running(
@@ -81,12 +81,11 @@ class WaysToRun:
     def _chosen(self) -> list[Definition]:
         """What gets a harness although it has no finding: all that the project's own training has not run."""
         runs, files = self.runs, set(self.project.sources)
-        own = [script for script in runs.scripts if not script.is_example]
-        has_trained = any(trained.command in script.commands for trained in runs.trained for script in own)
-        if not self.options.harness and (self.command or has_trained):
-            files = {path for script in own for path in runs.files_of(script)}
-            files = files.difference(*(trained.files for trained in runs.trained))
-            files = files if len(runs.trained) < len(own) else set()
+        own, trained = [s for s in runs.scripts if not s.is_example], {one.command for one in runs.trained}
+        untrained = [script for script in own if trained.isdisjoint(script.commands)]
+        if not self.options.harness and (self.command or len(untrained) < len(own)):
+            files = {path for script in untrained for path in runs.files_of(script)}
+            files = files.difference(*(one.files for one in runs.trained))
         found: list[Definition] = (
             [*trainable.modules(self.project), *trainable.functions(self.project)] if files else []
         )
@@ -97,12 +96,11 @@ class WaysToRun:
 
     @cached_property
     def _touched_and_users(self) -> set[Definition]:
-        """A helper that has changed is reached through the modules that use it."""
+        """A change may also break the modules that use it, and a helper is reached only through them."""
         assert self.touched
         sources = (self.project.sources[path] for path in self.touched.spans)
         found = [d for source in sources for d in trainable.definitions(source) if self.touched.has(_place_of(d))]
-        modules = set(trainable.modules(self.project))
-        users = (trainable.users(self.project, d)[:MOST_USERS] for d in found if d not in modules)
+        users = (trainable.users(self.project, d)[:MOST_USERS] for d in found)
         return {*found, *(user for nearest in users for user in nearest)}
 
     def _conclude(self, schedule: Schedule | None, chosen: list[Definition]) -> None:
@@ -116,7 +114,7 @@ class WaysToRun:
         has_run = runs.trained or (coverage and (coverage.trained or coverage.for_inference))
         if not has_run:
             self._explain_why_nothing_ran(bool(chosen))
-        report.notes += [*self._about_the_scripts()] if has_run or len(report.tried) > 1 else ()
+        report.notes += about_commands(report.tried) if has_run or len(report.tried) > 1 else ()
         report.notes += self._about_the_script_passed_over()
         report.notes += self._about_the_rest(chosen) if runs.trained else ()
         if self.options.save_harness and not (coverage and coverage.saved):
@@ -140,15 +138,6 @@ class WaysToRun:
             )
             advice = f"{lack}. Say what to run: {self.options.line_for(['python', 'train.py'])}"
             (report.notes if report.results else report.errors).append(advice)
-
-    def _about_the_scripts(self) -> Iterator[str]:
-        tried = self.report.tried
-        for one in (
-            tried if len(tried) > 1 or any(one.outcome != "trained" or one.arguments_from for one in tried) else ()
-        ):
-            given = f", with arguments from {one.arguments_from}," * bool(one.arguments_from)
-            verb = {"trained": "trained", "failed": "could not be run", "not run": "was not run"}[one.outcome]
-            yield f"`{one.command}`{given} {verb}" + f": {one.detail}" * bool(one.detail)
 
     def _about_the_script_passed_over(self) -> Iterator[str]:
         if self.options.harness and not self.command:

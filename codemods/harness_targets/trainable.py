@@ -140,18 +140,19 @@ def _takes_tensors(function: Procedure) -> bool:
         return False
     if annotations := [ast.unparse(parameter.annotation) for parameter in declared if parameter.annotation]:
         return any("Tensor" in annotation for annotation in annotations)
-    names = {parameter.arg for parameter in declared}
-    calls = (node for node in function.nodes if isinstance(node, ast.Call))
-    return any(getattr(operand, "id", "") in names for call in calls for operand in _tensors_of(function.source, call))
+    calls = [node for node in function.nodes if isinstance(node, ast.Call) and _is_of_tensors(function.source, node)]
+    operations = [*calls, *(node for node in function.nodes if calls and isinstance(node, ast.BinOp))]
+    operands = {part.id for node in operations for part in ast.walk(node) if isinstance(part, ast.Name)}
+    return any(parameter.arg in operands for parameter in declared)
 
 
-def _tensors_of(source: Source, call: ast.Call) -> list[ast.expr]:
-    """The operands that the call shows to be tensors."""
-    if re.fullmatch(r"torch\.(nn\.functional\.|linalg\.|fft\.|special\.)?[a-z]\w*", source.imported_name(call.func)):
-        return [part for argument in call.args for part in ast.walk(argument) if isinstance(part, ast.Name)]
+def _is_of_tensors(source: Source, call: ast.Call) -> bool:
+    if name := source.imported_name(call.func):
+        return bool(re.fullmatch(r"torch\.(nn\.functional\.|linalg\.|fft\.|special\.)?[a-z]\w*", name))
     uses_torch = any(dotted.split(".")[0] == "torch" for dotted in source.imports.values())
-    is_a_method = isinstance(call.func, ast.Attribute) and call.func.attr in KNOWN and not hasattr(str, call.func.attr)
-    return [call.func.value] if isinstance(call.func, ast.Attribute) and is_a_method and uses_torch else []
+    return (
+        uses_torch and isinstance(call.func, ast.Attribute) and call.func.attr in KNOWN.difference(dir(str), dir(dict))
+    )
 
 
 def resetting_functions(project: Project) -> Iterator[tuple[Procedure, set[str]]]:

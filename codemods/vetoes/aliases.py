@@ -18,7 +18,7 @@ from codemods.flow.graph_nodes import ArgumentOrigin
 from codemods.flow.interpreter import flow_of
 from codemods.source.file import Source
 from codemods.source.nodes import root_name
-from codemods.source.procedures import Procedure, Site
+from codemods.source.procedures import Class, Procedure, Site, procedures_in
 from codemods.source.project import Project, cached_per_project
 from codemods.vetoes.loss_reach import uses_of
 
@@ -54,6 +54,20 @@ def _stores_by_variable(project: Project, procedure: Procedure) -> dict[str, lis
         for name in {origin.id for _, value in _stored_pairs(statement) for origin in shared_by(value)}:
             found.setdefault(name, []).append(statement)
     return found
+
+
+def _unknown_layer_calls(project: Project, layer: Class) -> Iterator[tuple[Procedure, ast.Call]]:
+    """Calls of a variable, such as `layer(x)` in a loop, that drop their result, in the files that build the layer."""
+    builders = dict.fromkeys(caller.source for caller, _ in calls_to(project, layer, CallMatch.NOT_ANOTHER))
+    for caller in (procedure for source in builders for procedure in procedures_in(source)):
+        for statement in caller.statements:
+            match statement:
+                case ast.Expr(value=ast.Call(func=ast.Subscript(), args=[ast.Name(), *_]) as call):
+                    yield caller, call
+                case ast.Expr(value=ast.Call(func=ast.Name(id=name), args=[ast.Name(), *_]) as call):
+                    origins = reaching(caller.source, statement, name)
+                    if any(isinstance(origin, ast.For) or origin is caller.node for origin in origins):
+                        yield caller, call
 
 
 class OtherReaders(NamedTuple):
@@ -137,9 +151,15 @@ class OtherReaders(NamedTuple):
                     yield from (why for other in origins - {name} for why in self._of_a_variable(write, other, value))
                 # In `a = x = f()` both get the new value. In `a, x = x, f()`, `a` gets the old one.
                 elif name in origins and (not defines or value in bound(statement)):
-                    yield from self._of_a_holder(write, holder)
+                    yield from self._of_a_holder(write, holder, statement)
 
-    def _of_a_holder(self, write: Site, holder: ast.expr) -> Iterator[str]:
+    def _of_a_holder(self, write: Site, holder: ast.expr, store: ast.stmt) -> Iterator[str]:
+        is_passed = root_name(holder) in write.procedure.parameters and write.procedure.node in reaching(
+            write.source, store, root_name(holder)
+        )
+        is_a_container = isinstance(store, ast.Expr) or not isinstance(holder, ast.Name)
+        if is_passed and is_a_container and not self.project.runs(write.source, store):
+            yield f"{write.source.where(store)} gives the same tensor to the caller, who may need the write"
         while isinstance(holder, ast.Subscript):
             holder = holder.value
         if isinstance(holder, ast.Name):
@@ -153,6 +173,11 @@ class OtherReaders(NamedTuple):
         project, name = self.project, callee.owner.node.name if callee.owner else callee.name
         if project is not project.whole:
             project = project.only([*project.sources, *project.whole.sources.importing(callee.source.path, name)])
+        for caller, call in (
+            _unknown_layer_calls(project, callee.owner) if callee.name == "forward" and callee.owner else ()
+        ):
+            if self._may_not_run(caller.source, call):
+                yield f"the call at {caller.source.where(call)} may be of this layer, and drops the result"
         for caller, call in calls_to(project, callee, CallMatch.RESOLVED, tuple(site.procedure for site in observed)):
             site, passed = Site(caller, caller.source.statement_of(call)), callee.bind(call).get(argument)
             is_judged = isinstance(passed, ast.Name) and not self._may_not_run(caller.source, call)

@@ -42,7 +42,8 @@ class BaseRun:
         # The notes go into the description, for people on other machines.
         typed = shlex.join(["fixgraph", *self.options.typed])
         report.notes = [note.replace(f": {typed} ", f": {self.apply} ") for note in report.notes]
-        if report.errors and (missing := self.worktree.missing_submodules()):
+        has_failed = report.errors or any(tried.outcome == "failed" for tried in report.tried)
+        if has_failed and (missing := self.worktree.missing_submodules()):
             report.notes.append(f"not checked out: {', '.join(missing)}. `git submodule update --init` does that")
         backwards = (backward for trace in report.run.traces for backward in trace.backwards) if report.run else ()
         for path in {frame.path for backward in backwards for frame in backward.stack}:

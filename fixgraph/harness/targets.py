@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from codemods.harness_targets.examples import Examples, Usage
 from codemods.harness_targets.risky_writes import Risk, risk_of, writing_lines
 from codemods.harness_targets.trainable import Definition
 from codemods.source.file import Source, SourceError
+from codemods.source.outline import Function
 from codemods.source.procedures import Class
 from codemods.source.project import Project, cached_per_project
 from fixgraph.project.files import texts_under
@@ -23,6 +25,7 @@ from verifier.record import Place
 
 MOST_FALLBACKS = 4  # for one finding
 MOST_EXAMPLES, MOST_FOR_A_FUNCTION = 10, 4
+FOR_INFERENCE = r"for inference|inference.only|evaluation metric|no[nt].?differentiable"
 PAGES = (".md", ".rst")
 
 
@@ -131,6 +134,10 @@ def _known_result(project: Project, definition: Definition) -> SearchResult | No
     forward = project.method(definition, "forward") if isinstance(definition, Class) else definition
     if forward and runs_without_gradients(project, forward):
         return SearchResult(SearchOutcome.REFUSES, "the project runs it only without gradients")
+    if isinstance(definition.node, Function) and re.search(
+        FOR_INFERENCE, ast.get_docstring(definition.node) or "", re.IGNORECASE
+    ):
+        return SearchResult(SearchOutcome.REFUSES, "its docstring says that it is not trained through")
     return None
 
 

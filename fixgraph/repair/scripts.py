@@ -1,7 +1,6 @@
 """Repairs what the named command shows, or else what the project's own scripts show, one after the other."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from codemods.analysis.training_scripts import imported_files, required_argument
 from codemods.findings import Decline, Finding
 from codemods.harness_targets.trainable import FunctionName, function_at
 from fixgraph.errors import FixgraphError
+from fixgraph.jobs.failures import Failure, lacks_something, reason_for
 from fixgraph.jobs.job import job_of
 from fixgraph.jobs.notebook_job import about_notebooks
 from fixgraph.jobs.own_commands import Command, Script, start_of
@@ -38,13 +38,6 @@ from verifier.trace import Run
 
 MOST_CONTROLS = 4
 RUN_SHARE, LEAST_SECONDS = 0.1, 30  # of the time-out, for a run of one script among several
-# What a program says when this machine lacks a package, a file, a GPU or an argument.
-LACKS = re.compile(
-    r"ModuleNotFound|ImportError|FileNotFound|No such file|not found|could not reach|CUDA|NVIDIA|: error: |^Usage:"
-)
-LONGEST_REASON = 200
-
-Failure = FixgraphError | CannotRun | NotAllowed
 
 
 @dataclass(frozen=True)
@@ -110,10 +103,10 @@ class ScriptRuns:
                     self._open.pop(command, None)
         if len(self.trained) == count:
             self.failed[script.source.path] = first = next(iter(failures.values()))
-            if script.is_main and not any(LACKS.search(_reason(error)) for error in failures.values()):
+            if script.is_main and not any(map(lacks_something, failures.values())):
                 self.report.errors.append(str(first))
         for command, failure in failures.items():
-            self._tell(command, "failed", _reason(failure))
+            self._tell(command, "failed", reason_for(failure))
 
     def _ends_everything(self, script: Script, error: Failure) -> bool:
         if isinstance(error, NotAllowed):
@@ -150,7 +143,8 @@ class ScriptRuns:
         if not self.trained or (repair.accepted and not self.patch.files):
             report.command, report.run = runner.sandbox.job.command, repair.last
         self.trained.append(Trained(command, repair.last, {*files_that_ran(report.project, repair.last).sources}))
-        self._tell(command, "trained", f"{counted(repair.last.lead.steps, 'step')} on {', '.join(repair.last.devices)}")
+        steps = f"{counted(repair.last.lead.steps, 'step')} on {', '.join(repair.last.devices)}"
+        self._tell(command, "trained", steps + ", up to a fault that stays" * bool(repair.blocking))
         where = (f"evidence from `{command.shown(self.root)}`",) * (not is_main or bool(command.page))
         results.add(report, [replace(result, notes=(*result.notes, *where)) for result in found])
         for result in found if len(self.scripts) > 1 or not is_main else ():
@@ -170,7 +164,7 @@ class ScriptRuns:
     def _about(self, repair: Repair, is_main: bool) -> Iterator[str]:
         if repair.leak and repair.leak.is_silenced:
             yield f"the graph grows with each step, and {repair.leak.declined}"
-        if is_main and not repair.accepted and not repair.leak:
+        if is_main and len(self.scripts) < 2 and not repair.accepted and not repair.leak:
             yield f"no graph fault in {counted(repair.last.lead.steps, 'step')} on {', '.join(repair.last.devices)}"
         yield from about_runs(repair.last, repair.patch.project, repair.runner.sandbox, self.options.until_failure)
 
@@ -227,12 +221,3 @@ class ScriptRuns:
 def _is_in(script: Script, repair: Repair) -> bool:
     findings = filter(None, [repair.blocking, repair.leak, *(accepted.finding for accepted in repair.accepted)])
     return script.source.path in repair.patch.files or any(f.at.place.path == script.source.path for f in findings)
-
-
-def _reason(error: Failure) -> str:
-    """One line: the program's last error, or else fixgraph's own words."""
-    own, _, output = str(error).partition(" Its output ends:\n")
-    lines = [line for line in output.splitlines() if re.search(r"^(E +)?[\w.]*(Error|Exception)\b|: error: ", line)]
-    lines = lines or re.findall(r"^Usage:\s*.*", output, re.MULTILINE)
-    is_the_programs = lines and "not because of a graph fault" in own
-    return " ".join((lines[-1].removeprefix("E ") if is_the_programs else own).split())[:LONGEST_REASON].rstrip(".")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from codemods.findings import Choice, Confidence, Finding
 from codemods.rules import all_rules, only_scans
 from fixgraph.project.files import shown
-from fixgraph.public import Harness
+from fixgraph.public import Harness, Tried
 from fixgraph.report.model import ModuleCoverage, Report, Result, Status
 from verifier.plural import counted
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from verifier.verdict import Verdict
 
 MOST_NAMED, KINDS = 5, ("module or function", "modules and functions")
+VERBS = {"trained": "trained", "failed": "could not be run", "not run": "was not run"}
 SUGGESTED = "suggested edit, unverified and not written"
 # What comes before a result's detail.
 HEADINGS = {
@@ -87,6 +88,14 @@ def _verdict(verdict: "Verdict", run: "Run") -> str:
 def listed(names: Sequence[str]) -> str:
     more = len(names) - MOST_NAMED
     return ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def about_commands(commands: Sequence[Tried]) -> Iterator[str]:
+    """A line for each, unless one command trained just as it stands."""
+    if len(commands) > 1 or any(one.outcome != "trained" or one.arguments_from for one in commands):
+        for one in commands:
+            given = f", with arguments from {one.arguments_from}," * bool(one.arguments_from)
+            yield f"`{one.command}`{given} {VERBS[one.outcome]}" + f": {one.detail}" * bool(one.detail)
 
 
 def exercised(report: Report) -> Iterator[str]:

@@ -73,8 +73,9 @@ def test_a_submodule_is_used_only_as_the_base_pins_it(bot, github, person, tmp_p
     pinned = library.push(sizes="WIDTH = 4\n")
     person.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library.folder, "vendor")
     person.push(train="from vendor.sizes import WIDTH\n" + TRAIN)
-    assert bot() == (2, "none", None)
-    assert bot.report["notes"] == ["not checked out: vendor. `git submodule update --init` does that"]
+    bot("--dry-run")
+    assert [tried["outcome"] for tried in bot.report["tried"]] == ["failed"]
+    assert bot.report["notes"][-1] == "not checked out: vendor. `git submodule update --init` does that"
 
     bot.checkout.git("clone", "-q", library.folder, "vendor")
     assert bot() == (0, "opened", 1)

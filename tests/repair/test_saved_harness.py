@@ -55,7 +55,7 @@ def test_a_starter_that_is_filled_in_leads_to_the_fix(bench):
 
     [module] = report["harness"]["unbuilt"]
     assert (status, contents(folder)) == (2, before)
-    assert f"could not be built in {module['tries']} tries: {module['reason']}" in report["notes"][1]
+    assert f"could not be built: {module['reason']}" in report["notes"][1]
     assert report["notes"][2].startswith("the try that got furthest was `model = Mixer(spec=")
     assert report["notes"][2].endswith("-- python harness_mixer.py")
 

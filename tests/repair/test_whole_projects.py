@@ -102,6 +102,86 @@ def test_an_example_finds_the_package_that_is_not_installed(bench):
     assert outcomes(report) == {"PYTHONPATH=src python examples/fit.py": "trained"}
 
 
+RESIDUAL = """
+from torch import nn
+
+class Refine(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.first = nn.Linear(4, 4)
+
+    def forward(self, nodes, seen=None):
+        BEFORE
+        nodes += self.first(nodes).tanh()
+        return nodes
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "serve"),
+    [
+        ("pass", "from kit import Refine\ndef run(x):\n    for layer in [Refine(), Refine()]:\n        layer(x)"),
+        ("nodes = nodes * 2\n        if seen is not None:\n            seen.append(nodes)", ""),
+    ],
+    ids=["a loop drops the result", "the caller's list holds the tensor"],
+)
+def test_a_write_stays_if_code_that_did_not_run_may_need_it(before, serve, bench):
+    write(
+        bench.holding(serve=serve) / "kit",
+        __init__="from .layers import Refine",
+        layers=RESIDUAL.replace("BEFORE", before),
+    )
+
+    status, report = bench.apply(*SHORT)
+
+    assert (status, report["findings"][0]["edit"]) == (0, ["        nodes += self.first(nodes.clone()).tanh()"])
+
+
+AFTER_THE_MODEL = """
+import torch
+
+def decode(logits: torch.Tensor):
+    boxes = logits.sigmoid()
+    boxes *= 32
+    return boxes
+
+def to_image(x: torch.Tensor):
+    y = torch.tanh(x)
+    y.add_(1)
+    return y.to(torch.uint8)
+"""
+
+
+@pytest.mark.parametrize(("context", "written"), [("torch.no_grad()", []), ("torch.enable_grad()", ["post.py"])])
+def test_a_function_that_its_examples_call_only_without_gradients_is_left_alone(context, written, bench):
+    (bench.holding(post=AFTER_THE_MODEL) / "README.md").write_text(
+        f"```\nwith {context}:\n    decode(torch.randn(3))\n```"
+    )
+
+    status, report = bench.apply(*SHORT)
+
+    assert (status, report["written"], "to_image" in report["harness"]["for_inference"]) == (0, written, True)
+
+
+def test_a_script_with_a_fault_of_its_own_holds_back_no_shared_fix(bench):
+    twice = TRAINS_THE_GATE.replace(
+        "model(torch.randn(2, 4)).square().sum().backward()",
+        "loss = model(torch.randn(2, 4)).sum()\n    loss.backward()\n    loss.backward()",
+    )
+    bench.holding(a=TRAINS_THE_GATE, b=twice, layers=GATE)
+
+    _, report = bench.apply(*SHORT)
+
+    assert {f["path"]: f["status"] for f in report["findings"]} == {"layers.py": "verified", "b.py": "declined"}
+
+
+def test_changed_since_follows_a_constant_into_the_files_that_use_it(bench):
+    layers = "from config import SQUASH\n" + HIDDEN.replace("'sig' + 'moid'", "SQUASH")
+    write(committed(bench.holding(layers=layers, config="SQUASH = 'neg'\n")), config="SQUASH = 'tanh'\n")
+
+    assert bench.apply("--changed-since", "HEAD", *SHORT)[1]["written"] == ["layers.py"]
+
+
 def test_a_sibling_is_repaired_only_where_a_run_confirms_it(bench):
     twin = HIDDEN.replace("Gate", "Twin").replace("gate", "valve")
     harmless = HIDDEN.replace("Gate", "Harmless").replace("'sig' + 'moid'", "'neg'")
@@ -156,7 +236,7 @@ LOSSES = """
 
 
     def distance(a, b):
-        return torch.linalg.norm(a - b)
+        return (a - b).square().mean()
 
 
     def describe(name: str):

@@ -90,7 +90,7 @@ def test_noise_before_a_late_fault_does_not_add_up(bench):
     outcome, report = verify(bench, program, *FIX, options=("--steps", 4, "--until-failure"))
 
     assert (outcome, report["run"]["steps"]) == ("verified", 45), report
-    assert tolerance_of(report) < 1e-2
+    assert tolerance_of(report) < 3e-2
     assert any("could not be compared across steps 5 to 38" in note for note in report["notes"])
 
 

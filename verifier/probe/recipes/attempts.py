@@ -26,6 +26,10 @@ from .recipe import Recipe
 from .values import Random, following
 
 
+class NoFloats(ValueError):
+    """Nothing can be trained through such a call."""
+
+
 class Phase(IntEnum):
     BUILDING = 0
     CALLING = 1
@@ -144,7 +148,7 @@ class Evaluator:
         if not namespace["floats"](output):
             written = next((name for name in given if any(t._version for t in namespace["floats"](given[name]))), "")
             if not written:
-                raise ValueError("it returns no floating-point tensor")
+                raise NoFloats("it returns no floating-point tensor")
             recipe = replace(recipe, written=written, inputs=[replace(item, spare=False) for item in recipe.inputs])
         weights = list(attempt.model.parameters()) if attempt.model is not None else []
         attempt.recipe = replace(

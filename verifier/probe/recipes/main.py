@@ -15,7 +15,7 @@ from torch import nn
 
 from ..schema.encoding import json_line, read_request
 from . import inputs, limits, resets, screening, signatures, variations
-from .attempts import Attempt, Evaluator, Phase
+from .attempts import Attempt, Evaluator, NoFloats, Phase
 from .importing import Importer
 from .protocol import ANSWERS, QUESTIONS, SearchOutcome, SearchQuestions, SearchRequest, SearchResult, WorkingRecipe
 from .recording.example_runs import Recordings
@@ -75,12 +75,20 @@ class SearchSession:
             search = on_gpu if found else search
         if not found:
             return self._failure(target, search)
+        if not found.recipe.trains and self._is_only_inferred_with(target, subject):
+            return SearchResult(SearchOutcome.REFUSES, tries=search.tries, lines=sorted(found.lines))
         attempts = variations.further(search, found, subject, unused)
         ways = [self._way(attempt, subject, search.evaluator.device) for attempt in attempts]
         if refusal := ways[0].screened[0].refusal:
             return SearchResult(SearchOutcome.FAILED, refusal, search.tries, starter=ways[0].recipe)
         self.ways += (ways := [way for way in ways if not way.screened[0].refusal])
         return SearchResult(SearchOutcome.BUILT, tries=search.tries, ways=ways)
+
+    def _is_only_inferred_with(self, target: Any, subject: SearchRequest) -> bool:
+        """For what has no weights of its own, nothing but the examples tells whether anybody trains through it."""
+        calls = (r for r in self.recordings.of(name_of(target), subject.examples, limits.SECONDS_PER_EXAMPLE) if r.call)
+        known = [r for r in self.recordings.found.get(name_of(target), ()) if r.call]
+        return bool(known) and all(recording.is_inference for recording in calls)
 
     def _way(self, attempt: Attempt, subject: SearchRequest, device: str) -> WorkingRecipe:
         recipe = replace(attempt.recipe, missing=tuple(self.importer.mocks))
@@ -98,6 +106,10 @@ class SearchSession:
         best = search.best
         assert best is not None and best.error is not None
         why = screening.in_words(best.error)
+        if isinstance(best.error, NoFloats) and not any(
+            weight.requires_grad for weight in (best.model.parameters() if best.guess.build else ())
+        ):
+            return SearchResult(SearchOutcome.REFUSES, why, search.tries, lines=sorted(best.lines))
         inferring = Search(
             replace(search.evaluator, inferring=True, trains=False, slow_to_build=None), limits.SECONDS_PER_SEARCH
         )
@@ -106,7 +118,7 @@ class SearchSession:
             return SearchResult(SearchOutcome.REFUSES, why, search.tries, lines=sorted(ran.lines))
         parameters = signatures.of_function(getattr(target, "forward", target))[isinstance(target, type) :]
         call = best.guess.call or inputs.arguments(parameters, inputs.likely_tensors(None))
-        starter = replace(replace(best.guess, call=call).recipe(), missing=tuple(self.importer.mocks))
+        starter = replace(replace(best.guess, call=call).recipe(), trains=False, missing=tuple(self.importer.mocks))
         return SearchResult(SearchOutcome.FAILED, why, search.tries, starter=starter)
 
 

@@ -5,40 +5,18 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
-from itertools import permutations
 from typing import TypeVar
 
-import torch
-
-from . import constructors, inputs, resets
 from .attempts import Attempt, Evaluator, Phase
 from .guesses import Guess
 from .limits import LARGE_INPUT, TooLarge
+from .mutations import next_guesses
 from .protocol import MOST_TRIES
 from .recipe import Recipe
-from .signatures import Parameter
-from .values import (
-    BATCH,
-    LENGTH,
-    WIDTH,
-    Code,
-    Group,
-    Random,
-    Slot,
-    Value,
-    changed,
-    literals,
-    renumbered,
-    sequence,
-    slots_in,
-    tensors_of,
-    with_value,
-)
+from .values import WIDTH, Group, tensors_of
 
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
@@ -47,8 +25,8 @@ T = TypeVar("T")
 
 
 class Search:
-    def __init__(self, evaluator: Evaluator, seconds: float, tries: int = 0) -> None:
-        self.evaluator, self.tries = evaluator, tries
+    def __init__(self, evaluator: Evaluator, seconds: float) -> None:
+        self.evaluator, self.tries = evaluator, 0
         self.tried: set[tuple[object, ...]] = set()
         self.deadline = time.monotonic() + seconds  # one large class must not use up the others' time
         self.best: Attempt | None = None
@@ -111,152 +89,3 @@ class Search:
 def _has_a_large_input(guess: Guess) -> bool:
     shapes = [tensor.shape for tensor in tensors_of(guess.call)] if guess.call else []
     return any(math.prod(shape) > LARGE_INPUT or (len(shape) > 1 and shape[0] > WIDTH) for shape in shapes)
-
-
-MOST_NUMBERS = 8  # of one message
-SURE = -3.0  # one line may ask for many fields, and none of them looks like progress
-Mutation = tuple[float, Group]
-
-
-def next_guesses(attempt: Attempt) -> Iterator[tuple[float, Guess]]:
-    guess = attempt.guess
-    if guess.build and isinstance(attempt.error, TooLarge):
-        if not guess.origin:  # an example has a start for each size
-            yield from ((cost, replace(guess, build=build, call=None)) for cost, build in _smaller(guess.build))
-            yield 4, replace(guess, call=None, may_be_large=True)
-        return
-    if guess.call and attempt.phase > Phase.BUILDING:
-        for cost, call in (*_common(attempt, guess.call, True), *_other_tensors(attempt, guess.call)):
-            yield cost, replace(guess, call=call)
-        for setup_call in resets.setup_calls(attempt.model) if guess.build and not guess.setup_call else ():
-            yield 2, replace(guess, setup_call=setup_call)
-    for cost, build in (
-        _common(attempt, guess.build, False)
-        if guess.build and not (guess.origin and attempt.phase > Phase.BUILDING)
-        else ()
-    ):
-        if attempt.phase is Phase.BUILDING:
-            yield cost, replace(guess, build=build)
-        else:
-            yield cost + 1.5, replace(guess, build=build)
-            yield cost + 2, replace(guess, build=build, call=None)
-
-
-def _small(slot: Slot) -> Value | None:
-    now = int(slot.value.text) if isinstance(slot.value, Code) and slot.value.text.isdigit() else slot.default
-    small = next(iter(constructors.by_name(Parameter(str(slot.name)).key)), None) if slot.name else None
-    return Code(str(small)) if type(now) is type(small) is int and 1 < small < now else slot.value
-
-
-def shrunk(build: Group) -> Group:
-    return changed(build, _small)
-
-
-def _smaller(build: Group) -> Iterator[Mutation]:
-    yield 0, shrunk(build)
-    for route, slot in slots_in(build):
-        if not isinstance(slot.value, Group) and _small(slot) != slot.value:
-            yield 2, with_value(build, route, _small(slot))
-
-
-def _common(attempt: Attempt, group: Group, is_call: bool) -> Iterator[Mutation]:
-    message = str(attempt.error)
-    in_message, in_code = (set(re.findall(r"\w+", text)) for text in (message, attempt.failing_code))
-    yield from _missing(attempt, group, is_call)
-    yield from _renumbered(group, message)
-    hints = _hints(attempt)
-    for route, slot in slots_in(group):
-        is_named = slot.name in in_message or slot.name in in_code
-        if slot.value is None and not is_named:
-            continue
-        if re.search(rf"(unexpected keyword|multiple values for (keyword )?)\s?argument '{slot.name}'", message):
-            yield 0, with_value(group, route, None)
-        hinted = hints if is_named else []
-        cost = 0.5 if slot.name in in_message else 1.5 if is_named else 2.5
-        for rank, option in enumerate(option for option in (*hinted, *slot.options) if option != slot.value):
-            yield cost + (slot.value is None) + rank * 0.4, with_value(group, route, option)
-
-
-def _hints(attempt: Attempt) -> list[Value]:
-    """An object that can be given the attribute which was lacking, or the words that a value was to be one of."""
-    message = str(attempt.error)
-    for name in re.findall(r"object has no attribute '(\w+)'", message):
-        is_a_field = not any(hasattr(kind, name) for kind in (str, list, dict, torch.Tensor))
-        return [constructors.NAMESPACE] * is_a_field
-    if not isinstance(attempt.error, (KeyError, ValueError, AssertionError, NotImplementedError)):
-        return []
-    words = re.findall(r"""["']([\w+-]{1,20})["']""", attempt.failing_code + message)
-    return literals(*[*dict.fromkeys(words)][:4])
-
-
-def _missing(attempt: Attempt, group: Group, is_call: bool) -> Iterator[Mutation]:
-    """A field that a config or a batch lacks, or an argument that `**kwargs` should have passed on."""
-    error = attempt.error
-    names = re.findall(r"(?:has no attribute|required .*?arguments?:) '(\w+)'", str(error))
-    names += [key for key in error.args[:1] if isinstance(key, str)] if isinstance(error, KeyError) else []
-    holders = [((), group), *((route, slot.value) for route, slot in slots_in(group))]
-    for name in names[:1]:
-        for route, holder in holders:
-            if not isinstance(holder, Group) or not holder.is_open or any(slot.name == name for slot in holder.slots):
-                continue
-            if holder.form == "{}" or name.isidentifier():
-                added = (
-                    inputs.slot_for(Parameter(name), attempt.tensors)
-                    if is_call
-                    else constructors.slot_for(Parameter(name), attempt.guess.target, constructors.DEEPEST)
-                )
-                yield SURE + 0.2 * (not route), with_value(group, route, replace(holder, slots=(*holder.slots, added)))
-
-
-def _renumbered(group: Group, message: str) -> Iterator[Mutation]:
-    """A shape error names the size that was given and the size that was wanted."""
-    numbers = [int(number) for number in dict.fromkeys(re.findall(r"\d+", message)) if 0 < int(number) <= 4096]
-    for old, new in permutations(numbers[:MOST_NUMBERS], 2):
-        cost = 1 + (min(old, new) <= 2) + (min(old, new) == 1)
-        yield cost, changed(group, lambda slot: renumbered(slot.value, old, new))  # noqa: B023
-        for route, slot in slots_in(group):
-            if renumbered(slot.value, old, new) != slot.value:
-                yield cost + 0.3, with_value(group, route, renumbered(slot.value, old, new))
-
-
-def _other_tensors(attempt: Attempt, call: Group) -> Iterator[Mutation]:
-    layer, message = attempt.failing_layer, str(attempt.error)
-    floats = [tensor for tensor in tensors_of(call) if tensor.maker in ("normal", "positive")]
-
-    def each(make: Random | str) -> Group:
-        def change(slot: Slot) -> Value | None:
-            if not isinstance(slot.value, Random) or slot.value not in floats:
-                return slot.value
-            return replace(slot.value, maker=make) if isinstance(make, str) else make
-
-        return changed(call, change)
-
-    for rank, tensor in enumerate(inputs.for_layer(layer) if layer is not None else ()):
-        yield 0.5 + rank * 0.5, each(tensor)
-        for route, slot in slots_in(call):
-            if isinstance(slot.value, Random):
-                yield 0.7 + rank * 0.5, with_value(call, route, tensor)
-    yield from ((1 + rank * 0.3, each(tensor)) for rank, tensor in enumerate(attempt.tensors))
-    yield (0.5 if attempt.phase is Phase.TRAINING or "between 0 and 1" in message else 6), each("positive")
-    if floats and len(shape := floats[0].shape) > 3:
-        cost = 0.1 if re.search(r"too small|input size|more than 1 value", message) else 1.5
-        for rank, side in enumerate(side for side in inputs.LARGER_SIDES if side > shape[-1]):
-            larger = each(replace(floats[0], shape=(max(shape[0], BATCH), *shape[1:-2], side, side)))
-            yield 0 if f"({side}, {side})" in attempt.recipe.build else cost + 0.1 * rank, larger
-    for wanted in map(int, re.findall(r"values to unpack \(expected (\d+)", message) if floats else ()):
-        yield 0.4, each(replace(floats[0], shape=(BATCH, *[LENGTH] * (wanted - 2), *floats[0].shape[-1:])))
-        yield (
-            0.4,
-            changed(
-                call, lambda slot: sequence("[]", slot.value) if slot.value and slot.value in floats else slot.value
-            ),
-        )
-    for sign, maker in (("require grad", "leaf"), ("omplex", "complex")):
-        if sign in message:
-            yield 0.5, each(maker)
-    viewed = [tuple(map(int, sizes.split(","))) for sizes in re.findall(r"shape '\[([\d, ]+)\]' is invalid", message)]
-    for route, slot in slots_in(call):
-        if isinstance(slot.value, Random) and slot.name in attempt.failing_code:
-            yield from ((0.3, with_value(call, route, replace(slot.value, shape=shape))) for shape in viewed)
-        if isinstance(slot.value, Random) and re.search(r"Long|indices|integer|out of (range|bounds)", message):
-            yield 1, with_value(call, route, replace(slot.value, maker="index", high=2))

@@ -12,8 +12,8 @@ from torch import nn
 
 from . import constructors, signatures
 from .guesses import Guess
+from .mutations import shrunk
 from .recording.recorder import Recording
-from .search import shrunk
 from .values import SIDE, Group, Random, Slot, Value, changed, following, render, tensors_of
 
 # Of the tries, so that some are left for the other starts.

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 
 from ...instrument.frames import real_path
@@ -36,6 +37,7 @@ class Recording:
     build: Group | None  # None for a function
     method: str = ""
     call: Group | None = None  # None if it was only built
+    is_inference: bool = False  # the example itself called it, with gradients off
 
 
 def name_of(thing: Any) -> Name:
@@ -100,8 +102,9 @@ class Recorder:
         if method and not tensors_of(call):
             return None
         build = None if owner is None else Group("", self.converter.slots(self.converter.constructions[id(owner)][1]))
+        is_inference = not (self.entered or torch.is_grad_enabled())
         # It is kept at once, since the example's time may run out inside the call.
-        calls.append(recording := Recording(self.origin, build, method, call))
+        calls.append(recording := Recording(self.origin, build, method, call, is_inference))
         self.entered.add(id(owner))
         if is_wanted := name == self.wanted and not method:
             self.called()

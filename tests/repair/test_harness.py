@@ -165,6 +165,30 @@ def test_modules_with_findings_come_first_when_time_is_short(bench):
     assert (status, report["written"], report["harness"]["out_of_time"]) == (0, ["layers.py"], ["Sound"])
 
 
+def test_a_reset_counts_although_it_is_a_class_method_and_a_log_keeps_the_graph(bench):
+    cell = """
+        import torch
+
+        class Cell(torch.nn.Linear):
+            state, instances = 0, []
+
+            def forward(self, x):
+                self.state = self.last = (super().forward(x) + self.state).tanh()
+                Cell.instances.append(self)
+                return self.state
+
+            @classmethod
+            def reset(cls):
+                for cell in cls.instances:
+                    cell.state = 0
+    """
+    bench.holding(cell=cell)
+
+    status, report = bench.apply(*SHORT)
+
+    assert (status, "as the code offers: `reset` for `Cell`" in "\n".join(report["notes"])) == (0, True)
+
+
 def test_a_flag_that_makes_a_cached_weight_learn_is_turned_on(bench):
     folder = bench.holding(positions=LEARNED_ON_REQUEST)
 

@@ -45,8 +45,9 @@ def _held(model: nn.Module) -> Held:
     return {(part, name): nodes for part, (name, v) in members if name != "_buffers" and (nodes := _nodes_in(v))}
 
 
-def _graph_of(model: nn.Module) -> set[Node]:
-    return set(walk(node for nodes in _held(model).values() for node in nodes))
+def _graphs_of(model: nn.Module) -> dict[tuple[nn.Module, str], set[Node]]:
+    """By attribute, since a log of the last call may keep the very graph that the state has dropped."""
+    return {place: set(walk(nodes)) for place, nodes in _held(model).items()}
 
 
 def _invocation(owner: nn.Module, name: str) -> str:
@@ -64,7 +65,7 @@ def _candidates(model: nn.Module, held: Held, functions: list[Reset]) -> list[Re
     """The model's own methods come first."""
     holders, state, found = {part for part, _ in held}, {name for _, name in held}, {}
     for owner in (owner for owner in model.modules() if not holders.isdisjoint(owner.modules())):
-        methods = signatures.own_methods(type(owner))
+        methods = signatures.own_methods(type(owner), of_the_class_too=True)
         for name in sorted(methods, key=lambda name: not re.search(RESETS, name)):
             may_reset = re.search(RESETS, name) or state & signatures.names_in(methods[name])
             if may_reset and (call := _invocation(owner, name)):
@@ -107,9 +108,12 @@ def _if_it_works(recipe: Recipe, reset: Reset, device: str) -> Recipe:
     namespace = _after_a_call(resetting, device)
     exec(recipe.after, namespace)
     model = namespace["model"]
-    before, weights = _graph_of(model), [weight.detach().clone() for weight in model.parameters()]
+    before, weights = _graphs_of(model), [weight.detach().clone() for weight in model.parameters()]
     exec(reset.code, namespace)
-    if before <= _graph_of(model) or not all(map(torch.equal, weights, model.parameters())):
+    after_it = _graphs_of(model)
+    if all(graph <= after_it.get(place, set()) for place, graph in before.items()) or not all(
+        map(torch.equal, weights, model.parameters())
+    ):
         return recipe
     screening.require_training(resetting, device)
     return resetting

@@ -29,7 +29,8 @@ def call(recipe: Recipe, namespace: dict[str, Any], graph: bool = False) -> Any:
 
 
 def in_words(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}".rstrip(": ")
+    kind = f"{type(error).__name__}: " * (type(error).__module__.rpartition(".")[0] != __package__)
+    return (kind + " ".join(str(error).split())[:200]).rstrip(": ")
 
 
 def _has_fault(recipe: Recipe, device: str, conditions: Conditions) -> bool:

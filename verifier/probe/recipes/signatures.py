@@ -120,9 +120,12 @@ def of_class(cls: type) -> tuple[list[Parameter], bool]:
     return list(found.values()), is_open
 
 
-def own_methods(cls: type) -> dict[str, Any]:
+def own_methods(cls: type, of_the_class_too: bool = False) -> dict[str, Any]:
     """The public ones that torch's classes do not have."""
     members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+    members |= {
+        name: value.__func__ for name, value in members.items() if of_the_class_too and isinstance(value, classmethod)
+    }
     own = (name for name, value in members.items() if inspect.isfunction(value) and not hasattr(nn.Module, name))
     return {name: members[name] for name in own if name[0] != "_" and not members[name].__module__.startswith("torch.")}
 

@@ -24,6 +24,7 @@ from fixgraph.repair.scripts import ScriptRuns
 from fixgraph.report.model import Result
 from fixgraph.report.sentences import first_word_of
 from verifier.exceptions import CannotRun
+from verifier.probe.recipes.protocol import SearchOutcome
 from verifier.record import Place
 
 
@@ -89,6 +90,9 @@ def outcome(finding: Finding, scripts: ScriptRuns, schedule: Schedule | None) ->
     if schedule and any(line in answer.lines for _, answer in schedule.search.searched.values()):
         return results.cleared(finding, " in a module that refuses to be trained,")
     why = "no run reached this line" if scripts.trained or schedule else "nothing was run"
+    for target, answer in schedule.search.searched.values() if schedule else ():
+        if answer.outcome is SearchOutcome.REFUSES and target.known_result and line in target.request.suspected:
+            why = f"`{target.request.name}` was not run, as {answer.detail}"
     runs = [trained.run for trained in scripts.trained]
     if any(all(run.ran_any(*patch.span(place)) for place in finding.places) for run in runs):
         return results.cleared(finding, " in an example")

@@ -120,6 +120,15 @@ def test_a_factory_builds_its_model_without_the_weights(bench):
     assert (harness["build"], harness["origin"]) == ("Net(mixer=Mixer(spec='6->3'))", "small_net in kit/mixer.py")
 
 
+def test_pretrained_weights_that_are_the_default_are_turned_off(bench):
+    net = FACTORY.replace("def __init__(self, mixer):", "def __init__(self, weights='imagenet'):").partition(
+        "def _net"
+    )[0]
+    library(bench, more=net.replace("6), mixer", "6), Mixer('6->3')\n        weights and open('downloads/' + weights)"))
+
+    assert harness_of_the_fix(bench)["build"] == "Net(weights=None)"
+
+
 def test_an_example_that_crashes_its_process_costs_only_itself(bench):
     deadly = f"```python\n__import__('os').abort()\n{USE}\n```\n"
     (library(bench) / "README.md").write_text(deadly + EXAMPLES["README.md"])

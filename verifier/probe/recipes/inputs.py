@@ -89,6 +89,8 @@ def _by_role(key: str, tensors: list[Random]) -> list[Value]:
     if re.search(r"(^|_)(rois|b?boxes)$", key):
         boxes = [Random((LENGTH, 4), "positive"), Random((LENGTH, 5), "positive")]
         return [*boxes, sequence("[]", *boxes[:1] * BATCH), Random((BATCH, LENGTH, 4), "positive")]
+    if re.search(r"(^|_)labels?$", key):
+        return [Random(shape, "index", 2) for shape in ((BATCH,), (BATCH, LENGTH))]
     if key == "edge_index":
         return [Random((2, LENGTH), "index", BATCH)]
     if re.search(IDS, key):

@@ -48,6 +48,8 @@ def next_guesses(attempt: Attempt) -> Iterator[tuple[float, Guess]]:
             yield cost, replace(guess, call=call)
         for setup_call in resets.setup_calls(attempt.model) if guess.build and not guess.setup_call else ():
             yield 2, replace(guess, setup_call=setup_call)
+    if guess.build and attempt.phase is Phase.BUILDING:
+        yield SURE, replace(guess, build=changed(guess.build, _not_pretrained))
     is_settled = guess.origin and attempt.phase > Phase.BUILDING  # an example's own arguments have built it
     for cost, build in _common(attempt, guess.build, False) if guess.build and not is_settled else ():
         if attempt.phase is Phase.BUILDING:
@@ -55,6 +57,14 @@ def next_guesses(attempt: Attempt) -> Iterator[tuple[float, Guess]]:
         else:
             yield cost + 1.5, replace(guess, build=build)
             yield cost + 2, replace(guess, build=build, call=None)
+
+
+def _not_pretrained(slot: Slot) -> Value | None:
+    """A run cannot download weights."""
+    is_text = isinstance(slot.default, str) or (isinstance(slot.value, Code) and slot.value.text[0] in "'\"")
+    if re.search(r"pretrained|(^|_)weights$", str(slot.name)) and (is_text or slot.default is True):
+        return Code("None" if is_text else "False")
+    return slot.value
 
 
 def _small(slot: Slot) -> Value | None:

@@ -33,6 +33,7 @@ from .values import (
 
 MOST_NUMBERS = 8  # of one message
 SURE = -3.0  # one line may ask for many fields, and none of them looks like progress
+WANTED_RANK = r"(?:unpack \(expected |Wrong shape: expected |\(unbatched\) or )(\d)"
 Mutation = tuple[float, Group]
 
 
@@ -172,8 +173,10 @@ def _other_tensors(attempt: Attempt, call: Group) -> Iterator[Mutation]:
         for rank, side in enumerate(side for side in inputs.LARGER_SIDES if side > shape[-1]):
             larger = each(replace(floats[0], shape=(max(shape[0], BATCH), *shape[1:-2], side, side)))
             yield 0 if f"({side}, {side})" in attempt.recipe.build else cost + 0.1 * rank, larger
-    for wanted in map(int, re.findall(r"values to unpack \(expected (\d+)", message) if floats else ()):
-        yield 0.4, each(replace(floats[0], shape=(BATCH, *[LENGTH] * (wanted - 2), *floats[0].shape[-1:])))
+    for wanted in map(int, re.findall(WANTED_RANK, message)[:1] if floats else ()):
+        inner, width = [LENGTH] * (wanted - 2), floats[0].shape[-1:]
+        for shape in ((BATCH, *inner, *width), (BATCH, *width, *inner)):
+            yield 0.4, each(replace(floats[0], shape=shape[:wanted]))
         yield 0.4, changed(call, _in_a_list)  # a loop that was meant for a list has split the tensor
     for sign, maker in (("require grad", "leaf"), ("omplex", "complex")):
         if sign in message:

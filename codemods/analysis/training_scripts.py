@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from codemods.source.file import Source
 from codemods.source.nodes import is_constant, keyword, last_name, walk_scope
@@ -28,7 +29,11 @@ def trains_when_imported(project: Project, source: Source) -> bool:
 
 
 def _has_main_guard(source: Source) -> bool:
-    return any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in source.tree.body)
+    return any(map(is_main_guard, source.tree.body))
+
+
+def is_main_guard(node: ast.stmt) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
 
 
 @cached_per_project

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from codemods.analysis.training_scripts import tests_in, trains_when_imported
+from codemods.analysis.training_scripts import is_main_guard, tests_in, trains_when_imported
 from codemods.harness_targets.trainable import Definition, all_users, name_of
 from codemods.source.file import Source
 from codemods.source.nodes import last_name, walk_scope
@@ -122,7 +122,7 @@ def _code(statements: Iterable[ast.stmt]) -> str:
 
 def _unguarded(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
     for node in statements:
-        yield from node.body if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) else [node]
+        yield from node.body if is_main_guard(node) else [node]
 
 
 class _WithoutReturns(ast.NodeTransformer):

@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from codemods.harness_targets.trainable import definition_of
 from codemods.source.nodes import last_name
-from codemods.source.procedures import procedures_in
+from codemods.source.procedures import attribute_of_self, procedures_in
 from codemods.source.project import Project
 from verifier.record import Place
 
@@ -36,8 +36,7 @@ def _shape(statement: ast.stmt) -> Iterator[object]:
     """Its nodes, with each variable and attribute of `self` as the number of its first use."""
     numbers: dict[str, int] = {}
     for node in ast.walk(statement):
-        is_own = isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self"
-        is_variable = is_own or isinstance(node, ast.Name)
+        is_variable = attribute_of_self(node) or isinstance(node, ast.Name)
         yield (
             type(node),
             numbers.setdefault(ast.unparse(node), len(numbers)) if is_variable else getattr(node, "attr", ""),

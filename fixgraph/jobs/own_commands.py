@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from codemods.analysis.training_scripts import (
@@ -63,17 +64,12 @@ def ranked_scripts(project: Project, options: Options, suspected: Callable[[], S
     # Beside a script, or several of them beside a library, notebooks are not the project's training.
     are_examples = len(notebooks) < len(sources) or (len(notebooks) > 1 and bool(modules(project)))
     documented = documented_arguments(root) if len(notebooks) < len(sources) else {}
-    scripts = [
-        Script(
-            source,
-            tuple(_commands(project, source, root, documented.get(source.path, []))),
-            _distance(project, source, source.tree, suspected())
-            if len(sources) > 1 or _is_example(source, options)
-            else 0,
-            _is_example(source, options) or (are_examples and bool(source.notebook)),
-        )
-        for source in sources
-    ]
+    scripts, around = [], cache(lambda: _around(project, suspected()))
+    for source in sources:
+        is_in_a_folder = _is_example(source, options)
+        commands = tuple(_commands(project, source, root, documented.get(source.path, [])))
+        distance = _distance(project, source, source.tree, around()) if len(sources) > 1 or is_in_a_folder else 0
+        scripts.append(Script(source, commands, distance, is_in_a_folder or (are_examples and bool(source.notebook))))
     if sum(not script.is_example for script in scripts) == 1:
         scripts = [replace(script, is_main=not script.is_example) for script in scripts]
     has_main = any(script.is_main for script in scripts)
@@ -119,7 +115,7 @@ def _package_home(project: Project, script: Source, root: Path, first: Path) -> 
     )
 
 
-def _distance(project: Project, source: Source, code: ast.AST, suspected: Sequence[Place]) -> float:
+def _around(project: Project, suspected: Sequence[Place]) -> dict[ast.AST, int]:
     """A module may run the finding although nothing names that method, so the modules around it count too."""
     around: dict[ast.AST, int] = {}
     for site in project.sites(suspected):
@@ -127,18 +123,22 @@ def _distance(project: Project, source: Source, code: ast.AST, suspected: Sequen
         definition = holder and definition_of(holder)
         around = dict.fromkeys([user.node for user in users(project, definition)] if definition else (), 1) | around
         around |= dict.fromkeys([site.procedure.node, *([definition.node] if definition else ())], 0)
+    return around
+
+
+def _distance(project: Project, source: Source, code: ast.AST, around: dict[ast.AST, int]) -> float:
     reached = reached_from(project, source, code) if around else ()
     return min((depth + around[scope] for _, scope, depth in reached if scope in around), default=math.inf)
 
 
 def _tests(project: Project, root: Path, suspected: Sequence[Place]) -> Iterator[Script]:
     """Those that take a backward pass near a finding. One that expects an error may provoke a fault on purpose."""
-    suspected = [place for place in suspected if not project.sources[place.path].is_test_or_setup]
-    for source in project.sources.values() if suspected else ():
+    around = _around(project, [place for place in suspected if not project.sources[place.path].is_test_or_setup])
+    for source in project.sources.values() if around else ():
         for name, test in (found for found in tests_in(source) if trains(source, found[1])):
             named = {last_name(node).lower() for node in ast.walk(test) if isinstance(node, ast.Attribute | ast.Name)}
             expects_an_error = any("raises" in word or word == "xfail" for word in named)
-            if not expects_an_error and math.isfinite(distance := _distance(project, source, test, suspected)):
+            if not expects_an_error and math.isfinite(distance := _distance(project, source, test, around)):
                 node_id = f"{os.path.relpath(source.path, root)}::{name}"
                 words, home = ("python", "-m", "pytest", "-q", node_id), _package_home(project, source, root, root)
                 yield Script(source, (Command(words, root, search_path=home),), distance, is_example=True)

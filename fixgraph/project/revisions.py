@@ -19,18 +19,14 @@ LARGEST_SETTINGS = 1 << 20
 def before_the_patch(path: Path, against: str) -> Before:
     """The old content of each file under `path` that the patch changed."""
     try:
-        commit = _git(
-            path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{against}^{{commit}}", check=False
-        )
+        commit = _commit_named(path, against)
         if commit and Path(against).exists():
             raise FixgraphError(
                 f"--against {against} is both a path and a git revision. Write ./{against} or {against}~0"
             )
         if not commit and not Path(against).exists():
             raise FixgraphError(f"--against {against}: no such folder, and no such git revision at {shown(path)}")
-        before = dict(
-            _at_revision(path, commit.decode().strip()) if commit else _in_folder(path, Path(against).resolve())
-        )
+        before = dict(_at_revision(path, commit) if commit else _in_folder(path, Path(against).resolve()))
     except OSError as error:
         raise FixgraphError(f"{error.filename}: cannot be read: {error.strerror}") from error
     if not before:
@@ -42,15 +38,18 @@ def before_the_branch(paths: Sequence[Path], revision: str) -> Before:
     """The changed files as they were where the history left `revision`, so that its own later commits do not count."""
     before: Before = {}
     for path in map(Path.resolve, paths):
-        commit = _git(
-            path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", check=False
-        )
-        if not commit:
+        if not (commit := _commit_named(path, revision)):
             raise FixgraphError(f"--changed-since {revision}: no such git revision at {shown(path)}. Fetch it first.")
-        if not (base := _git(path, "merge-base", commit.decode().strip(), "HEAD", check=False)):
+        if not (base := _git(path, "merge-base", commit, "HEAD", check=False)):
             raise FixgraphError(f"--changed-since {revision}: it shares no commit with HEAD. Fetch more history.")
         before |= _at_revision(path, base.decode().strip())
     return before
+
+
+def _commit_named(path: Path, revision: str) -> str:
+    """Empty if there is none."""
+    found = _git(path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", check=False)
+    return found.decode().strip()
 
 
 def _in_folder(path: Path, old_root: Path) -> Iterator[tuple[Path, bytes | None]]:

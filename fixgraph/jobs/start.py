@@ -19,7 +19,7 @@ from verifier.sandbox.sandbox import Sandbox
 
 
 @contextlib.contextmanager
-def started(job: Job, report: Report, user: User) -> Iterator[Runner]:
+def started(job: Job, report: Report, user: User, saves_set_up: bool = False) -> Iterator[Runner]:
     what = "harnesses " * job.is_harness + "the notebook " * bool(job.notebooks)
     user.announce(job.interpreter)
     user.announce(f"running {what}in {job.cwd}: {shlex.join(job.command)}")
@@ -27,7 +27,7 @@ def started(job: Job, report: Report, user: User) -> Iterator[Runner]:
         for warning in filter(None, [*permissions.granted(job), sandbox.uncontained]):
             user.announce(warning)
         try:
-            yield Runner(sandbox, user.progress)
+            yield Runner(sandbox, user.progress, saves_set_up=saves_set_up)
         finally:
             report.notes += [note for note in _about_the_sandbox(sandbox) if note not in report.notes]
 

@@ -123,7 +123,7 @@ class ScriptRuns:
             if script and not script.is_main:
                 timeout = min(timeout, max(LEAST_SECONDS, timeout * RUN_SHARE))
             job = job_of(command, replace(self.options, timeout=timeout))
-            self._open[command] = stack.enter_context(started(job, self.report, self.user))
+            self._open[command] = stack.enter_context(started(job, self.report, self.user, saves_set_up=True))
         return self._open[command]
 
     def _repair(self, command: Command, script: Script | None, runner: Runner) -> None:

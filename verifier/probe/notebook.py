@@ -1,7 +1,6 @@
 """Runs a notebook's script as "Restart and Run All" would, without Jupyter and without its shell lines."""
 
 from __future__ import annotations
-import __future__
 
 import argparse
 import ast
@@ -18,7 +17,8 @@ import types
 from pathlib import Path
 from typing import Any
 
-FUTURE = sum({getattr(__future__, name).compiler_flag for name in __future__.all_feature_names} - {inspect.CO_NESTED})
+from .snapshot.continuation import FUTURE, Resumed
+
 VARIABLE = re.compile(r"\{([^{}]+)\}|\$(\w+)")
 
 
@@ -33,20 +33,27 @@ class Shell:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.user_ns, self.flags = namespace, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.stand_ins = {"get_ipython": lambda: self, "display": display}
-        self.loop = asyncio.new_event_loop()
+        self.loop: asyncio.AbstractEventLoop | None = None
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        """Only if it is needed, since a process that has one cannot be saved after its set-up."""
+        self.loop = self.loop or asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
+        return self.loop
 
     def run(self, path: str) -> None:
-        self._execute(ast.parse(Path(path).read_bytes(), path), os.path.abspath(path))
+        if b"asyncio" in (script := Path(path).read_bytes()):
+            self._event_loop()
+        self.execute(ast.parse(script, path).body, os.path.abspath(path))
 
-    def _execute(self, tree: ast.Module, path: str) -> None:
+    def execute(self, statements: list[ast.stmt], path: str) -> None:
         """A statement at a time, since any cell may import from `__future__`."""
-        for statement in tree.body:
+        for statement in statements:
             code = compile(ast.Module([statement], []), path, "exec", self.flags, dont_inherit=True)
             self.flags |= code.co_flags & FUTURE
             started = eval(code, self.user_ns)
             if code.co_flags & inspect.CO_COROUTINE:
-                self.loop.run_until_complete(started)
+                self._event_loop().run_until_complete(started)
             for name, ours in self.stand_ins.items():  # IPython's own give None outside a kernel
                 if str(getattr(self.user_ns.get(name), "__module__", "")).startswith("IPython."):
                     self.user_ns[name] = ours
@@ -65,7 +72,7 @@ class Shell:
         elif name == "run":
             self._run_file(self._words(rest))
         elif name == "unparsed":
-            self._execute(ast.parse(body, "<cell>"), "<cell>")
+            self.execute(ast.parse(body, "<cell>").body, "<cell>")
         return []
 
     def _expanded(self, text: str) -> str:
@@ -114,7 +121,12 @@ def main() -> None:
     vars(module)["get_ipython"] = shell.stand_ins["get_ipython"]  # not a builtin, or libraries would look for a kernel
     vars(builtins).update(__magic__=shell.magic, display=display)
     try:
-        shell.run(sys.argv[0])
+        try:
+            return shell.run(sys.argv[0])
+        except Resumed as resumed:
+            resumed.caught()
+            rest = resumed.statements, resumed.path
+        shell.execute(*rest)
     except Exception as error:
         trace = error.__traceback__
         while trace and trace.tb_frame.f_code.co_filename == __file__:

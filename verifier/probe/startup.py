@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .determinism.repeatability import seed_numpy, seed_python, seed_torch, skew_the_clock
 from .determinism.seeds import Seeds
@@ -15,8 +15,12 @@ from .instrument.log import Log
 from .schema.encoding import read_request
 from .schema.run_plan import PLAN_FILE, ProbeSettings
 
+if TYPE_CHECKING:
+    from .guard.warm import ForkedRun
 
-def start() -> None:
+
+def start(run: ForkedRun | None) -> None:
+    """`run` is given to the one that may save its set-up."""
     folder = os.environ["FIXGRAPH_TRACE"]
     settings: ProbeSettings | None = read_request(os.path.join(folder, PLAN_FILE))
     if settings is None:
@@ -26,10 +30,17 @@ def start() -> None:
     tracer = LineTracer(log, settings.watched, settings.traces_to_the_end)
 
     def attach(torch: Any) -> None:
-        from .assembly import assemble
+        from .assembly import Probe
 
         seed_torch(seeds, torch)
-        assemble(settings, log, tracer, seeds)
+        probe = Probe(log, tracer, seeds)
+        if run is None:
+            return probe.assemble(settings)
+        from .snapshot.saving import Snapshot
+        from .snapshot.set_up import SetUp
+
+        save = Snapshot(run, seeds, probe.assemble).save
+        return probe.assemble(settings, SetUp(tracer, settings.project, settings.slow_seconds, save))
 
     if settings.remote:  # a rank may be waiting for another, and never come to a halt of its own
         threading.Thread(target=log.exit_when_run_ends, daemon=True).start()

@@ -20,19 +20,27 @@ from verifier.run.trace_reader import Cells, read_run
 from verifier.sandbox import permissions
 from verifier.sandbox.denials import Denial, cause_of
 from verifier.sandbox.sandbox import Sandbox
-from verifier.sandbox.workspace import SEARCHED_BYTES, SEARCHED_LINES, Workspace
+from verifier.sandbox.saved_set_up import NotResumed
+from verifier.sandbox.workspace import SEARCHED_BYTES, SEARCHED_LINES, Start, Workspace
 from verifier.trace import Run
 
 # Each look takes a core from the program's threads, so a long run is looked at less often.
 POLL_SECONDS, POLL_SHARE, LONGEST_POLL_SECONDS = 0.02, 0.02, 0.5
 # How long to wait for the other ranks once one stands still. After a failure they may be waiting for it.
 GRACE_SECONDS = {"window": 30, "failure": 2}
+SLOW_SECONDS = 3.0  # a set-up that takes this long is run only once
 
 
 class Runner:
     def __init__(
-        self, sandbox: Sandbox, progress: Callable[[str], None] = lambda _: None, harness: HarnessProgram | None = None
+        self,
+        sandbox: Sandbox,
+        progress: Callable[[str], None] = lambda _: None,
+        harness: HarnessProgram | None = None,
+        saves_set_up: bool = False,
     ) -> None:
+        """`saves_set_up` suits only the rules' edits. A person's patch may also change what the set-up reads."""
+        self.saves_set_up = saves_set_up
         self.sandbox, self.progress, self.harness = sandbox, progress, harness
         self.count, self.seeds = 0, SeedHistory()
         self.background_tasks: list[Callable[[], object]] = []  # done while the next run is under way
@@ -52,13 +60,27 @@ class Runner:
 
     def _run(self, plan: Plan, doing: str) -> Run:
         self.count += 1
+        if self.saves_set_up and plan.leaves_the_set_up_alone:
+            if self.count == 1:
+                self.sandbox.set_up.discard()
+                return self._run_from(Start.SAVING, plan, doing)
+            try:
+                if self.sandbox.set_up.exists:
+                    return self._run_from(Start.RESUMED, plan, f"{doing}, from after the set-up")
+            except NotResumed as reason:
+                doing += f", from the top: {reason}"
+        return self._run_from(Start.WARM, plan, doing)
+
+    def _run_from(self, start: Start, plan: Plan, doing: str) -> Run:
         self.progress(f"run {self.count}: {doing}")
         job, harness = self.sandbox.job, self.harness
         timeout = job.timeout * plan.timeout_factor
         files = {**(job.notebooks.scripts if job.notebooks else {}), **plan.files}
         cells = job.notebooks and Cells(job.notebooks, files)
-        with self.stage(files | {harness.path: harness.text.encode()} if harness else files) as workspace:
-            settings = ProbeSettings(replace(plan, files={}), job.project, harness, bool(job.shared), self.seeds.fixed)
+        settings = ProbeSettings(
+            replace(plan, files={}), job.project, harness, bool(job.shared), self.seeds.fixed, SLOW_SECONDS
+        )
+        with self.stage(files | {harness.path: harness.text.encode()} if harness else files, start) as workspace:
             ending = self._execute(workspace, settings, timeout)
             run = read_run(workspace.traces, workspace.outside, Run(cell_of=cells.of) if cells else Run())
             run.timed_out, run.crash = ending is None, ending or run.crash
@@ -92,9 +114,9 @@ class Runner:
             raise permissions.stopped_by(cause, ending, run.output, output, self.sandbox.job, self.sandbox.has_overlay)
 
     @contextlib.contextmanager
-    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:
+    def stage(self, files: Mapping[Path, bytes | None], start: Start = Start.WARM) -> Iterator[Workspace]:
         try:
-            with self.sandbox.stage(files) as workspace:
+            with self.sandbox.stage(files, start) as workspace:
                 yield workspace
         except OSError as error:
             raise CannotRun(f"cannot run `{self.sandbox.job.command[0]}`: {error}") from error

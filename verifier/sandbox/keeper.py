@@ -71,6 +71,8 @@ def main() -> None:
         "confine": supervisor.confine,
         "start": lambda launch: runs.start(msgspec.convert(launch, Launch)),
         "status": runs.status,
+        "is_saving": runs.is_saving,
+        "go_on": runs.go_on,
         "stop": runs.stop,
     }
     try:

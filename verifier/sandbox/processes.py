@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
@@ -21,6 +22,7 @@ from verifier.sandbox.supervisor.policy import Denied, Supervisor
 from verifier.sandbox.supervisor.writes import Rules
 
 KILL_SECONDS = 30  # a process that waits on a dead file server outlives even SIGKILL
+NOT_RESUMED = -1000  # in place of an exit status
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Launch:
     projects: list[str]  # the project's real path, and that of its copy
     grace: float  # seconds for a launcher to end its processes on other machines
     rules: Rules  # for the supervisor
+    saves: bool = False  # it may leave a snapshot after its set-up
+    resumes: bool = False  # it is forked from that snapshot
 
 
 def _spawn(
@@ -79,28 +83,46 @@ def try_mounts(layout: dict[str, Any]) -> list[str] | None:
 class ForkServer:
     """The keeper's end of probe/guard/warm.py. For each run it hears "started", and then the exit status."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.channel, theirs = socket.socketpair()
+    def __init__(self, process: int, channel: socket.socket) -> None:
+        self.process, self.channel, self.heard = psutil.Process(process), channel, b""
+        self.snapshot: ForkServer | None = None  # that the run has just made. It waits for an answer
+
+    @classmethod
+    def spawn(cls, launch: Launch) -> Self:
+        channel, theirs = socket.socketpair()
         with theirs:
             environment = launch.environment | {"FIXGRAPH_SERVE": json.dumps(launch.projects)}
-            self.process = _spawn(replace(launch, environment=environment), theirs.fileno())
-        self.heard = b""
+            spawned = _spawn(replace(launch, environment=environment), theirs.fileno())
+        spawned.returncode = 0  # or `subprocess` would reap it, and its id could be another's
+        return cls(spawned.pid, channel)
 
     def fork(self, launch: Launch) -> None:
-        self.heard = b""
-        request = {"cwd": launch.cwd, "output": launch.output, "mounts": launch.mounts}
+        self.heard, self.snapshot = b"", None
+        request = {"cwd": launch.cwd, "output": launch.output, "mounts": launch.mounts, "saves": launch.saves}
+        self.tell(json.dumps(request).encode())
+
+    def tell(self, line: bytes) -> None:
         with contextlib.suppress(ConnectionError):  # `status` will find it gone
-            self.channel.sendall(json.dumps(request).encode() + b"\n")
+            self.channel.sendall(line + b"\n")
 
     @property
     def started(self) -> bool:
         return self.heard.startswith(b"started\n")
 
+    @property
+    def is_alive(self) -> bool:
+        return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
+
     def status(self) -> int | None:
-        with contextlib.suppress(BlockingIOError, ConnectionError):
-            self.heard += self.channel.recv(4096, socket.MSG_DONTWAIT)
+        with contextlib.suppress(ConnectionError):
+            if select.select([self.channel], [], [], 0)[0]:
+                heard, channels, *_ = socket.recv_fds(self.channel, 4096, 1)
+                if channels:
+                    heard, _, process = heard.partition(b"saved ")
+                    self.snapshot = ForkServer(int(process), socket.socket(fileno=channels[0]))
+                self.heard += heard
         status = self.heard.removeprefix(b"started\n")
-        return int(status) if status else self.process.poll()
+        return int(status) if status else None if self.is_alive else -signal.SIGKILL
 
 
 class Runs:
@@ -108,30 +130,50 @@ class Runs:
         self.supervisor = supervisor
         self.launch: Launch | None = None
         self.fresh: subprocess.Popen[bytes] | None = None
-        self.server: ForkServer | None = None
+        self.server: ForkServer | None = None  # has imported torch
+        self.snapshot: ForkServer | None = None  # has run the set-up too
         self.may_fork = True
 
+    @property
+    def parent(self) -> ForkServer | None:
+        """Of the run that is under way, unless that has started afresh."""
+        if self.fresh or not self.launch:
+            return None
+        return self.snapshot if self.launch.resumes else self.server
+
     def start(self, launch: Launch) -> None:
-        self.launch = launch
+        self.launch, self.snapshot = launch, None if launch.saves else self.snapshot
         self.supervisor.begin(launch.rules)
-        if launch.warm and self.may_fork:
-            self.server = self.server or self.supervisor.in_confinement(ForkServer, launch)
-            self.server.fork(launch)
-        else:
+        if not (launch.resumes or (launch.warm and self.may_fork)):
             prepare = functools.partial(_enter, launch.mounts) if launch.mounts else None
             self.fresh = self.supervisor.in_confinement(_spawn, launch, prepare=prepare)
+        elif not (launch.resumes or self.server):
+            self.server = self.supervisor.in_confinement(ForkServer.spawn, launch)
+        if self.parent:
+            self.parent.fork(launch)
 
     def status(self) -> int | None:
-        if self.fresh or not (self.server and self.launch):
+        if self.fresh or not self.launch:
             return self.fresh.poll() if self.fresh else None
-        status = self.server.status()
-        if status is not None and not self.server.started:
-            launch, self.may_fork = self.launch, False
-            self.close()
-            os.truncate(launch.output, 0)
-            self.start(launch)
-            return None
-        return status
+        status = self.parent.status() if self.parent else NOT_RESUMED
+        if status is None or (self.parent and self.parent.started):
+            return status
+        if self.launch.resumes:
+            return NOT_RESUMED
+        launch, self.may_fork = self.launch, False
+        self.close()
+        os.truncate(launch.output, 0)
+        self.start(launch)
+        return None
+
+    def is_saving(self) -> bool:
+        return bool(self.server and self.server.snapshot)
+
+    def go_on(self) -> None:
+        """The run's new snapshot replaces any earlier one, which ends as its channel closes."""
+        if self.server:
+            self.snapshot, self.server.snapshot = self.server.snapshot, None
+            self.server.tell(b"")
 
     def stop(self) -> Denied:
         if self.fresh and self.launch:
@@ -143,19 +185,21 @@ class Runs:
                 kill_strays(self.launch.environment["FIXGRAPH_TRACE"])
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.fresh.pid, signal.SIGKILL)
-        elif self.server and self.launch:
-            self.server.status()
-            if not self.server.started or self.server.process.poll() is not None:
-                self.server = None  # it would still fork the run that it was asked for
-        spared = self.server and self.server.process.pid
-        _kill(lambda: [process for process in psutil.Process().children(recursive=True) if process.pid != spared])
-        while self.launch and self.server and not self.fresh and self.server.status() is None:
+        # One that has not answered would still fork the run that it was asked for.
+        is_busy = self.parent and self.parent.status() is None and not self.parent.started
+        lost = self.parent if is_busy else None
+        self.server, self.snapshot = (
+            s if s and s is not lost and s.is_alive else None for s in (self.server, self.snapshot)
+        )
+        spared = [server.process for server in (self.server, self.snapshot) if server]
+        _kill(lambda: [process for process in psutil.Process().children(recursive=True) if process not in spared])
+        while self.parent and self.parent.status() is None:
             time.sleep(0.002)
         self.launch = self.fresh = None
         return self.supervisor.end()
 
     def close(self) -> None:
-        self.server = None
+        self.server = self.snapshot = None
         self.stop()
 
 

@@ -18,7 +18,8 @@ from verifier.sandbox.job_text import JobText
 from verifier.sandbox.keeper import Keeper
 from verifier.sandbox.permissions import refuse_unguarded
 from verifier.sandbox.processes import kill_strays
-from verifier.sandbox.workspace import Workspace, disk_full
+from verifier.sandbox.saved_set_up import SavedSetUp
+from verifier.sandbox.workspace import Start, Workspace, disk_full
 
 
 class Sandbox:
@@ -45,6 +46,7 @@ class Sandbox:
             self.uncontained = permissions.require_for_the_system(self.job, self._isolation)
             store = self._isolation.common if self._isolation.shadowed else self._isolation.local
             self._builds = BuildCache(store / "compiled", self.job.environment)
+            self.set_up = SavedSetUp(self._isolation.local / "set-up")
             stack.pop_all()
         return self
 
@@ -69,14 +71,15 @@ class Sandbox:
             remove(folder)
 
     @contextlib.contextmanager
-    def stage(self, files: Mapping[Path, bytes | None]) -> Iterator[Workspace]:
+    def stage(self, files: Mapping[Path, bytes | None], start: Start = Start.WARM) -> Iterator[Workspace]:
         """The run sees `files` in place of the user's. None hides a file."""
         self._runs += 1
         # A fork keeps the paths that its server started with. A straggler on another machine must not find them.
         folder = self._isolation.common / (f"run-{self._runs}" if self.job.shared else "run")
         # Once fresh, always fresh: runs that are compared must start alike.
         self._warm = self._warm and (self.job.is_harness or not preload.prepares_import(filter(None, files.values())))
-        workspace = Workspace(self.job, self._isolation, self._keeper, folder, self._warm, self._builds)
+        start = start if self._warm else Start.FRESH
+        workspace = Workspace(self.job, self._isolation, self._keeper, folder, start, self._builds, self.set_up)
         try:
             workspace.prepare(files)
             yield workspace

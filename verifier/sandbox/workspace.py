@@ -9,6 +9,7 @@ import signal
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,11 @@ from verifier.record import Place
 from verifier.sandbox import scratch_copy
 from verifier.sandbox.build_cache import CACHE_VARIABLES, BuildCache
 from verifier.sandbox.denials import Denial, read_denials
-from verifier.sandbox.folders import remove
+from verifier.sandbox.folders import put, remove
 from verifier.sandbox.isolation import Isolation
 from verifier.sandbox.keeper import Keeper
-from verifier.sandbox.processes import Launch
+from verifier.sandbox.processes import NOT_RESUMED, Launch
+from verifier.sandbox.saved_set_up import NotResumed, SavedSetUp
 from verifier.sandbox.supervisor.policy import Denied
 from verifier.sandbox.supervisor.writes import Rules
 
@@ -46,11 +48,26 @@ def disk_full(scratch: Path, shared: bool = False) -> CannotRun:
     return CannotRun(f"the disk that holds {scratch.parent} is full. Make room, or point {setting} at another disk.")
 
 
+class Start(Enum):
+    FRESH = auto()
+    WARM = auto()  # in a fork of a process that has imported torch
+    SAVING = auto()  # the same, and it may save its set-up
+    RESUMED = auto()  # in a fork of the process that has run the set-up
+
+
 class Workspace:
     def __init__(
-        self, job: Job, isolation: Isolation, keeper: Keeper, folder: Path, warm: bool, builds: BuildCache
+        self,
+        job: Job,
+        isolation: Isolation,
+        keeper: Keeper,
+        folder: Path,
+        start: Start,
+        builds: BuildCache,
+        set_up: SavedSetUp,
     ) -> None:
-        self.job, self.isolation, self.keeper, self.folder, self.warm = job, isolation, keeper, folder, warm
+        self.job, self.isolation, self.keeper, self.folder = job, isolation, keeper, folder
+        self.starts, self.set_up = start, set_up
         self.traces, self.layers, self.log = folder / "trace", isolation.local / "layers", folder / "output"
         self.alive_file, self.builds = folder / "running", builds
         self.shadow = Shadow(str(folder), isolation.passed) if isolation.shadowed else None
@@ -75,7 +92,19 @@ class Workspace:
             self.mounts = self.isolation.overlay.lay_out(
                 self.layers, {} if self.shadow else files, self.inside(self.job.cwd)
             )
+        if self.starts is Start.RESUMED:
+            self.set_up.restore(self._changes)
+            for path, data in files.items():
+                if not (place := self._place(path)):
+                    raise NotResumed(f"{path} cannot be replaced")
+                put(place, path, data)
         self.builds.restore(files, self._place)
+
+    @property
+    def _changes(self) -> list[Path]:
+        """All folders that take the run's writes."""
+        of_the_overlay = self.isolation.overlay.trees(self.layers).values() if self.isolation.overlay else ()
+        return [*of_the_overlay, *([Path(self.shadow.root)] if self.shadow else ())]
 
     @cached_property
     def _trees(self) -> dict[Path, Path]:
@@ -124,10 +153,12 @@ class Workspace:
             environment=self._environment(),
             output=str(self.log),
             mounts=self.mounts,
-            warm=self.warm,
+            warm=self.starts is not Start.FRESH,
             projects=[str(job.project), str(self.inside(job.project))],
             grace=LAUNCHER_SECONDS if job.shared else 0,
             rules=rules,
+            saves=self.starts is Start.SAVING,
+            resumes=self.starts is Start.RESUMED,
         )
         self.keeper.ask("start", launch=asdict(launch))
 
@@ -175,6 +206,11 @@ class Workspace:
         """None while the command runs, empty if it succeeded, else how it failed."""
         if self.status is None:
             self.status = self.keeper.ask("status")
+        if self.status == NOT_RESUMED:
+            raise NotResumed(self.output() or "the saved process has ended")
+        if self.starts is Start.SAVING and self.keeper.ask("is_saving"):
+            self.set_up.save(self._changes)
+            self.keeper.ask("go_on")
         self._require_room()
         if not self.status:
             return None if self.status is None else ""

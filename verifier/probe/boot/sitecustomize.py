@@ -18,8 +18,8 @@ sys.path[:] = [folder for folder in sys.path if folder != _here]
 _package = os.path.join(os.path.dirname(_here), "__init__.py")
 _load(importlib.util.spec_from_file_location("_fixgraph_probe", _package))
 importlib.import_module("_fixgraph_probe.guard.install").start()
-if "FIXGRAPH_SERVE" in os.environ:
-    importlib.import_module("_fixgraph_probe.guard.warm").serve(os.environ.pop("FIXGRAPH_SERVE"))
-importlib.import_module("_fixgraph_probe.startup").start()
+_projects = os.environ.pop("FIXGRAPH_SERVE", "")
+_run = importlib.import_module("_fixgraph_probe.guard.warm").serve(_projects) if _projects else None
+importlib.import_module("_fixgraph_probe.startup").start(_run)
 # The environment's own sitecustomize, which this file hides, still has to run.
 _load(importlib.machinery.PathFinder.find_spec("sitecustomize"))

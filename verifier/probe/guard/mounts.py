@@ -16,12 +16,45 @@ CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_BIND, MS_MOVE, MS_REC, MS_PRIVATE = 0x1000, 0x2000, 0x4000, 0x40000
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
 CAPABILITY_VERSION = 0x20080522
+FOR_MOUNTS = (1 << 32) - 1  # an overlay works with the capabilities of whoever has mounted it
 
 
 def enter(layout: dict[str, Any], trial: bool = False) -> list[str]:
     """A trial goes on past the folders that take no overlay, and returns them."""
-    root, refused = layout["root"], []
     _unshare()
+    refused = _mount_all(layout, trial)
+    _keep_capabilities(0, 0)
+    return refused
+
+
+def enter_for_now(layout: dict[str, Any]) -> int:
+    """Returns the real file tree, by way of which a fork can `move` to another layout."""
+    _unshare()
+    outside = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+    _call("unshare", CLONE_NEWNS)
+    _mount_all(layout)
+    _keep_capabilities(0, FOR_MOUNTS)
+    return outside
+
+
+def move(outside: int, layout: dict[str, Any]) -> None:
+    _keep_capabilities(FOR_MOUNTS, FOR_MOUNTS)
+    _call("setns", outside, CLONE_NEWNS)
+    os.close(outside)
+    _call("unshare", CLONE_NEWNS)
+    _mount_all(layout)
+    _keep_capabilities(0, 0)
+
+
+def _keep_capabilities(effective: int, permitted: int) -> None:
+    """The namespace gave an ordinary user every capability, and a fork has no exec to take them away."""
+    if os.geteuid() != 0:
+        header = ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0))
+        _call("capset", header, struct.pack("6I", effective, permitted, 0, 0, 0, 0))
+
+
+def _mount_all(layout: dict[str, Any], trial: bool = False) -> list[str]:
+    root, refused = layout["root"], []
     _mount("none", "/", MS_REC | MS_PRIVATE)
     _mount(root, root, MS_BIND)
     for kind, path, layer in layout["mounts"]:
@@ -44,8 +77,6 @@ def enter(layout: dict[str, Any], trial: bool = False) -> list[str]:
     _mount(".", "/", MS_MOVE)
     os.chroot(".")
     os.chdir("/" if trial else layout["cwd"])
-    if os.geteuid() != 0:  # the namespace gave it every capability, and a fork has no exec to take them away
-        _call("capset", ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0)), bytes(24))
     return refused
 
 

@@ -15,6 +15,7 @@ import importlib
 import importlib.machinery
 import json
 import os
+import socket
 import sys
 import weakref
 from collections.abc import Iterator
@@ -28,22 +29,46 @@ from . import mounts
 CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
-def serve(projects: str) -> None:
+class ForkedRun:
+    """What a run needs to leave a snapshot of itself with the keeper."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.channel = socket.socket(fileno=os.dup(0))
+        self.outside = mounts.enter_for_now(request["mounts"]) if request["mounts"] else None
+        self.descriptors = [0, 1, 2, self.channel.fileno(), self.outside or 0]
+
+    def hand_over(self, snapshot: int, requests: socket.socket) -> None:
+        """Waits until the files that the run has written so far are copied."""
+        socket.send_fds(self.channel, [b"saved %d\n" % snapshot], [requests.fileno()])
+        self.channel.recv(1)
+
+    def move_to(self, request: dict[str, Any]) -> None:
+        """In a fork of the snapshot."""
+        self.channel.close()
+        os.setsid()
+        if self.outside:
+            mounts.move(self.outside, request["mounts"])
+
+
+def serve(projects: str) -> ForkedRun | None:
     """Returns only in a fork, which is then inside its view. Standard input is a socket to the keeper.
 
     `projects` lists, in JSON, the paths that the project goes by.
     """
     try:
         modules = _preload(json.loads(projects))
-        with open(0, "rb", closefd=False) as requests:
-            for line in requests:
-                child = os.fork()
-                if child == 0:
-                    _become_run(json.loads(line), modules)
-                    return
-                os.write(0, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        return _become_run(fork_for_each_request(), modules)
     except BaseException:
         os._exit(1)
+
+
+def fork_for_each_request() -> dict[str, Any]:
+    with open(0, "rb", closefd=False) as requests:
+        for line in filter(bytes.strip, requests):  # an empty one was meant for a run that has been killed
+            child = os.fork()
+            if child == 0:
+                return dict(json.loads(line))
+            os.write(0, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     os._exit(0)
 
 
@@ -79,6 +104,7 @@ def _import_torch() -> None:
         importlib.import_module("torch._dynamo")  # every optimizer needs it
         with contextlib.suppress(ImportError):  # then the run says so
             importlib.import_module("_fixgraph_probe.assembly")
+            importlib.import_module("_fixgraph_probe.snapshot.saving")
     if not chosen:
         del os.environ[CACHE]
 
@@ -107,12 +133,12 @@ def _never_finalized() -> Iterator[None]:
         finalizer.atexit = False
 
 
-def _become_run(request: dict[str, Any], modules: set[str]) -> None:
+def _become_run(request: dict[str, Any], modules: set[str]) -> ForkedRun | None:
     if sys.modules["torch"].cuda._is_in_bad_fork():
         raise ImportError("the import has started CUDA, which does not survive a fork")
     os.setsid()
-    output = os.open(request["output"], os.O_WRONLY | os.O_APPEND)
-    if request["mounts"]:
+    run = ForkedRun(request) if request["saves"] else None
+    if request["mounts"] and not run:
         mounts.enter(request["mounts"])
     os.chdir(request["cwd"])
     sys.path_importer_cache.clear()
@@ -122,6 +148,12 @@ def _become_run(request: dict[str, Any], modules: set[str]) -> None:
         loaded = getattr(sys.modules[name], "__file__", None)
         if found and found.origin and loaded and not os.path.samefile(found.origin, loaded):
             raise ImportError(f"{found.origin} shadows a preloaded module")
+    announce_start(request)
+    return run
+
+
+def announce_start(request: dict[str, Any]) -> None:
+    output = os.open(request["output"], os.O_WRONLY | os.O_APPEND)
     os.write(0, b"started\n")
     nothing = os.open(os.devnull, os.O_RDONLY)
     for source, target in ((nothing, 0), (output, 1), (output, 2)):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..schema.cuts import CutKind
-from .operations import BackwardCall, Operation, Operations, Watcher
+from .operations import BackwardCall, Operation, Watcher
 from .tensors import is_readable, mapped
 from .twins import ARITHMETIC, Listener, Twinned, follow_lists, listener, twin_of, with_twin
 from .weak import by_tensor
@@ -26,12 +26,6 @@ KINDS = {
 EXITS = (CutKind.NUMBER, CutKind.ARRAY)
 MOST_ELEMENTS, MOST_ARRAYS = 4096, 64  # that are recognised by their values
 TAKING_NUMBERS = {*ARITHMETIC, "div", "setitem", *(f"{side}{name}" for side in "ri" for name in (*ARITHMETIC, "div"))}
-
-
-def show_constructors(operations: Operations, has_twins: bool) -> None:
-    operations.show_calls(type(torch.autograd.Variable), "__call__", "Variable")
-    if has_twins:
-        operations.show_calls(torch, "from_numpy", "from_numpy")
 
 
 def cut_kind(operation: Operation) -> CutKind | None:

@@ -121,3 +121,10 @@ def stack() -> Stack:
 def text_of(place: Place) -> str:
     """The file's name and the line's text. This identifies a line across a patch, which may change its number."""
     return f"{place.path.name}: {linecache.getline(str(place.path), place.line).strip()}"
+
+
+def forget_texts() -> None:
+    """Once a file has been replaced."""
+    for cached in (text_of, _unique):
+        cached.cache_clear()
+    linecache.clearcache()

@@ -33,14 +33,18 @@ class Follower(Protocol):
 
 class LineTracer:
     def __init__(self, log: Log, watched: Iterable[Span], to_the_end: bool) -> None:
-        self.log, self.to_the_end = log, to_the_end
+        self.log = log
+        self.listeners: list[Callable[[FrameType, str, Any], None]] = []
+        self.follower: Follower | None = None
+        self.watch(watched, to_the_end)
+
+    def watch(self, watched: Iterable[Span], to_the_end: bool) -> None:
+        self.to_the_end = to_the_end
         self.unseen = {(str(path), first, last) for path, first, last in watched}
         self.lines: dict[str, set[int]] = {}
         for path, first, last in self.unseen:
             self.lines.setdefault(path, set()).update(range(first, last + 1))
         self.traced: dict[CodeType, bool] = {}
-        self.listeners: list[Callable[[FrameType, str, Any], None]] = []
-        self.follower: Follower | None = None
 
     def awaiting(self, spans: Iterable[Span]) -> Callable[[], bool]:
         """Tells whether these lines, if there are any, have all run."""
@@ -58,7 +62,7 @@ class LineTracer:
 
     def start(self) -> None:
         atexit.register(sys.settrace, None)  # or it fails aloud while Python takes its modules apart
-        if self.lines:
+        if self.lines or self.follower:
             threading.settrace(self.on_call)
             self.trace_this_thread()
 

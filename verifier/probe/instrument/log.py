@@ -22,6 +22,7 @@ class Log:
         self.folder, self.host = folder, socket.gethostname()
         self.latest: dict[tuple[type[Event], object], Event] = {}
         self.file: int | None = None
+        self.history: list[Event] | None = None  # of the set-up, for the runs that start after it
         os.register_at_fork(after_in_child=self._start_a_file)
 
     def _start_a_file(self) -> None:
@@ -32,6 +33,8 @@ class Log:
         return os.path.join(self.folder, f"{self.host}-{os.getpid()}.{suffix}")
 
     def write(self, event: Event) -> None:
+        if self.history is not None:
+            self.history.append(event)
         if self.file is None:
             self.file = os.open(self._path("jsonl"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.write(self.file, json_line([type(event).__name__, event]))  # unbuffered, so that a crash loses nothing

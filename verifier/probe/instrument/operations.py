@@ -166,15 +166,17 @@ class ThreadState(threading.local):
 
 
 class Operations(TorchFunctionMode):
-    def __init__(self, watchers: list[Watcher], on_error: Callable[[Exception], None]) -> None:
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
         super().__init__()
-        self.on_error = on_error
+        self.on_error, self.thread = on_error, ThreadState()
+        self.paused_at: int | None = None  # its place among the modes, while it is off
+        self.show_to([])
+
+    def show_to(self, watchers: list[Watcher]) -> None:
         self.before, self.after, self.failed = (
             [getattr(w, name) for w in watchers if getattr(type(w), name) is not getattr(Watcher, name)]
             for name in ("before", "after", "failed")
         )
-        self.thread = ThreadState()
-        self.paused_at: int | None = None  # its place among the modes, while it is off
 
     def attach(self) -> None:
         TorchFunctionMode.__enter__(self)  # and never left

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -113,6 +114,11 @@ class Plan:
             self.watches_closely or self.meanings or self.frozen or self.seeding or self.offloads or self.mode.compiling
         )
 
+    @property
+    def leaves_the_set_up_alone(self) -> bool:
+        """Whether all that it changes comes with the first graph, or later."""
+        return self.mode == Mode() and not (self.seeding or self.other_clock)
+
     def records(self, step: int) -> bool:
         return not any(first <= step <= last for first, last in self.unrecorded)
 
@@ -133,6 +139,7 @@ class ProbeSettings:
     harness: HarnessProgram | None
     remote: bool  # the job may run on other machines
     seeds: Mapping[str, Seed]  # in place of those that the program takes from the clock or the like
+    slow_seconds: float = math.inf  # a set-up that takes this long is worth saving
 
     @property
     def watched(self) -> list[Span]:

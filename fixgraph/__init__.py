@@ -1,5 +1,7 @@
 """Repairs PyTorch programs whose autograd graph is misused, and runs them to confirm the repair."""
 
+from typing import Any
+
 from fixgraph.api import apply, check, verify
 from fixgraph.errors import FixgraphError
 from fixgraph.public import (
@@ -37,3 +39,14 @@ __all__ = [
     "check",
     "verify",
 ]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """IPython calls this for `%load_ext fixgraph`."""
+    from fixgraph.kernel.magic import Magic
+
+    Magic(shell).load()
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    shell.find_line_magic("fixgraph").__self__.unload()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from verifier.probe.schema.guard_settings import NotebookSettings
 from verifier.probe.schema.places import Span
 from verifier.probe.schema.run_plan import EditedLines, HarnessProgram, Lockstep, Mode, OutOfPlace, Plan, Seeding
 
@@ -14,6 +15,7 @@ __all__ = [
     "Job",
     "Lockstep",
     "Mode",
+    "NotebookSettings",
     "Notebooks",
     "OutOfPlace",
     "Plan",
@@ -28,6 +30,7 @@ class Notebooks:
 
     scripts: Mapping[Path, bytes]
     cell_at: Callable[[list[str], int], tuple[int, int]]  # for a script and one of its lines
+    settings: NotebookSettings
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def _examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  fixgraph {line}" for line in lines)
 
 
-def _options_among(parameters: dict[str, Any], *left_out: str) -> dict[str, Any]:
+def options_among(parameters: dict[str, Any], *left_out: str) -> dict[str, Any]:
     """A command's parameters are named as the fields of `Options` are, and `no_cache` turns `cache` off."""
     known = {field.name for field in fields(Options)} - {"paths", *left_out}
     switched_off = {name: not parameters[f"no_{name}"] for name in known if f"no_{name}" in parameters}
@@ -71,7 +71,7 @@ def check(
     output_format: flags.Format = Format.TEXT,
 ) -> None:
     """Report faults from the source alone. Runs nothing, and needs no torch."""
-    given = _options_among(locals())
+    given = options_among(locals())
     from fixgraph.commands.check import check
 
     def work() -> Report:
@@ -135,7 +135,7 @@ def apply(
     To say what to run, or to give the script arguments, end the line with -- COMMAND. Only files under PATH are edited.
     """
 
-    given = _options_among(locals()) | context.obj | {"save_harness": save_harness and save_harness.resolve()}
+    given = options_among(locals()) | context.obj | {"save_harness": save_harness and save_harness.resolve()}
     from fixgraph.cli.prompts import PromptedUser
     from fixgraph.commands.apply import apply
     from fixgraph.jobs.start import can_ask
@@ -177,7 +177,7 @@ def verify(
     verbose: flags.Verbose = False,
 ) -> None:
     """Judge anybody's patch with the checks that `apply` uses. Writes nothing."""
-    given = _options_among(locals()) | context.obj
+    given = options_among(locals()) | context.obj
     from fixgraph.commands.verify import verify
 
     def work() -> Report:
@@ -223,7 +223,7 @@ def pr(
     It runs `apply` on the base branch in a temporary worktree, and leaves your checkout as it is. A later run updates
     or closes the pull request. The token is read from FIXGRAPH_TOKEN, else GITHUB_TOKEN.
     """
-    of_apply = context.obj | _options_among(locals(), "dry_run")
+    of_apply = context.obj | options_among(locals(), "dry_run")
     from fixgraph.bot.api_token import kept_out_of_output, take_token
     from fixgraph.commands.pr import pull_request
 

@@ -37,13 +37,17 @@ class Display:
 def finish(work: Callable[[], Report], display: Display) -> NoReturn:
     try:
         report = work()
-    except FixgraphError as error:
-        report = Report(Project([]), errors=[str(error)])
     except Exception as error:
-        origin = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"{Path(origin.filename).name}:{origin.lineno}"
-        report = Report(Project([]), errors=[f"fixgraph itself failed: {error!r}, at {place}. Please report that."])
+        report = reported(error)
     end(report, display)
+
+
+def reported(error: Exception) -> Report:
+    if isinstance(error, FixgraphError):
+        return Report(Project([]), errors=[str(error)])
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(origin.filename).name}:{origin.lineno}"
+    return Report(Project([]), errors=[f"fixgraph itself failed: {error!r}, at {place}. Please report that."])
 
 
 def end(report: Report, display: Display) -> NoReturn:

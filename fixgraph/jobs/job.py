@@ -14,7 +14,7 @@ from fixgraph.jobs.notebook_job import staged
 from fixgraph.jobs.own_commands import Command, ranked_scripts, start_of
 from fixgraph.project.files import shown
 from fixgraph.project.options import Device, Options, project_root
-from verifier.plan import Allowed, Job
+from verifier.plan import Allowed, Job, Notebooks
 
 
 def named_command(options: Options) -> Command | None:
@@ -30,12 +30,12 @@ def only_job(project: Project, options: Options) -> Job | None:
 
 
 def job_of(command: Command, options: Options) -> Job:
-    job = job_for([*command.words], command.cwd, options)
+    job = job_for([*command.words], command.cwd, options, command.unsaved)
     search_path = os.pathsep.join(map(str, filter(None, [command.search_path, job.environment.get("PYTHONPATH")])))
     return replace(job, environment={**job.environment, "PYTHONPATH": search_path}) if search_path else job
 
 
-def job_for(command: list[str], cwd: Path, options: Options) -> Job:
+def job_for(command: list[str], cwd: Path, options: Options, unsaved: Notebooks | None = None) -> Job:
     root = project_root(options.paths)
     python, why = _interpreter(options.python, root)
     if command[0].endswith(notebooks.SUFFIX):
@@ -57,7 +57,9 @@ def job_for(command: list[str], cwd: Path, options: Options) -> Job:
     job = Job(tuple(command), cwd, folder, environment, options.timeout, options.overlay, shared, allowed)
     job = replace(job, interpreter=f"{'interpreter' if command[0] == python else 'first on PATH'}: {python} ({why})")
     return replace(
-        job, notebooks=staged(notebook) if notebook else None, checkout_and_worktree=options.checkout_and_worktree
+        job,
+        notebooks=unsaved or staged(notebook) if notebook else None,
+        checkout_and_worktree=options.checkout_and_worktree,
     )
 
 

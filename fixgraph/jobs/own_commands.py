@@ -5,7 +5,7 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from codemods.source.nodes import last_name
 from codemods.source.project import Project
 from fixgraph.jobs.documented_arguments import Documented, documented_arguments
 from fixgraph.project.options import Options, project_root
+from verifier.plan import Notebooks
 from verifier.probe.recipes.script import STARTER
 from verifier.record import Place
 
@@ -36,6 +37,7 @@ class Command:
     cwd: Path
     page: Path | None = None  # that gave the arguments
     search_path: Path | None = None  # where it finds the project's package, which need not be installed
+    unsaved: Notebooks | None = field(default=None, compare=False)  # the notebook that it names, if that is in no file
 
     def shown(self, root: Path) -> str:
         cd = f"cd {shlex.quote(os.path.relpath(self.cwd, root))} && " * (self.cwd != root)

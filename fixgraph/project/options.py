@@ -33,6 +33,7 @@ class Options:
     allow_uncontained: bool | None = None
     trace_dir: Path | None = None
     until_failure: bool = False
+    has_failed: bool = False  # the user has seen an error, which may come after the first steps
     state: State | None = None
     harness: bool = False
     save_harness: Path | None = None

@@ -56,11 +56,11 @@ class Repair:
         self.errors: list[str] = []
         self.last = Run()
 
-    def run(self, until_failure: bool) -> None:
+    def run(self, until_failure: bool, has_failed: bool = False) -> None:
         self.runner.background_tasks.append(
             lambda: importlib.import_module("codemods.rewriting.editor")
         )  # LibCST is slow to import
-        first = self._examine(until_failure)
+        first = self._examine(until_failure, has_failed)
         self.references = References(self.runner, first)
         baseline = self._fix_all(first, until_failure)
         if not self.blocking and (removal := removal_of(self.patch, self.last, retain_graph.hiding(self.last))):
@@ -118,7 +118,7 @@ class Repair:
         suspects = [list(map(self.patch.span, places)) for places in self.suspects]
         return suspected_lines_ahead(files_that_ran(self.patch.project, run), run, suspects)
 
-    def _examine(self, until_failure: bool) -> Baseline:
+    def _examine(self, until_failure: bool, has_failed: bool = False) -> Baseline:
         plan = self._plan(self.patch)
         if until_failure:
             plan, run = search(self.runner, plan)
@@ -126,7 +126,7 @@ class Repair:
             run = self.runner.run(plan, "running the program")
             if ahead := self._suspects_ahead(run):
                 plan, run = search(self.runner, plan, ahead)
-            if run.got_through and self._trains_later(run):
+            if run.got_through and ((has_failed and run.lead.stopped) or self._trains_later(run)):
                 plan, run = look_ahead(self.runner, plan) or (plan, run)
         baseline = examine(self.runner, plan, run)
         self.last = baseline.original

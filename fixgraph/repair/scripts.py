@@ -14,7 +14,7 @@ from codemods.harness_targets.trainable import FunctionName, function_at
 from fixgraph.errors import FixgraphError
 from fixgraph.jobs.failures import Failure, lacks_something, reason_for
 from fixgraph.jobs.job import job_of
-from fixgraph.jobs.notebook_job import about_notebooks
+from fixgraph.jobs.notebook_job import about_notebooks, require_its_data
 from fixgraph.jobs.own_commands import Command, Script, start_of
 from fixgraph.jobs.start import can_ask, started
 from fixgraph.jobs.user import User
@@ -133,9 +133,10 @@ class ScriptRuns:
         confirm = partial(self.confirm, command) if script and (self.trained or self._shares_code(script)) else None
         watched, ask = [finding.places for finding in self.findings], partial(self.user.decide, report.project)
         repair = Repair(self.patch, runner, options.steps, watched, ask, options.state, confirm)
-        repair.run(options.until_failure)
+        repair.run(options.until_failure, options.has_failed)
         if is_main and not self.trained:
             report.command, report.run = runner.sandbox.job.command, repair.last
+        require_its_data(runner.sandbox.job, repair.last)
         results.require_evidence(repair.last, options.device)
         found = [*results.observed(repair)]
         if script and script.source.is_test_or_setup and _is_in(script, repair):

@@ -35,22 +35,22 @@ def render(report: Report) -> str:
     )
     body = element(
         "body",
-        _prose("h1", summary),
+        prose("h1", summary),
         element("table", *(element("tr", element("th", name), element("td", fact)) for name, fact in _facts(report))),
         *(element("p.error", f"error: {error}") for error in report.errors),
         *(element("section", *_result(report, result)) for result in report.results),
-        *([element("section", element("h2", "Notes"), _list(report.notes))] if report.notes else ()),
+        *([element("section", element("h2", "Notes"), bullets(report.notes))] if report.notes else ()),
     )
     return f"<!DOCTYPE html>\n{tostring(element('html', head, body, lang='en'), 'unicode', method='html')}\n"
 
 
-def _prose(selector: str, sentence: str) -> Element:
+def prose(selector: str, sentence: str) -> Element:
     parts = enumerate(sentence.split("`"))
     return element(selector, *(element("code", part) if index % 2 else part for index, part in parts))
 
 
-def _list(items: Iterable[str]) -> Element:
-    return element("ul", *(_prose("li", sentence) for sentence in items))
+def bullets(items: Iterable[str]) -> Element:
+    return element("ul", *(prose("li", sentence) for sentence in items))
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -62,39 +62,43 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "fixgraph", __version__
 
 
-def _result(report: Report, result: Result) -> Iterator[Element]:
+def diagnostic(report: Report, result: Result) -> Iterator[Element]:
     finding = result.finding
     yield element("h2", sentences.title(finding))
-    yield _prose("p", sentences.message(finding))
+    yield prose("p", sentences.message(finding))
     yield element("pre", "\n".join(line.plain for line in text_format.story(report, finding)))
     for hunk in result.rewrite.hunks() if result.rewrite else ():
-        yield from _diff(hunk)
-    yield _prose(f"p.{result.status}", sentences.outcome(result))
+        yield from diff(hunk)
+    yield prose(f"p.{result.status}", sentences.outcome(result))
     for hunk in result.suggestion.hunks() if result.suggestion else ():
-        yield from _diff(hunk, f"{sentences.SUGGESTED.capitalize()}:")
+        yield from diff(hunk, f"{sentences.SUGGESTED.capitalize()}:")
     if result.harness:
-        yield _prose("p", f"The evidence is from a harness: {sentences.harness_in_words(result.harness)}")
+        yield prose("p", f"The evidence is from a harness: {sentences.harness_in_words(result.harness)}")
     if remarks := [*(f"choice: {sentences.choice_in_words(choice)}" for choice in result.choices), *result.notes]:
-        yield _list(remarks)
+        yield bullets(remarks)
+
+
+def _result(report: Report, result: Result) -> Iterator[Element]:
+    yield from diagnostic(report, result)
     if result.checks:
-        yield from (element("h3", "Checks"), _checks(result.checks))
+        yield from (element("h3", "Checks"), checks(result.checks))
     if result.traces:
-        yield from (element("h3", "Before and after"), plots(result.traces), _prose("p.faint", ABOUT_PLOTS))
+        yield from (element("h3", "Before and after"), plots(result.traces), prose("p.faint", ABOUT_PLOTS))
 
 
-def _diff(hunk: Hunk, heading: str = "Edit to") -> Iterator[Element]:
+def diff(hunk: Hunk, heading: str = "Edit to") -> Iterator[Element]:
     yield element("h3", f"{heading} {shown(hunk.path)}" + f", cell {hunk.cell}" * bool(hunk.cell))
     yield element("pre", *(element(ROWS[row.sign], row.sign + row.text, data_line=row.line) for row in hunk.rows))
 
 
-def _checks(checks: Sequence[Check]) -> Element:
+def checks(outcomes: Sequence[Check]) -> Element:
     rows = (
         element(
             "tr",
             element("th", check.name),
             element(f"td.outcome.{check.outcome.replace(' ', '-')}", check.outcome),
-            _prose("td", check.evidence),
+            prose("td", check.evidence),
         )
-        for check in checks
+        for check in outcomes
     )
     return element("table.checks", *rows)

@@ -48,10 +48,10 @@ def diagnostic(report: Report, result: Result, verbose: bool) -> Iterator[Text]:
     finding = result.finding
     yield line(sentences.message(finding), f"{sentences.title(finding)}: ", "red" if result.remains else "cyan")
     yield from story(report, finding)
-    yield from _diff(result.rewrite) if result.rewrite else ()
+    yield from diff(result.rewrite) if result.rewrite else ()
     if result.detail:
         yield line(result.detail, sentences.HEADINGS[result.status], STATUS_STYLES.get(result.status, "yellow"))
-    yield from _diff(result.suggestion, f"{sentences.SUGGESTED}: ") if result.suggestion else ()
+    yield from diff(result.suggestion, f"{sentences.SUGGESTED}: ") if result.suggestion else ()
     if result.harness:
         yield line(sentences.harness_in_words(result.harness), "evidence from a harness: ")
     yield from (line(sentences.choice_in_words(choice), "  choice: ") for choice in result.choices)
@@ -67,7 +67,7 @@ def _checks(checks: Iterable["Check"], verbose: bool) -> list[Text]:
     ]
 
 
-def _diff(rewrite: Rewrite, heading: str = "fix: ") -> Iterator[Text]:
+def diff(rewrite: Rewrite, heading: str = "fix: ") -> Iterator[Text]:
     for hunk in rewrite.hunks(context=1):
         yield line(shown(hunk.path) + f", cell {hunk.cell}" * bool(hunk.cell), heading)
         width = max(len(str(row.line)) for row in hunk.rows)

@@ -211,3 +211,33 @@ def test_checkpoints_and_other_languages_in_a_folder_are_passed_over(bench):
     holding(bench, notebook("x <- 1").replace('"python"', '"R"'), train=MENDED)
     (write(bench.folder / ".ipynb_checkpoints") / "train-checkpoint.ipynb").write_text(notebook(GATE_LAYER))
     assert bench.fixgraph("check").returncode == 0
+
+
+FROM_COLAB = [
+    "!pip install -q torch\nfrom google.colab import drive, files\ndrive.mount('/content/drive')",
+    "uploaded = files.upload()\nassert [*uploaded.values()] == [b'1,2']",
+    "table = open('PATH').read()",
+    BROKEN,
+]
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "told"),
+    [("my table.csv", 0, ""), ("/content/drive/x.csv", 2, "train.ipynb:cell 4:1 needs /content/drive/x.csv, which")],
+)
+def test_a_notebook_from_colab_runs_where_its_data_is(path, status, told, bench):
+    saved = notebook(*FROM_COLAB).replace("perte é 1e-05", "Saving table.csv to my table.csv").replace("PATH", path)
+    (holding(bench, saved).parent / "my table.csv").write_text("1,2")
+
+    outcome, report = bench.apply()
+
+    assert (outcome, bool(report["written"])) == (status, not status), report
+    assert "".join(report["errors"]).startswith(told)
+
+
+def test_a_notebook_that_asks_whether_it_is_in_colab_is_not(bench):
+    holding(
+        bench, notebook("try:\n    import google.colab\n    raise SystemExit(1)\nexcept ImportError:\n    pass", BROKEN)
+    )
+
+    assert bench.apply()[1]["written"] == ["train.ipynb"]

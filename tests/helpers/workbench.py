@@ -63,7 +63,7 @@ class Workbench:
         path = os.pathsep.join(filter(None, [job.environment.get("PYTHONPATH"), str(STAND_INS)]))
         job = replace(job, environment={**job.environment, "PYTHONPATH": path})
         key = job.command, job.cwd, job.project, job.overlay, job.checkout_and_worktree, job.allowed
-        key += (job.environment.get("CUDA_VISIBLE_DEVICES"), path)
+        key += (job.environment.get("CUDA_VISIBLE_DEVICES"), path, job.notebooks and repr(job.notebooks.settings))
         if key not in self.sandboxes:
             with mock.patch.dict(os.environ, IN_MEMORY):
                 self.sandboxes[key] = self.stack.enter_context(Sandbox(job))

@@ -36,7 +36,7 @@ def start(run: ForkedRun | None) -> None:
         probe = Probe(log, tracer, seeds)
         if run is None:
             return probe.assemble(settings)
-        from .snapshot.saving import Snapshot
+        from .snapshot.forking import Snapshot
         from .snapshot.set_up import SetUp
 
         save = Snapshot(run, seeds, probe.assemble).save

@@ -18,7 +18,7 @@ from verifier.exceptions import CannotRun
 from verifier.plan import Job
 from verifier.probe.guard import trackers
 from verifier.probe.guard.shadow import Shadow
-from verifier.probe.schema.guard_settings import GUARD_VARIABLE, GuardSettings
+from verifier.probe.schema.guard_settings import GUARD_VARIABLE, NOTEBOOK_VARIABLE, GuardSettings
 from verifier.record import Place
 from verifier.sandbox import scratch_copy
 from verifier.sandbox.build_cache import CACHE_VARIABLES, BuildCache
@@ -35,7 +35,7 @@ TAIL_BYTES, TAIL_LINES = 8000, 15
 SEARCHED_BYTES, SEARCHED_LINES = 32_000, 1000  # for the cause of a failure
 LEAST_FREE_BYTES = 1 << 20
 LAUNCHER_SECONDS = 5
-NOTEBOOK_RUNNER = ("-m", "_fixgraph_probe.notebook")
+NOTEBOOK_RUNNER = ("-m", "_fixgraph_probe.notebook.run_cells")
 # Or Hugging Face's libraries would retry for a minute, before they took what is in their cache.
 OFFLINE = dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"), "1")
 # Native code writes and reads under these, so in a scratch copy they have to name the copy.
@@ -193,6 +193,7 @@ class Workspace:
             "PYTHONUNBUFFERED": "1",
             "FIXGRAPH_TRACE": str(self.traces),
             GUARD_VARIABLE: json.dumps(guard._asdict()),
+            **({NOTEBOOK_VARIABLE: json.dumps(job.notebooks.settings)} if job.notebooks else {}),
         }
         if self.shadow:
             # Python and native code share temporary files, and `git status` would rewrite the linked index.

@@ -104,7 +104,7 @@ def _import_torch() -> None:
         importlib.import_module("torch._dynamo")  # every optimizer needs it
         with contextlib.suppress(ImportError):  # then the run says so
             importlib.import_module("_fixgraph_probe.assembly")
-            importlib.import_module("_fixgraph_probe.snapshot.saving")
+            importlib.import_module("_fixgraph_probe.snapshot.forking")
     if not chosen:
         del os.environ[CACHE]
 

@@ -8,7 +8,7 @@ import socket
 import sys
 import time
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 from ..schema.encoding import json_line
 from ..schema.events import Event
@@ -18,7 +18,10 @@ POLL_SECONDS = 0.2
 
 
 class Log:
+    opened: ClassVar[list[Log]] = []  # this process's, unless it runs without the probe
+
     def __init__(self, folder: str) -> None:
+        self.opened.append(self)
         self.folder, self.host = folder, socket.gethostname()
         self.latest: dict[tuple[type[Event], object], Event] = {}
         self.file: int | None = None

@@ -119,6 +119,14 @@ class ProbeError(Event):
 
 
 @dataclass(frozen=True)
+class CellFailed(Event):
+    """The run has gone on with the next cell, as the kernel did."""
+
+    stack: Stack  # the cell's statement
+    error: str
+
+
+@dataclass(frozen=True)
 class Imported(Event):
     paths: list[Path]  # the project's files
 

@@ -1,11 +1,10 @@
-"""Runs a notebook's script as "Restart and Run All" would, without Jupyter and without its shell lines."""
+"""Stands in for IPython: runs a notebook's statements, and the magics that matter."""
 
 from __future__ import annotations
 
 import argparse
 import ast
 import asyncio
-import builtins
 import contextlib
 import inspect
 import os
@@ -13,12 +12,19 @@ import re
 import runpy
 import shlex
 import sys
+import traceback
 import types
 from pathlib import Path
 from typing import Any
 
-from .snapshot.continuation import FUTURE, Resumed
+from ..instrument.log import Log
+from ..schema.events import CellFailed
+from ..schema.guard_settings import NotebookSettings
+from ..schema.places import Place
+from ..snapshot.continuation import FUTURE
+from . import colab
 
+CELL = re.compile(rb"pass  # fixgraph: cell (\d+)")
 VARIABLE = re.compile(r"\{([^{}]+)\}|\$(\w+)")
 
 
@@ -30,7 +36,8 @@ def display(*values: object, **_: object) -> types.SimpleNamespace:
 class Shell:
     """What `get_ipython()` gives. Of the magics, it has those that decide which code and files the notebook finds."""
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], path: str, settings: NotebookSettings) -> None:
+        self.path, self.settings = path, settings
         self.user_ns, self.flags = namespace, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.stand_ins = {"get_ipython": lambda: self, "display": display}
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -44,19 +51,40 @@ class Shell:
     def run(self, path: str) -> None:
         if b"asyncio" in (script := Path(path).read_bytes()):
             self._event_loop()
-        self.execute(ast.parse(script, path).body, os.path.abspath(path))
+        statements = ast.parse(script, path).body
+        colab.stand_in_if_needed(statements, self.settings.uploads)
+        self.execute(statements, os.path.abspath(path))
 
     def execute(self, statements: list[ast.stmt], path: str) -> None:
         """A statement at a time, since any cell may import from `__future__`."""
+        lines = Path(path).read_bytes().split(b"\n") if path == self.path else []
+        starts = [(line, int(found[1])) for line, found in enumerate(map(CELL.match, lines), 1) if found]
+        failed = None
         for statement in statements:
-            code = compile(ast.Module([statement], []), path, "exec", self.flags, dont_inherit=True)
-            self.flags |= code.co_flags & FUTURE
-            started = eval(code, self.user_ns)
-            if code.co_flags & inspect.CO_COROUTINE:
-                self._event_loop().run_until_complete(started)
-            for name, ours in self.stand_ins.items():  # IPython's own give None outside a kernel
-                if str(getattr(self.user_ns.get(name), "__module__", "")).startswith("IPython."):
-                    self.user_ns[name] = ours
+            cell = next((number for line, number in reversed(starts) if line <= statement.lineno), 0)
+            try:
+                if cell != failed:
+                    self._execute(statement, path)
+            except FileExistsError:
+                if not self.settings.first_folder:  # else the kernel has made it, with this very statement
+                    raise
+            except Exception as error:
+                if cell not in self.settings.may_fail or "out of memory" in str(error):
+                    raise
+                failed, text = cell, traceback.format_exception_only(type(error), error)[-1].strip()
+                print(f"cell {cell}: {text}", file=sys.stderr)
+                for log in Log.opened:
+                    log.write(CellFailed((Place(Path(path), statement.lineno),), text[:300]))
+
+    def _execute(self, statement: ast.stmt, path: str) -> None:
+        code = compile(ast.Module([statement], []), path, "exec", self.flags, dont_inherit=True)
+        self.flags |= code.co_flags & FUTURE
+        started = eval(code, self.user_ns)
+        if code.co_flags & inspect.CO_COROUTINE:
+            self._event_loop().run_until_complete(started)
+        for name, ours in self.stand_ins.items():  # IPython's own give None outside a kernel
+            if str(getattr(self.user_ns.get(name), "__module__", "")).startswith("IPython."):
+                self.user_ns[name] = ours
 
     def magic(self, line: str, body: str = "", _: object = None) -> list[str]:
         name, _, rest = line.lstrip("%").partition(" ")
@@ -110,30 +138,3 @@ class Shell:
 
     def system(self, command: str) -> None:
         """Shell lines are not run."""
-
-
-def main() -> None:
-    del sys.argv[0]
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    shell = Shell(vars(module))
-    sys.path[0] = ""  # as in a kernel, so that imports follow `%cd`
-    os.environ["MPLBACKEND"] = "Agg"  # a window would wait to be closed
-    vars(module)["get_ipython"] = shell.stand_ins["get_ipython"]  # not a builtin, or libraries would look for a kernel
-    vars(builtins).update(__magic__=shell.magic, display=display)
-    try:
-        try:
-            return shell.run(sys.argv[0])
-        except Resumed as resumed:
-            resumed.caught()
-            rest = resumed.statements, resumed.path
-        shell.execute(*rest)
-    except Exception as error:
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_code.co_filename == __file__:
-            trace = trace.tb_next
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        sys.exit(1)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,148 @@
+"""Makes a program of what a kernel has run: a notebook whose cell N is `In [N]`, if the failing cell depends on it."""
+
+import ast
+import difflib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from codemods.analysis.cell_dependencies import CellDependencies
+from codemods.analysis.changed_variables import Mutations
+from codemods.analysis.training_scripts import training_statements
+from codemods.source.file import Source
+from codemods.source.file_set import Sources
+from codemods.source.magics import AROUND_PYTHON
+from codemods.source.nodes import last_line
+from codemods.source.notebooks import LINE
+from codemods.source.project import Project
+from fixgraph.errors import FixgraphError
+from fixgraph.kernel.magic import KNOWN_ERRORS
+from fixgraph.kernel.session import CellError, Execution, KernelSession
+
+NAME = "kernel-history.ipynb"
+LIKENESS = 0.7  # from which one text is taken for an earlier version of another
+WRITES_A_FILE = re.compile(r"\s*%%(writefile|file)\b")  # which is on disk by now, and may be edited there
+
+
+def notebook_of(path: Path, texts: Mapping[int, str]) -> Source:
+    numbers = range(1, max(texts, default=0) + 1)
+    cells = [{"cell_type": "code" if number in texts else "raw", "source": texts.get(number, "")} for number in numbers]
+    return Source(path, json.dumps({"cells": cells}).encode())
+
+
+def is_of_autograd(error: CellError | None) -> bool:
+    return bool(error and KNOWN_ERRORS.search(error.message))
+
+
+def inputs(counts: list[int]) -> str:
+    return ", ".join(f"In [{count}]" for count in counts)
+
+
+@dataclass(frozen=True)
+class KernelProgram:
+    source: Source
+    target: Execution
+    may_fail: list[int]
+    notes: list[str]
+    dependencies: CellDependencies
+
+    @property
+    def counts(self) -> list[int]:
+        return [*self.source.notebook.cells] if self.source.notebook else []
+
+    def cell_to_run(self, edited: Source, counts: list[int], failed: Mapping[int, int]) -> str:
+        """One cell for them all, as Jupyter takes only one from a kernel. `failed` has the lines that raised."""
+        assert edited.notebook and self.source.notebook
+        parts = []
+        for count in counts:
+            cell = edited.notebook.cells[count]
+            lines = [line for line in cell.typed[: failed.get(count, 1 << 30) - 1] if not AROUND_PYTHON.match(line)]
+            is_repaired = cell.typed != self.source.notebook.cells[count].typed
+            heading = f"# In [{count}]{', repaired' * is_repaired}{', up to its error' * (count in failed)}"
+            parts.append(heading + "\n" + "".join(line.removeprefix(cell.margin) for line in lines).strip("\r\n"))
+        return "\n\n".join(parts)
+
+
+class History:
+    def __init__(self, session: KernelSession, folder: Path, files: Mapping[Path, bytes], wanted: int | None) -> None:
+        """`files` are those of the project that the kernel has imported."""
+        self.session, self.path = session, folder / NAME
+        ran = {one.count: one for one in session.executions if not WRITES_A_FILE.match(one.text)}
+        self.source = notebook_of(self.path, {count: one.text for count, one in ran.items()})
+        assert self.source.notebook
+        self.executions = {count: ran[count] for count, cell in self.source.notebook.cells.items() if not cell.error}
+        self.training = training_statements(Project(Sources(files, [self.source])), self.source)
+        self.own_modules = {name for name, path in session.modules.items() if path.resolve() in files}
+        self.target = self._target(wanted)
+
+    def _cell_of(self, statement: ast.stmt) -> int:
+        return (self.source.cell_at(statement.lineno) or (0,))[0]
+
+    def _target(self, wanted: int | None) -> Execution:
+        trains = set(map(self._cell_of, self.training))
+        found = [one for one in self.executions.values() if is_of_autograd(one.error) or one.count in trains]
+        if wanted is not None and wanted not in self.executions:
+            raise FixgraphError(f"this kernel has run no Python cell In [{wanted}]")
+        if wanted is None and not found:
+            raise FixgraphError("no cell has failed with an autograd error, and none trains. Run the training first")
+        return found[-1] if wanted is None else self.executions[wanted]
+
+    def programs(self) -> Iterator[KernelProgram]:
+        """The cells that the target depends on. Then all cells, for what the source does not show."""
+        guessed = {count: self._as_guessed(one) for count, one in self.executions.items()}
+        yield (first := self._program(guessed, is_sliced=True))
+        if (whole := self._program(self.executions, is_sliced=False)).source.data != first.source.data:
+            yield whole
+
+    def _as_guessed(self, execution: Execution) -> Execution:
+        """A cell that trains and was run again, perhaps after an edit, has most likely failed as the target has."""
+        is_open = not execution.is_known and execution.count < self.target.count and is_of_autograd(self.target.error)
+        if is_open and difflib.SequenceMatcher(None, execution.text, self.target.text).ratio() >= LIKENESS:
+            return replace(execution, error=self.target.error and replace(self.target.error, line=None))
+        return execution
+
+    def _program(self, executions: Mapping[int, Execution], is_sliced: bool) -> KernelProgram:
+        target, session = self.target, self.session
+        texts = {count: one.text if count == target.count else self._that_ran(one) for count, one in executions.items()}
+        stopped = [count for count, one in executions.items() if one.error and not _cannot_be_repeated(one.error)]
+        mutations = Mutations(session.state, session.data)
+        dependencies = CellDependencies(notebook_of(self.path, texts), mutations, stopped, self.own_modules)
+        counts = dependencies.behind(target.count) if is_sliced else [count for count in texts if count <= target.count]
+        may_fail = [count for count in counts[:-1] if count in stopped or not executions[count].is_known]
+        notes = [f"the program was {inputs(counts)}, in this order"]
+        for count in counts[:-1]:
+            if (
+                (error := executions[count].error)
+                and _cannot_be_repeated(error)
+                and texts[count] != executions[count].text
+            ):
+                how = "was interrupted" if error.name == "KeyboardInterrupt" else "had failed too"
+                notes.append(f"In [{count}] {how}, so it ran only up to the statement in which that happened")
+        source = notebook_of(self.path, {count: texts[count] for count in counts})
+        return KernelProgram(source, target, may_fail, notes, dependencies)
+
+    def _that_ran(self, execution: Execution) -> str:
+        """With the statement that has failed, if it will fail again at the same point."""
+        if not (error := execution.error):
+            return execution.text
+        lines, own = (
+            LINE.findall(execution.text),
+            [s for s in self.source.tree.body if self._cell_of(s) == execution.count],
+        )
+        start = own[0].lineno  # the line before the cell's first
+        if error.line and not execution.text.lstrip().startswith("%%"):
+            line = start + error.line + next(index for index, text in enumerate(lines) if text.strip())
+            failing = next((statement for statement in own if last_line(statement) >= line), None)
+        else:
+            failing = next((s for s in own if s in self.training and _cannot_be_repeated(error)), None)
+        if failing is None:
+            return execution.text
+        before = own[own.index(failing) - 1]
+        return "".join(lines[: last_line(before if _cannot_be_repeated(error) else failing) - start])
+
+
+def _cannot_be_repeated(error: CellError) -> bool:
+    """A run ends at an autograd error, and with the fix it would go on where the kernel has stopped."""
+    return is_of_autograd(error) or error.name in ("KeyboardInterrupt", "OutOfMemoryError")

@@ -130,12 +130,11 @@ def _offer_the_fix(replayed: Replayed, program: KernelProgram, patch: Patch) -> 
     failed = {cell: line for cell, line, _ in _failed_cells(replayed.report)}
     replayed.new_cell = program.cell_to_run(edited, counts, failed)
     again = [count for count in counts if count not in repaired]
-    holds = [f"the repaired {inputs(repaired)}"] * bool(repaired) + [f"{inputs(again)}, which must run again"] * bool(
-        again
-    )
+    holds = f" It holds the repaired {inputs(repaired)}." * bool(repaired)
+    holds += f" It repeats {inputs(again)}, which must run again." * bool(again)
     start = "Restart the kernel, which still has the old code, and run" if replayed.files else "Run"
     keep = f" To keep the fix, make the same edit in your own cell{'s' * (len(repaired) > 1)}." * bool(repaired)
-    replayed.steps.append(NextStep(f"{start} the new cell below. It holds {', and '.join(holds)}.{keep}"))
+    replayed.steps.append(NextStep(f"{start} the new cell below.{holds}{keep}"))
 
 
 def _what_is_open(
@@ -162,4 +161,6 @@ def _what_is_open(
         yield NextStep(
             "The error did not come again, so it may be due to what an earlier failure has left in the kernel. "
             f"To start afresh, run {inputs(counts)} again."
+            + " If you have changed a file since it was imported, restart the kernel."
+            * (len(report.project.sources) > 1)
         )

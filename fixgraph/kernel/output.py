@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
@@ -12,7 +13,7 @@ from fixgraph.kernel.program import NAME
 from fixgraph.patch.rewrites import Rewrite
 from fixgraph.report import html_format, text_format
 from fixgraph.report.escaping import element, printable
-from fixgraph.report.model import Report
+from fixgraph.report.model import Report, Result
 
 PLACE = re.compile(rf"""(?:File ")?(?:[^\s"'`>]*/)?{re.escape(NAME)}(?:"?[:,] ?cell (\d+))?""")
 
@@ -37,13 +38,20 @@ def _rewrite_for(step: NextStep) -> Rewrite | None:
     return Rewrite.by(step.choice.fixes[0]) if step.choice else None
 
 
+def _results(report: Report) -> Iterator[Result]:
+    """Without the choices that have an edit, since those are among the next steps."""
+    for result in report.results:
+        by_hand = tuple(choice for choice in result.finding.choices if not choice.fixes)
+        yield replace(result, finding=replace(result.finding, choices=by_hand))
+
+
 def _summary(report: Report) -> list[str]:
     return ["Nothing to fix in what ran."] * bool(report.run and not (report.results or report.errors))
 
 
 def _lines(replayed: Replayed, to_type: dict[int, str], verbose: bool) -> Iterator[str]:
     report = replayed.report
-    for result in report.results:
+    for result in _results(report):
         yield from (*(line.plain for line in text_format.diagnostic(report, result, verbose)), "")
     yield from (f"note: {note}" for note in report.notes)
     yield from (*(f"error: {error}" for error in report.errors), *_summary(report))
@@ -59,7 +67,7 @@ def _lines(replayed: Replayed, to_type: dict[int, str], verbose: bool) -> Iterat
 
 def _elements(replayed: Replayed, to_type: dict[int, str], verbose: bool) -> Iterator[Element]:
     report = replayed.report
-    for result in report.results:
+    for result in _results(report):
         yield from html_format.diagnostic(report, result)
         if result.checks:
             checks = element("details", element("summary", "Checks"), html_format.checks(result.checks))

@@ -111,7 +111,7 @@ class History:
         dependencies = CellDependencies(notebook_of(self.path, texts), mutations, stopped, self.own_modules)
         counts = dependencies.behind(target.count) if is_sliced else [count for count in texts if count <= target.count]
         may_fail = [count for count in counts[:-1] if count in stopped or not executions[count].is_known]
-        notes = [f"the program was {inputs(counts)}, in this order"]
+        notes = [f"the program was {inputs(counts)}" + ", in this order" * (len(counts) > 1)]
         for count in counts[:-1]:
             if (
                 (error := executions[count].error)

@@ -57,7 +57,7 @@ def test_from_the_error_to_a_training_that_runs(kernel):
 
     assert "modified by an inplace" in failed.error
     assert (kernel.value_of(STATE), contents(kernel.folder)) == before
-    for told in ("--> In [4]:11:9", "verified on cpu", "the repaired In [4], and In [5], In [7], which must run again"):
+    for told in ("--> In [4]:11:9", "verified on cpu", "the repaired In [4]. It repeats In [5], In [7], which"):
         assert told in done.text and told.replace(">", "&gt;") in done.html
     assert "the program was In [1], In [2], In [4], In [5], In [7], in this order" in done.text
     assert "<script>" not in done.html and "&lt;script&gt;" in done.html

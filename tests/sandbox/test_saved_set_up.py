@@ -30,6 +30,7 @@ def load():
 
 def main(scale):
     model, log, lines = layers.Net(), open("log.txt", "a", buffering=1), open("lines.txt", "rb", buffering=0)
+    initial = model.weight.detach().clone()
     log.write("set-up " + lines.read(1).decode())
     for _ in tqdm.tqdm(range(5000), file=log, leave=False, bar_format=" ", mininterval=99):
         pass

@@ -21,14 +21,14 @@ from ..schema.encoding import read_request
 from ..schema.events import Compiled
 from ..schema.meaning import MeaningKind
 from ..schema.places import Span
-from ..schema.run_plan import PLAN_FILE, Plan, ProbeSettings
+from ..schema.run_plan import PLAN_FILE, ProbeSettings
 from . import CannotResume, process_state
 from .continuation import Resumed, cut_off
 from .hot_swap import Versions
 from .set_up import SetUp
 from .statements import parsed
 
-ABOUT_CUTS = {MeaningKind.RECONNECTED, MeaningKind.TRAINED, MeaningKind.DETACHED, MeaningKind.ORDINARY}
+ABOUT_CUTS = {MeaningKind.RECONNECTED, MeaningKind.DETACHED, MeaningKind.ORDINARY}
 
 
 class Snapshot:
@@ -104,8 +104,11 @@ class Snapshot:
     def _adopt_the_plan(self, set_up: SetUp, sources: dict[str, bytes], logged: Any) -> Resumed | None:
         objects = gc.get_objects()  # before the plan, whose places are in the patched lines already
         settings: ProbeSettings = read_request(os.path.join(self.log.folder, PLAN_FILE))
-        if set_up.has_weights and _follows_cuts(settings.plan):
+        kinds = {meaning.kind for meaning in settings.plan.meanings}
+        if set_up.has_cuts and (settings.plan.follows_cuts or kinds & ABOUT_CUTS):
             raise CannotResume("a cut may lie in the set-up")
+        if set_up.has_weights and MeaningKind.TRAINED in kinds:
+            raise CannotResume("the set-up may have made the weights that nothing trains")
         resumed = None
         for path, old in sources.items():
             resumed = _load_the_patch(set_up, path, old, settings.watched, objects) or resumed
@@ -121,10 +124,6 @@ class Snapshot:
         set_up.tracer.start()
         set_up.tracer.resume()
         return resumed
-
-
-def _follows_cuts(plan: Plan) -> bool:
-    return plan.follows_cuts or bool(plan.nudged) or any(meaning.kind in ABOUT_CUTS for meaning in plan.meanings)
 
 
 def _load_the_patch(set_up: SetUp, path: str, old: bytes, spans: list[Span], objects: list[Any]) -> Resumed | None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..instrument.crossings import cut_kind
 from ..instrument.frames import PROBE, is_of_the_project, real_path
 from ..instrument.lines import LineTracer
 from ..instrument.operations import BackwardCall, Operation, Watcher
@@ -24,13 +25,19 @@ SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERA
 HIDE_CALLS = (("get_source_lines_and_file", "torch._sources"), ("start", "multiprocessing.process"))
 
 
+def _leaves_autograd(operation: Operation) -> bool:
+    """Whether a weight's values go anywhere else. They do not if it is initialised, or stays on its device."""
+    weights = {id(tensor) for tensor in operation.values if tensor.requires_grad}
+    return bool(weights) and (cut_kind(operation) is not None or not weights.issuperset(map(id, operation.outputs)))
+
+
 class SetUp(Watcher):
     def __init__(self, tracer: LineTracer, project: Path, slow_seconds: float, save: Callable[[SetUp], None]) -> None:
         self.tracer, self.project, self.slow_seconds, self.save = tracer, project, slow_seconds, save
         self.watched, self.process, self.since = tracer.unseen, os.getpid(), time.monotonic()
         self.called: dict[int, CodeType] = {}
         self.script, self.cursors = "", list[Cursor]()  # the script's, and that of its `main()`
-        self.has_hidden_calls = self.has_weights = False
+        self.has_hidden_calls = self.has_weights = self.has_cuts = False
 
     def attach(self) -> None:
         self.tracer.log.history = []
@@ -46,6 +53,7 @@ class SetUp(Watcher):
     def after(self, operation: Operation) -> None:
         if self.tracer.follower is self:
             self.has_weights = self.has_weights or any(t.requires_grad for t in (*operation.inputs, *operation.outputs))
+            self.has_cuts = self.has_cuts or _leaves_autograd(operation)
             if operation.built_at is not None or torch.is_inference_mode_enabled() or os.getpid() != self.process:
                 self.end()
 

@@ -15,6 +15,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from . import CannotResume
 
 OMP_PAUSE_HARD = 2
@@ -32,11 +34,18 @@ class OpenFile(NamedTuple):
 
 
 def stop_thread_pools() -> None:
-    """GNU OpenMP hangs in a fork if the parent has a pool. It starts a new one when it needs one."""
-    maps = Path("/proc/self/maps").read_bytes()
-    for library in set(re.findall(rb"(?m)/.*/libgomp[^/\n]*$", maps)):
+    """GNU's OpenMP hangs in a fork if the parent has a pool. Each kind starts a new one when it needs one."""
+    maps, threads = Path("/proc/self/maps").read_bytes(), torch.get_num_threads()
+    for library in set(re.findall(rb"(?m)/.*/lib[gi]?omp(?!target)[^/\n]*$", maps)):
         with contextlib.suppress(OSError, AttributeError):  # then its threads stay, and nothing is saved
             ctypes.CDLL(os.fsdecode(library)).omp_pause_resource_all(OMP_PAUSE_HARD)
+    _use_threads(threads)
+
+
+def _use_threads(count: int) -> None:
+    """LLVM's and Intel's OpenMP forget the number, in a fork too."""
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
 
 
 def has_other_threads() -> bool:
@@ -56,7 +65,7 @@ class ProcessState:
             raise CannotResume("it has child processes")
         if SHARED_AND_WRITABLE.search(Path("/proc/self/maps").read_bytes()):
             raise CannotResume("it has shared memory")
-        self.folder, self.random = posix.getcwd(), random.getstate()
+        self.folder, self.random, self.threads = posix.getcwd(), random.getstate(), torch.get_num_threads()
         descriptors = set(map(int, posix.listdir("/proc/self/fd"))) - {*own_descriptors}
         self.files = [file for descriptor in descriptors if (file := _open_file(descriptor, traces))]
 
@@ -64,6 +73,7 @@ class ProcessState:
         """In the new run's view of the files. Forks would otherwise share each file's position."""
         posix.chdir(self.folder)
         random.setstate(self.random)  # Python seeds it anew in a fork
+        _use_threads(self.threads)
         for file in self.files:
             opened = posix.open(file.path, file.flags)
             os.lseek(opened, file.offset, os.SEEK_SET)

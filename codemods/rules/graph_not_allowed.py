@@ -32,7 +32,7 @@ def _fixes(project: Project, place: Place, seen: RefusedGraph) -> Iterator[Fix]:
     if seen.may_be_needed:
         in_torch = chain_fixes(*(reconnected(project, path, ()) for path in seen.paths[:1]))
         raise Decline(
-            "the result seems to go on into a loss, which may need the graph",
+            "the result may go on into a loss, which may need the graph",
             Choice("detach it, so that the loss takes it as a constant").made_by(chain_fixes(detached, stores)),
             Choice("compute it with torch, and train through it").made_by(in_torch),
         )

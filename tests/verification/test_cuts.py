@@ -162,3 +162,12 @@ def test_a_cut_that_is_meant_is_left_alone(program, bench):
     status, report = bench.apply()
 
     assert (status, report["findings"]) == (0, [])
+
+
+def test_values_that_cannot_be_followed_are_not_detached_unasked(bench):
+    term = "    term = np.abs(net(x).numpy()).mean().astype('float32')\n"
+    bench.holding(train=HEAD + term + "    loss = net(x).var() + term\n" + TAIL)
+
+    status, report = bench.apply(*SHORT)
+
+    assert (status, report["written"], len(report["findings"][0]["choices"])) == (1, [], 2), report

@@ -127,6 +127,7 @@ def _refused_graph(seen: dict[str, Any], trace: Trace, raised: Raised) -> Observ
     behind = {key for loss in losses for path in through_here(loss.exits) for key in path.leaves}
     has_a_stray_term = bool(trace.of(cuts.CutSuspected)) and not any(loss.terms for loss in losses)
     may_be_needed = bool(paths or behind & never_trained(trace) or (behind and has_a_stray_term))
+    may_be_needed |= bool(trace.of(cuts.FollowingCrashed))
     seen |= {"variables": raised.variables, "attribute": raised.attribute, "owners": raised.owners}
     return RefusedGraph(**seen, paths=paths, may_be_needed=may_be_needed)
 

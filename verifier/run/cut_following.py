@@ -49,3 +49,4 @@ def add_what_was_followed(run: Run, followed: Run) -> None:
     for trace in run.traces:
         kinds = (*FOLLOWED, *SIGNS) if trace.failure else FOLLOWED
         trace.log += [event for event in followed.same_process(trace).log if isinstance(event, kinds)]
+        trace.log += [cuts.FollowingCrashed()] * bool(followed.crash)

@@ -88,6 +88,11 @@ class ReachedPastTheFault(Event):
 
 
 @dataclass(frozen=True)
+class FollowingCrashed(Event):
+    """So nothing is known of where the values go. A twin lacks some of what a real number or array has."""
+
+
+@dataclass(frozen=True)
 class CutSuspected(Event):
     """A term of a loss trains nothing, and it changes from step to step or is a leaf of its own."""
 

@@ -27,7 +27,7 @@ def started(job: Job, report: Report, user: User, saves_set_up: bool = False) ->
         for warning in filter(None, [*permissions.granted(job), sandbox.uncontained]):
             user.announce(warning)
         try:
-            yield Runner(sandbox, user.progress, saves_set_up=saves_set_up)
+            yield Runner(sandbox, user.progress, saves_set_up=saves_set_up, on_run=user.has_run)
         finally:
             report.notes += [note for note in _about_the_sandbox(sandbox) if note not in report.notes]
 

@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from codemods.findings import Choice
 from codemods.source.project import Project
 from fixgraph.report.model import Result
+
+if TYPE_CHECKING:  # `check` has no use for the verifier, which is slow to import
+    from verifier.plan import Plan
+    from verifier.trace import Run
 
 Decision = bool | Choice  # whether to keep the edit, or what to try instead
 REFUSED = "you said no to its edit"
@@ -21,6 +26,9 @@ class User:
 
     def progress(self, doing: str) -> None:
         """What is under way. An empty text makes room for a question."""
+
+    def has_run(self, plan: "Plan", run: "Run") -> None:
+        """Is shown each run, and may end the work by raising."""
 
     def about_to_write(self, files: Mapping[Path, bytes]) -> None:
         """So that an interruption can say what has changed."""

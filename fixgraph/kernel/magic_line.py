@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 from xml.etree.ElementTree import tostring
@@ -20,7 +19,7 @@ from fixgraph.cli import flags
 from fixgraph.cli.app import options_among
 from fixgraph.errors import FixgraphError
 from fixgraph.kernel import output
-from fixgraph.kernel.history_repair import KernelUser, NextStep, Replayed, folder_of, repair
+from fixgraph.kernel.history_repair import NextStep, Replayed, folder_of, repair
 from fixgraph.kernel.magic import Answer, MagicCall
 from fixgraph.project.files import shown
 from fixgraph.project.settings import configured
@@ -75,7 +74,7 @@ def fixgraph(
     if write and earlier and earlier.asked == (typed, cells):
         return _written(earlier)
     options = configured([folder_of(call.session)], **given, python=sys.executable)
-    replayed = repair(call.session, count, options, partial(KernelUser, tell, choose or ()))
+    replayed = repair(call.session, count, options, tell, choose or ())
     if not replayed.files:
         return output.answer(replayed, typed, verbose)
     names, (last, *others) = ", ".join(map(shown, replayed.files)), replayed.steps
@@ -85,7 +84,7 @@ def fixgraph(
     unwritten = Unwritten((typed, cells), original, replayed.files, output.answer(told, typed, verbose))
     if write:
         return _written(unwritten)
-    asking = replace(replayed, new_cell="", steps=[NextStep(f"To write the fix to {names}, run", (WRITE,)), *others])
+    asking = replace(replayed, new_cell=None, steps=[NextStep(f"To write the fix to {names}, run", (WRITE,)), *others])
     return replace(output.answer(asking, typed, verbose), unwritten=pickle.dumps(unwritten))
 
 

@@ -19,6 +19,9 @@ PLACE = re.compile(rf"""(?:File ")?(?:[^\s"'`>]*/)?{re.escape(NAME)}(?:"?[:,] ?c
 
 
 def in_kernel_terms(text: str) -> str:
+    text = re.sub(
+        r"(?<=training in )cell \d+(, cell \d+)*", lambda cells: re.sub(r"cell (\d+)", r"In [\1]", cells[0]), text
+    )
     return PLACE.sub(lambda found: f"In [{found[1]}]" if found[1] else "the cells", text)
 
 
@@ -31,7 +34,8 @@ def answer(replayed: Replayed, typed: Sequence[str], verbose: bool) -> Answer:
     for node in page.iter():
         node.text, node.tail = (text and in_kernel_terms(text) for text in (node.text, node.tail))
     text = in_kernel_terms(printable("\n".join(_lines(replayed, lines, verbose))))
-    return Answer(text, tostring(page, "unicode", method="html"), replayed.new_cell)
+    cell = replayed.new_cell
+    return Answer(text, tostring(page, "unicode", method="html"), cell.text if cell and cell.is_safe else "")
 
 
 def _rewrite_for(step: NextStep) -> Rewrite | None:
@@ -63,6 +67,8 @@ def _lines(replayed: Replayed, to_type: dict[int, str], verbose: bool) -> Iterat
             *(line.plain for line in (text_format.diff(rewrite, "edit: ") if rewrite else ())),
         )
         yield from [f"    {to_type[id(step)]}"] if step.flags else ()
+    if replayed.new_cell and not replayed.new_cell.is_safe:
+        yield from ("", "The new cell:", replayed.new_cell.text)
 
 
 def _elements(replayed: Replayed, to_type: dict[int, str], verbose: bool) -> Iterator[Element]:
@@ -81,6 +87,6 @@ def _elements(replayed: Replayed, to_type: dict[int, str], verbose: bool) -> Ite
         diffs = (part for hunk in hunks for part in html_format.diff(hunk))
         yield element("div.next", html_format.prose("p", step.sentence), *diffs, *line)
     if replayed.new_cell:
-        yield element("details", element("summary", "The new cell, to copy"), element("pre", replayed.new_cell))
+        yield element("details", element("summary", "The new cell"), element("pre", replayed.new_cell.text))
     if report.notes:
         yield element("div.faint", html_format.bullets(report.notes))

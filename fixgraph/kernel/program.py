@@ -4,7 +4,7 @@ import ast
 import difflib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from codemods.analysis.changed_variables import Mutations
 from codemods.analysis.training_scripts import training_statements
 from codemods.source.file import Source
 from codemods.source.file_set import Sources
-from codemods.source.magics import AROUND_PYTHON
 from codemods.source.nodes import last_line
 from codemods.source.notebooks import LINE
 from codemods.source.project import Project
@@ -32,6 +31,11 @@ def notebook_of(path: Path, texts: Mapping[int, str]) -> Source:
     return Source(path, json.dumps({"cells": cells}).encode())
 
 
+def notebook_without(source: Source, counts: Collection[int]) -> Source:
+    cells = source.notebook.cells if source.notebook else {}
+    return notebook_of(source.path, {count: cell.stored.text for count, cell in cells.items() if count not in counts})
+
+
 def is_of_autograd(error: CellError | None) -> bool:
     return bool(error and KNOWN_ERRORS.search(error.message))
 
@@ -47,22 +51,11 @@ class KernelProgram:
     may_fail: list[int]
     notes: list[str]
     dependencies: CellDependencies
+    trainings: dict[int, set[int]]  # the other cells that have trained, each with those that made what it trained
 
     @property
     def counts(self) -> list[int]:
         return [*self.source.notebook.cells] if self.source.notebook else []
-
-    def cell_to_run(self, edited: Source, counts: list[int], failed: Mapping[int, int]) -> str:
-        """One cell for them all, as Jupyter takes only one from a kernel. `failed` has the lines that raised."""
-        assert edited.notebook and self.source.notebook
-        parts = []
-        for count in counts:
-            cell = edited.notebook.cells[count]
-            lines = [line for line in cell.typed[: failed.get(count, 1 << 30) - 1] if not AROUND_PYTHON.match(line)]
-            is_repaired = cell.typed != self.source.notebook.cells[count].typed
-            heading = f"# In [{count}]{', repaired' * is_repaired}{', up to its error' * (count in failed)}"
-            parts.append(heading + "\n" + "".join(line.removeprefix(cell.margin) for line in lines).strip("\r\n"))
-        return "\n\n".join(parts)
 
 
 class History:
@@ -89,12 +82,41 @@ class History:
             raise FixgraphError("no cell has failed with an autograd error, and none trains. Run the training first")
         return found[-1] if wanted is None else self.executions[wanted]
 
-    def programs(self) -> Iterator[KernelProgram]:
-        """The cells that the target depends on. Then all cells, for what the source does not show."""
-        guessed = {count: self._as_guessed(one) for count, one in self.executions.items()}
-        yield (first := self._program(guessed, is_sliced=True))
-        if (whole := self._program(self.executions, is_sliced=False)).source.data != first.source.data:
-            yield whole
+    def has_failed(self, count: int, error: str) -> None:
+        """A run has shown what the kernel has forgotten."""
+        self.executions[count] = replace(
+            self.executions[count], error=CellError("RuntimeError", error, None), is_known=True
+        )
+
+    def program(self, is_sliced: bool = True) -> KernelProgram:
+        """The cells that the target depends on, or else all, for what the source does not show."""
+        target, session = self.target, self.session
+        executions = {count: self._as_guessed(one) if is_sliced else one for count, one in self.executions.items()}
+        texts = {count: one.text if count == target.count else self._that_ran(one) for count, one in executions.items()}
+        stopped = [count for count, one in executions.items() if one.error and not _cannot_be_repeated(one.error)]
+        mutations = Mutations(session.state, session.data)
+        dependencies = CellDependencies(notebook_of(self.path, texts), mutations, stopped, self.own_modules)
+        counts = dependencies.behind(target.count) if is_sliced else [count for count in texts if count <= target.count]
+        may_fail = [count for count in counts[:-1] if count in stopped or not executions[count].is_known]
+        trainings = self._trainings(executions)
+        notes = [f"the program was {inputs(counts)}" + ", in this order" * (len(counts) > 1)]
+        for count in sorted({*counts[:-1], *(one for one in trainings if trainings[one] & {*counts})}):
+            error, is_cut = executions[count].error, texts[count] != executions[count].text
+            if error and _cannot_be_repeated(error) and is_cut and count < target.count:
+                how = "was interrupted" if error.name == "KeyboardInterrupt" else "had failed too"
+                notes.append(f"In [{count}] {how}, so the runs left it out from that statement on")
+        source = notebook_of(self.path, {count: texts[count] for count in counts})
+        return KernelProgram(source, target, may_fail, notes, dependencies, trainings)
+
+    def _trainings(self, executions: Mapping[int, Execution]) -> dict[int, set[int]]:
+        """Also an interrupted one, which is not in the program."""
+        whole = CellDependencies(self.source, Mutations(self.session.state, self.session.data), (), self.own_modules)
+        cells = {*map(self._cell_of, self.training)} - {self.target.count}
+        return {
+            cell: {cell, *(value.cell for value in whole.reads[cell] if cell in value.changed_in)}
+            for cell in cells
+            if cell in executions and not is_of_autograd(executions[cell].error) and not _never_began(executions[cell])
+        }
 
     def _as_guessed(self, execution: Execution) -> Execution:
         """A cell that trains and was run again, perhaps after an edit, has most likely failed as the target has."""
@@ -102,26 +124,6 @@ class History:
         if is_open and difflib.SequenceMatcher(None, execution.text, self.target.text).ratio() >= LIKENESS:
             return replace(execution, error=self.target.error and replace(self.target.error, line=None))
         return execution
-
-    def _program(self, executions: Mapping[int, Execution], is_sliced: bool) -> KernelProgram:
-        target, session = self.target, self.session
-        texts = {count: one.text if count == target.count else self._that_ran(one) for count, one in executions.items()}
-        stopped = [count for count, one in executions.items() if one.error and not _cannot_be_repeated(one.error)]
-        mutations = Mutations(session.state, session.data)
-        dependencies = CellDependencies(notebook_of(self.path, texts), mutations, stopped, self.own_modules)
-        counts = dependencies.behind(target.count) if is_sliced else [count for count in texts if count <= target.count]
-        may_fail = [count for count in counts[:-1] if count in stopped or not executions[count].is_known]
-        notes = [f"the program was {inputs(counts)}" + ", in this order" * (len(counts) > 1)]
-        for count in counts[:-1]:
-            if (
-                (error := executions[count].error)
-                and _cannot_be_repeated(error)
-                and texts[count] != executions[count].text
-            ):
-                how = "was interrupted" if error.name == "KeyboardInterrupt" else "had failed too"
-                notes.append(f"In [{count}] {how}, so it ran only up to the statement in which that happened")
-        source = notebook_of(self.path, {count: texts[count] for count in counts})
-        return KernelProgram(source, target, may_fail, notes, dependencies)
 
     def _that_ran(self, execution: Execution) -> str:
         """With the statement that has failed, if it will fail again at the same point."""
@@ -146,3 +148,8 @@ class History:
 def _cannot_be_repeated(error: CellError) -> bool:
     """A run ends at an autograd error, and with the fix it would go on where the kernel has stopped."""
     return is_of_autograd(error) or error.name in ("KeyboardInterrupt", "OutOfMemoryError")
+
+
+def _never_began(execution: Execution) -> bool:
+    """A typing error ends a loop in its first step."""
+    return bool(execution.error and execution.error.name in ("NameError", "AttributeError", "TypeError"))

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 ESCAPES = re.compile(r"\x1b\[[0-9;]*m")
@@ -27,8 +27,7 @@ class CellError:
 
     @classmethod
     def of(cls, error: BaseException) -> "CellError":
-        lines = (line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>")
-        return cls(type(error).__name__, str(error), next(lines, None))
+        return cls(type(error).__name__, str(error), next((line for _, line in _cell_frames(error)), None))
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class KernelSession:
     modules: dict[str, Path]  # the files of all that is imported
     uploads: list[str]
     gpu_bytes: int
+    is_autograd_off: bool
 
 
 def session_of(shell: Any, outcomes: Mapping[int, CellError | None]) -> KernelSession:
@@ -67,6 +67,7 @@ def session_of(shell: Any, outcomes: Mapping[int, CellError | None]) -> KernelSe
         modules={name: Path(file) for name, file in files if isinstance(file, str)},
         uploads=[name for value in variables.values() if _is_an_upload(value) for name in value],
         gpu_bytes=torch.cuda.memory_reserved() if torch and torch.cuda.is_initialized() else 0,
+        is_autograd_off=bool(torch and not torch.is_grad_enabled()),
     )
 
 
@@ -85,12 +86,15 @@ def _executions(shell: Any, outcomes: Mapping[int, CellError | None]) -> Iterato
 def _last_error(transformed: list[str]) -> dict[int, CellError]:
     """A cell's frame leads to its text. Of several runs of that text, it is taken to be the last."""
     error = getattr(sys, "last_value", None)
-    frames = (
-        frame for frame, _ in traceback.walk_tb(error and error.__traceback__) if frame.f_code.co_name == "<module>"
-    )
-    text = "".join(linecache.getlines(frame.f_code.co_filename)).strip() if (frame := next(frames, None)) else None
+    files = [frame.f_code.co_filename for frame, _ in _cell_frames(error)] if error else []
+    text = "".join(linecache.getlines(files[0])).strip() if files else ""
     counts = [count for count, cell in enumerate(transformed) if text and cell.strip() == text]
     return {counts[-1]: CellError.of(error)} if error and counts else {}
+
+
+def _cell_frames(error: BaseException) -> Iterator[tuple[FrameType, int]]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return ((frame, line) for frame, line in frames if frame.f_code.co_name.startswith(("<module>", "<cell line")))
 
 
 def _holds_state(variable: object, torch: Any) -> bool:

@@ -7,6 +7,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from codemods.source.project import Project
+from fixgraph.kernel.new_cell import CellWriter
 from fixgraph.kernel.program import History
 from fixgraph.kernel.session import session_of
 
@@ -30,6 +32,7 @@ def history_of(tmp_path, monkeypatch):
             shell = SimpleNamespace(
                 user_ns=shell.user_ns, starting_dir=tmp_path, history_manager=SimpleNamespace(**old)
             )
+        run.shell = shell
         return History(session_of(shell, {}), tmp_path, {}, None)
 
     monkeypatch.chdir(tmp_path)
@@ -64,7 +67,7 @@ def history_of(tmp_path, monkeypatch):
     ],
 )
 def test_a_cell_is_in_the_program_if_its_effect_is_read(between, is_needed, history_of):
-    program = next(history_of(IMPORTS, DATA, MODEL, between, TRAIN).programs())
+    program = history_of(IMPORTS, DATA, MODEL, between, TRAIN).program()
 
     assert program.counts == [1, 2, 3, *[4] * is_needed, 5]
 
@@ -74,14 +77,14 @@ def test_a_cell_counts_in_the_version_and_as_often_as_it_ran(history_of):
     helpers = [f"def helper(x):\n    return model(x) * {factor}" for factor in (1, 2)]
     history = history_of(IMPORTS, MODEL, helpers[0], DATA, scaling, scaling, MODEL, helpers[1], uses_helper, "X = None")
 
-    program = next(history.programs())
+    program = history.program()
 
     assert program.counts == [1, 4, 5, 6, 7, 8, 9]
     assert program.dependencies.to_repeat(program.counts, [8, 9]) == [7, 8, 9]
 
 
 def test_what_a_later_cell_has_replaced_must_run_again(history_of):
-    program = next(history_of(IMPORTS, DATA, MODEL, TRAIN, "loader = None").programs())
+    program = history_of(IMPORTS, DATA, MODEL, TRAIN, "loader = None").program()
 
     assert program.dependencies.to_repeat(program.counts, [4]) == [2, 3, 4]
 
@@ -91,7 +94,7 @@ def test_an_earlier_version_that_failed_runs_up_to_its_training(remembers_errors
     older = "\n\nmodel.train()\n" + FAILING
     history = history_of(IMPORTS, DATA, MODEL, older, FAILING, "print(1)", remembers_errors=remembers_errors)
 
-    program = next(history.programs())
+    program = history.program()
 
     assert "second time" in program.target.error.message and program.counts == [1, 2, 3, 4, 5]
     assert program.source.notebook.cells[4].stored.text == "\n\nmodel.train()\ntotal = 0\n"
@@ -101,6 +104,50 @@ def test_an_earlier_version_that_failed_runs_up_to_its_training(remembers_errors
 def test_a_cell_with_an_ordinary_error_ends_with_that_statement(history_of):
     failed = "for index in range(9):\n    X[index] = 0\nX = None"
 
-    program = next(history_of(IMPORTS, DATA, MODEL, failed, TRAIN).programs())
+    program = history_of(IMPORTS, DATA, MODEL, failed, TRAIN).program()
 
     assert (program.source.notebook.cells[4].stored.text, program.may_fail) == (failed.removesuffix("X = None"), [4])
+
+
+NET = """\
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 1)
+
+    def forward(self, x):
+        y = super().forward(x).exp()
+        if os.path.exists('best.pt'):
+            y -= 1
+        return y
+model = Net()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+"""
+INTERRUPTED = TRAIN + "\n    raise KeyboardInterrupt"
+SAVING = "model.eval()\ntorch.save(model.state_dict(), 'best.pt')\ntrained = model.bias.item()"
+
+
+def new_cell_for(program, old, new, is_autograd_off=False):
+    edited = program.source.edited(program.source.data.replace(old, new))
+    return CellWriter(program, Project([edited]), {}, is_autograd_off).in_this_kernel()
+
+
+@pytest.mark.parametrize("training", [TRAIN, INTERRUPTED])
+def test_the_new_cell_keeps_what_earlier_cells_have_trained_and_saved(training, history_of, tmp_path):
+    tuning = "assert model.bias.item() == trained\n" + TRAIN
+    program = history_of(IMPORTS, DATA, NET, training, SAVING, tuning, "torch.set_grad_enabled(False)").program()
+    saved = (tmp_path / "best.pt").read_bytes()
+
+    cell = new_cell_for(program, b"y -= 1", b"y = y - 1", is_autograd_off=True)
+    has_run = history_of.shell.run_cell(cell.text).success
+    history_of.shell.run_cell("torch.set_grad_enabled(True)")
+
+    assert "inplace" in program.target.error.message and cell.is_safe and has_run
+    assert "the work of In [4], In [5] is kept" in cell.advice and (tmp_path / "best.pt").read_bytes() == saved
+
+
+def test_a_cell_that_would_replace_trained_weights_is_not_added(history_of):
+    program = history_of(IMPORTS, DATA, NET, TRAIN, TRAIN).program()
+
+    cell = new_cell_for(program, b"(2, 1)", b"(2, 1, True)")
+
+    assert not cell.is_safe and "replaces the weights or files from In [4]" in cell.advice

@@ -151,6 +151,28 @@ def test_a_choice_shows_both_edits_and_the_line_for_each(kernel):
     assert "hidden.detach()" in chosen.new_cell and not kernel.run(chosen.new_cell).error
 
 
+@pytest.mark.slow
+def test_a_backward_cell_that_has_run_twice_gets_no_retain_graph(kernel):
+    forward = "weight = torch.ones(2, requires_grad=True)\nloss = weight.square().sum()"
+
+    done = kernel.run_all(IMPORTS, forward, "loss.backward()", "loss.backward()", REPAIR)
+
+    assert "has run before on the same graph, as In [3]" in done.text and "retain_graph" not in done.new_cell
+    assert (kernel.run(done.new_cell).error, kernel.value_of("weight.grad.tolist()")) == ("", "[2.0, 2.0]")
+
+
+@pytest.mark.slow
+def test_a_run_shows_the_failures_that_an_old_kernel_has_forgotten(kernel):
+    older = "model(data).sum().backward()"
+    kernel.run_all(IMPORTS, "data = torch.randn(8, 4)", GATE_LAYER, MODEL, older, TRAINING)
+    kernel.run("get_ipython().history_manager._trait_values['exceptions'] = None", store_history=False)
+
+    done = kernel.run(REPAIR)
+
+    assert "verified on cpu" in done.text and "failed in step 1" in done.text and older not in done.new_cell
+    assert "the program was In [1], In [2], In [3], In [4], In [6]," in done.text
+
+
 def test_an_interruption_ends_the_runs(kernel):
     slow = "data = torch.randn(8, 4)\nif 'FIXGRAPH_TRACE' in os.environ:\n    time.sleep(600)"
     kernel.run_all(IMPORTS, slow, GATE_LAYER, MODEL, TRAINING)

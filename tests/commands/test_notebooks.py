@@ -215,6 +215,7 @@ def test_checkpoints_and_other_languages_in_a_folder_are_passed_over(bench):
 
 FROM_COLAB = [
     "!pip install -q torch\nfrom google.colab import drive, files\ndrive.mount('/content/drive')",
+    "from tqdm.notebook import tqdm\nlist(tqdm(range(3)))",
     "uploaded = files.upload()\nassert [*uploaded.values()] == [b'1,2']",
     "table = open('PATH').read()",
     BROKEN,
@@ -223,7 +224,7 @@ FROM_COLAB = [
 
 @pytest.mark.parametrize(
     ("path", "status", "told"),
-    [("my table.csv", 0, ""), ("/content/drive/x.csv", 2, "train.ipynb:cell 4:1 needs /content/drive/x.csv, which")],
+    [("my table.csv", 0, ""), ("/content/drive/x.csv", 2, "train.ipynb:cell 5:1 needs /content/drive/x.csv, which")],
 )
 def test_a_notebook_from_colab_runs_where_its_data_is(path, status, told, bench):
     saved = notebook(*FROM_COLAB).replace("perte é 1e-05", "Saving table.csv to my table.csv").replace("PATH", path)

@@ -38,9 +38,10 @@ class Runner:
         progress: Callable[[str], None] = lambda _: None,
         harness: HarnessProgram | None = None,
         saves_set_up: bool = False,
+        on_run: Callable[[Plan, Run], None] = lambda *_: None,
     ) -> None:
         """`saves_set_up` suits only the rules' edits. A person's patch may also change what the set-up reads."""
-        self.saves_set_up = saves_set_up
+        self.saves_set_up, self.on_run = saves_set_up, on_run
         self.sandbox, self.progress, self.harness = sandbox, progress, harness
         self.count, self.seeds = 0, SeedHistory()
         self.background_tasks: list[Callable[[], object]] = []  # done while the next run is under way
@@ -48,6 +49,7 @@ class Runner:
     def run(self, plan: Plan, doing: str) -> Run:
         """Repeats the run where the probe's own ways have spoilt it."""
         run = self._run(plan, doing)
+        self.on_run(plan, run)
         if plan.has_light_steps and _needs_close_watching(plan, run):
             run = self._run(plan := replace(plan, watches_closely=True), f"{doing}, watching every step")
         if not plan.offloads and _ran_out_of_memory_for_the_probe(plan, run):

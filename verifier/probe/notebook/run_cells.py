@@ -6,9 +6,16 @@ import os
 import sys
 import types
 
+from ..instrument.imports import after_import
 from ..schema.guard_settings import NOTEBOOK_VARIABLE, NotebookSettings
 from ..snapshot.continuation import Resumed
 from .shell import Shell, display
+
+
+def _use_plain_bars(widgets: types.ModuleType) -> None:
+    """Those for notebooks need ipywidgets."""
+    plain = sys.modules["tqdm.std"]
+    vars(widgets).update(tqdm=plain.tqdm, tqdm_notebook=plain.tqdm, trange=plain.trange, tnrange=plain.trange)
 
 
 def main() -> None:
@@ -20,6 +27,7 @@ def main() -> None:
     os.environ["MPLBACKEND"] = "Agg"  # a window would wait to be closed
     vars(module)["get_ipython"] = shell.stand_ins["get_ipython"]  # not a builtin, or libraries would look for a kernel
     vars(builtins).update(__magic__=shell.magic, display=display)
+    after_import({"tqdm.notebook": _use_plain_bars})
     if settings.first_folder:
         os.chdir(settings.first_folder)
     try:

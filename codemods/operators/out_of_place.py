@@ -29,6 +29,9 @@ def at_the_write(project: Project, seen: HarmfulWrite) -> Iterator[Fix]:
     if not project.sites(seen.written[:1]):
         yield from _from_outside(project, seen)
         return
+    if seen.in_a_container:
+        yield Fix(tuple(_flag_dropped(project, seen)))
+        return
     sites = project.sites(seen.written)
     tensor, call = written_by(sites[0], seen)
     if tensor is None:

@@ -153,7 +153,8 @@ def _offer(replayed: Replayed, program: KernelProgram, patch: Patch, session: Ke
     if repeats := _repeats_on_one_graph(program, report, session):
         why = f"this cell has run before on the same graph, as {inputs(repeats)}, so the forward pass must run again"
         report.results = [Result(replace(one.finding, choices=()), Status.DECLINED, why) for one in report.results]
-        once = replace(program, source=notebook_without(program.source, repeats))
+        others = {cell: makers for cell, makers in program.trainings.items() if cell not in repeats}
+        once = replace(program, source=notebook_without(program.source, repeats), trainings=others)
         replayed.new_cell = replace(writer, program=once, project=Project([once.source])).in_this_kernel()
     elif patch.files:
         replayed.files = {path: data for path, data in patch.stored.items() if path != program.source.path}

@@ -74,6 +74,7 @@ def _harmful_write(seen: Observation, baseline: Baseline, write: Write) -> Harmf
         to_parameter=write.to_parameter,
         untracked=write.untracked,
         layer=write.layer,
+        in_a_container=write.in_a_container,
         read_by_a_caller=baseline.located.side_effects.get(write.stack, ()),
         is_an_update=baseline.updates_a_leaf or baseline.initialises,
         is_made_once=baseline.writes_once,

@@ -40,6 +40,7 @@ class HarmfulWrite(Observation):
     to_parameter: bool
     untracked: bool  # under no_grad, to a tensor that has a graph
     layer: Stack  # where the layer was built, if one with `inplace=True` wrote
+    in_a_container: bool  # such as `Sequential`, so the line that calls it has no name for the tensor
     read_by_a_caller: Stack  # if it goes to an argument from which the function computes another result
     is_an_update: bool  # of a leaf that has got its gradient, or the initialisation of a parameter
     is_made_once: bool  # to a leaf, and in no later step

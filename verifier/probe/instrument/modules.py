@@ -8,15 +8,18 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..schema.places import Stack
 from .frames import frames, is_program, stack
 from .holders import attributes_of
+from .tensors import storage_key, tensors_in
 
 
 def live_modules() -> list[nn.Module]:
@@ -74,6 +77,14 @@ def watch_construction() -> None:
             _built_at[layer] = stack()
 
     nn.Module.__init__ = noting  # type: ignore[method-assign,assignment]
+
+
+def is_made_inside_the_call(tensor: torch.Tensor) -> bool:
+    """Whether the program has called one of torch's containers, and this is none of its arguments."""
+    own = takewhile(lambda pair: not is_program(pair[0].f_code.co_filename), traceback.walk_stack(sys._getframe()))
+    calls = [frame.f_locals for frame, _ in own if frame.f_code.co_name == "_call_impl"]
+    given = tensors_in([*calls[-1]["args"], *calls[-1]["kwargs"].values()]) if calls else [tensor]
+    return storage_key(tensor) not in map(storage_key, given)
 
 
 def running_layer() -> Stack:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..instrument.frames import stack
-from ..instrument.modules import running_layer
+from ..instrument.modules import is_made_inside_the_call, running_layer
 from ..instrument.operations import Operation, Watcher
 from ..instrument.tensors import base_of, is_weight, storage_key
 from ..instrument.torch_errors import kind_of
@@ -23,6 +23,7 @@ def describe_write(operation: Operation, tensor: torch.Tensor) -> Write:
         weights=is_weight(tensor),
         to_parameter=isinstance(base_of(tensor), torch.nn.Parameter),
         layer=running_layer() if operation.kwargs.get("inplace") else (),
+        in_a_container=bool(operation.kwargs.get("inplace")) and is_made_inside_the_call(tensor),
         untracked=tensor.requires_grad and not torch.is_grad_enabled(),
     )
 

@@ -76,6 +76,7 @@ class Write:
     untracked: bool  # under no_grad, to a tensor that has a graph
     to_parameter: bool  # and not to another leaf
     layer: Stack  # where the layer with `inplace=True` was built
+    in_a_container: bool  # such as `Sequential`, which has made the tensor itself
     order: int = 0
 
 

@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 # The release that the project is developed against. Users bring their own.
 TORCH ?= torch==2.13.0
 # A run throws away what it compiles, and pip would use one core. Files for newer Pythons fail here.
-COMPILE = "$(BIN)/python" -m compileall -qq -j 0 -x '/(tests|pip|fontTools|setuptools)/|/transformers/models/(?!auto/)' "$(VENV)/lib" codemods fixgraph verifier || true
+COMPILE = "$(BIN)/python" -m compileall -qq -j 0 -x '/(tests|pip|fontTools|setuptools|debugpy)/|/transformers/models/(?!auto/)' "$(VENV)/lib" codemods fixgraph verifier || true
 
 # The first that has torch. `make gpu-check` never installs one.
 HAS_TORCH = -c 'import importlib.util as util, sys; sys.exit(not util.find_spec("torch"))' 2>/dev/null

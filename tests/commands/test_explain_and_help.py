@@ -52,6 +52,7 @@ def test_bash_completes_commands_flags_and_rules():
     assert done.stdout.splitlines() == ["verify", "--dry-run", "FG901"], done.stderr
 
 
+@pytest.mark.slow
 def test_pre_commit_installs_the_hook_and_stops_a_fault(tmp_path):
     hooks = write(tmp_path / "hooks")
     for name in ("codemods", "fixgraph", "verifier"):

@@ -95,6 +95,7 @@ def is_replayed_on_two_ranks(report):
     return on_both and evidence(report, "replay").endswith("in 10 updates, to within 5e-07")
 
 
+@pytest.mark.slow
 def test_fsdp2_under_torchrun(project):
     assert is_replayed_on_two_ranks(repaired(project, "in_place", f"{TORCHRUN} --fsdp"))
 

@@ -211,6 +211,7 @@ def test_neither_way_needs_privileges(overlay, on_a_real_disk, tmp_path):
 
 
 @needs_namespaces
+@pytest.mark.slow
 def test_a_project_with_a_volume_mounted_inside_it(on_a_real_disk, tmp_path):
     project, command = furnish(tmp_path, on_a_real_disk)
     lay_out(tmp_path, {"disk/data": "old", "project/volume/hidden": ""})
@@ -224,6 +225,7 @@ def test_a_project_with_a_volume_mounted_inside_it(on_a_real_disk, tmp_path):
 
 
 @needs_namespaces
+@pytest.mark.slow
 def test_a_folder_beside_a_mount_may_vanish_between_two_runs(tmp_path):
     lay_out(tmp_path, {"project/main.py": "print('ran')", "mounted/file": "", "fleeting/file": "", "note": ""})
     program = f"""

@@ -49,6 +49,7 @@ DEEP_CONVNET = """
 CONVNET_FIX = "mask *= 3", "mask = mask * 3"
 
 
+@pytest.mark.slow
 def test_a_convnet_whose_runs_differ_is_repaired(bench):
     assert bench.is_noisy(patched(DEEP_CONVNET, *CONVNET_FIX))
     assert_is_repaired(bench, DEEP_CONVNET, *CONVNET_FIX)

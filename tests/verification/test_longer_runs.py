@@ -1,5 +1,6 @@
 """What the source shows to come after the window is run, or else nothing is written and nothing is cleared."""
 
+import pytest
 from support import contents, write
 
 HEAD = """\
@@ -69,6 +70,7 @@ def test_a_patch_that_keeps_the_report_is_compared_up_to_it(bench):
     assert (status, report["run"]["steps"]) == (0, 20)
 
 
+@pytest.mark.slow
 def test_a_reader_that_the_time_does_not_reach_leaves_the_edit_unwritten(bench):
     bench.holding(train=REPORTED)
     bench.apply("--steps", 4, "--dry-run", "--select", "FG301")  # so that torch's import does not count

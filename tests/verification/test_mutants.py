@@ -67,6 +67,7 @@ def test_a_mutant_with_other_results_is_rejected(seed, bench, tmp_path):
     assert status != 0, what
 
 
+@pytest.mark.slow
 def test_noise_hides_no_change_above_the_stated_tolerance(seed, bench, tmp_path):
     original, right, mutant, what, change = versions(seed, tmp_path)
     for script in (folder / "train.py" for folder in (original, right, mutant)):

@@ -81,6 +81,7 @@ def test_a_patch_is_not_blamed_for_noise_that_happened_to_start_small(bench):
     assert "between two runs of the same program" in report["errors"][0]
 
 
+@pytest.mark.slow
 def test_noise_before_a_late_fault_does_not_add_up(bench):
     program = patched(
         NOISY_FORWARD, "range(20)", "range(60)", "size=1e-6", "size=1e-5", "y *= 2", "if step > 40: y *= 2"
@@ -95,6 +96,7 @@ def test_noise_before_a_late_fault_does_not_add_up(bench):
 
 
 @pytest.mark.parametrize(("when", "wanted"), [("step == 12", "failed enough"), ("step in (12, 27)", "rejected")])
+@pytest.mark.slow
 def test_lockstep_hides_no_edit_in_the_steps_that_it_skips(when, wanted, bench):
     program = patched(NOISY_FORWARD, "range(20)", "range(40)", "y *= 2", "if step > 25: y *= 2")
     assert bench.is_noisy(program)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import linecache
 import math
 import sys
@@ -49,12 +50,14 @@ class Attempt:
     lines: set[Line] = field(default_factory=set)  # that ran
     used: set[type] = field(default_factory=set)  # the classes whose code ran in the call
     runs_backward: bool = False
-    has_arguments: bool = False  # the objects that its constructor takes have been built
-    steps: set[tuple[int, Any, int]] = field(default_factory=set)  # the lines and the layers that ran in this phase
+    has_arguments: bool = False  # the objects that it is given in this phase have been built
+    steps: set[tuple[Any, int]] = field(default_factory=set)  # the lines that ran in this phase
+    waiting: set[int] = field(default_factory=set)  # the layers that have not been called
 
     @property
     def progress(self) -> tuple[int, ...]:
-        return self.phase, self.has_arguments or self.phase > Phase.BUILDING, len(self.steps)
+        """A count of the layers that were called would make a deeper model look like a better guess."""
+        return self.phase, self.has_arguments, len(self.steps), -len(self.waiting)
 
     @property
     def frames(self) -> list[tuple[FrameType, int]]:
@@ -104,7 +107,7 @@ class Evaluator:
 
     def _build(self, attempt: Attempt) -> None:
         guess = attempt.guess
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         if (known := self.slow_to_build) and known.recipe.build == attempt.recipe.build and guess.may_be_large:
             attempt.model, attempt.lines = known.model, set(known.lines)
         elif guess.build:
@@ -117,16 +120,19 @@ class Evaluator:
             if self.inferring:
                 attempt.model.eval()
             self.slow_to_build = replace(attempt, lines=set(attempt.lines)) if guess.may_be_large else None
-        attempt.tensors = inputs.likely_tensors(attempt.model)
+        attempt.tensors = inputs.likely_tensors(attempt.model, guess.build)
         if not guess.call:
-            parameters = signatures.of_function(guess.function(attempt.model))
-            call = inputs.arguments(parameters, attempt.tensors)
+            parameters = signatures.of_function(
+                guess.function(attempt.model), inspect.cleandoc(guess.target.__doc__ or "")
+            )
+            call = inputs.arguments(parameters, attempt.tensors, attempt.model)
             attempt.guess = replace(guess, call=following(call, guess.recorded_call) if guess.recorded_call else call)
             is_large = math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
             if is_large and guess.build and not (guess.may_be_large or guess.recorded_call):
                 raise limits.TooLarge("it is set up for large inputs")
         attempt.recipe, attempt.phase = attempt.guess.recipe(), Phase.CALLING
-        attempt.steps.clear()
+        attempt.has_arguments, attempt.steps = False, set()
+        attempt.waiting = set(map(id, attempt.model.modules() if guess.build else ()))
         attempt.used.clear()
 
     def _call(self, attempt: Attempt) -> None:
@@ -162,22 +168,29 @@ class Evaluator:
             screening.call(attempt.recipe, namespace)  # for the lines that only a later call runs
 
 
+def _enters(frame: FrameType, attempt: Attempt) -> bool:
+    target = attempt.guess.target
+    if attempt.model is not None:
+        return frame.f_locals.get("self") is attempt.model
+    return frame.f_code is getattr(target.__init__ if attempt.guess.build else target, "__code__", None)
+
+
 @contextlib.contextmanager
 def _traced(attempt: Attempt, files: set[str]) -> Iterator[None]:
     def on_line(frame: FrameType, event: str, _: Any) -> Any:
         if event == "line":
             attempt.lines.add((real_path(frame.f_code.co_filename), frame.f_lineno))
-            attempt.steps.add((0, frame.f_code, frame.f_lineno))
+            attempt.steps.add((frame.f_code, frame.f_lineno))
         return on_line
 
     def on_call(frame: FrameType, *_: Any) -> Any:
         code = frame.f_code
         attempt.runs_backward |= code is torch.autograd.backward.__code__
-        if code is getattr(attempt.guess.target.__init__, "__code__", None) and not attempt.has_arguments:
+        if not attempt.has_arguments and _enters(frame, attempt):
             attempt.has_arguments, attempt.steps = True, set()
         if code.co_name == "forward" and isinstance(owner := frame.f_locals.get("self"), nn.Module):
             attempt.used.add(type(owner))
-            attempt.steps.add((id(owner), code, 0))
+            attempt.waiting.discard(id(owner))
         return on_line if real_path(code.co_filename) in files else None
 
     sys.settrace(on_call)

@@ -121,7 +121,7 @@ class SearchSession:
         if is_refusal and _is_about_training(best) and (ran := inferring.starting_at(best.guess, LATER_SHARE)):
             return SearchResult(SearchOutcome.REFUSES, why, search.tries, lines=sorted(ran.lines))
         parameters = signatures.of_function(getattr(target, "forward", target))[isinstance(target, type) :]
-        call = best.guess.call or inputs.arguments(parameters, inputs.likely_tensors(None))
+        call = best.guess.call or inputs.arguments(parameters, inputs.likely_tensors(None, None))
         starter = replace(replace(best.guess, call=call).recipe(), trains=False, missing=tuple(self.importer.mocks))
         return SearchResult(SearchOutcome.FAILED, why, search.tries, starter=starter)
 

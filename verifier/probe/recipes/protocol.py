@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .recipe import Conditions, Recipe
 
-MOST_TRIES = 400  # to build and call one class
+MOST_TRIES = 1000  # to build and call one class
 QUESTIONS, ANSWERS = "questions.pickle", "answers.txt"
 
 Line = tuple[str, int]

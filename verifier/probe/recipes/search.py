@@ -6,21 +6,23 @@ import heapq
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from .attempts import Attempt, Evaluator, Phase
+from .correcting.mutations import next_guesses
 from .guesses import Guess
 from .limits import LARGE_INPUT, TooLarge
-from .mutations import next_guesses
 from .protocol import MOST_TRIES
 from .recipe import Recipe
 from .values import WIDTH, Group, tensors_of
 
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
+MOST_REPEATS = 3  # of the same error at the same place. Further guesses that end there suggest nothing new
 
 T = TypeVar("T")
 
@@ -57,6 +59,7 @@ class Search:
     def starting_at(
         self, start: Guess, share: int, allowed: Callable[[Guess], bool] = lambda _: True
     ) -> Attempt | None:
+        outcomes = Counter[str]()
         order, last = itertools.count(), self.tries + share
         start = replace(start, skips_downloads=bool(self.best and self.best.guess.skips_downloads))
         queue, record, lowest = [(0.0, next(order), start)], tuple[int, ...](), 0.0
@@ -82,11 +85,14 @@ class Search:
                 self.unbuilt.add(construction)
             if isinstance(attempt.error, TooLarge):
                 self.too_large.add(guess.build)
-            if attempt.progress > record:
+            outcomes[outcome := f"{attempt.progress[:3]} {attempt.error}"] += 1
+            if outcomes[outcome] > MOST_REPEATS:
+                continue
+            if attempt.progress > record and outcomes[outcome] == 1:
                 record, lowest = attempt.progress, lowest - REWARD
                 cost = lowest
             else:
-                cost += PENALTY * (1 if attempt.progress == record else 2)
+                cost += PENALTY * (1 + (attempt.progress < record) + (outcomes[outcome] > 1))
             for more, following in next_guesses(attempt):
                 heapq.heappush(queue, (cost + more, next(order), following))
         return None

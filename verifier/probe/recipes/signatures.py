@@ -9,6 +9,7 @@ import sys
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from torch import nn
@@ -17,6 +18,10 @@ from .script import RESERVED, snake_case
 from .values import Code
 
 NO_DEFAULT = inspect.Parameter.empty
+STATED_TYPE = (
+    r"[(:] ?`*((?:list|tuple|sequence)(?:\[| of )[\w.]+"
+    r"|(?:int|float|bool|str|list|tuple|callable|\S*tensor|\S*module)\b)"
+)
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -24,11 +29,13 @@ VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 class Parameter:
     name: str
     default: Any = NO_DEFAULT
-    annotation: str = ""  # in lower case
+    annotation: str = ""  # in lower case and without a leading `Optional` or `Union`, or else the docstring's word
     classes: tuple[type, ...] = ()  # that the annotation names
     choices: tuple[Any, ...] = ()  # of a `Literal`
-    words: tuple[str, ...] = ()  # the function's strings, which a text may be compared with
     positional: bool = False
+    description: str = ""  # by a docstring or a comment
+    code: str = ""  # of its function
+    module: str = ""
 
     @property
     def required(self) -> bool:
@@ -69,10 +76,23 @@ def _resolved(annotation: Any, function: Any) -> Any:
         return annotation
 
 
-def _words(function: Any) -> tuple[str, ...]:
-    constants = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_consts", ())
-    flat = [part for c in constants for part in (sorted(c, key=repr) if isinstance(c, (tuple, frozenset)) else [c])]
-    return tuple(dict.fromkeys(part for part in flat if isinstance(part, str) and re.fullmatch(r"[\w+-]{1,20}", part)))
+@cache
+def _code_of(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""
+
+
+def _description(name: str, text: str) -> str:
+    """What follows the name in a docstring of any usual style or in a comment, with the lines indented below it."""
+    entry = rf"(?m)^([ \t]*)(?:# ?|[-*] |:param |@param )?[*`]*{re.escape(name)}[*`]* ?([:(\[-].*(?:\n\1[ \t]+\S.*)*)"
+    return " ".join(word for _, said in re.findall(entry, text)[:2] for word in said.split())
+
+
+def _stated_type(description: str) -> str:
+    found = re.match(STATED_TYPE, description.lower())
+    return found[1].replace(" of ", "[") if found else ""
 
 
 def _declared(function: Any) -> list[inspect.Parameter]:
@@ -82,22 +102,30 @@ def _declared(function: Any) -> list[inspect.Parameter]:
         return []
 
 
-def _described(declared: inspect.Parameter, function: Any, positional: bool) -> Parameter:
+def _described(declared: inspect.Parameter, function: Any, positional: bool, about: str = "") -> Parameter:
+    """`about` is the docstring of the class."""
+    plain = getattr(function, "__func__", function)
+    code = _code_of(plain) if inspect.isfunction(plain) else ""
+    comments = re.findall(r"(?m)^\s*#.*", code)
+    said = _description(declared.name, "\n".join([inspect.cleandoc(function.__doc__ or ""), about, *comments]))
+    module = getattr(function, "__module__", None) or ""
+    found = Parameter(declared.name, declared.default, _stated_type(said), (), (), positional, said, code, module)
     annotation = _resolved(declared.annotation, function)
     if annotation is NO_DEFAULT:
-        return Parameter(declared.name, declared.default, words=_words(function), positional=positional)
+        return found
     leaves = list(_leaves(annotation))
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
     classes = tuple(leaf for leaf in leaves if isinstance(leaf, type) and leaf.__module__ not in ("builtins", "typing"))
     choices = tuple(leaf for leaf in leaves if "Literal" in text and isinstance(leaf, (str, int)))
-    return Parameter(declared.name, declared.default, text.lower(), classes, choices, _words(function), positional)
+    text = re.sub(r"^(optional|union)\[|collections\.abc\.|typing\.", "", text.lower())
+    return replace(found, annotation=text, classes=classes, choices=choices)
 
 
-def of_function(function: Any) -> list[Parameter]:
+def of_function(function: Any, about: str = "") -> list[Parameter]:
     """`*inputs` counts as one argument where there is no other."""
     declared = _declared(function)
     named = [
-        _described(given, function, given.default is NO_DEFAULT and given.kind is not given.KEYWORD_ONLY)
+        _described(given, function, given.default is NO_DEFAULT and given.kind is not given.KEYWORD_ONLY, about)
         for given in declared
         if given.kind not in VARIADIC
     ]
@@ -105,7 +133,8 @@ def of_function(function: Any) -> list[Parameter]:
     return named if named or not is_variadic else [Parameter("x", positional=True)]
 
 
-def of_class(cls: type) -> tuple[list[Parameter], bool]:
+@cache
+def of_class(cls: Any) -> tuple[list[Parameter], bool]:
     """With what `**kwargs` hands on to the bases, and whether any further name is taken.
 
     What a base requires counts as optional, since the class may supply it.
@@ -116,7 +145,9 @@ def of_class(cls: type) -> tuple[list[Parameter], bool]:
         function = vars(base)["__init__"]
         declared = _declared(function)[1:]
         for given in (given for given in declared if given.kind not in VARIADIC):
-            parameter = _described(given, function, given.kind is given.POSITIONAL_ONLY)
+            parameter = _described(
+                given, function, given.kind is given.POSITIONAL_ONLY, inspect.cleandoc(base.__doc__ or "")
+            )
             found.setdefault(
                 given.name, replace(parameter, default=None) if is_open and parameter.required else parameter
             )

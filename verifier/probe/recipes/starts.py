@@ -11,14 +11,14 @@ from dataclasses import replace
 from typing import Any
 
 from . import signatures
+from .correcting.mutations import shrunk
 from .guesses import Guess
 from .guessing import constructors
-from .mutations import shrunk
 from .recording.recorder import Recording
 from .values import SIDE, Group, Random, Slot, Value, changed, following, render, tensors_of
 
 # Of the tries, so that some are left for the other starts.
-RECORDED_SHARE, FIRST_SHARE, LATER_SHARE = 2, 250, 20
+RECORDED_SHARE, FIRST_SHARE, LATER_SHARE = 2, 700, 40
 MOST_RECORDINGS = 5
 QUICK_INPUT = 1 << 14  # elements
 NOT_COMPUTING = r"save|load|push|(^|_)log(?!_(prob|lik|dens))(_|$)|send|export|reset|init|^set_|^update"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from inspect import Parameter
@@ -16,6 +19,7 @@ MAKERS = {
     "leaf": "torch.randn({shape}, device=device, requires_grad=True)",
     "complex": "torch.randn({shape}, dtype=torch.cfloat, device=device)",
     "index": "torch.randint({high}, {shape}, device=device)",
+    "int32": "torch.full({shape}, {high}, dtype=torch.int32, device=device)",
     "labels": "torch.arange({count}, device=device).view({shape}) % {high}",
     "full": "torch.full({shape}, {high}, device=device)",
     "range": "torch.arange({last}, device=device).expand({shape})",
@@ -51,6 +55,10 @@ class Slot:
     positional: bool = False
     default: Any = field(default=None, compare=False, repr=False)
 
+    def holding(self, value: Value | None) -> Slot:
+        """Much quicker than `replace`, on which a search would spend most of its time."""
+        return self if value is self.value else Slot(self.name, value, self.options, self.positional, self.default)
+
 
 @dataclass(frozen=True)
 class Group:
@@ -61,6 +69,9 @@ class Group:
     imports: tuple[str, ...] = ()
     is_open: bool = False  # it takes any further name
 
+    def having(self, *slots: Slot) -> Group:
+        return Group(self.form, slots, self.imports, self.is_open)
+
 
 Value = Union[Code, Random, Group]
 Route = tuple[int, ...]
@@ -68,6 +79,13 @@ Route = tuple[int, ...]
 
 def literals(*values: Any) -> list[Value]:
     return [Code(f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)) for value in values]
+
+
+def literal_of(value: Value | None) -> object:
+    """The value itself, if it is no literal."""
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        return value and ast.literal_eval(render(value))
+    return value
 
 
 def sequence(form: str, *values: Value) -> Group:
@@ -116,13 +134,18 @@ def with_value(group: Group, route: Route, value: Value | None) -> Group:
     if len(route) > 1:
         assert isinstance(slot.value, Group)
         value = with_value(slot.value, route[1:], value)
-    return replace(group, slots=(*group.slots[: route[0]], replace(slot, value=value), *group.slots[route[0] + 1 :]))
+    return group.having(*group.slots[: route[0]], slot.holding(value), *group.slots[route[0] + 1 :])
 
 
 def changed(group: Group, change: Callable[[Slot], Value | None]) -> Group:
-    """With `change` applied to every slot that holds no group."""
-    values = (changed(s.value, change) if isinstance(s.value, Group) else change(s) for s in group.slots)
-    return replace(group, slots=tuple(replace(slot, value=value) for slot, value in zip(group.slots, values)))
+    """With `change` applied to every slot, and within each list or object that it leaves as it is."""
+    slots = []
+    for slot in group.slots:
+        value = change(slot)
+        slots.append(
+            slot.holding(changed(value, change) if value is slot.value and isinstance(value, Group) else value)
+        )
+    return group.having(*slots)
 
 
 def following(guessed: Group, recorded: Group) -> Group:
@@ -136,6 +159,8 @@ def following(guessed: Group, recorded: Group) -> Group:
 
 
 def renumbered(value: Value | None, old: int, new: int) -> Value | None:
-    if isinstance(value, Random) and not value.maker.startswith("exact"):
+    if isinstance(value, Random) and old in value.shape and not value.maker.startswith("exact"):
         return replace(value, shape=tuple(new if size == old else size for size in value.shape))
-    return Code(str(new)) if value == Code(str(old)) else value
+    if isinstance(value, Code) and value.text[0] in "([" + str(old):
+        return replace(value, text=re.sub(rf"(?<![\w.-]){old}(?![\w.])", str(new), value.text))
+    return value

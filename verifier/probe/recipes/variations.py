@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
-import linecache
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,6 +16,7 @@ from .protocol import Line, SearchRequest
 from .recording.recorder import NOT_FOR_TRAINING
 from .search import Search
 from .starts import Start
+from .syntax_trees import functions_in, identifiers
 from .values import Code, Group, Route, changed, slots_in, with_value
 
 MOST_VARIATIONS, MOST_OTHER_STARTS = 4, 3
@@ -103,15 +102,9 @@ def _keeps(part: str, route: Route) -> Callable[[Guess], bool]:
     return test
 
 
-@functools.cache
-def _functions_in(path: str) -> list[ast.FunctionDef]:
-    tree = ast.parse("".join(linecache.getlines(path)))
-    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-
-
 def _holders(wanted: set[Line]) -> Iterator[tuple[ast.FunctionDef, list[int]]]:
     for path in sorted({path for path, _ in wanted}):
-        for function in _functions_in(path):
+        for function in functions_in(path):
             if lines := [
                 n for file, n in wanted if file == path and function.lineno <= n <= (function.end_lineno or 0)
             ]:
@@ -125,12 +118,11 @@ def _conditions_of(wanted: set[Line]) -> set[str]:
         for branch in (node for node in ast.walk(function) if isinstance(node, ast.If)):
             end = function if isinstance(branch.body[-1], ast.Return) else branch
             if any(branch.lineno < line <= (end.end_lineno or 0) for line in lines):
-                names |= {getattr(part, "attr", getattr(part, "id", "")) for part in ast.walk(branch.test)}
+                names |= identifiers(branch.test)
     return names
 
 
 def _names_on_the_way(guess: Guess, wanted: set[Line]) -> set[str]:
     """A condition may stand in the caller, or have been given a name above the branch."""
     entry = getattr(guess.target, guess.method or "forward") if guess.build else guess.target
-    nodes = (node for function, _ in _holders(wanted) for node in ast.walk(function))
-    return signatures.names_in(entry) | {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
+    return signatures.names_in(entry) | identifiers(*(function for function, _ in _holders(wanted)))

@@ -1,5 +1,7 @@
 """With no example to follow, a harness finds its arguments by what each error asks for."""
 
+from support import SHORT
+
 LIBRARY = """
     import torch
     from torch import nn
@@ -120,6 +122,89 @@ LIBRARY = """
     class Supplies(NeedsAMethod):
         def __init__(self, **kwargs):
             super().__init__(Normal(), **kwargs)
+
+
+    class NeedsAKey(nn.Module):
+        WIDTHS = {"small-1": 2}
+
+        def __init__(self, variant):
+            super().__init__()
+            self.scale = self._width(variant)
+
+        def _width(self, chosen):
+            return self.WIDTHS[chosen]
+
+        def forward(self, x):
+            return x * self.scale
+
+
+    def blend(x, style="3 to 1"):
+        return x * int(style.split(" to ")[1])
+
+
+    class NeedsWhatIsPassedElsewhere(nn.Module):
+        def __init__(self, style):
+            super().__init__()
+            self.style = style
+
+        def forward(self, x):
+            return blend(x, self.style)
+
+
+    class NeedsTheStatedShapes(nn.Module):
+        def forward(self, joints, bones):
+            '''
+            Args:
+                joints: of shape (batch, time, 17, 3)
+                bones: of shape (batch, 17, 17, time, 5)
+            '''
+            assert sum(joints.shape[2:]) == 20 and bones.shape[1:] == (17, 17, joints.shape[1], 5)
+            return joints * bones.mean()
+
+
+    class NeedsAGridAndAnExtraToken(nn.Module):
+        def forward(self, x, grid_size):
+            frames, rows, columns = grid_size
+            return x[:, 1:].reshape(len(x), frames, rows, columns, x.shape[-1]).sum(3) * x[0, 0, 0]
+
+
+    class NeedsAMultiple(nn.Module):
+        def forward(self, x):
+            assert x.shape[-1] % 11 == 0
+            return x.tanh()
+
+
+    class NeedsALossForEachSample(nn.Module):
+        def __init__(self, criterion):
+            super().__init__()
+            self.criterion = criterion
+
+        def forward(self, estimate, truth):
+            assert estimate.ndim == 3 and (losses := self.criterion(estimate, truth)).shape == estimate.shape[:1]
+            return losses
+
+
+    class FillsItself(nn.Sequential):
+        def __init__(self):
+            super().__init__(nn.Conv3d(3, 2, 1))
+"""
+DETOUR = """
+    from torch import nn
+
+
+    class Gate(nn.Module):
+        def __init__(self, extra=None, size=None):
+            super().__init__()
+            if extra:
+                self.extra = extra
+            if size is None:
+                raise ValueError("extra may be left out, but size may not")
+            self.layer = nn.Linear(size, 4)
+
+        def forward(self, x):
+            y = self.layer(x).sigmoid()
+            y *= 2
+            return y
 """
 DOWNLOADS = """
     import torch
@@ -147,6 +232,14 @@ def test_each_module_is_built_and_trained(bench):
 
     assert (status, report["harness"]["unbuilt"], report["findings"]) == (0, [], [])
     assert len(report["harness"]["trained"]) == LIBRARY.count("class ") - 2
+
+
+def test_an_option_that_only_seemed_to_help_is_dropped(bench):
+    bench.holding(library=DETOUR)
+
+    status, report = bench.apply(*SHORT)
+
+    assert (status, report["findings"][0]["harness"]["build"]) == (0, "Gate(size=16)")
 
 
 def test_a_class_counts_although_its_base_is_outside_the_path(bench):

@@ -97,6 +97,40 @@ def test_a_function_of_the_examples_own_is_copied_with_what_it_names(bench):
     assert harness_of_the_fix(bench)["build"] == "Mixer(spec='6->3', make=make)"
 
 
+LARGE = """
+
+@dataclasses.dataclass
+class Sizes:
+    dim: int = 2048
+
+
+class Large(nn.Module):
+    def __init__(self, sizes, image_size, spec, bounds):
+        super().__init__()
+        self.stem = nn.Linear(image_size, sizes.dim)
+        self.head = nn.Linear(sizes.dim, int(spec.split("->")[1]) + bounds.argmax().item())
+
+    def forward(self, x):
+        y = self.head(self.stem(x)).sigmoid()
+        y *= 2
+        return y
+"""
+
+
+def test_a_large_example_shrinks_with_its_config_and_its_input(bench):
+    folder = write(
+        bench.clear() / "kit", __init__="", large="import dataclasses\nfrom torch import nn\n" + LARGE
+    ).parent
+    use = "Large(Sizes(), 600, '6->3', numpy.array([1.0, numpy.inf]))(torch.zeros(2, 600))"
+    (folder / "README.md").write_text(f"```\nimport numpy\n{use}\n```")
+    (folder / "pyproject.toml").touch()
+
+    harness = harness_of_the_fix(bench)
+
+    assert harness["build"].startswith("Large(sizes=Sizes(dim=64), image_size=16, spec='6->3', bounds=numpy.array(")
+    assert harness["shapes"] == {"x": [[2, 16]]}
+
+
 FACTORY = """
 
 class Net(nn.Module):

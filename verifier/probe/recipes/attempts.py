@@ -25,7 +25,7 @@ from .guessing import inputs
 from .importing import Importer
 from .protocol import Line
 from .recipe import Recipe
-from .values import Random, following
+from .values import Random, following, largest_tensor
 
 
 class NoFloats(ValueError):
@@ -128,7 +128,11 @@ class Evaluator:
             call = inputs.arguments(parameters, attempt.tensors, attempt.model)
             attempt.guess = replace(guess, call=following(call, guess.recorded_call) if guess.recorded_call else call)
             is_large = math.prod(attempt.tensors[0].shape) > limits.SMALL_INPUT
-            if is_large and guess.build and not (guess.may_be_large or guess.recorded_call):
+            if guess.recorded_call:
+                is_large = largest_tensor(guess.recorded_call) > limits.LARGE_INPUT
+                if largest_tensor(guess.recorded_call) > limits.LARGEST_INPUT:
+                    raise limits.TooLarge("its example has very large inputs")
+            if is_large and guess.build and not guess.may_be_large:
                 raise limits.TooLarge("it is set up for large inputs")
         attempt.recipe, attempt.phase = attempt.guess.recipe(), Phase.CALLING
         attempt.has_arguments, attempt.steps = False, set()

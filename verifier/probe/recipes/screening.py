@@ -12,12 +12,12 @@ from . import limits, script
 from .protocol import Screened
 from .recipe import UNFROZEN, Conditions, Recipe
 
-STEPS = 2
+STEPS, STEPS_IF_QUICK, QUICK_SECONDS = 2, 10, 0.1
 
 
-def loaded(recipe: Recipe, device: str, conditions: Conditions = ()) -> dict[str, Any]:
+def loaded(recipe: Recipe, device: str, conditions: Conditions = (), steps: int = STEPS) -> dict[str, Any]:
     namespace: dict[str, Any] = {"__name__": "harness"}
-    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, STEPS, []), namespace)
+    exec(script.as_test(replace(recipe, may_use_gpu=device != "cpu"), conditions, steps, []), namespace)
     return namespace
 
 
@@ -33,9 +33,9 @@ def in_words(error: BaseException) -> str:
     return (kind + " ".join(str(error).split())[:200]).rstrip(": ")
 
 
-def _has_fault(recipe: Recipe, device: str, conditions: Conditions) -> bool:
+def _has_fault(recipe: Recipe, device: str, conditions: Conditions, steps: int = STEPS) -> bool:
     try:
-        loaded(recipe, device, conditions)[script.test_name(recipe)]()
+        loaded(recipe, device, conditions, steps)[script.test_name(recipe)]()
     except RuntimeError as error:
         # A module that updates a frozen weight by hand does not take it unfrozen.
         if not kind_of(error) or (kind_of(error) is FaultKind.LEAF and UNFROZEN in conditions):
@@ -45,7 +45,10 @@ def _has_fault(recipe: Recipe, device: str, conditions: Conditions) -> bool:
 
 
 def require_training(recipe: Recipe, device: str) -> None:
-    _has_fault(recipe, device, ())
+    """Random inputs may suit a module in some steps and not in others."""
+    start = time.process_time()
+    if not _has_fault(recipe, device, ()) and time.process_time() - start < QUICK_SECONDS:
+        _has_fault(recipe, device, (), STEPS_IF_QUICK)
 
 
 def screen(recipe: Recipe, device: str) -> list[Screened]:

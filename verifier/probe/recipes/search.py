@@ -10,19 +10,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .attempts import Attempt, Evaluator, Phase
 from .correcting.mutations import next_guesses
 from .guesses import Guess
-from .limits import LARGE_INPUT, TooLarge
+from .limits import LARGE_INPUT, LARGEST_INPUT, TooLarge
 from .protocol import MOST_TRIES
 from .recipe import Recipe
-from .values import WIDTH, Group, tensors_of
+from .signatures import NO_DEFAULT
+from .values import WIDTH, Group, tensors_of, with_value
 
 # What a try that gets no further adds to the cost of its changes, and what one that does takes off.
 PENALTY, REWARD = 2.0, 3.0
 MOST_REPEATS = 3  # of the same error at the same place. Further guesses that end there suggest nothing new
+RESERVE = 2  # times the seconds, which a large model gets on top
 
 T = TypeVar("T")
 
@@ -32,6 +34,7 @@ class Search:
         self.evaluator, self.tries = evaluator, 0
         self.tried: set[tuple[object, ...]] = set()
         self.deadline = time.monotonic() + seconds  # one large class must not use up the others' time
+        self.reserve = RESERVE * seconds
         self.best: Attempt | None = None
         self.too_large: set[Group | None] = set()
         self.unbuilt: set[tuple[Group | None, bool, bool]] = set()
@@ -67,20 +70,21 @@ class Search:
             return None
         while queue and self.tries < last and self.may_go_on:
             cost, _, guess = heapq.heappop(queue)
-            if (
-                (construction := (guess.build, guess.may_be_large, guess.skips_downloads)) in self.unbuilt
-                or not allowed(guess)
-                or _has_a_large_input(guess)
-            ):
+            if guess.may_be_large and not allowed(guess):
+                self.too_large.add(guess.build)
+            construction = guess.build, guess.may_be_large, guess.skips_downloads
+            if construction in self.unbuilt or not allowed(guess) or _has_a_large_input(guess):
                 continue
+            if guess.may_be_large:  # its tries are slow
+                self.deadline, self.reserve = self.deadline + self.reserve, 0
             attempt = self.evaluator.attempt(guess, partial(self._is_new, guess.may_be_large))
             if attempt is None:
                 continue
             self.tries += 1
-            if self.best is None or attempt.progress > self.best.progress:
+            if self.best is None or attempt.progress > self.best.progress or isinstance(self.best.error, TooLarge):
                 self.best = attempt
             if attempt.phase is Phase.DONE:
-                return attempt
+                return attempt if guess.may_be_large else self._without_needless(attempt, start)
             if attempt.phase is Phase.BUILDING:
                 self.unbuilt.add(construction)
             if isinstance(attempt.error, TooLarge):
@@ -97,7 +101,27 @@ class Search:
                 heapq.heappush(queue, (cost + more, next(order), following))
         return None
 
+    def _without_needless(self, found: Attempt, start: Guess) -> Attempt:
+        """Optional arguments that were added on the way are guesses, and no fault should depend on a needless one."""
+        for part in ("build", "call"):
+            group = getattr(found.guess, part)
+            first = getattr(start, part) or (start.recorded_call if part == "call" else None)
+            given = {slot.name for slot in first.slots if slot.value is not None} if first else set()
+            for index, slot in enumerate(group.slots if group else ()):
+                if (
+                    slot.value is not None
+                    and slot.default is not NO_DEFAULT
+                    and slot.options
+                    and slot.name not in given
+                ):
+                    change: dict[str, Any] = {part: with_value(getattr(found.guess, part), (index,), None)}
+                    plainer = replace(found.guess, **change)
+                    attempt = self.evaluator.attempt(plainer, lambda _: True)
+                    found = attempt if attempt and attempt.phase is Phase.DONE and attempt.recipe.inputs else found
+        return found
+
 
 def _has_a_large_input(guess: Guess) -> bool:
     shapes = [tensor.shape for tensor in tensors_of(guess.call)] if guess.call else []
-    return any(math.prod(shape) > LARGE_INPUT or (len(shape) > 1 and shape[0] > WIDTH) for shape in shapes)
+    most = LARGEST_INPUT if guess.may_be_large else LARGE_INPUT
+    return any(math.prod(shape) > most or (len(shape) > 1 and shape[0] > WIDTH) for shape in shapes)

@@ -11,9 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from . import signatures
-from .correcting.mutations import shrunk
 from .guesses import Guess
-from .guessing import constructors
+from .guessing import constructors, shrinking
 from .recording.recorder import Recording
 from .values import SIDE, Group, Random, Slot, Value, changed, following, render, tensors_of
 
@@ -50,12 +49,11 @@ def _in_each_size(guesses: list[Guess], share: int) -> list[Start]:
     """The search skips the later ones unless the first is too large."""
     found = [(guess, share) for guess in guesses]
     if guesses and (build := guesses[0].build):
-        sizes = [(shrunk(build), False), (shrunk(build), True), (build, True)]
-        found += [
-            (replace(g, build=size, may_be_large=large, instead_of=build), share)
-            for size, large in sizes
-            for g in guesses
-        ]
+        smaller = shrinking.versions(build)
+        for size, large in (*((size, large) for large in (False, True) for size in smaller), (build, True)):
+            for guess in guesses:
+                call = guess.recorded_call and shrinking.to_fit(guess.recorded_call, build, size)
+                found += [(replace(guess, build=size, recorded_call=call, may_be_large=large, instead_of=build), share)]
     return found
 
 

@@ -122,6 +122,10 @@ def tensors_of(value: Value) -> list[Random]:
     return [part for part in parts_of(value) if isinstance(part, Random)]
 
 
+def largest_tensor(value: Value) -> int:
+    return max((math.prod(tensor.shape) for tensor in tensors_of(value)), default=0)
+
+
 def imports_of(value: Value) -> list[str]:
     return [line for part in parts_of(value) if not isinstance(part, Random) for line in part.imports]
 

@@ -35,9 +35,10 @@ from ..values import (
 from . import blame
 
 WANTS_A_CALLABLE = r"not callable|forward\(\) (takes|got)|is not a Module subclass|as child module"
-WANTS_A_TENSOR = r"(be|[Ee]xpected|type|of|and) (an? )?.?(torch\.)?Tensor|Tensor.? and"
+WANTS_A_TENSOR = r"(be|[Ee]xpected|type|of|and) (an? )?.?(torch\.)?Tensor|Tensor.? and|not supported between"
 WANTS_A_LIST = r"not (iterable|subscriptable|reversible)|has no len|non-iterable|must be (a )?(tuple|list|sequence)"
 WANTS_ANOTHER_LENGTH = r"(list|tuple) index out of range|values to unpack|\blen\(|length|list of \d values"
+TOO_SMALL = r"too small|input size|more than 1 value|smaller than"
 RANK = r"\.ndim$|\.dim\(\)$|^len\(.*\.(shape|size\(\))\)$"
 WANTS_A_NUMBER = r"(be|of) (ints?|Number|float)\b|an integer|to (a |Python )?(scalar|index)|Boolean value|invalid comb"
 LENGTHS = (2, 3, 4, 5, 1, 6)
@@ -52,6 +53,10 @@ class Hints:
         self.message = " ".join([str(attempt.error), *self._failed_comparisons()])
         self.lacking = re.findall(r"has no attribute '(\w+)'", self.message)
         self.in_message = set(re.findall(r"[\w+-]+", self.message.lower()))
+
+    @property
+    def wants_larger_inputs(self) -> bool:
+        return bool(re.search(TOO_SMALL, self.message))
 
     def distance(self, slot: Slot) -> int:
         """0 for an argument that the message names or quotes, up to `UNRELATED`."""

@@ -12,10 +12,11 @@ import torch
 from .. import resets
 from ..attempts import Attempt, Phase
 from ..guesses import Guess
-from ..guessing import constructors, inputs, stand_ins
-from ..limits import TooLarge
+from ..guessing import constructors, inputs, shrinking, stand_ins
+from ..limits import LARGE_INPUT, TooLarge
+from ..recording.recorder import NOT_FOR_TRAINING
 from ..signatures import Parameter
-from ..values import Code, Group, Slot, Value, changed, render, slots_in, with_value
+from ..values import Code, Group, Slot, Value, changed, largest_tensor, render, slots_in, with_value
 from .hints import LENGTHS, UNRELATED, Hints
 from .reshaping import Mutation, with_other_numbers, with_other_tensors
 
@@ -29,7 +30,11 @@ def next_guesses(attempt: Attempt) -> Iterator[tuple[float, Guess]]:
     guess = attempt.guess
     if guess.build and isinstance(attempt.error, TooLarge):
         if not guess.origin:  # an example has a start for each size
-            yield from ((cost, replace(guess, build=build, call=None)) for cost, build in _smaller(guess.build))
+            smaller = [
+                *enumerate(shrinking.versions(guess.build)),
+                *((2, b) for b in shrinking.one_size_at_a_time(guess.build)),
+            ]
+            yield from ((cost, replace(guess, build=build, call=None)) for cost, build in smaller)
             yield 4, replace(guess, call=None, may_be_large=True)
         return
     if attempt.phase is Phase.BUILDING and any(frame.f_globals is vars(torch.hub) for frame, _ in attempt.frames):
@@ -39,7 +44,8 @@ def next_guesses(attempt: Attempt) -> Iterator[tuple[float, Guess]]:
         for cost, call in _ranked(
             guess.call, *_common(hints, guess.call, True), *with_other_tensors(hints, guess.call)
         ):
-            yield cost, replace(guess, call=call)
+            is_large = guess.may_be_large or (hints.wants_larger_inputs and largest_tensor(call) > LARGE_INPUT)
+            yield cost, replace(guess, call=call, may_be_large=is_large)
         for setup_call in resets.setup_calls(attempt.model) if guess.build and not guess.setup_call else ():
             yield 2, replace(guess, setup_call=setup_call)
     if guess.build and attempt.phase is Phase.BUILDING:
@@ -72,25 +78,6 @@ def _not_pretrained(slot: Slot) -> Value | None:
     return slot.value
 
 
-def _small(slot: Slot) -> Value | None:
-    now = int(slot.value.text) if isinstance(slot.value, Code) and slot.value.text.isdigit() else slot.default
-    if isinstance(slot.value, Group):
-        return slot.value
-    small = next(iter(constructors.by_name(Parameter(str(slot.name)).key)), None) if slot.name else None
-    return Code(str(small)) if type(now) is type(small) is int and 1 < small < now else slot.value
-
-
-def shrunk(build: Group) -> Group:
-    return changed(build, _small)
-
-
-def _smaller(build: Group) -> Iterator[Mutation]:
-    yield 0, shrunk(build)
-    for route, slot in slots_in(build):
-        if _small(slot) != slot.value:
-            yield 2, with_value(build, route, _small(slot))
-
-
 def _common(hints: Hints, group: Group, is_call: bool) -> Iterator[Mutation]:
     yield from _missing(hints.attempt, group, is_call)
     yield from with_other_numbers(hints, group)
@@ -101,6 +88,8 @@ def _common(hints: Hints, group: Group, is_call: bool) -> Iterator[Mutation]:
     for route, slot in slots_in(group):
         distance, is_blamed = hints.distance(slot), hints.blames(slot)
         if slot.value is None and distance == UNRELATED and repr(slot.default) not in ("None", "()", "[]", "0"):
+            continue
+        if slot.value is None and isinstance(slot.default, bool) and re.search(NOT_FOR_TRAINING, slot.name):
             continue
         if re.search(rf"(unexpected keyword|multiple values for (keyword )?)\s?argument '{slot.name}'", hints.message):
             yield 0, with_value(group, route, None)

@@ -30,7 +30,6 @@ MOST_NUMBERS, LARGEST_SIZE = 8, 4096  # of one message
 WANTED_RANK = r"(?:unpack \(expected |\(unbatched\) or |[Ee]xpected [(\[{]?(?=\d[\d, )\]}]*(?:dim|-?D\b)))(\d)"
 OF_THE_RANK = r"(?i)dimension|\bn?dims?\b|\d-?D\b|unpack|tuple index|subscripts|too many indices"
 TOO_SHORT = r"(?i)stft|padding size|too short|input (length|size)|larger than|maximum size for tensor"
-TOO_SMALL = r"too small|input size|more than 1 value|smaller than"
 VIEWED = r"shape '\[([-\d, ]+)\]' is invalid for input of size (\d+)"
 KINDS = {
     "leaf": r"require grad",
@@ -162,7 +161,7 @@ def with_other_tensors(hints: Hints, call: Group) -> Iterator[Mutation]:
     is_out_of_range = attempt.phase is Phase.TRAINING or "between 0 and 1" in message
     yield (0.5 if is_out_of_range else 6), each(lambda tensor: replace(tensor, maker="positive"))
     if floats and len(shape := floats[0].shape) > 3:
-        cost = 0.1 if re.search(TOO_SMALL, message) else 1.5
+        cost = 0.1 if hints.wants_larger_inputs else 1.5
         for rank, side in enumerate(side for side in inputs.LARGER_SIDES if side > shape[-1]):
             for depth in ((*shape[2:-2],), (side,), (2 * shape[2],))[: 3 if len(shape) == 5 else 1]:
                 larger = shaped((max(shape[0], BATCH), shape[1], *depth, side, side))

@@ -19,6 +19,8 @@ LARGER_SIDES = (64, 128, 224, 299)
 SIGNAL_LENGTHS = (256, 4096, 48000)
 INPUT_SIZE = r"(img|image|feat|in|input|spatial|obs|fmap)_(size|res|shape)|^resolution$"
 FRAMES = r"(^|_)frames$|temporal_(size|length)|clip_len"
+SHAPE = r"(shapes?|size|hw|resolution)$"
+GRIDS = {2: (2, 4), 3: (2, 2, 2)}  # of `LENGTH` tokens, by rank
 IDS = r"(^|_)(ids?|tokens?|idx|indices|index|text|words|prompts?|actions?)$"
 TARGETS = r"(^|_)(labels?|targets?|y|classes|gt)$"
 SEVERAL = r"(features|feats|xs|inputs|_list|hiddens|maps|outputs|tensors|skips)$"
@@ -116,8 +118,8 @@ def _by_role(parameter: Parameter, tensors: list[Random]) -> list[Value]:
         return [Random((2, LENGTH), "index", BATCH)]
     if re.search(IDS, key):
         return [*indices[:2], Random((BATCH,), "index", 2)] if "token" not in key or tensors[0] in indices else []
-    if re.search(r"(shape|size|hw|resolution)$", key) and "batch" not in key:
-        return literals((SIDE, SIDE), (2, 4), (2, 2, 2), (4, 4), LENGTH)  # two of them are grids of `LENGTH` tokens
+    if re.search(SHAPE, key) and "batch" not in key:
+        return literals((SIDE, SIDE), *GRIDS.values(), (4, 4), LENGTH)
     if re.search(COUNTS, key):
         counts = literals(*([0] if re.search("offset|start", key) else [BATCH] * ("batch" in key)), LENGTH, 1)
         return [*counts, *[Random((BATCH,), "full", LENGTH)] * key.endswith("len")]
@@ -163,7 +165,8 @@ def _by_use(parameter: Parameter, tensors: list[Random]) -> list[Value]:
         return literals(LENGTH)
     if unpacked := re.search(rf"(?m)^\s*\(?(\w+(?:, \w+)+)\)? = {name}$", code):
         slots = [slot_for(Parameter(part, positional=True), tensors) for part in unpacked[1].split(", ")]
-        return [Group("()", tuple(slots)), *literals((2, 4, LENGTH, 4, 2)[: len(slots)])]
+        grid = literals(GRIDS.get(len(slots), (BATCH, *[4] * (len(slots) - 1))))
+        return grid if re.search(SHAPE, parameter.key) else [Group("()", tuple(slots)), *grid]
     return []
 
 

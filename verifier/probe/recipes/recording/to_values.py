@@ -9,6 +9,7 @@ import functools
 import inspect
 import linecache
 import math
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -18,7 +19,7 @@ import torch
 from torch import nn
 
 from ..script import RESERVED
-from ..signatures import reference
+from ..signatures import of_class, reference
 from ..values import Code, Group, Random, Slot, Value, imports_of, literals, render, sequence
 
 DEEPEST = 8
@@ -71,6 +72,9 @@ class Converter:
             return _tensor(thing)
         if type(thing).__module__ == "numpy" and not getattr(thing, "shape", ()) and hasattr(thing, "item"):
             return self.value(thing.item(), depth)
+        if type(thing).__name__ == "ndarray" and thing.dtype.kind in "biuf" and thing.size <= MOST_ITEMS:
+            text = f"numpy.array({thing.tolist()}, dtype={thing.dtype.name!r})"
+            return Code(re.sub(r"\b(inf|nan)\b", r"numpy.\1", text), ("import numpy",))
         if inspect.isclass(thing) or inspect.isroutine(thing):
             return self._routine(thing, depth)
         return self._composite(thing, depth)
@@ -93,7 +97,8 @@ class Converter:
             given += [Argument(*item) for item in thing.keywords.items()]
             return call(Code("partial", ("from functools import partial",)), given)
         if id(thing) in self.constructions:
-            return call(self._named(type(thing)), self.constructions[id(thing)][1])
+            made = call(self._named(type(thing)), self.constructions[id(thing)][1])
+            return made.having(*made.slots, *_default_sizes(type(thing), made))
         if isinstance(thing, tuple) and hasattr(thing, "_fields"):
             return call(self._named(type(thing)), [Argument(*item) for item in zip(thing._fields, thing)])
         if isinstance(thing, (list, tuple)):
@@ -135,6 +140,13 @@ class Converter:
         if isinstance(node, ast.Lambda):
             return Code(ast.unparse(node), tuple(lines))
         return Code(node.name, (*lines, ast.unparse(node)))
+
+
+def _default_sizes(cls: type, made: Group) -> list[Slot]:
+    """Left to their defaults, but there to be made smaller, as those of a config."""
+    given = {slot.name for slot in made.slots}
+    sizes = (p for p in of_class(cls)[0] if type(p.default) is int and p.name not in given and not p.positional)
+    return [Slot(parameter.name, None, default=parameter.default) for parameter in sizes]
 
 
 def _tensor(tensor: torch.Tensor) -> Random:

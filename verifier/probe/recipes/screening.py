@@ -61,7 +61,7 @@ def screen(recipe: Recipe, device: str) -> list[Screened]:
         if any(earlier.refusal and set(earlier.conditions) <= set(conditions) for earlier in found):
             continue
         try:
-            with limits.within(limits.SECONDS_PER_TRY):
+            with limits.within(limits.SECONDS_PER_TRY * (1 if conditions else 2)):  # as a large model's try had
                 found.append(Screened(conditions, _has_fault(recipe, device, conditions)))
         except (Exception, SystemExit, limits.Exceeded) as error:
             found.append(Screened(conditions, False, in_words(error)))

@@ -81,7 +81,8 @@ class Search:
             if attempt is None:
                 continue
             self.tries += 1
-            if self.best is None or attempt.progress > self.best.progress or isinstance(self.best.error, TooLarge):
+            has_room = guess.may_be_large and self.best and isinstance(self.best.error, TooLarge)
+            if self.best is None or has_room or attempt.progress > self.best.progress:
                 self.best = attempt
             if attempt.phase is Phase.DONE:
                 return attempt if guess.may_be_large else self._without_needless(attempt, start)

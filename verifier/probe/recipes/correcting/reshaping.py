@@ -164,7 +164,7 @@ def with_other_tensors(hints: Hints, call: Group) -> Iterator[Mutation]:
         cost = 0.1 if hints.wants_larger_inputs else 1.5
         for rank, side in enumerate(side for side in inputs.LARGER_SIDES if side > shape[-1]):
             for depth in ((*shape[2:-2],), (side,), (2 * shape[2],))[: 3 if len(shape) == 5 else 1]:
-                larger = shaped((max(shape[0], BATCH), shape[1], *depth, side, side))
+                larger = shaped(inputs.affordable(max(shape[0], BATCH), shape[1], *depth, side, side))
                 yield 0 if f"({side}, {side})" in attempt.recipe.build else cost + 0.1 * rank, larger
     if floats and len(shape := floats[0].shape) in (1, 2, 3) and re.search(TOO_SHORT, message + attempt.failing_code):
         for rank, length in enumerate(length for length in inputs.SIGNAL_LENGTHS if length > shape[-1]):

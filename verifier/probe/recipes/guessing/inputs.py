@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
+from ..limits import LARGE_INPUT
 from ..signatures import NO_DEFAULT, Parameter
 from ..values import BATCH, HEADS, LENGTH, SIDE, WIDTH, Code, Group, Random, Slot, Value, literal_of, literals, sequence
 from . import stated_shapes
@@ -35,6 +37,11 @@ def _settings(model: Any, build: Group | None, pattern: str) -> list[tuple[int, 
     return [size for size in sizes if size and all(type(side) is int and 0 < side <= 512 for side in size)]
 
 
+def affordable(batch: int, *sizes: int) -> tuple[int, ...]:
+    """One example has to do where a batch would be slow."""
+    return 1 if batch * math.prod(sizes) > LARGE_INPUT else batch, *sizes
+
+
 def _as_set_up(tensor: Random, sizes: list[tuple[int, ...]], frames: list[tuple[int, ...]]) -> Random:
     """An image or a volume of the size that the model was built for."""
     shape = list(tensor.shape)
@@ -43,7 +50,7 @@ def _as_set_up(tensor: Random, sizes: list[tuple[int, ...]], frames: list[tuple[
         shape[-len(sides) :] = sides
     if frames and len(shape) == 5:
         shape[2] = frames[0][0]
-    return replace(tensor, shape=tuple(shape))
+    return replace(tensor, shape=affordable(*shape))
 
 
 def _of_width(width: int) -> list[Random]:

@@ -148,6 +148,37 @@ def test_what_a_fork_cannot_take_along_is_not_saved(line, is_saved, bench):
     assert Runs(bench.sandbox).start_of(Plan(10))[0] == "from after the set-up" * is_saved
 
 
+BUSY = """\
+import sys, time
+import torch
+def parse():
+    return sys.gettrace()
+def load():
+    end = time.monotonic() + 0.7
+    while time.monotonic() < end:
+        tracer = parse()
+    return tracer
+LOADING
+weight = torch.ones(1, requires_grad=True)
+print(tracer)
+(weight * 2).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    "loading", ["tracer = load()", "end = time.monotonic() + 0.7\nwhile time.monotonic() < end:\n    tracer = parse()"]
+)
+def test_a_set_up_in_python_runs_untraced_and_is_still_saved(loading, bench):
+    file = bench.holding(train=(program := BUSY.replace("LOADING", loading))) / "train.py"
+    runs = Runs(bench.sandbox)
+
+    start, run = runs.start_of(Plan(10, {file: patched(program, "* 2", "* 3").encode()}))
+
+    assert (start, run.output, run.lead.finished[0].loss) == ("from after the set-up", "None", 3)
+    changed = patched(program, "return sys.gettrace()", "return 1")
+    assert runs.start_of(Plan(10, {file: changed.encode()}))[0].endswith("the patch changes the set-up")
+
+
 @needs_namespaces
 def test_an_ordinary_user_repairs_a_script_with_one_set_up(tmp_path):
     program = (

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 
 from ..schema.places import Place, Stack
 
@@ -43,6 +43,11 @@ def is_of_the_project(filename: str, project: Path) -> bool:
     if "site-packages" in filename or filename.startswith((STANDARD_LIBRARY, "<")):
         return False
     return real_path(filename).startswith(f"{project}{os.sep}")
+
+
+def imported_files(project: Path) -> list[Path]:
+    paths = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return [path_of(path) for path in paths if isinstance(path, str) and is_of_the_project(path, project)]
 
 
 _engine_calls: list[tuple[int, FrameType]] = []  # under way, each with its thread

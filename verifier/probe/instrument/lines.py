@@ -71,14 +71,20 @@ class LineTracer:
 
     def pause(self) -> None:
         if self.is_wanted and not self.follower:
-            _stop_tracing(sys._getframe())
+            self.suspend()
 
     def resume(self) -> None:
-        """Also in the functions that are under way."""
         if self.is_wanted and not self.follower:
-            for frame, _ in traceback.walk_stack(sys._getframe()):
-                frame.f_trace = self.on_call(frame, "call", None)
-            self.trace_this_thread()
+            self.trace_the_stack()
+
+    def suspend(self) -> None:
+        _stop_tracing(sys._getframe())
+
+    def trace_the_stack(self) -> None:
+        """Also in the functions that are under way."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            frame.f_trace = self._for_watched_lines(frame)
+        self.trace_this_thread()
 
     def follow(self, follower: Follower, running: list[FrameType]) -> None:
         """Shows it each line of those frames, and of the later ones on this thread that it wants."""
@@ -101,6 +107,9 @@ class LineTracer:
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if self.follower and self.follower.wants(frame):
             return self.on_followed_line
+        return self._for_watched_lines(frame)
+
+    def _for_watched_lines(self, frame: FrameType) -> Any:
         code = frame.f_code
         lines = self.lines.get(real_path(code.co_filename))
         if lines is None:

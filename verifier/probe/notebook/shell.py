@@ -21,6 +21,7 @@ from ..instrument.log import Log
 from ..schema.events import CellFailed
 from ..schema.guard_settings import NotebookSettings
 from ..schema.places import Place
+from ..snapshot import before_each_statement
 from ..snapshot.continuation import FUTURE
 from . import colab
 
@@ -79,6 +80,8 @@ class Shell:
     def _execute(self, statement: ast.stmt, path: str) -> None:
         code = compile(ast.Module([statement], []), path, "exec", self.flags, dont_inherit=True)
         self.flags |= code.co_flags & FUTURE
+        for callback in before_each_statement if path == self.path else ():
+            callback()
         started = eval(code, self.user_ns)
         if code.co_flags & inspect.CO_COROUTINE:
             self._event_loop().run_until_complete(started)

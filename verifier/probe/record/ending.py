@@ -8,12 +8,11 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
-from ..instrument.frames import is_of_the_project, is_program, path_of, stack
+from ..instrument.frames import imported_files, is_program, stack
 from ..instrument.log import Log, Progress
 from ..instrument.operations import Operation, Watcher
 from ..instrument.tensors import unobserved
@@ -66,9 +65,7 @@ class Ending(Watcher):
 
     def finish(self) -> None:
         """Logs the project's imported files. Only they are considered when an edit is chosen."""
-        paths = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
-        own = [path for path in paths if isinstance(path, str) and is_of_the_project(path, self.project)]
-        self.log.write(Imported(list(map(path_of, own))))
+        self.log.write(Imported(imported_files(self.project)))
 
     def _finish(self, watchers: list[Watcher]) -> None:
         with unobserved():

@@ -4,6 +4,10 @@ The set-up is what a program does before it builds its first graph. Wherever a f
 it exits before it has started, and that run starts from the top.
 """
 
+from collections.abc import Callable
+
+before_each_statement: list[Callable[[], None]] = []  # of a notebook, whose runner calls them
+
 
 class CannotResume(Exception):
     pass

@@ -25,6 +25,7 @@ from ..schema.run_plan import PLAN_FILE, ProbeSettings
 from . import CannotResume, process_state
 from .continuation import Resumed, cut_off
 from .hot_swap import Versions
+from .reached_functions import may_have_run
 from .set_up import SetUp
 from .statements import parsed
 
@@ -47,7 +48,8 @@ class Snapshot:
             return set_up.end()
         try:
             state = process_state.ProcessState(self.run.descriptors, self.log.folder)
-            sources = {path: Path(path).read_bytes() for path, line in set_up.functions_that_ran if not line}
+            paths = {set_up.script, *map(str, frames.imported_files(set_up.project))}
+            sources = {path: Path(path).read_bytes() for path in paths if path.endswith((".py", ".ipynb"))}
         except (CannotResume, OSError):  # a later statement may close what is open
             return None
         process, logged = (self.seeds.process, self.seeds.forks), dict(self.log.latest)
@@ -109,9 +111,7 @@ class Snapshot:
             raise CannotResume("a cut may lie in the set-up")
         if set_up.has_weights and MeaningKind.TRAINED in kinds:
             raise CannotResume("the set-up may have made the weights that nothing trains")
-        resumed = None
-        for path, old in sources.items():
-            resumed = _load_the_patch(set_up, path, old, settings.watched, objects) or resumed
+        resumed = _load_the_patch(set_up, sources, settings.watched, objects)
         importlib.invalidate_caches()
         frames.forget_texts()
         history, self.log.latest = self.log.history or [], logged
@@ -126,21 +126,27 @@ class Snapshot:
         return resumed
 
 
-def _load_the_patch(set_up: SetUp, path: str, old: bytes, spans: list[Span], objects: list[Any]) -> Resumed | None:
+def _load_the_patch(set_up: SetUp, sources: dict[str, bytes], spans: list[Span], objects: list[Any]) -> Resumed | None:
     """Raises if the set-up may have run a line that is patched or watched."""
-    new, is_the_script = Path(path).read_bytes(), path == set_up.script
-    watched = [span for span in spans if str(span[0]) == path]
-    if new == old and not watched:
-        return None
-    trees, ran = [parsed(source, path, is_the_script) for source in (old, new)], set_up.functions_that_ran
-    rests = [cut_off(tree, set_up.cursors) for tree in trees][1] if is_the_script else []
-    versions = Versions(trees[0], trees[1], lambda line: set_up.has_hidden_calls or (path, line) in ran)
-    unrun = [*versions.unrun, *(statement for rest in rests for statement in rest)]
-    unseen = {versions.lines.get(first) for file, first, _ in set_up.watched if file == path}
-    for _, first, _ in watched:
-        if first not in unseen and not any(node.lineno <= first <= (node.end_lineno or 0) for node in unrun):
+    trees = {path: parsed(source, path, path == set_up.script) for path, source in sources.items()}
+    cut_off(trees[set_up.script], set_up.cursors)
+    codes = (*set_up.used_torch.values(), *(cursor.frame.f_code for cursor in set_up.cursors))
+    ran, resumed = (
+        may_have_run(trees, {(frames.real_path(code.co_filename), code.co_firstlineno) for code in codes}),
+        None,
+    )
+    for path, old in sources.items():
+        new, watched = Path(path).read_bytes(), [first for file, first, _ in spans if str(file) == path]
+        if new == old and not watched:
+            continue
+        tree = parsed(new, path, path == set_up.script)
+        rests = cut_off(tree, set_up.cursors) if path == set_up.script else []
+        versions = Versions(trees[path], tree, {line for file, line in ran if file == path})
+        unrun = [*versions.unrun, *(statement for rest in rests for statement in rest)]
+        unseen = {versions.lines.get(first) for file, first, _ in set_up.watched if file == path}
+        if any(not any(n.lineno <= line <= (n.end_lineno or 0) for n in unrun) for line in {*watched} - unseen):
             raise CannotResume("a watched line may have run")
-    if new == old:
-        return None
-    versions.swap(path, new, objects)
-    return Resumed(trees[1], rests, set_up.cursors) if is_the_script else None
+        if new != old:
+            versions.swap(path, new, objects)
+            resumed = Resumed(tree, rests, set_up.cursors) if path == set_up.script else resumed
+    return resumed

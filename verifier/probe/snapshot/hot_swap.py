@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -19,8 +19,8 @@ COMPILES = re.compile(r"jit|script|compile|vectorize")  # such a decorator keeps
 class Versions:
     """Two trees of one file. It raises unless they differ only within functions that have not run."""
 
-    def __init__(self, old: ast.Module, new: ast.Module, has_run: Callable[[int], bool]) -> None:
-        self.has_run = has_run  # a function, by its first line
+    def __init__(self, old: ast.Module, new: ast.Module, ran: Collection[int]) -> None:
+        self.ran = ran  # the functions, by their first lines
         self.lines: dict[int, int] = {}  # where each old one is now
         self.unrun: list[ast.stmt] = []  # of the new tree
         self._pair(old, new)
@@ -45,7 +45,7 @@ class Versions:
     def _is_unrun(self, node: ast.AST) -> bool:
         if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             return False
-        return not (self.has_run(first_line(node)) or any(COMPILES.search(ast.unparse(d)) for d in node.decorator_list))
+        return not (first_line(node) in self.ran or any(COMPILES.search(ast.unparse(d)) for d in node.decorator_list))
 
     def swap(self, path: str, source: bytes, objects: list[Any]) -> None:
         """Gives the file's functions among `objects` their new code, and moves the places that the probe has noted."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import time
 from dataclasses import dataclass
 from types import FrameType
 
@@ -46,12 +47,19 @@ class Cursor:
     body: list[ast.stmt]
     definition: int | None = None  # of a function: its index among the script's statements
     index: int = -1
-    events: int = 0  # of the tracer, within that statement
+    # Of that statement:
+    entered: float = 0
+    events: int = 0  # of the tracer
+    pauses: int = 0
+
+    @property
+    def has_moved_on(self) -> bool:
+        return self.frame.f_lineno > (self.body[self.index].end_lineno or 0)
 
     def advance(self) -> bool:
         """Whether the frame has come to a later statement, which shares no line with the one before."""
         start, line = self.index, self.frame.f_lineno
         while self.index + 1 < len(self.body) and (self.index < 0 or (self.body[self.index].end_lineno or 0) < line):
-            self.index, self.events = self.index + 1, 0
+            self.index, self.entered, self.events, self.pauses = self.index + 1, time.monotonic(), 0, 0
         before = self.body[self.index - 1].end_lineno or 0
         return self.index > max(start, 0) and before < self.body[self.index].lineno

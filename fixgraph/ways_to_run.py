@@ -79,13 +79,21 @@ class WaysToRun:
         return [*(finding.at.place for finding in self.runs.findings), *self.possible]
 
     def _chosen(self) -> list[Definition]:
-        """What gets a harness although it has no finding: all that the project's own training has not run."""
+        """What gets a harness although it has no finding: all that the project's own training has not run.
+
+        Beside a script that trains, that is only what the other scripts use, or a library that holds several of them.
+        """
         runs, files = self.runs, set(self.project.sources)
-        own, trained = [s for s in runs.scripts if not s.is_example], {one.command for one in runs.trained}
-        untrained = [script for script in own if trained.isdisjoint(script.commands)]
+        # A library's file may end with a self-test, which takes a backward pass and updates nothing.
+        own = [s for s in runs.scripts if not s.is_example]
+        self_tests = {command for script in own if script.source.library for command in script.commands}
+        done = [one for one in runs.trained if one.run.lead.steps or one.command not in self_tests]
+        untrained = [script for script in own if all(one.command not in script.commands for one in done)]
         if not self.options.harness and (self.command or len(untrained) < len(own)):
-            files = {path for script in untrained for path in runs.files_of(script)}
-            files = files.difference(*(one.files for one in runs.trained))
+            packages = {script.source.library for script in own[len(own) == 1 :]} - {None}
+            files = {path for path in files if any(package and path.is_relative_to(package) for package in packages)}
+            files |= {path for script in untrained for path in runs.files_of(script)}
+            files = files.difference(*(one.files for one in done))
         found: list[Definition] = (
             [*trainable.modules(self.project), *trainable.functions(self.project)] if files else []
         )

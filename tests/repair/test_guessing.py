@@ -22,6 +22,16 @@ LIBRARY = """
             return x.square()
 
 
+    class FlattensAnImage(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.features = nn.Sequential(nn.Conv2d(1, 2, 9, stride=4), nn.Conv2d(2, 3, 5, stride=2))
+            self.head = nn.Linear(3 * 8 * 8, 2)
+
+        def forward(self, x):
+            return self.head(self.features(x).flatten(1))
+
+
     class NeedsAMethod(nn.Module):
         def __init__(self, prior):
             super().__init__()

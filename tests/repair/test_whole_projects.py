@@ -276,3 +276,14 @@ def test_changed_since_tries_only_what_the_branch_touched(bench):
 
     status, report = bench.apply("--changed-since", "nowhere")
     assert (status, "--changed-since nowhere: no such git revision" in report["errors"][0]) == (2, True)
+
+
+def test_a_self_test_in_a_library_does_not_stand_for_the_library(bench):
+    layer = "import torch\nclass Plain(torch.nn.Linear):\n    def __init__(self):\n        super().__init__(4, 4)\n"
+    self_test = "if __name__ == '__main__':\n    Plain()(torch.ones(4)).sum().backward()\n"
+    write(bench.clear() / "library", __init__="", plain=layer + self_test, other=layer.replace("Plain", "Other"))
+    (bench.folder / "pyproject.toml").touch()
+
+    status, report = bench.apply()
+
+    assert (status, sorted(report["harness"]["trained"])) == (0, ["Other", "Plain"])

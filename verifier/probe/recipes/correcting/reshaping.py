@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
+from itertools import permutations, product
+
+from torch import nn
 
 from ..attempts import Phase
 from ..guessing import inputs
@@ -27,6 +31,7 @@ from ..values import (
 from .hints import Hints
 
 MOST_NUMBERS, LARGEST_SIZE = 8, 4096  # of one message
+STRIDES = (4, 8, 2, 16, 1, 32)  # of a whole network
 WANTED_RANK = r"(?:unpack \(expected |\(unbatched\) or |[Ee]xpected [(\[{]?(?=\d[\d, )\]}]*(?:dim|-?D\b)))(\d)"
 OF_THE_RANK = r"(?i)dimension|\bn?dims?\b|\d-?D\b|unpack|tuple index|subscripts|too many indices"
 TOO_SHORT = r"(?i)stft|padding size|too short|input (length|size)|larger than|maximum size for tensor"
@@ -115,6 +120,17 @@ def _of_another_rank(hints: Hints, call: Group) -> Iterator[Mutation]:
     yield from _reshaped(hints, call, 1.8, lambda shape: (*shape[:1], *shape[1:][-1:], *shape[1:-1]))
 
 
+def _before_a_flatten(hints: Hints, call: Group) -> Iterator[Mutation]:
+    """Unpadded convolutions take a margin off an image, so its side is not in proportion to the features."""
+    layers = hints.attempt.model.modules() if isinstance(hints.attempt.model, nn.Module) else ()
+    channels = [layer.out_channels for layer in layers if isinstance(layer, nn.Conv2d)][-1:]
+    for features, count in product(re.findall(r"\dx(\d+) and (\d+)x", hints.message), channels):
+        had, wanted = (math.sqrt(int(size) / count) for size in features)
+        for rank, stride in enumerate(STRIDES if had.is_integer() and wanted.is_integer() else ()):
+            grown = partial(_resized, axes=(-2, -1), size=partial(operator.add, (wanted - had) * stride))
+            yield from _reshaped(hints, call, 0.2 + 0.1 * rank, grown)
+
+
 def _of_another_kind(hints: Hints, call: Group) -> Iterator[Mutation]:
     for maker in (maker for maker, sign in KINDS.items() if re.search(sign, hints.message)):
         yield from _one_or_all(hints, call, 0.5, lambda tensor: replace(tensor, maker=maker, high=tensor.high or 2))  # noqa: B023
@@ -155,7 +171,14 @@ def with_other_tensors(hints: Hints, call: Group) -> Iterator[Mutation]:
     def shaped(shape: Shape) -> Group:
         return each(lambda tensor: replace(tensor, shape=shape))
 
-    for suggest in (_for_the_layer, _of_another_kind, _like_another, _in_proportion, _of_another_rank):
+    for suggest in (
+        _for_the_layer,
+        _of_another_kind,
+        _like_another,
+        _before_a_flatten,
+        _in_proportion,
+        _of_another_rank,
+    ):
         yield from suggest(hints, call)
     yield from ((1 + rank * 0.3, each(lambda _: tensor)) for rank, tensor in enumerate(attempt.tensors))  # noqa: B023
     is_out_of_range = attempt.phase is Phase.TRAINING or "between 0 and 1" in message

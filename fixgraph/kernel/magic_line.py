@@ -19,8 +19,9 @@ from fixgraph.cli import flags
 from fixgraph.cli.app import options_among
 from fixgraph.errors import FixgraphError
 from fixgraph.kernel import output
-from fixgraph.kernel.history_repair import NextStep, Replayed, folder_of, repair
+from fixgraph.kernel.history_repair import folder_of, repair
 from fixgraph.kernel.magic import Answer, MagicCall
+from fixgraph.kernel.next_steps import NextStep, Replayed
 from fixgraph.project.files import shown
 from fixgraph.project.settings import configured
 from fixgraph.project.writing import replace_files

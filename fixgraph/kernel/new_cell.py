@@ -1,4 +1,4 @@
-"""The cell that brings a fix into the kernel. It repeats what has to run again, and never undoes earlier work."""
+"""The cell that brings a fix into the kernel. It repeats what has to run again, and keeps the work of other cells."""
 
 import ast
 import re
@@ -47,12 +47,12 @@ class CellWriter:
 
     def after_a_restart(self) -> NewCell:
         counts = self.program.counts
-        return self._cell("Restart the kernel, which still has the old code, and run", counts, self._at_stake(counts))
+        return self._cell("Restart the kernel, which still has the old code, and run", counts, self.at_stake(counts))
 
     def in_this_kernel(self) -> NewCell:
         program, target = self.program, self.program.target.count
         counts = program.dependencies.to_repeat(program.counts, [*self.repaired, target])
-        if not (at_stake := self._at_stake(counts)):
+        if not (at_stake := self.at_stake(counts)):
             return self._cell("Run", counts, [])
         later = [count for count in program.counts if count > min(max(at_stake), target - 1)]
         swaps = [self._swap(count) for count in self.repaired if count not in later]
@@ -86,7 +86,7 @@ class CellWriter:
         )
         return f"{heading}\n{code}" * bool(code)
 
-    def _at_stake(self, counts: list[int]) -> list[int]:
+    def at_stake(self, counts: list[int]) -> list[int]:
         """The cells whose training or files would be lost, if these ran again."""
         trained = {cell for cell, makers in self.program.trainings.items() if makers.intersection(counts)}
         writing = {count for count in counts if count != self.program.target.count and self._writes_a_file(count)}

@@ -7,8 +7,8 @@ from dataclasses import replace
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from fixgraph.kernel.history_repair import NextStep, Replayed
 from fixgraph.kernel.magic import Answer
+from fixgraph.kernel.next_steps import NextStep, Replayed
 from fixgraph.kernel.program import NAME
 from fixgraph.patch.rewrites import Rewrite
 from fixgraph.report import html_format, text_format

@@ -8,9 +8,9 @@ from multiprocessing.connection import Connection
 
 from fixgraph.cli.terminal import reported
 from fixgraph.kernel import output
-from fixgraph.kernel.history_repair import Replayed
 from fixgraph.kernel.magic import MagicCall
 from fixgraph.kernel.magic_line import answer_to
+from fixgraph.kernel.next_steps import Replayed
 from fixgraph.project.files import room_for_deep_code
 
 

@@ -90,8 +90,8 @@ class WaysToRun:
         done = [one for one in runs.trained if one.run.lead.steps or one.command not in self_tests]
         untrained = [script for script in own if all(one.command not in script.commands for one in done)]
         if not self.options.harness and (self.command or len(untrained) < len(own)):
-            packages = {script.source.library for script in own[len(own) == 1 :]} - {None}
-            files = {path for path in files if any(package and path.is_relative_to(package) for package in packages)}
+            packages = {package for script in own if len(own) > 1 and (package := script.source.library)}
+            files = {path for path in files if any(map(path.is_relative_to, packages))}
             files |= {path for script in untrained for path in runs.files_of(script)}
             files = files.difference(*(one.files for one in done))
         found: list[Definition] = (

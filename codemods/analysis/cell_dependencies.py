@@ -51,10 +51,7 @@ class CellDependencies:
         self.reads: defaultdict[int, set[BoundValue]] = defaultdict(set)  # that other cells have bound
         self.named: defaultdict[int, set[BoundValue]] = defaultdict(set)  # by a variable, and not as a part of one
         self.settings: list[tuple[object, int]] = []  # the statements that set up the process, with their cells
-        cells = defaultdict(list)
-        for statement in source.tree.body:
-            cells[(source.cell_at(statement.lineno) or (0,))[0]].append(statement)
-        for self.cell, statements in cells.items():
+        for self.cell, statements in source.statements_by_cell.items():
             self._branches([statements, []] if self.cell in failed else [statements])
 
     def behind(self, cell: int) -> list[int]:

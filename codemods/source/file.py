@@ -87,6 +87,14 @@ class Source:
         """In a notebook: the cell, and the line within it."""
         return notebooks.cell_at(self.lines, line) if self.notebook else None
 
+    @cached_property
+    def statements_by_cell(self) -> dict[int, list[ast.stmt]]:
+        """A notebook's top-level statements. Each cell's first is the one that marks its start."""
+        cells: dict[int, list[ast.stmt]] = {}
+        for statement in self.tree.body if self.notebook else ():
+            cells.setdefault(notebooks.cell_at(self.lines, statement.lineno)[0], []).append(statement)
+        return cells
+
     def line_of(self, node: Positioned) -> str:
         """The node's line, in words for a message."""
         cell = self.cell_at(node.lineno)

@@ -86,10 +86,11 @@ def repair(
                 history.has_failed(*earlier.args)
 
     first = replay(is_sliced=True)
-    report, has_more = first.report, history.program().source.data != history.program(is_sliced=False).source.data
+    report = first.report
     lacks_a_cell = any("NameError" in error for error in report.errors)
     has_finished = bool(report.run and not report.run.lead.stopped and not (report.errors or report.results))
-    if has_more and (lacks_a_cell or (has_finished and is_of_autograd(history.target.error))):
+    may_lack_more = lacks_a_cell or (has_finished and is_of_autograd(history.target.error))
+    if may_lack_more and history.program().source.data != history.program(is_sliced=False).source.data:
         whole = replay(is_sliced=False)
         return whole if whole.report.results else first
     return first

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from codemods.analysis.training_scripts import reached_from
 from codemods.source.file import Source
@@ -39,7 +40,7 @@ class CellWriter:
     def edited(self) -> Source:
         return self.project.sources[self.program.source.path]
 
-    @property
+    @cached_property
     def repaired(self) -> list[int]:
         return [
             count for count in self.program.counts if _typed(self.edited, count) != _typed(self.program.source, count)
@@ -93,13 +94,13 @@ class CellWriter:
         return sorted(trained | writing)
 
     def _writes_a_file(self, count: int) -> bool:
-        code = ast.Module(_statements(self.edited, count), [])
+        code = ast.Module(self.edited.statements_by_cell[count], [])
         nodes = (node for _, scope, _ in reached_from(self.project, self.edited, code) for node in walk_scope(scope))
         return any(_writes(node) for node in nodes if isinstance(node, ast.Call))
 
     def _swap(self, count: int) -> str:
         """Gives the cell's functions their new code, in the objects that exist. Empty if more than that has changed."""
-        old, new = (_statements(source, count) for source in (self.program.source, self.edited))
+        old, new = (source.statements_by_cell[count] for source in (self.program.source, self.edited))
         changed = [
             (before, after) for before, after in zip(old, new, strict=False) if ast.dump(before) != ast.dump(after)
         ]
@@ -121,10 +122,6 @@ def _typed(source: Source, count: int) -> list[str]:
     assert source.notebook
     cell = source.notebook.cells[count]
     return [line.removeprefix(cell.margin) for line in cell.typed]
-
-
-def _statements(source: Source, count: int) -> list[ast.stmt]:
-    return [statement for statement in source.tree.body if (source.cell_at(statement.lineno) or (0,))[0] == count]
 
 
 def _writes(call: ast.Call) -> bool:

@@ -1,11 +1,11 @@
 """Makes a program of what a kernel has run: a notebook whose cell N is `In [N]`, if the failing cell depends on it."""
 
-import ast
 import difflib
 import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from codemods.analysis.cell_dependencies import CellDependencies
@@ -61,21 +61,19 @@ class KernelProgram:
 class History:
     def __init__(self, session: KernelSession, folder: Path, files: Mapping[Path, bytes], wanted: int | None) -> None:
         """`files` are those of the project that the kernel has imported."""
-        self.session, self.path = session, folder / NAME
+        self.path = folder / NAME
         ran = {one.count: one for one in session.executions if not WRITES_A_FILE.match(one.text)}
         self.source = notebook_of(self.path, {count: one.text for count, one in ran.items()})
         assert self.source.notebook
         self.executions = {count: ran[count] for count, cell in self.source.notebook.cells.items() if not cell.error}
-        self.training = training_statements(Project(Sources(files, [self.source])), self.source)
+        self.training = {*training_statements(Project(Sources(files, [self.source])), self.source)}
+        self.trains = {cell for cell, its in self.source.statements_by_cell.items() if self.training.intersection(its)}
+        self.mutations = Mutations(session.state, session.data)
         self.own_modules = {name for name, path in session.modules.items() if path.resolve() in files}
         self.target = self._target(wanted)
 
-    def _cell_of(self, statement: ast.stmt) -> int:
-        return (self.source.cell_at(statement.lineno) or (0,))[0]
-
     def _target(self, wanted: int | None) -> Execution:
-        trains = set(map(self._cell_of, self.training))
-        found = [one for one in self.executions.values() if is_of_autograd(one.error) or one.count in trains]
+        found = [one for one in self.executions.values() if is_of_autograd(one.error) or one.count in self.trains]
         if wanted is not None and wanted not in self.executions:
             raise FixgraphError(f"this kernel has run no Python cell In [{wanted}]")
         if wanted is None and not found:
@@ -90,12 +88,11 @@ class History:
 
     def program(self, is_sliced: bool = True) -> KernelProgram:
         """The cells that the target depends on, or else all, for what the source does not show."""
-        target, session = self.target, self.session
+        target = self.target
         executions = {count: self._as_guessed(one) if is_sliced else one for count, one in self.executions.items()}
         texts = {count: one.text if count == target.count else self._that_ran(one) for count, one in executions.items()}
         stopped = [count for count, one in executions.items() if one.error and not _cannot_be_repeated(one.error)]
-        mutations = Mutations(session.state, session.data)
-        dependencies = CellDependencies(notebook_of(self.path, texts), mutations, stopped, self.own_modules)
+        dependencies = CellDependencies(notebook_of(self.path, texts), self.mutations, stopped, self.own_modules)
         counts = dependencies.behind(target.count) if is_sliced else [count for count in texts if count <= target.count]
         may_fail = [count for count in counts[:-1] if count in stopped or not executions[count].is_known]
         trainings = self._trainings(executions)
@@ -108,13 +105,20 @@ class History:
         source = notebook_of(self.path, {count: texts[count] for count in counts})
         return KernelProgram(source, target, may_fail, notes, dependencies, trainings)
 
-    def _trainings(self, executions: Mapping[int, Execution]) -> dict[int, set[int]]:
-        """Also an interrupted one, which is not in the program."""
-        whole = CellDependencies(self.source, Mutations(self.session.state, self.session.data), (), self.own_modules)
-        cells = {*map(self._cell_of, self.training)} - {self.target.count}
+    @cached_property
+    def _makers(self) -> dict[int, set[int]]:
+        """For each other cell that trains, itself and those that made what it trains."""
+        whole = CellDependencies(self.source, self.mutations, (), self.own_modules)
         return {
             cell: {cell, *(value.cell for value in whole.reads[cell] if cell in value.changed_in)}
-            for cell in cells
+            for cell in self.trains - {self.target.count}
+        }
+
+    def _trainings(self, executions: Mapping[int, Execution]) -> dict[int, set[int]]:
+        """Also an interrupted one, which is not in the program."""
+        return {
+            cell: makers
+            for cell, makers in self._makers.items()
             if cell in executions and not is_of_autograd(executions[cell].error) and not _never_began(executions[cell])
         }
 
@@ -129,10 +133,7 @@ class History:
         """With the statement that has failed, if it will fail again at the same point."""
         if not (error := execution.error):
             return execution.text
-        lines, own = (
-            LINE.findall(execution.text),
-            [s for s in self.source.tree.body if self._cell_of(s) == execution.count],
-        )
+        lines, own = LINE.findall(execution.text), self.source.statements_by_cell[execution.count]
         start = own[0].lineno  # the line before the cell's first
         if error.line and not execution.text.lstrip().startswith("%%"):
             line = start + error.line + next(index for index, text in enumerate(lines) if text.strip())

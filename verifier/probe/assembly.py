@@ -155,7 +155,7 @@ class Probe:
         operations = light_steps.operations = once(Operations, ending.abort)
         if not attached:
             self._patch_torch(plan, passes, operations)
-        passes.show_steps()
+        passes.adopt_the_watchers()
         operations.show_to(watchers)
         if has_twins and not plan.mode.compiling:
             operations.show_calls(torch, "from_numpy", "from_numpy")

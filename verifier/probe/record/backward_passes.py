@@ -58,7 +58,7 @@ def _losses(roots: list[torch.Tensor], options: dict[str, Any]) -> tuple[list[Sk
 class Passes:
     def __init__(self, log: Log, leaves: Leaves, progress: Progress, ending: Ending, watchers: list[Watcher]) -> None:
         self.log, self.leaves, self.progress, self.ending = log, leaves, progress, ending
-        self.in_other_steps = watchers
+        self.in_other_steps, self.in_light_steps = watchers, list[Watcher]()
         self.running: BackwardCall | None = None  # not thread-local: on a GPU, backward has its own thread
         self.in_torchs_own = False
 
@@ -67,14 +67,15 @@ class Passes:
             setattr(torch.autograd, name, uncompiled(self._recording(getattr(torch.autograd, name))))
         register_optimizer_step_post_hook(uncompiled(lambda optimizer, *_: self._show_step("stepped", optimizer)))
 
-    def show_steps(self) -> None:
-        """Before they are made too, if a watcher wants that."""
+    def adopt_the_watchers(self) -> None:
+        """Once their list is complete, and again in a resumed run."""
+        self.in_light_steps = [one for one in self.in_other_steps if one.IN_LIGHT_STEPS]
         if any(type(watcher).before_step is not Watcher.before_step for watcher in self.in_other_steps):
             register_optimizer_step_pre_hook(self._before_step)
 
     @property
     def watchers(self) -> list[Watcher]:
-        return [w for w in self.in_other_steps if w.IN_LIGHT_STEPS] if self.progress.is_light else self.in_other_steps
+        return self.in_light_steps if self.progress.is_light else self.in_other_steps
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """With a closure, which Lightning always gives, the gradients are there only once it has returned."""

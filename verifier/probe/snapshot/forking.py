@@ -131,10 +131,8 @@ def _load_the_patch(set_up: SetUp, sources: dict[str, bytes], spans: list[Span],
     trees = {path: parsed(source, path, path == set_up.script) for path, source in sources.items()}
     cut_off(trees[set_up.script], set_up.cursors)
     codes = (*set_up.used_torch.values(), *(cursor.frame.f_code for cursor in set_up.cursors))
-    ran, resumed = (
-        may_have_run(trees, {(frames.real_path(code.co_filename), code.co_firstlineno) for code in codes}),
-        None,
-    )
+    ran = may_have_run(trees, {(frames.real_path(code.co_filename), code.co_firstlineno) for code in codes})
+    resumed = None
     for path, old in sources.items():
         new, watched = Path(path).read_bytes(), [first for file, first, _ in spans if str(file) == path]
         if new == old and not watched:

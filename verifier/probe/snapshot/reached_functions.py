@@ -34,9 +34,9 @@ def _functions(node: ast.AST, owner: str) -> Iterator[tuple[Function, str]]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, FUNCTIONS):
             yield child, owner
-        yield from _functions(
-            child, child.name if isinstance(child, ast.ClassDef) else "" if isinstance(child, FUNCTIONS) else owner
-        )
+            yield from _functions(child, "")
+        else:
+            yield from _functions(child, child.name if isinstance(child, ast.ClassDef) else owner)
 
 
 def _names(node: ast.AST) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Makes a program of what a kernel has run: a notebook whose cell N is `In [N]`, if the failing cell depends on it."""
 
+import ast
 import difflib
 import json
 import re
@@ -119,7 +120,9 @@ class History:
         return {
             cell: makers
             for cell, makers in self._makers.items()
-            if cell in executions and not is_of_autograd(executions[cell].error) and not _never_began(executions[cell])
+            if cell in executions
+            and not is_of_autograd(executions[cell].error)
+            and not self._never_began(executions[cell])
         }
 
     def _as_guessed(self, execution: Execution) -> Execution:
@@ -129,28 +132,30 @@ class History:
             return replace(execution, error=self.target.error and replace(self.target.error, line=None))
         return execution
 
+    def _never_began(self, execution: Execution) -> bool:
+        """A typing error within the cell's first training is taken to have ended that in its first step."""
+        if not (execution.error and execution.error.name in ("NameError", "AttributeError", "TypeError")):
+            return False
+        first = next(s for s in self.source.statements_by_cell[execution.count] if s in self.training)
+        failing = self._failing(execution, execution.error)
+        return failing is not None and failing.lineno <= first.lineno
+
+    def _failing(self, execution: Execution, error: CellError) -> ast.stmt | None:
+        own = self.source.statements_by_cell[execution.count]
+        if error.line and not execution.text.lstrip().startswith("%%"):
+            blank = next(index for index, text in enumerate(LINE.findall(execution.text)) if text.strip())
+            return next((s for s in own if last_line(s) >= own[0].lineno + error.line + blank), None)
+        return next((s for s in own if s in self.training and _cannot_be_repeated(error)), None)
+
     def _that_ran(self, execution: Execution) -> str:
         """With the statement that has failed, if it will fail again at the same point."""
-        if not (error := execution.error):
+        if not (error := execution.error) or (failing := self._failing(execution, error)) is None:
             return execution.text
-        lines, own = LINE.findall(execution.text), self.source.statements_by_cell[execution.count]
-        start = own[0].lineno  # the line before the cell's first
-        if error.line and not execution.text.lstrip().startswith("%%"):
-            line = start + error.line + next(index for index, text in enumerate(lines) if text.strip())
-            failing = next((statement for statement in own if last_line(statement) >= line), None)
-        else:
-            failing = next((s for s in own if s in self.training and _cannot_be_repeated(error)), None)
-        if failing is None:
-            return execution.text
-        before = own[own.index(failing) - 1]
-        return "".join(lines[: last_line(before if _cannot_be_repeated(error) else failing) - start])
+        own = self.source.statements_by_cell[execution.count]
+        last = own[own.index(failing) - 1] if _cannot_be_repeated(error) else failing
+        return "".join(LINE.findall(execution.text)[: last_line(last) - own[0].lineno])
 
 
 def _cannot_be_repeated(error: CellError) -> bool:
     """A run ends at an autograd error, and with the fix it would go on where the kernel has stopped."""
     return is_of_autograd(error) or error.name in ("KeyboardInterrupt", "OutOfMemoryError")
-
-
-def _never_began(execution: Execution) -> bool:
-    """A typing error ends a loop in its first step."""
-    return bool(execution.error and execution.error.name in ("NameError", "AttributeError", "TypeError"))

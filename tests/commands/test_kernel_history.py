@@ -151,3 +151,12 @@ def test_a_cell_that_would_replace_trained_weights_is_not_added(history_of):
     cell = new_cell_for(program, b"(2, 1)", b"(2, 1, True)")
 
     assert not cell.is_safe and "replaces the weights or files from In [4]" in cell.advice
+
+
+@pytest.mark.parametrize(("mistyped", "is_kept"), [("\nprint(los)", True), ("\n    print(los)", False)])
+def test_a_training_that_ended_before_a_typing_error_is_kept(mistyped, is_kept, history_of):
+    program = history_of(IMPORTS, DATA, NET, TRAIN + mistyped, TRAIN).program()
+
+    cell = new_cell_for(program, b"y -= 1", b"y = y - 1")
+
+    assert ("model = Net()" not in cell.text, "the work of In [4] is kept" in cell.advice) == (is_kept, is_kept)
